@@ -1,0 +1,1 @@
+"""See, change, prove and run the indexing maps behind XLA's GPU kernels."""

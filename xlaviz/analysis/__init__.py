@@ -1,0 +1,1 @@
+"""What is known of a module before any thread is laid out, and the passes that prepare it."""

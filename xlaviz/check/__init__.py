@@ -1,0 +1,1 @@
+"""Costs and proofs, read from a schedule's maps."""

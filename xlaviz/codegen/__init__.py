@@ -1,0 +1,1 @@
+"""The one lowering from steps to LLVM IR, and its targets."""

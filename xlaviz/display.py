@@ -1,0 +1,16 @@
+"""The hook through which values of every layer show their view in a notebook."""
+
+from importlib import import_module
+from typing import Any
+
+
+class Viewable:
+    """A value that draws itself as a cell's last line.
+
+    The view layer is loaded on first display, so that compiling never pays for matplotlib or the widgets.
+    """
+
+    __slots__ = ()
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:
+        return import_module("xlaviz.view.hooks").mimebundle(self)

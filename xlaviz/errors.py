@@ -1,0 +1,29 @@
+"""The errors that xlaviz raises about its input."""
+
+
+class Error(Exception):
+    """The base of every error that xlaviz raises about its input."""
+
+
+class ParseError(Error):
+    """Text is not well-formed HLO or map syntax. The message quotes the line and points at the place."""
+
+
+class ShapeError(Error):
+    """An instruction's declared shape or attributes do not fit its operands."""
+
+
+class UnsupportedError(Error):
+    """The input is valid, but holds an operation or a type that xlaviz cannot run."""
+
+
+class ArgumentError(Error):
+    """A call got the wrong number, shape, type or value of arguments. Nothing is ever cast silently."""
+
+
+class ScheduleError(Error):
+    """A schedule is malformed, exceeds its device, or did something illegal when it was checked."""
+
+
+class LimitError(Error):
+    """The input is past one of the limits in docs/limits.md."""

@@ -1,0 +1,1 @@
+"""XLA's HLO: shapes, instructions, text, and what each operation means."""

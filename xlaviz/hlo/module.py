@@ -1,0 +1,168 @@
+"""Instructions, computations and modules. All are immutable and compare by identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from xlaviz.hlo.shape import DType, Shape
+
+
+class SliceDim(NamedTuple):
+    start: int
+    stop: int
+    step: int = 1
+
+
+class PadDim(NamedTuple):
+    low: int
+    high: int
+    interior: int = 0
+
+
+class WindowDim(NamedTuple):
+    size: int
+    stride: int = 1
+    low: int = 0
+    high: int = 0
+    base_dilation: int = 1
+    window_dilation: int = 1
+    reversed: bool = False
+
+
+class ConvDims(NamedTuple):
+    """Dimension numbers of a convolution: (batch, feature, *spatial), and (output, input, *spatial) for the kernel."""
+
+    input: tuple[int, ...]
+    kernel: tuple[int, ...]
+    output: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where an instruction came from: its line of HLO text and, if the dump says, the line of Python behind it."""
+
+    file: str = ""
+    line: int = 0
+    text: str = ""
+    op_name: str = ""
+    source_file: str = ""
+    source_line: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Instruction:
+    """One HLO operation.
+
+    `attributes` are keyed as in the text, and decoded: integers, tuples of integers, `Computation`s (a tuple of them
+    for `branch_computations`), tuples of `SliceDim`, `PadDim` or `WindowDim`, `ConvDims` for `dim_labels`, a dict for
+    `backend_config`, booleans, and strings for the rest. A parameter has `number`; a constant has `literal`, a numpy
+    array in logical order, or None if the dump left it out.
+    """
+
+    name: str
+    opcode: str
+    shape: Shape
+    operands: tuple[Instruction, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin = Origin()
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.attributes.get(attribute, default)
+
+    @property
+    def dtype(self) -> DType:
+        return self.shape.dtype
+
+    @property
+    def place(self) -> str:
+        """The words that an error uses to point at this instruction."""
+        line = f"line {self.origin.line}" if self.origin.line else ""
+        return ", ".join(filter(None, (self.origin.file, line, f"instruction %{self.name}")))
+
+    def replace(self, **changes: Any) -> Instruction:
+        return replace(self, **changes)
+
+    def __repr__(self) -> str:
+        return f"%{self.name} = {self.shape} {self.opcode}({', '.join(f'%{o.name}' for o in self.operands)})"
+
+
+def post_order(roots: Iterable[Instruction]) -> list[Instruction]:
+    """Return all that the roots depend on, operands first. It does not recurse, so chains may be of any length."""
+    done: dict[Instruction, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        instruction, expanded = stack.pop()
+        if expanded:
+            done[instruction] = None
+        elif instruction not in done:
+            stack.append((instruction, True))
+            stack.extend((operand, False) for operand in reversed(instruction.operands))
+    return list(done)
+
+
+@dataclass(frozen=True, eq=False)
+class Computation:
+    """A function. `instructions` lists operands before their users, and holds every parameter, used or not."""
+
+    name: str
+    instructions: tuple[Instruction, ...]
+    root: Instruction
+
+    @staticmethod
+    def of(name: str, parameters: Iterable[Instruction], root: Instruction) -> Computation:
+        return Computation(name, tuple(post_order([*parameters, root])), root)
+
+    @cached_property
+    def parameters(self) -> tuple[Instruction, ...]:
+        return tuple(sorted((i for i in self.instructions if i.opcode == "parameter"), key=lambda i: i["number"]))
+
+    @cached_property
+    def users(self) -> Mapping[Instruction, tuple[Instruction, ...]]:
+        users: dict[Instruction, list[Instruction]] = {i: [] for i in self.instructions}
+        for instruction in self.instructions:
+            for operand in dict.fromkeys(instruction.operands):
+                users[operand].append(instruction)
+        return {instruction: tuple(found) for instruction, found in users.items()}
+
+    def rewrite(self, rule: Callable[[Instruction], Instruction]) -> Computation:
+        """Return a copy in which each instruction, its operands already rewritten, is replaced by `rule`'s result.
+
+        The order is kept, and what the root no longer needs is dropped.
+        """
+        new: dict[Instruction, Instruction] = {}
+        for old in self.instructions:
+            operands = tuple(new[operand] for operand in old.operands)
+            new[old] = rule(old if operands == old.operands else old.replace(operands=operands))
+        live = set(post_order([new[self.root]]))
+        kept = post_order(i for i in new.values() if i in live or i.opcode == "parameter")
+        return Computation(self.name, tuple(kept), new[self.root])
+
+    def __getitem__(self, name: str) -> Instruction:
+        return {instruction.name: instruction for instruction in self.instructions}[name.removeprefix("%")]
+
+    def __repr__(self) -> str:
+        return f"<computation %{self.name} of {len(self.instructions)} instructions>"
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A program. Other computations are reached through the attributes of the instructions that call them."""
+
+    name: str
+    entry: Computation
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def root(self) -> Instruction:
+        return self.entry.root
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether XLA has already assigned layouts and fused."""
+        return bool(self.attributes.get("is_scheduled"))

@@ -1,0 +1,1 @@
+"""Index arithmetic: expressions, indexing maps and their simplification."""

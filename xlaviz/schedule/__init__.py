@@ -1,0 +1,1 @@
+"""Schedules as data, and the emitters that write them."""

@@ -1,0 +1,256 @@
+"""A schedule is data: a launch, and steps whose indices are formulas in thread, block and loop variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.shape import Shape
+from xlaviz.indexing.expr import Constraint, Expr, Var, variables
+from xlaviz.indexing.index import Index, IndexLike, as_expr
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.schedule.device import Device
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A grid of one-dimensional blocks."""
+
+    threads: int
+    grid: tuple[int, int, int]
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @cached_property
+    def variables(self) -> tuple[Var, ...]:
+        """XLA's six: th_x, th_y, th_z, bl_x, bl_y, bl_z."""
+        names = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
+        return tuple(Var(name, 0, n - 1) for name, n in zip(names, (self.threads, 1, 1, *self.grid), strict=True))
+
+    @property
+    def thread(self) -> Index:
+        return Index(self.variables[0])
+
+    @property
+    def block(self) -> Index:
+        """The block's number. A grid too large for the x dimension continues along y."""
+        return Index(self.variables[3]) + Index(self.variables[4]) * self.grid[0]
+
+    @property
+    def group(self) -> Index:
+        return Index(self.variables[5])
+
+
+def loop(name: str, count: int) -> Index:
+    """Return a loop variable that counts from 0. A step nests its own loops by name: s0 outermost, then s1."""
+    return Index(Var(name, 0, count - 1))
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """An array that steps read or write.
+
+    | space   | is seen by                                            |
+    | ------- | ----------------------------------------------------- |
+    | input   | all, read only: parameter `number` of the fusion      |
+    | output  | all: leaf `number` of the fusion's result             |
+    | scratch | all, in global memory, across the kernels of a fusion |
+    | shared  | one block                                             |
+    | local   | one thread: registers                                 |
+
+    With `reduce`, each cell is a partial result of that instruction, with one field for each of its inputs. Local
+    ones start empty. The init value is no part of them: it is counted once, where a binding reads the cell.
+    """
+
+    name: str
+    space: Literal["input", "output", "scratch", "shared", "local"]
+    shape: Shape
+    number: int = 0
+    reduce: Instruction | None = None
+
+    @property
+    def is_global(self) -> bool:
+        return self.space not in ("shared", "local")
+
+    def __getitem__(self, index: IndexLike | tuple[IndexLike, ...]) -> Element:
+        return element(self, index if isinstance(index, tuple) else (index,))
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """One element, by logical index, of a buffer or of an HLO value. `part` chooses among a variadic op's results."""
+
+    array: Buffer | Instruction
+    index: tuple[Expr, ...]
+    part: int = 0
+
+
+def element(array: Buffer | Instruction, index: Iterable[IndexLike], part: int = 0) -> Element:
+    return Element(array, tuple(map(as_expr, index)), part)
+
+
+def wanted(value: Instruction) -> tuple[Index, ...]:
+    """Return variables that stand, in a binding's cell, for the index at which `value` is needed."""
+    return tuple(Index(Var(f"wanted{d}", 0, n - 1)) for d, n in enumerate(value.shape.leaves[0].dims))
+
+
+Bindings = Mapping[Instruction, Element]
+"""Values that already sit in a buffer: the step reads that cell, and does not compute them."""
+
+RunTime = Mapping[Var, Element]
+"""Variables known only at run time: each is that element of an integer value, clamped to the variable's range."""
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """`dest = source`, wherever the guards hold, for each value of the step's loop variables."""
+
+    dest: Element
+    source: Element
+    guards: tuple[Constraint, ...] = ()
+    bindings: Bindings = field(default_factory=dict)
+    runtime: RunTime = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Accumulate:
+    """`dest = reducer(dest, source)`.
+
+    `dest` is a cell of partial results, and `source` another one or an element of the reduce's first input (a variadic
+    reduce reads its other inputs at the same index). Or `dest` is an output, updated atomically with `atomic`.
+    """
+
+    dest: Element
+    source: Element
+    guards: tuple[Constraint, ...] = ()
+    bindings: Bindings = field(default_factory=dict)
+    runtime: RunTime = field(default_factory=dict)
+    atomic: Computation | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle:
+    """Each thread fetches a local cell from `lane` of its warp, and combines it with its own or replaces its own.
+
+    What comes from a lane that does not exist is garbage. A shuffle orders no memory accesses.
+    """
+
+    cell: Element
+    lane: Expr
+    combine: bool = True
+    guards: tuple[Constraint, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Each thread waits here until its whole block has arrived."""
+
+    guards: tuple[Constraint, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Steps repeated together over shared variables, outermost first, wherever the guards hold.
+
+    Neighbouring steps that have no loops or guards of their own compute what they have in common once.
+    """
+
+    variables: tuple[Var, ...]
+    steps: tuple[Step, ...]
+    guards: tuple[Constraint, ...] = ()
+
+
+Action = Move | Accumulate | Shuffle | Barrier
+Step = Action | Loop
+
+
+def repeat(over: Iterable[Index], steps: Iterable[Step], guards: Iterable[Constraint] = ()) -> Loop:
+    return Loop(tuple(map(as_expr, over)), tuple(steps), tuple(guards))
+
+
+def elements(step: Action) -> tuple[Element, ...]:
+    """Return every element that a step names."""
+    match step:
+        case Move() | Accumulate():
+            return (step.dest, step.source, *step.bindings.values(), *step.runtime.values())
+        case Shuffle():
+            return (step.cell,)
+    return ()
+
+
+def own_loops(step: Action, bound: Iterable[Var]) -> tuple[Var, ...]:
+    """Return the variables of a step that neither the launch nor a loop around it binds, outermost first."""
+    formulas = [e for named in elements(step) for e in named.index] + [guard.expr for guard in step.guards]
+    if isinstance(step, Shuffle):
+        formulas.append(step.lane)
+    free = set().union(*map(variables, formulas)).difference(bound)
+    if isinstance(step, Move | Accumulate):
+        free -= {*step.runtime, *(i.expr for value in step.bindings for i in wanted(value))}
+    return tuple(sorted(free, key=lambda v: (len(v.name), v.name)))
+
+
+class Placed(NamedTuple):
+    """An action with all the loops and guards that it runs under, its own included."""
+
+    number: int
+    step: Action
+    launch: Launch
+    loops: tuple[Var, ...]
+    guards: tuple[Constraint, ...]
+
+    def map(self, index: Iterable[Expr]) -> IndexingMap:
+        """Return the map from threads to an index written in this step's variables."""
+        runtime = tuple(self.step.runtime) if isinstance(self.step, Move | Accumulate) else ()
+        return IndexingMap(self.launch.variables, self.loops, runtime, tuple(index), self.guards)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One kernel: which thread does what, for a fused computation on a device.
+
+    The lowering makes a vector of any innermost loop whose length is a power of two up to `vector_size`.
+    """
+
+    computation: Computation
+    device: Device
+    launch: Launch
+    steps: tuple[Step, ...]
+    emitter: str = "custom"
+    vector_size: int = 1
+    why: tuple[str, ...] = ()
+    knobs: Mapping[str, object] = field(default_factory=dict)
+    """The keyword arguments with which the emitter would write this schedule again."""
+
+    @cached_property
+    def actions(self) -> tuple[Placed, ...]:
+        """The steps other than loops, numbered in program order."""
+
+        def walk(steps: Iterable[Step], loops: tuple[Var, ...], guards: tuple[Constraint, ...]) -> Iterator[tuple]:
+            for step in steps:
+                if isinstance(step, Loop):
+                    yield from walk(step.steps, loops + step.variables, guards + step.guards)
+                else:
+                    own = own_loops(step, self.launch.variables + loops)
+                    yield step, self.launch, loops + own, guards + step.guards
+
+        return tuple(Placed(number, *placed) for number, placed in enumerate(walk(self.steps, (), ())))
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """The scratch, shared and local buffers, in order of first use."""
+        arrays = dict.fromkeys(named.array for placed in self.actions for named in elements(placed.step))
+        return tuple(a for a in arrays if isinstance(a, Buffer) and a.space not in ("input", "output"))
+
+
+def inputs(computation: Computation) -> tuple[Buffer, ...]:
+    return tuple(Buffer(p.name, "input", p.shape, p["number"]) for p in computation.parameters)
+
+
+def outputs(computation: Computation) -> tuple[Buffer, ...]:
+    return tuple(Buffer(f"out{n}", "output", shape, n) for n, shape in enumerate(computation.root.shape.leaves))

@@ -1,0 +1,1 @@
+"""The fastest schedules that we know, one emitter to a file."""

@@ -1,0 +1,1 @@
+"""XLA:GPU's emitters, one to a file."""
