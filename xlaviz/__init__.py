@@ -1,1 +1,50 @@
-"""See, change, prove and run the indexing maps behind XLA's GPU kernels."""
+"""See, change, prove and run the indexing maps behind XLA's GPU kernels.
+
+Each public name is loaded on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from xlaviz.errors import Error
+
+if TYPE_CHECKING:
+    from xlaviz.analysis.propagation import input_to_output, output_to_input
+    from xlaviz.hlo.parser import parse
+    from xlaviz.indexing.map import IndexingMap
+    from xlaviz.program import Kernel, Program, compile
+    from xlaviz.schedule.device import Device
+
+_HOMES = {
+    "Device": "schedule.device",
+    "IndexingMap": "indexing.map",
+    "Kernel": "program",
+    "Program": "program",
+    "compile": "program",
+    "input_to_output": "analysis.propagation",
+    "output_to_input": "analysis.propagation",
+    "parse": "hlo.parser",
+}
+
+__all__ = [
+    "Device",
+    "Error",
+    "IndexingMap",
+    "Kernel",
+    "Program",
+    "compile",
+    "input_to_output",
+    "output_to_input",
+    "parse",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'xlaviz' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"xlaviz.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
