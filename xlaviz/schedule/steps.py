@@ -210,11 +210,11 @@ class Placed(NamedTuple):
         return IndexingMap(self.launch.variables, self.loops, runtime, tuple(index), self.guards)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     """One kernel: which thread does what, for a fused computation on a device.
 
-    The lowering makes a vector of any innermost loop whose length is a power of two up to `vector_size`.
+    The lowering makes a vector of any innermost loop of at most `vector_size` iterations.
     """
 
     computation: Computation

@@ -1,0 +1,94 @@
+"""What a reduce's partial results may start from, so that its init value counts once."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.shape import PRED, DType, Shape
+
+IDEMPOTENT = ("maximum", "minimum", "and", "or")
+
+
+def results(reducer: Computation) -> tuple[Instruction, ...]:
+    return reducer.root.operands if reducer.root.opcode == "tuple" else (reducer.root,)
+
+
+def plain_opcodes(reducer: Computation) -> tuple[str | None, ...]:
+    """Return, for each input, the one operation that combines its two arguments, or None if it takes more."""
+    count = len(reducer.parameters) // 2
+    return tuple(
+        result.opcode if set(result.operands) == set(reducer.parameters[i::count]) else None
+        for i, result in enumerate(results(reducer))
+    )
+
+
+def identity(opcode: str | None, dtype: DType) -> np.generic | None:
+    """Return the value that leaves every other unchanged. For a float sum that is -0, since 0 + -0 is 0.
+
+    >>> from xlaviz.hlo.shape import F32, S8
+    >>> identity("add", F32), identity("maximum", S8), identity("subtract", F32)
+    (np.float32(-0.0), np.int8(-128), None)
+    """
+    values: dict[str | None, complex]
+    if dtype.kind == "complex":
+        values = {"add": complex(-0.0, -0.0), "multiply": 1}
+    elif dtype.kind == "float":
+        values = {"add": -0.0, "multiply": 1, "maximum": -np.inf, "minimum": np.inf}
+    else:
+        lowest, highest = (0, 1) if dtype is PRED else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
+        ones = -1 if dtype.kind == "signed" else highest
+        values = {"add": 0, "or": 0, "xor": 0, "multiply": 1, "and": ones, "maximum": lowest, "minimum": highest}
+    return dtype.numpy.type(values[opcode]) if opcode in values else None
+
+
+def is_idempotent(reducer: Computation) -> bool:
+    """Whether each result only ever picks among its own two arguments, so that `reducer(x, x)` is `x`."""
+    count = len(reducer.parameters) // 2
+    picks: dict[Instruction, int] = {parameter: i % count for i, parameter in enumerate(reducer.parameters)}
+    for instruction in reducer.instructions:
+        if instruction.opcode in (*IDEMPOTENT, "select"):
+            sources = {picks.get(operand, -1) for operand in instruction.operands[-2:]}
+            picks[instruction] = sources.pop() if len(sources) == 1 else -1
+    return [picks.get(result) for result in results(reducer)] == list(range(count))
+
+
+@lru_cache(maxsize=256)
+def neutral(reduce: Instruction) -> tuple[np.generic, ...] | Literal["init"] | None:
+    """Return the reducer's identity for each input; else "init" if counting that again is harmless; else None."""
+    reducer = reduce["to_apply"]
+    if len(results(reducer)) != len(reduce.operands) // 2:
+        return None
+    found = [identity(op, result.dtype) for op, result in zip(plain_opcodes(reducer), results(reducer), strict=True)]
+    if all(value is not None for value in found):
+        return tuple(value for value in found if value is not None)
+    return "init" if is_idempotent(reducer) else None
+
+
+def partial_dtypes(reduce: Instruction) -> tuple[DType, ...]:
+    """Return the fields of a partial result: one for each input and, if nothing is neutral, a has-value flag."""
+    dtypes = tuple(leaf.dtype for leaf in reduce.shape.leaves)
+    return dtypes if neutral(reduce) is not None else (*dtypes, PRED)
+
+
+@lru_cache(maxsize=256)
+def partial_reducer(reduce: Instruction) -> Computation:
+    """Return the computation that combines two partial results."""
+    reducer = reduce["to_apply"]
+    if neutral(reduce) is not None:
+        return reducer
+    dtypes = partial_dtypes(reduce)
+    parameters = [Instruction(f"p{n}", "parameter", Shape(t), (), {"number": n}) for n, t in enumerate(dtypes * 2)]
+    (*left, has_left), (*right, has_right) = parameters[: len(dtypes)], parameters[len(dtypes) :]
+    inlined = reducer.rewrite(lambda i: (*left, *right)[i["number"]] if i.opcode == "parameter" else i).root
+    fields = []
+    for n, (a, b) in enumerate(zip(left, right, strict=True)):
+        both = Instruction("both", "get-tuple-element", a.shape, (inlined,), {"index": n})
+        with_left = Instruction("left", "select", a.shape, (has_right, both if inlined.shape.is_tuple else inlined, a))
+        fields.append(Instruction("field", "select", a.shape, (has_left, with_left, b)))
+    fields.append(Instruction("has_value", "or", Shape(PRED), (has_left, has_right)))
+    root = Instruction("partial", "tuple", Shape.tuple_of(f.shape for f in fields), tuple(fields))
+    return Computation.of(f"{reducer.name}.flagged", parameters, root)
