@@ -1,0 +1,91 @@
+"""Operations on f32 and f64. The 16-bit floats are widened for each operation and rounded after it."""
+
+import operator
+from collections.abc import Callable
+
+import ml_dtypes
+from llvmlite import binding
+
+from xlaviz.codegen.elemental.number import Number, where
+from xlaviz.hlo.shape import DType
+
+_LIBRARY = {
+    **{name: name for name in ("acos", "acosh", "asin", "asinh", "atan2", "atanh", "cbrt", "cosh", "erf")},
+    **{name: name for name in ("log", "rsqrt", "sinh", "tan", "tanh")},
+    "cosine": "cos",
+    "exponential": "exp",
+    "exponential-minus-one": "expm1",
+    "log-plus-one": "log1p",
+    "power": "pow",
+    "remainder": "fmod",  # LLVM's frem is inexact on GPUs.
+    "sine": "sin",
+}
+_INTRINSICS = {
+    "ceil": "ceil",
+    "floor": "floor",
+    "round-nearest-afz": "round",
+    "round-nearest-even": "rint",
+    "sqrt": "sqrt",
+}
+
+
+def _extremum(name: str, beats: Callable, merge_zeros: Callable) -> Callable[[Number, Number], Number]:
+    """Return IEEE 754's maximum or minimum: NaN wins, and -0 is less than +0."""
+
+    def extremum(x: Number, y: Number) -> Number:
+        if binding.llvm_version_info >= (22,):  # Before that, some targets abort on the intrinsic.
+            return x.intrinsic(name, y)
+        tie = merge_zeros(x.bits(), y.bits()).cast("bitcast", x.element)
+        return where(x.equals(y), tie, where(beats(x, y) | x.is_nan(), x, y))
+
+    return extremum
+
+
+def total_order(x: Number) -> Number:
+    """Return integers that are ordered as -NaN < -inf < -0 < +0 < +inf < +NaN, given floats in storage form."""
+    bits = x.bits().with_sign(True)
+    return where(bits < 0, bits ^ ((1 << x.width - 1) - 1), bits)
+
+
+def round_bits(bits: Number, dropped: int) -> Number:
+    """Add to a float's bits what makes cutting off the lowest `dropped` a rounding to nearest, ties to even."""
+    return bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)
+
+
+def reduce_precision(x: Number, dtype: DType, exponent_bits: int, mantissa_bits: int) -> Number:
+    """Round floats in storage form as if to a narrower type, which has infinities and NaN but no subnormals."""
+    info = ml_dtypes.finfo(dtype.numpy)
+    sign, infinity = 1 << dtype.bits - 1, (1 << info.nexp) - 1 << info.nmant
+    bits = x.bits()
+    is_nan = (bits & sign - 1) > infinity
+    if (dropped := info.nmant - mantissa_bits) > 0:
+        bits = round_bits(bits, dropped) & -(1 << dropped)
+    if exponent_bits < info.nexp:
+        bias, reach = (1 << info.nexp - 1) - 1, (1 << max(exponent_bits, 1) - 1) - 1
+        exponent, zero = bits & infinity, bits & sign
+        bits = where(exponent > (bias + reach << info.nmant), zero | infinity, bits)
+        bits = where(exponent <= (bias - reach << info.nmant), zero, bits)
+    return where(is_nan, x, bits.cast("bitcast", x.element))
+
+
+def _method(method: Callable[..., Number], name: str) -> Callable[..., Number]:
+    return lambda x, *others: method(x, name, *others)
+
+
+REAL_OPS: dict[str, Callable[..., Number]] = {
+    **{opcode: _method(Number.call, name) for opcode, name in _LIBRARY.items()},
+    **{opcode: _method(Number.intrinsic, name) for opcode, name in _INTRINSICS.items()},
+    "abs": abs,
+    "add": operator.add,
+    "divide": operator.truediv,
+    "imag": lambda x: x.like(0),
+    "is-finite": Number.is_finite,
+    "logistic": lambda x: 1 / (1 + (-x).call("exp")),
+    "maximum": _extremum("maximum", operator.gt, operator.and_),
+    "minimum": _extremum("minimum", operator.lt, operator.or_),
+    "multiply": operator.mul,
+    "negate": operator.neg,
+    "real": lambda x: x,
+    "sign": lambda x: where(abs(x) > 0, x.like(1).copysign(x), x),
+    "subtract": operator.sub,
+}

@@ -1,0 +1,61 @@
+"""How an element is held in one LLVM value, in registers as in memory."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from xlaviz.errors import UnsupportedError
+from xlaviz.hlo.shape import F16, F32, F64, DType
+
+I32 = ir.IntType(32)
+_FLOATS = {F16: ir.HalfType(), F32: ir.FloatType(), F64: ir.DoubleType()}
+
+
+def storage_type(dtype: DType) -> ir.Type:
+    """Return the LLVM type of one element.
+
+    What LLVM lacks on some target is an integer of the same width: pred is 0 or 1, bf16 is its bits, and a complex
+    number has its real part in the low half.
+
+    >>> from xlaviz.hlo.shape import DTYPES
+    >>> [str(storage_type(DTYPES[name])) for name in ("pred", "f16", "bf16", "c64")]
+    ['i8', 'half', 'i16', 'i64']
+    """
+    if not dtype.runnable or not dtype.bits:
+        raise UnsupportedError(f"xlaviz cannot compute with elements of type {dtype}.")
+    return _FLOATS.get(dtype) or ir.IntType(dtype.bits)
+
+
+def constant(dtype: DType, value: Any) -> ir.Constant:
+    """Return a Python or numpy scalar in storage form.
+
+    >>> from xlaviz.hlo.shape import BF16
+    >>> print(constant(BF16, -0.0))
+    i16 -32768
+    """
+    with np.errstate(all="ignore"):
+        element = np.asarray(value).astype(dtype.numpy).reshape(())
+    number = float(element) if dtype in _FLOATS else int.from_bytes(element.tobytes(), "little", signed=True)
+    return ir.Constant(storage_type(dtype), number)
+
+
+def splat(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+    """Return a vector with the scalar `value` in every lane."""
+    vector = ir.VectorType(value.type, lanes)
+    if isinstance(value, ir.Constant):
+        return ir.Constant(vector, [value] * lanes)
+    first = builder.insert_element(vector(ir.Undefined), value, I32(0))
+    return builder.shuffle_vector(first, vector(ir.Undefined), ir.VectorType(I32, lanes)([0] * lanes))
+
+
+def lanes_of(value: ir.Value) -> int | None:
+    """Return the length of a vector, or None for a scalar."""
+    return value.type.count if isinstance(value.type, ir.VectorType) else None
+
+
+def vector_of(builder: ir.IRBuilder, elements: list[ir.Value]) -> ir.Value:
+    vector = ir.VectorType(elements[0].type, len(elements))(ir.Undefined)
+    for lane, element in enumerate(elements):
+        vector = builder.insert_element(vector, element, I32(lane))
+    return vector

@@ -1,0 +1,40 @@
+"""Compiles IR to assembly for AMD's GPUs. Calls to ROCm's math library, `__ocml_*`, are left for its linker."""
+
+from functools import cache
+
+from llvmlite import binding, ir
+
+from xlaviz.codegen.toolchain import llvm
+
+TRIPLE = "amdgcn-amd-amdhsa"
+
+
+def _machine(arch: str) -> binding.TargetMachine:
+    if arch == "gfx942" and llvm.VERSION < 17:
+        arch = "gfx940"  # The same instruction set, under the name that it had first.
+    return binding.Target.from_triple(TRIPLE).create_target_machine(arch, reloc="pic", codemodel="default")
+
+
+@cache
+def _data_layout() -> str:
+    return str(_machine("gfx942").target_data)
+
+
+def new_module() -> ir.Module:
+    return llvm.new_module(TRIPLE, _data_layout())
+
+
+def math(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Value:
+    return llvm.call_pure(builder, f"__ocml_{name}_{arguments[0].type.intrinsic_name}", arguments)
+
+
+def mark_kernel(function: ir.Function, threads: int) -> None:
+    """Make a function an entry point that is launched with this many threads a block."""
+    function.calling_convention = "amdgpu_kernel"
+    set.add(function.attributes, f'"amdgpu-flat-work-group-size"="{threads},{threads}"')
+
+
+def gcn(module: ir.Module, arch: str) -> str:
+    with llvm.parsed(str(module)) as parsed, _machine(arch) as machine:
+        llvm.optimize(parsed, machine, level=2)
+        return machine.emit_assembly(parsed)

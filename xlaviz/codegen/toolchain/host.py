@@ -1,0 +1,65 @@
+"""Compiles IR for the processor that Python runs on."""
+
+from collections.abc import Mapping
+from functools import cache, cached_property
+
+from llvmlite import binding, ir
+
+from xlaviz.codegen.toolchain import llvm
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+def _machine() -> binding.TargetMachine:
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(*_processor(), opt=2, reloc="pic", codemodel="small")
+
+
+@cache
+def _data_layout() -> str:
+    return str(_machine().target_data)
+
+
+def new_module() -> ir.Module:
+    return llvm.new_module(binding.get_process_triple(), _data_layout())
+
+
+def math(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Value:
+    """Call the C library."""
+    if name == "rsqrt":
+        return builder.fdiv(arguments[0].type(1.0), math(builder, "sqrt", arguments))
+    return llvm.call_pure(builder, llvm.c_name(name, arguments[0]), arguments)
+
+
+class Native:
+    """Machine code in this process. It is unloaded when this object is dropped, so keep it while the code runs."""
+
+    def __init__(self, module: ir.Module, symbols: Mapping[str, int]) -> None:
+        with llvm.parsed(str(module)) as parsed, _machine() as machine:
+            llvm.optimize(parsed, machine, level=2, vectorize=True)
+            self._bitcode = parsed.as_bitcode()
+            library = binding.JITLibraryBuilder().add_object_img(machine.emit_object(parsed)).add_current_process()
+            for value in (*parsed.functions, *parsed.global_variables):
+                if not value.is_declaration and value.linkage == binding.Linkage.external:
+                    library.export_symbol(value.name)
+        for name, address in symbols.items():
+            library.import_symbol(name, address)
+        self._engine = binding.create_lljit_compiler(suppress_errors=True)
+        self._library = library.link(self._engine, "kernel")
+
+    def address(self, name: str) -> int:
+        """Return where a function or a global variable is."""
+        return self._library[name]
+
+    @cached_property
+    def assembly(self) -> str:
+        with llvm.parsed(self._bitcode) as parsed, _machine() as machine:
+            return machine.emit_assembly(parsed)
+
+
+def jit(module: ir.Module, symbols: Mapping[str, int] | None = None) -> Native:
+    """Optimize and load a module. What it only declares is looked up in `symbols`, then in the process."""
+    return Native(module, symbols or {})

@@ -1,0 +1,59 @@
+"""What the targets share of LLVM: starting it, reading IR, and running passes without leaks.
+
+Each compilation has a context and a target machine of its own, so threads share nothing and all of it is freed.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llvmlite import binding, ir
+
+VERSION: int = binding.llvm_version_info[0]
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+
+def new_module(triple: str, data_layout: str) -> ir.Module:
+    module = ir.Module(context=ir.Context())
+    module.triple, module.data_layout = triple, data_layout
+    return module
+
+
+def call_pure(builder: ir.IRBuilder, symbol: str, arguments: list[ir.Value]) -> ir.Value:
+    """Call a library function that touches no memory and returns the type of its arguments."""
+    if symbol not in builder.module.globals:
+        signature = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+        attributes = ir.Function(builder.module, signature, symbol).attributes
+        # llvmlite's list of attributes lacks willreturn, without which an unused call would stay.
+        set.update(attributes, ("nounwind", "readnone", "willreturn"))
+    return builder.call(builder.module.globals[symbol], arguments)
+
+
+def c_name(name: str, argument: ir.Value) -> str:
+    """Return the name of the C function for this argument's type: expf for a float, exp for a double."""
+    return name + "f" * isinstance(argument.type, ir.FloatType)
+
+
+@contextmanager
+def parsed(source: str | bytes) -> Iterator[binding.ModuleRef]:
+    """Read IR text or bitcode into a context that lasts for the block. Malformed IR raises here, and not later aborts."""
+    parse = binding.parse_assembly if isinstance(source, str) else binding.parse_bitcode
+    with binding.create_context() as context, parse(source, context) as module:
+        if isinstance(source, str):
+            module.verify()
+        yield module
+
+
+def link(module: binding.ModuleRef, bitcode: bytes) -> None:
+    module.link_in(binding.parse_bitcode(bitcode, module._context))
+
+
+def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, level: int, vectorize: bool = False) -> None:
+    """Run LLVM's standard pipeline."""
+    with binding.create_pipeline_tuning_options(speed_level=level) as options:
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorize
+        with binding.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            passes.close()
