@@ -1,0 +1,78 @@
+"""Fusions that overwrite part of an operand, and leave the rest of it where it is."""
+
+from xlaviz.analysis.fusion import results
+from xlaviz.analysis.transposes import keeps_positions, same_order
+from xlaviz.hlo.module import Computation, Instruction, post_order
+
+
+def behind_bitcasts(value: Instruction) -> Instruction:
+    """Return the value whose memory this one is, element for element."""
+    while value.opcode == "bitcast" and keeps_positions(value, value.operands[0]):
+        value = value.operands[0]
+    return value
+
+
+def in_place_operands(computation: Computation) -> dict[int, int]:
+    """Return the parameter whose contents each output must start with, or nothing if outputs are written whole.
+
+    The kernels of such a fusion write only the updates. They stay right if output and parameter are one buffer.
+    """
+    if in_place_obstacle(computation):
+        return {}
+    updates = (behind_bitcasts(value) for value, _ in results(computation))
+    return {leaf: behind_bitcasts(update.operands[0])["number"] for leaf, update in enumerate(updates)}
+
+
+def in_place_obstacle(computation: Computation) -> str | None:
+    """Return why the fusion cannot run as an in-place dynamic-update-slice or scatter, or None if it can."""
+    updates = [behind_bitcasts(value) for value, _ in results(computation)]
+    opcodes = [update.opcode for update in updates]
+    if opcodes != ["scatter"] and set(opcodes) != {"dynamic-update-slice"}:
+        return "not every root is a dynamic-update-slice, or a bitcast of one"
+    if len({update.operands[1].shape.dims for update in updates}) > 1:
+        return "the updates have different shapes"
+    if len({behind_bitcasts(update.operands[0]) for update in updates}) < len(updates):
+        return "two roots update the same array"
+    return next(filter(None, (_obstacle(update, updates) for update in updates)), None)
+
+
+def _obstacle(update: Instruction, updates: list[Instruction]) -> str | None:
+    array = update.operands[0]
+    parameter = behind_bitcasts(array)
+    if parameter.opcode != "parameter":
+        return f"the array that %{update.name} updates is computed, not a parameter"
+    if not same_order(array.shape, update.shape):
+        return f"%{update.name} has another layout than the array that it updates"
+    others = [operand for other in updates if other is not update for operand in other.operands]
+    if parameter in post_order(others):
+        return f"another root reads %{parameter.name}, which %{update.name} overwrites"
+    if reader := _unsafe_reader(update, parameter):
+        return f"%{reader.name} reads elements of %{parameter.name} that another thread may already have overwritten"
+    return None
+
+
+def _unsafe_reader(update: Instruction, parameter: Instruction) -> Instruction | None:
+    """Return an instruction through which a thread would read a cell of the parameter that it does not itself write."""
+    array, new, *starts = update.operands
+    frames = {
+        parameter: update.shape
+    }  # The shape by whose positions a dependent value holds the updated array's cells.
+    for user in post_order(update.operands[1:]):
+        for operand in (operand for operand in user.operands if operand in frames):
+            if keeps_positions(user, operand):
+                frame = frames[operand]
+            elif user.opcode == "dynamic-slice" and _slices_the_update(user, array, new, starts):
+                frame = user.shape
+            else:
+                return user
+            if not same_order(frames.setdefault(user, frame), frame):
+                return user
+    read = [operand for operand in update.operands[1:] if operand in frames]
+    aligned = update.opcode != "scatter" and all(o.shape.size == 1 or same_order(frames[o], new.shape) for o in read)
+    return read[0] if read and not aligned else None
+
+
+def _slices_the_update(piece: Instruction, array: Instruction, new: Instruction, starts: list[Instruction]) -> bool:
+    if piece.operands[0] is not array or piece.shape.dims != new.shape.dims:
+        return False
+    return list(piece.operands[1:]) == starts or new.shape.size == 1
