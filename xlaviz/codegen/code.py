@@ -1,0 +1,93 @@
+"""The code that a schedule becomes, made on first use."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from xlaviz.codegen.lower import lower
+from xlaviz.codegen.sites import Site, Sites
+from xlaviz.codegen.targets.amdgpu import Amdgpu
+from xlaviz.codegen.targets.base import Field, Target, arguments
+from xlaviz.codegen.targets.gpu import dynamic_shared
+from xlaviz.codegen.targets.host import Host
+from xlaviz.codegen.targets.nvptx import Nvptx
+from xlaviz.codegen.toolchain import amdgpu, host, nvptx
+from xlaviz.errors import ArgumentError
+from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.validate import field_bytes
+
+if TYPE_CHECKING:
+    from llvmlite import ir
+
+TARGETS = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Host}
+
+
+class Traced(NamedTuple):
+    """LLVM IR and assembly in which debug line `n` stands for `sites[n - 1]`."""
+
+    llvm: str
+    assembly: str
+    sites: tuple[Site, ...]
+
+
+class Code:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.entry = (
+            f"{schedule.emitter}_kernel" if schedule.emitter.isidentifier() and schedule.emitter.isascii() else "kernel"
+        )
+        self.arguments: tuple[Field, ...] = arguments(schedule)
+        self.scratch_bytes = tuple(field_bytes(b)[n] for b, n in self.arguments if b.space == "scratch")
+        self.dynamic_shared = dynamic_shared(schedule)
+
+    def _target(self) -> Target:
+        return TARGETS[self.schedule.device.vendor](self.schedule, self.entry)
+
+    def _assemble(self, module: ir.Module) -> str:
+        device = self.schedule.device
+        if device.vendor == "cpu":
+            return host.jit(module).assembly
+        return (nvptx.ptx if device.vendor == "nvidia" else amdgpu.gcn)(module, device.arch)
+
+    def _assembly_of(self, vendor: str, name: str, example: str) -> str:
+        if self.schedule.device.vendor != vendor:
+            raise ArgumentError(
+                f"This kernel is scheduled for {self.schedule.device.name}, which does not run {name}. "
+                f"Compile with device={example!r}."
+            )
+        return self.assembly
+
+    @cached_property
+    def _module(self) -> ir.Module:
+        return lower(self._target())
+
+    @cached_property
+    def llvm(self) -> str:
+        """The IR for the schedule's device, as lowered and not yet optimised."""
+        return str(self._module)
+
+    @cached_property
+    def assembly(self) -> str:
+        """PTX, AMD's assembly or the host's, whichever the schedule's device runs."""
+        return self._assemble(self._module)
+
+    @property
+    def ptx(self) -> str:
+        return self._assembly_of("nvidia", "PTX", "h100")
+
+    @property
+    def gcn(self) -> str:
+        return self._assembly_of("amd", "AMD assembly", "mi300")
+
+    @cached_property
+    def native(self) -> host.Native:
+        """The same body for the host: the simulator's code."""
+        return host.jit(lower(Host(self.schedule, self.entry)))
+
+    @cached_property
+    def traced(self) -> Traced:
+        target = self._target()
+        sites = Sites(target.function)
+        module = lower(target, sites)
+        return Traced(str(module), self._assemble(module), sites.table)

@@ -1,0 +1,109 @@
+"""Structured control flow on an LLVM builder, with a memory of the values that are at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+
+
+class _Alloca(ir.AllocaInstr):
+    """An alloca in a numbered address space, which llvmlite has no word for."""
+
+    def descr(self, buf: list[str]) -> None:
+        buf.append(f"alloca {self.allocated_type}, align {self.align}, addrspace({self.type.addrspace})")
+
+
+class Flow:
+    """Builds one function. `known` holds only values that dominate the place being written."""
+
+    def __init__(self, function: ir.Function, stack_space: int = 0) -> None:
+        self.function = function
+        self.stack_space = stack_space
+        self.entry = function.append_basic_block("entry")
+        start = function.append_basic_block("start")
+        self.stack = ir.IRBuilder(self.entry)
+        self.stack.position_before(self.stack.branch(start))
+        self.builder = ir.IRBuilder(start)
+        self.known: dict[Hashable, Any] = {}
+
+    def variable(self, kind: ir.Type, name: str = "") -> ir.Value:
+        """Return a slot on the stack, which LLVM turns into registers."""
+        slot = _Alloca(self.entry, kind, None, name)
+        slot.allocated_type, slot.type, slot.align = kind, kind.as_pointer(self.stack_space), 16
+        self.stack._insert(slot)
+        return slot
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        count = len(self.known)
+        yield
+        while len(self.known) > count:
+            self.known.popitem()
+
+    def block(self, name: str) -> ir.Block:
+        return self.function.append_basic_block(name)
+
+    @contextmanager
+    def arm(self, block: ir.Block, after: ir.Block) -> Iterator[None]:
+        """Write one side of a branch, and go on where the sides join."""
+        self.builder.position_at_end(block)
+        with self.scope():
+            yield
+        self.builder.branch(after)
+        self.builder.position_at_end(after)
+
+    def either(self, condition: ir.Value) -> tuple[Any, Any]:
+        """Return two contexts, to be entered in turn: for where a condition holds and for where it does not."""
+        yes, no, after = self.block("then"), self.block("else"), self.block("join")
+        self.builder.cbranch(condition, yes, no)
+        return self.arm(yes, after), self.arm(no, after)
+
+    @contextmanager
+    def when(self, condition: ir.Value | None) -> Iterator[None]:
+        """Run under a condition, or under None always."""
+        if condition is None:
+            yield
+            return
+        yes, after = self.block("guarded"), self.block("after")
+        self.builder.cbranch(condition, yes, after)
+        with self.arm(yes, after):
+            yield
+
+    @contextmanager
+    def loop(self, name: str, first: ir.Value, last: ir.Value, unroll: int | None = None) -> Iterator[ir.Value]:
+        """Count from `first` to `last`, at least once. Without `unroll`, LLVM decides how to unroll."""
+        builder, before = self.builder, self.builder.block
+        top = self.block(f"loop.{name}")
+        builder.branch(top)
+        builder.position_at_end(top)
+        counter = builder.phi(first.type, name)
+        counter.add_incoming(first, before)
+        with self.scope():
+            yield counter
+        counter.add_incoming(builder.add(counter, first.type(1), flags=["nsw"]), builder.block)
+        after = self.block(f"done.{name}")
+        back = builder.cbranch(builder.icmp_signed("<", counter, last), top, after)
+        if unroll is not None:
+            back.set_metadata("llvm.loop", self._unrolling(unroll))
+        builder.position_at_end(after)
+
+    def _unrolling(self, count: int) -> ir.MDValue:
+        module = self.function.module
+        hint = ["llvm.loop.unroll.disable"] if count == 1 else ["llvm.loop.unroll.count", I32(count)]
+        node = ir.MDValue(module, [module.add_metadata(hint)], str(len(module.metadata)))
+        node.operands = (_Itself(node), *node.operands)
+        return node
+
+
+class _Itself:
+    """A loop's metadata starts with a reference to itself, which must not take part in its hash."""
+
+    type = ir.MetaDataType()
+
+    def __init__(self, node: ir.MDValue) -> None:
+        self.get_reference = node.get_reference

@@ -1,0 +1,118 @@
+"""What the lowering asks of a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import ClassVar, NamedTuple
+
+from llvmlite import ir
+
+from xlaviz.analysis.in_place import in_place_operands
+from xlaviz.codegen.elemental import storage_type
+from xlaviz.codegen.flow import I8, Flow
+from xlaviz.hlo.module import Instruction
+from xlaviz.indexing.expr import Expr
+from xlaviz.schedule.body import Cell, field_dtypes
+from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
+from xlaviz.schedule.validate import ALIGNMENT
+
+Field = tuple[Buffer, int]
+
+
+class Use(NamedTuple):
+    """Why an address is wanted: by which step, for how many cells, and to do what."""
+
+    step: int
+    width: int
+    is_write: bool
+    atomic: bool = False
+
+
+def fields(buffers: Sequence[Buffer], *spaces: str) -> tuple[Field, ...]:
+    return tuple((b, n) for b in buffers if b.space in spaces for n in range(len(field_dtypes(b))))
+
+
+def field_type(field: Field) -> ir.Type:
+    return storage_type(field_dtypes(field[0])[field[1]])
+
+
+def bit_width(kind: ir.Type) -> int:
+    return kind.width if isinstance(kind, ir.IntType) else {"half": 16, "float": 32, "double": 64}[str(kind)]
+
+
+def arguments(schedule: Schedule) -> tuple[Field, ...]:
+    """Return the arrays that a kernel is passed: inputs, outputs, then scratch."""
+    buffers = (*inputs(schedule.computation), *outputs(schedule.computation), *schedule.buffers)
+    return fields(buffers, "input", "output", "scratch")
+
+
+class Target(ABC):
+    """One module with one kernel function, being written."""
+
+    global_space: ClassVar[int] = 0
+    stack_space: ClassVar[int] = 0
+    takes_turns: ClassVar[bool] = False
+    """Whether threads run one after another, so that all must `offer` their values before any shuffles."""
+    unrolls: bool = True
+    aligns_vectors: bool = True
+
+    def __init__(
+        self, schedule: Schedule, module: ir.Module, name: str, passed: Sequence[Field], *more: ir.Type
+    ) -> None:
+        self.schedule, self.module = schedule, module
+        pointers = [field_type(field).as_pointer(self.global_space) for field in passed]
+        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*pointers, *more]), name)
+        self.flow = Flow(self.function, self.stack_space)
+        self.arrays: dict[Field, ir.Value] = dict(zip(passed, self.function.args, strict=False))
+        self._tables: dict[Instruction, ir.Value] = {}
+        updated = in_place_operands(schedule.computation)
+        aliased = {*(("output", n) for n in updated), *(("input", n) for n in updated.values())}
+        for (buffer, _), argument in self.arrays.items():
+            argument.name = {"input": f"in{buffer.number}", "output": buffer.name}.get(buffer.space, buffer.space)
+            if (buffer.space, buffer.number) not in aliased:
+                argument.add_attribute("noalias")
+
+    def address(self, cell: Cell, offset: ir.Value, use: Use) -> ir.Value:
+        return self.flow.builder.gep(self.arrays[cell.buffer, cell.field], [offset], inbounds=True)
+
+    def table(self, constant: Instruction, data: bytes) -> ir.Value:
+        """Return the address of a constant array, kept in the module."""
+        if constant not in self._tables:
+            kind = ir.ArrayType(I8, len(data))
+            table = ir.GlobalVariable(self.module, kind, f"table{len(self._tables)}", self.global_space)
+            table.initializer, table.global_constant = kind(bytearray(data)), True
+            table.linkage, table.align = "internal", ALIGNMENT
+            self._tables[constant] = table.bitcast(storage_type(constant.dtype).as_pointer(self.global_space))
+        return self._tables[constant]
+
+    def call(self, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
+        """Call an intrinsic."""
+        signature = ir.FunctionType(result, [value.type for value in values])
+        return self.flow.builder.call(
+            self.module.globals.get(name) or ir.Function(self.module, signature, name), values
+        )
+
+    @abstractmethod
+    def blocks(self) -> AbstractContextManager[None]:
+        """Write what each block runs, with the block variables known."""
+
+    @abstractmethod
+    def threads(self) -> AbstractContextManager[None]:
+        """Write what each thread of the block runs up to its next barrier or shuffle, with th_x known."""
+
+    @abstractmethod
+    def barrier(self, step: int) -> None: ...
+
+    def offer(self, step: int, values: Sequence[ir.Value]) -> None:
+        """Put this thread's values where the coming shuffle finds them. Only for a target that `takes_turns`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def shuffle(self, step: int, values: Sequence[ir.Value], formula: Expr, lane: ir.Value) -> list[ir.Value]:
+        """Return the `values` of another lane of this warp, which is given as a formula and as its value."""
+
+    @staticmethod
+    @abstractmethod
+    def math(builder: ir.IRBuilder, name: str, values: list[ir.Value]) -> ir.Value: ...

@@ -1,0 +1,83 @@
+"""What NVIDIA's and AMD's GPUs have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from xlaviz.codegen.flow import I8, I32
+from xlaviz.codegen.targets.base import Target, arguments, bit_width, field_type, fields
+from xlaviz.indexing.expr import Expr
+from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.validate import ALIGNMENT, bytes_in, field_bytes
+
+SHARED_SPACE = 3
+
+
+def dynamic_shared(schedule: Schedule) -> int:
+    """Return the bytes of shared memory that the launch must ask for: all, if they pass the static limit."""
+    needed = bytes_in(schedule, "shared")
+    return needed if needed > schedule.device.shared_per_block else 0
+
+
+class Gpu(Target):
+    global_space = 1
+
+    def __init__(self, schedule: Schedule, module: ir.Module, name: str) -> None:
+        super().__init__(schedule, module, name, arguments(schedule))
+        builder = self.flow.builder
+        for field in fields(schedule.buffers, "local"):
+            array = self.flow.variable(ir.ArrayType(field_type(field), field[0].shape.size), "local")
+            self.arrays[field] = builder.bitcast(array, field_type(field).as_pointer(self.stack_space))
+        pool, used = self._shared("shared", 0) if dynamic_shared(schedule) else None, 0
+        for n, field in enumerate(fields(schedule.buffers, "shared")):
+            size = field_bytes(field[0])[field[1]]
+            start = builder.gep(pool, [I32(0), I32(used)]) if pool else self._shared(f"shared{n}", max(size, ALIGNMENT))
+            self.arrays[field] = builder.bitcast(start, field_type(field).as_pointer(SHARED_SPACE))
+            used += size
+
+    def _shared(self, name: str, size: int) -> ir.GlobalVariable:
+        """Declare shared memory. With no size, the launch gives it."""
+        kind = ir.ArrayType(I8, size)
+        array = ir.GlobalVariable(self.module, kind, name, SHARED_SPACE)
+        array.align = ALIGNMENT
+        if size:
+            array.linkage, array.initializer = "internal", kind(ir.Undefined)
+        return array
+
+    @contextmanager
+    def blocks(self) -> Iterator[None]:
+        thread, _, _, *blocks = self.schedule.launch.variables
+        for variable, register in zip((thread, *blocks), self.registers, strict=True):
+            if variable.lo != variable.hi:
+                value = self.flow.known[variable] = self.call(register, I32)
+                value.name = variable.name
+                value.set_metadata("range", self.module.add_metadata([I32(0), I32(variable.extent)]))
+        yield
+
+    @contextmanager
+    def threads(self) -> Iterator[None]:
+        yield
+
+    def shuffle(self, step: int, values: Sequence[ir.Value], formula: Expr, lane: ir.Value) -> list[ir.Value]:
+        """The hardware shuffles 32 bits: narrower values are widened, and wider ones go in pieces."""
+        builder, fetched = self.flow.builder, []
+        for value in values:
+            bits = bit_width(value.type)
+            exact, padded = ir.IntType(bits), ir.IntType(max(bits, 32))
+            whole, result = builder.zext(builder.bitcast(value, exact), padded), None
+            for start in range(0, padded.width, 32):
+                word = builder.trunc(builder.lshr(whole, padded(start)) if start else whole, I32)
+                piece = builder.zext(self.shuffle_word(word, formula, lane), padded)
+                result = builder.or_(result, builder.shl(piece, padded(start))) if start else piece
+            fetched.append(builder.bitcast(builder.trunc(result, exact), value.type))
+        return fetched
+
+    registers: tuple[str, ...]
+    """The intrinsics that read th_x, bl_x, bl_y and bl_z."""
+
+    @abstractmethod
+    def shuffle_word(self, word: ir.Value, formula: Expr, lane: ir.Value) -> ir.Value: ...

@@ -1,0 +1,53 @@
+"""NVIDIA's GPUs."""
+
+from __future__ import annotations
+
+import numpy as np
+from llvmlite import ir
+
+from xlaviz.codegen.flow import I32
+from xlaviz.codegen.targets.gpu import Gpu
+from xlaviz.codegen.toolchain import nvptx
+from xlaviz.indexing.evaluate import evaluate
+from xlaviz.indexing.expr import Expr, variables
+from xlaviz.schedule.steps import Schedule
+
+WARP = 32
+
+
+class Nvptx(Gpu):
+    registers = tuple(f"llvm.nvvm.read.ptx.sreg.{name}" for name in ("tid.x", "ctaid.x", "ctaid.y", "ctaid.z"))
+    math = staticmethod(nvptx.math)
+
+    def __init__(self, schedule: Schedule, name: str) -> None:
+        super().__init__(schedule, nvptx.new_module(), name)
+        nvptx.mark_kernel(self.function, schedule.launch.threads)
+
+    def barrier(self, step: int) -> None:
+        self.call("llvm.nvvm.barrier0", ir.VoidType())
+
+    def shuffle_word(self, word: ir.Value, formula: Expr, lane: ir.Value) -> ir.Value:
+        mode, operand = self._mode(formula) or ("idx", None)
+        operands = (self._members(), word, lane if operand is None else I32(operand), I32(WARP - 1))
+        return self.call(f"llvm.nvvm.shfl.sync.{mode}.i32", I32, *operands)
+
+    def _mode(self, formula: Expr) -> tuple[str, int] | None:
+        """Recognise the two patterns that need no register for the lane: a fixed distance down, and a butterfly."""
+        thread = self.schedule.launch.variables[0]
+        if variables(formula) != {thread}:
+            return None
+        threads = np.arange(thread.extent)
+        sources, own = evaluate(formula, {thread: threads}), threads % WARP
+        for mode, operands in (("down", sources - own), ("bfly", sources ^ own)):
+            if (operands == operands[0]).all() and 0 <= operands[0] < WARP:
+                return mode, int(operands[0])
+        return None
+
+    def _members(self) -> ir.Value:
+        """Return the mask of the lanes in this warp. The last warp of a block may be short."""
+        launch, builder = self.schedule.launch, self.flow.builder
+        whole_warps, left = divmod(launch.threads, WARP)
+        if not left or not whole_warps:
+            return I32((1 << left) - 1 or -1)
+        is_last = builder.icmp_unsigned(">=", self.flow.known[launch.variables[0]], I32(whole_warps * WARP))
+        return builder.select(is_last, I32((1 << left) - 1), I32(-1))

@@ -1,0 +1,74 @@
+"""Run a kernel's code on the host, block after block."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Lock
+
+import numpy as np
+
+from xlaviz.codegen.code import Code
+from xlaviz.codegen.targets.host import GARBAGE, workspace
+from xlaviz.schedule.steps import Accumulate
+
+Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+SLICE_SECONDS = 0.02
+"""Native code is left about this often, so that a run can be interrupted."""
+ALONE_SECONDS = 0.001
+"""Other cores join a run only if it would take longer than this."""
+
+
+class _Blocks:
+    """Hands out a launch's blocks in slices."""
+
+    def __init__(self, code: Code, addresses: Sequence[int]) -> None:
+        self.code, self.addresses = code, addresses
+        self.entry = Entry(code.native.address(code.entry))
+        self.total, self.taken = code.schedule.launch.blocks, 0
+        self.lock, self.stopped = Lock(), Event()
+
+    def slices(self, cores: int) -> Iterator[float]:
+        """Run slices until none is left, and yield after each how long the rest would take on one core."""
+        arrays = [np.full(size, GARBAGE, np.uint8) for size in workspace(self.code.schedule).values()]
+        pointers = [*self.addresses, *(array.ctypes.data for array in arrays)]
+        table, count = (ctypes.c_void_p * len(pointers))(*pointers), 1
+        while not self.stopped.is_set():
+            with self.lock:
+                first, self.taken = self.taken, min(self.total, self.taken + count)
+                count, left = self.taken - first, self.total - self.taken
+            if not count:
+                return
+            start = time.perf_counter()
+            self.entry(table, first, first + count - 1)
+            each = (time.perf_counter() - start) / count
+            yield each * left
+            count = max(1, min(16 * count, int(SLICE_SECONDS / each), left if cores == 1 else -(-left // (2 * cores))))
+
+    def drain(self, cores: int) -> None:
+        for _ in self.slices(cores):
+            pass
+
+
+def run(code: Code, addresses: Sequence[int]) -> None:
+    """Run a kernel on arrays at these addresses. One with atomics stays on one core, so that it repeats bit for bit."""
+    blocks = _Blocks(code, addresses)
+    has_atomics = any(isinstance(placed.step, Accumulate) and placed.step.atomic for placed in code.schedule.actions)
+    cores = 1 if has_atomics else os.cpu_count() or 1
+    slices = blocks.slices(cores)
+    if cores > 1 and not any(n and rest > ALONE_SECONDS for n, rest in enumerate(slices)):
+        return
+    with ThreadPoolExecutor(max(1, cores - 1)) as pool:
+        try:
+            helpers = [pool.submit(blocks.drain, cores) for _ in range(cores - 1)]
+            for _ in slices:
+                pass
+        except BaseException:
+            blocks.stopped.set()
+            raise
+    for helper in helpers:
+        helper.result()

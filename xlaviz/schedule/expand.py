@@ -1,0 +1,199 @@
+"""From a schedule's steps to its body: loops nested, guards placed, vectors chosen, values pushed back to loads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count
+
+from xlaviz.analysis.reducers import partial_reducer
+from xlaviz.hlo.module import Instruction
+from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, terms, variables
+from xlaviz.indexing.simplify import simplify
+from xlaviz.schedule.body import (
+    FULL_UNROLL,
+    PARTIAL_UNROLL,
+    REGISTER_UNROLL,
+    Body,
+    Cell,
+    Exchange,
+    For,
+    Guards,
+    If,
+    Statement,
+    Store,
+    Sync,
+    Vector,
+    is_collective,
+    walk,
+)
+from xlaviz.schedule.steps import (
+    Accumulate,
+    Action,
+    Barrier,
+    Buffer,
+    Element,
+    Loop,
+    Move,
+    Schedule,
+    Shuffle,
+    Step,
+    outputs,
+    own_loops,
+)
+from xlaviz.schedule.trampoline import finish
+from xlaviz.schedule.validate import validate
+from xlaviz.schedule.values import Graph, Nodes, Values, cells, put_in, undecided
+
+
+@lru_cache(maxsize=256)
+def expand(schedule: Schedule) -> Body:
+    validate(schedule)
+    expansion = _Expansion(schedule)
+    statements = expansion.steps(schedule.steps, schedule.launch.variables, ())
+    start = tuple(s for buffer in schedule.buffers for s in expansion.emptied(buffer))
+    return Body(schedule, start, statements, expansion.graph.runtime)
+
+
+def _simplified(index: Iterable[Expr], late: dict[Var, Expr]) -> tuple[Expr, ...]:
+    return tuple(simplify(substitute(e, late) if late else e) for e in index)
+
+
+def _iterations(statements: Iterable[Statement]) -> int:
+    """Return how many times the innermost statement of the longest nest runs."""
+    nests = (s for s in statements if isinstance(s, If | For))
+    return max(((s.variable.extent if isinstance(s, For) else 1) * _iterations(s.body) for s in nests), default=1)
+
+
+def _written(statements: Iterable[Statement]) -> list[Cell]:
+    return [cell for s in walk(statements) if isinstance(s, Store | Exchange) for cell in s.cells]
+
+
+def _guarded(guards: Sequence[Constraint], body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+    return (If(tuple(guards), body),) if guards and body else body
+
+
+class _Expansion:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.graph = Graph(schedule.computation)
+        self.numbers: Iterator[int] = count()
+        self.versions = count()
+        self.writable = (*schedule.buffers, *outputs(schedule.computation))
+        self.unbound: dict[Guards, Values] = {}
+
+    def steps(self, steps: Iterable[Step], bound: tuple[Var, ...], facts: Guards | None) -> tuple[Statement, ...]:
+        """Expand steps under facts that hold around them. Under None, which never holds, they are only numbered."""
+        return tuple(statement for step in steps for statement in self.step(step, bound, facts))
+
+    def step(self, step: Step, bound: tuple[Var, ...], facts: Guards | None) -> tuple[Statement, ...]:
+        loops = step.variables if isinstance(step, Loop) else own_loops(step, bound)
+        late = getattr(step, "runtime", {})
+        guards = None
+        if facts is not None and all(v.extent for v in loops):
+            guards = undecided([g for g in step.guards if variables(g.expr).isdisjoint(late)], facts)
+        inner = None if facts is None or guards is None else facts + guards
+        loads, folds = len(self.graph.loaded), self.graph.folds
+        if loops:
+            self.forget(self.writable)
+        if isinstance(step, Loop):
+            body = self.steps(step.steps, bound + loops, inner)
+        else:
+            number = next(self.numbers)
+            body = () if inner is None else self.action(number, step, inner)
+        if not body or guards is None:
+            return ()
+        return self.nest([v for v in loops if v.extent != 1], guards, body, loads, self.graph.folds > folds)
+
+    def forget(self, buffers: Iterable[Buffer]) -> None:
+        self.graph.versions.update(dict.fromkeys(buffers, next(self.versions)))
+
+    def nest(
+        self, loops: Sequence[Var], guards: Guards, body: tuple[Statement, ...], loads: int, has_fold: bool
+    ) -> tuple[Statement, ...]:
+        """Wrap a body in its loops, with each guard just inside the innermost one that it mentions."""
+        for variable in reversed(loops):
+            here = [guard for guard in guards if variable in variables(guard.expr)]
+            guards = tuple(guard for guard in guards if guard not in here)
+            body = (self.loop(variable, _guarded(here, body), self.graph.loaded[loads:], has_fold),)
+        return _guarded(guards, body)
+
+    def loop(self, variable: Var, body: tuple[Statement, ...], loaded: list[Cell], has_fold: bool) -> Statement:
+        written = _written(body)
+        is_innermost = not any(isinstance(s, For | Vector) for s in walk(body))
+        if is_innermost and variable.extent <= self.schedule.vector_size and _is_parallel(variable, body, loaded):
+            return Vector(variable, body)
+        iterations = variable.extent * _iterations(body)
+        in_registers = any(c.buffer.space == "local" and variable in variables(c.offset) for c in (*written, *loaded))
+        if iterations <= (REGISTER_UNROLL if in_registers else 0 if has_fold else FULL_UNROLL):
+            return For(variable, body, variable.extent)
+        is_simple = iterations == variable.extent and not has_fold and not any(map(is_collective, body))
+        return For(variable, body, PARTIAL_UNROLL if is_simple else 1)
+
+    def action(self, number: int, step: Action, facts: Guards) -> tuple[Statement, ...]:
+        if isinstance(step, Barrier):
+            self.forget(self.writable)
+            return (Sync(number),)
+        if isinstance(step, Shuffle):
+            shuffled = self.cells(step.cell, {})
+            reduce = shuffled[0].buffer.reduce
+            self.forget([shuffled[0].buffer])
+            reducer = partial_reducer(reduce) if step.combine and reduce else None
+            return (Exchange(number, shuffled, simplify(step.lane), reducer),)
+        return self.store(number, step, facts)
+
+    def store(self, number: int, step: Move | Accumulate, facts: Guards) -> tuple[Statement, ...]:
+        values = self.unbound.setdefault(facts, Values(self.graph, facts))
+        late: dict[Var, Expr] = {}
+        for variable, start in step.runtime.items():
+            (node,) = self.read(start, values, late)
+            late[variable] = self.graph.clamped(node, start.array.shape.leaves[start.part].dtype, variable)
+        guards = undecided(put_in((g for g in step.guards if not variables(g.expr).isdisjoint(late)), late), facts)
+        if guards is None:
+            return ()
+        if step.bindings:
+            bound = {value: replace(cell, index=_simplified(cell.index, late)) for value, cell in step.bindings.items()}
+            values = Values(self.graph, facts, bound)
+        dest = self.cells(step.dest, late)
+        reduce, source = dest[0].buffer.reduce, step.source
+        if reduce and isinstance(source.array, Instruction):
+            siblings = (source.array, *reduce.operands[1 : len(reduce.operands) // 2])
+            nodes = values.partial(reduce, finish(values.each(siblings, _simplified(source.index, late))))
+        else:
+            nodes = self.read(source, values, late)
+        self.forget([dest[0].buffer])
+        if isinstance(step, Move):
+            return _guarded(guards, (Store(number, dest, nodes),))
+        reducer = partial_reducer(reduce) if reduce else step.atomic
+        return _guarded(guards, (Store(number, dest, nodes, reducer, step.atomic is not None),))
+
+    def read(self, named: Element, values: Values, late: dict[Var, Expr]) -> Nodes:
+        if isinstance(named.array, Buffer):
+            return tuple(map(self.graph.load, self.cells(named, late)))
+        return (finish(values.at(named.array, _simplified(named.index, late)))[named.part],)
+
+    def cells(self, named: Element, late: dict[Var, Expr]) -> tuple[Cell, ...]:
+        assert isinstance(named.array, Buffer)
+        return cells(named.array, _simplified(named.index, late))
+
+    def emptied(self, buffer: Buffer) -> tuple[Statement, ...]:
+        if buffer.space != "local" or buffer.reduce is None:
+            return ()
+        index = [Var(f"e{d}", 0, n - 1) for d, n in enumerate(buffer.shape.dims)]
+        empty, _ = finish(Values(self.graph).empty(buffer.reduce))
+        store = Store(-1, cells(buffer, _simplified(index, {})), empty)
+        return self.nest([v for v in index if v.extent != 1], (), (store,), len(self.graph.loaded), False)
+
+
+def _is_parallel(lane: Var, body: Sequence[Statement], loaded: Sequence[Cell]) -> bool:
+    """Whether no iteration of a loop reads what another one writes, or waits for other threads."""
+    if any(map(is_collective, body)) or any(isinstance(s, Store) and s.atomic for s in walk(body)):
+        return False
+    written = _written(body)
+    for buffer in {cell.buffer for cell in written} & {cell.buffer for cell in loaded}:
+        offsets = {cell.offset for cell in (*written, *loaded) if cell.buffer == buffer}
+        atoms = [atom for offset in offsets for atom in terms(offset)[0] if lane in variables(atom)]
+        if len(offsets) > 1 or atoms != [lane]:
+            return False
+    return True

@@ -1,0 +1,120 @@
+"""Refuse a schedule that is malformed or too large for its device. Whether it is right is for the proofs to say."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from xlaviz.errors import ScheduleError
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.shape import DType
+from xlaviz.schedule.body import field_dtypes
+from xlaviz.schedule.steps import (
+    Accumulate,
+    Barrier,
+    Buffer,
+    Element,
+    Move,
+    Placed,
+    Schedule,
+    Shuffle,
+    elements,
+    inputs,
+    outputs,
+)
+
+ALIGNMENT = 16
+"""Every array starts at a multiple of this many bytes: the widest access of a GPU thread."""
+MAX_LOCAL_BYTES = 65536
+MAX_GRID_YZ = 65535
+MAX_VECTOR = 256
+
+
+def field_bytes(buffer: Buffer) -> tuple[int, ...]:
+    """Return the space that each field's array takes, rounded up to the alignment."""
+    return tuple(-(-buffer.shape.size * dtype.bytes // ALIGNMENT) * ALIGNMENT for dtype in field_dtypes(buffer))
+
+
+def bytes_in(schedule: Schedule, space: str) -> int:
+    return sum(sum(field_bytes(buffer)) for buffer in schedule.buffers if buffer.space == space)
+
+
+def validate(schedule: Schedule) -> None:
+    for problem in _limits(schedule):
+        raise ScheduleError(f"The schedule of %{schedule.computation.name} {problem}.")
+    arrays = {*schedule.computation.instructions, *inputs(schedule.computation), *outputs(schedule.computation)}
+    arrays.update(schedule.buffers)
+    for placed in schedule.actions:
+        for problem in _problems(placed, arrays):
+            raise ScheduleError(f"Step {placed.number} ({type(placed.step).__name__}) {problem}.")
+
+
+def _limits(schedule: Schedule) -> Iterator[str]:
+    launch, device = schedule.launch, schedule.device
+    if not 1 <= launch.threads <= device.threads_per_block:
+        yield f"has {launch.threads} threads a block, but {device.name} takes 1 to {device.threads_per_block}"
+    limits = (device.grid_limit, MAX_GRID_YZ, MAX_GRID_YZ)
+    if not all(1 <= n <= limit for n, limit in zip(launch.grid, limits, strict=True)):
+        yield f"has a grid of {launch.grid} blocks, but {device.name} takes (1, 1, 1) to {limits}"
+    if not 1 <= schedule.vector_size <= MAX_VECTOR:
+        yield f"has a vector size of {schedule.vector_size}, but that must be 1 to {MAX_VECTOR}"
+    if (shared := bytes_in(schedule, "shared")) > device.shared_opt_in:
+        yield f"needs {shared} bytes of shared memory a block, but {device.name} has {device.shared_opt_in}"
+    if (local := bytes_in(schedule, "local")) > MAX_LOCAL_BYTES:
+        yield f"needs {local} bytes of local buffers a thread, but the limit is {MAX_LOCAL_BYTES}"
+
+
+def _dtypes(named: Element) -> tuple[DType, ...]:
+    if isinstance(named.array, Buffer):
+        return field_dtypes(named.array)
+    return (named.array.shape.leaves[named.part].dtype,)
+
+
+def _problems(placed: Placed, arrays: set[Buffer | Instruction]) -> Iterator[str]:
+    step = placed.step
+    for name, uses in Counter(v.name for v in placed.launch.variables + placed.loops).items():
+        if uses > 1:
+            yield f"has two variables named {name}: take thread and block from the launch, and name each loop apart"
+    for named in elements(step):
+        array, leaves = named.array, named.array.shape.leaves
+        if array not in arrays:
+            yield f"names {array.name}, which belongs to another fusion"
+        if not 0 <= named.part < len(leaves):
+            yield f"asks for part {named.part} of {array.name}, which has {len(leaves)}"
+        if len(named.index) != leaves[named.part].rank:
+            yield f"indexes {array.name}, which is {leaves[named.part]}, with {len(named.index)} indices"
+    if isinstance(step, Shuffle):
+        cell = step.cell.array
+        if not isinstance(cell, Buffer) or cell.space != "local":
+            yield f"shuffles {cell.name}, but only local buffers are shuffled"
+        elif step.combine and cell.reduce is None:
+            yield f"combines cells of {cell.name}, which holds no partial results: give it reduce=, or combine=False"
+    elif not isinstance(step, Barrier):
+        yield from _transfer_problems(step)
+
+
+def _transfer_problems(step: Move | Accumulate) -> Iterator[str]:
+    dest, source = step.dest.array, step.source.array
+    if not isinstance(dest, Buffer) or dest.space == "input":
+        yield f"writes to {dest.name}, which is read only"
+        return
+    have, want = _dtypes(step.source), _dtypes(step.dest)
+    if dest.reduce and isinstance(source, Instruction):
+        want = want[:1]
+    if have != want:
+        yield f"puts {source.name}, which holds {list(have)}, into {dest.name}, which holds {list(want)}"
+    if isinstance(step, Accumulate):
+        if step.atomic and (dest.space != "output"):
+            yield f"updates {dest.name} atomically, but only outputs can be"
+        if not step.atomic and dest.reduce is None:
+            yield f"accumulates into {dest.name}, which holds no partial results: give it reduce="
+    for value, cell in step.bindings.items():
+        if not isinstance(cell.array, Buffer):
+            yield f"binds {value.name} to {cell.array.name}, which is no buffer"
+        elif cell.array.reduce not in (None, value):
+            yield f"binds {value.name} to {cell.array.name}, which holds partial results of another reduce"
+        elif cell.array.reduce is None and _dtypes(cell) != tuple(leaf.dtype for leaf in value.shape.leaves):
+            yield f"binds {value.name}, which is {value.shape}, to {cell.array.name}, which is {cell.array.shape}"
+    for variable, start in step.runtime.items():
+        if len(_dtypes(start)) != 1 or not _dtypes(start)[0].is_integer:
+            yield f"takes {variable.name} from {start.array.name}, which is no integer"

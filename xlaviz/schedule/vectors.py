@@ -1,0 +1,104 @@
+"""Which lanes of a vector reach memory in one access, and when a guard holds for all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from xlaviz.indexing.expr import Constraint, Expr, Var, add, alignment, mul, substitute, terms, variables
+from xlaviz.indexing.simplify import simplify, simplify_constraints
+from xlaviz.schedule.body import Body, Cell, Guards
+from xlaviz.schedule.validate import ALIGNMENT
+
+
+class Run(NamedTuple):
+    """Neighbouring elements, from `offset` on, that one instruction moves; and for each, the lanes that name it."""
+
+    offset: Expr
+    lanes: tuple[tuple[int, ...], ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.lanes)
+
+
+def stride(formula: Expr, lane: Var) -> int | None:
+    """Return how much a formula grows from one lane to the next, or None if that varies."""
+    coefficients, _ = terms(formula)
+    if any(atom != lane and lane in variables(atom) for atom in coefficients):
+        return None
+    return coefficients.get(lane, 0)
+
+
+@lru_cache(maxsize=4096)
+def by_lane(formula: Expr, lane: Var) -> tuple[tuple[Expr, int], ...]:
+    """Return a formula's value in each lane, as a formula without the lane and a constant to add."""
+    values = range(lane.lo, lane.hi + 1)
+    step = stride(formula, lane)
+    if step is not None:
+        constant = terms(formula)[1]
+        base = add(formula, mul(lane, -step), -constant)
+        return tuple((base, constant + step * k) for k in values)
+    each = [simplify(substitute(formula, {lane: k})) for k in values]
+    return tuple((add(e, -terms(e)[1]), terms(e)[1]) for e in each)
+
+
+def late_by_lane(body: Body, formula: Expr, lane: Var) -> list[Var]:
+    """Return the run-time variables of a formula that differ from lane to lane, as a gather's do."""
+    return [v for v in variables(formula) if v in body.runtime and lane in body.runtime[v].node.free]
+
+
+def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
+    """Cover the cells that the lanes name with the fewest accesses that the maps prove contiguous and aligned.
+
+    The order of the lanes is free, so a reversed read is as wide as a straight one. Registers, and a CPU's memory,
+    need no alignment.
+    """
+    offsets = by_lane(cell.offset, lane)
+    if late_by_lane(body, cell.offset, lane):
+        return tuple(Run(add(*offset), ((k,),)) for k, offset in enumerate(offsets))
+    groups: dict[Expr, dict[int, list[int]]] = {}
+    for k, (base, constant) in enumerate(offsets):
+        groups.setdefault(base, {}).setdefault(constant, []).append(k)
+    is_free = cell.buffer.space == "local" or body.schedule.device.vendor == "cpu"
+    found = []
+    for base, lanes in groups.items():
+        aligned = alignment(base)
+        while lanes:
+            start, width = min(lanes), 1
+            if is_free:
+                while start + width in lanes:
+                    width += 1
+            else:
+                while (
+                    2 * width * cell.dtype.bytes <= ALIGNMENT
+                    and aligned % (2 * width) == start % (2 * width) == 0
+                    and all(start + k in lanes for k in range(width, 2 * width))
+                ):
+                    width *= 2
+            found.append(Run(add(base, start), tuple(tuple(lanes.pop(start + k)) for k in range(width))))
+    return tuple(found)
+
+
+def in_all_lanes(body: Body, guards: Iterable[Constraint], lane: Var) -> Guards | None:
+    """Return guards, free of the lane, under which these hold in every lane. None if that cannot be told or happen."""
+    whole = []
+    for guard in guards:
+        if late_by_lane(body, guard.expr, lane):
+            return None
+        offsets = by_lane(guard.expr, lane)
+        ends = offsets if stride(guard.expr, lane) is None else (offsets[0], offsets[-1])
+        whole += [Constraint(base, guard.lo - constant, guard.hi - constant) for base, constant in ends]
+    return simplify_constraints(whole)
+
+
+def in_some_lane(body: Body, guards: Iterable[Constraint], lane: Var) -> Guards | None:
+    """Return guards, free of the lane, that hold at least wherever these hold in some lane. None for never."""
+    some = []
+    for guard in guards:
+        if stride(guard.expr, lane) is not None and not late_by_lane(body, guard.expr, lane):
+            offsets = by_lane(guard.expr, lane)
+            least, most = sorted((offsets[0][1], offsets[-1][1]))
+            some.append(Constraint(offsets[0][0], guard.lo - most, guard.hi - least))
+    return simplify_constraints(some)
