@@ -40,6 +40,14 @@ class ConvDims(NamedTuple):
     output: tuple[int, ...]
 
 
+class Alias(NamedTuple):
+    """An entry of `input_output_alias`: the output at a tuple path may reuse a parameter's buffer at another."""
+
+    output: tuple[int, ...]
+    parameter: int
+    index: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Origin:
     """Where an instruction came from: its line of HLO text and, if the dump says, the line of Python behind it."""
@@ -78,6 +86,19 @@ class Instruction:
     @property
     def dtype(self) -> DType:
         return self.shape.dtype
+
+    @property
+    def callees(self) -> tuple[Computation, ...]:
+        """Every computation that the attributes name."""
+        groups = (value if type(value) is tuple else (value,) for value in self.attributes.values())
+        return tuple(item for group in groups for item in group if isinstance(item, Computation))
+
+    @property
+    def branches(self) -> tuple[Computation, ...]:
+        """A conditional's computations in the order of its operands. A pred picks the first when it is true."""
+        if "branch_computations" in self.attributes:
+            return self["branch_computations"]
+        return self["true_computation"], self["false_computation"]
 
     @property
     def place(self) -> str:
@@ -130,6 +151,21 @@ class Computation:
                 users[operand].append(instruction)
         return {instruction: tuple(found) for instruction, found in users.items()}
 
+    @property
+    def with_callees(self) -> tuple[Computation, ...]:
+        """All that this computation calls, directly or not, callees first, and then itself."""
+        done: dict[Computation, None] = {}
+
+        def visit(computation: Computation) -> None:
+            for instruction in computation.instructions:
+                for callee in instruction.callees:
+                    if callee not in done:
+                        visit(callee)
+            done[computation] = None
+
+        visit(self)
+        return tuple(done)
+
     def rewrite(self, rule: Callable[[Instruction], Instruction]) -> Computation:
         """Return a copy in which each instruction, its operands already rewritten, is replaced by `rule`'s result.
 
@@ -161,6 +197,11 @@ class Module:
     @property
     def root(self) -> Instruction:
         return self.entry.root
+
+    @property
+    def computations(self) -> tuple[Computation, ...]:
+        """The entry and all that it calls, callees first."""
+        return self.entry.with_callees
 
     @property
     def is_scheduled(self) -> bool:

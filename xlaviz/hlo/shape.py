@@ -39,7 +39,9 @@ U8, U16, U32, U64 = (DType(f"u{n}", "unsigned", n, np.dtype(f"uint{n}")) for n i
 F16, F32, F64 = (DType(f"f{n}", "float", n, np.dtype(f"float{n}")) for n in (16, 32, 64))
 BF16 = DType("bf16", "float", 16, np.dtype(ml_dtypes.bfloat16))
 C64, C128 = (DType(f"c{n}", "complex", n, np.dtype(f"complex{n}")) for n in (64, 128))
-TUPLE, TOKEN, OPAQUE = (DType(name, "other", 0, np.dtype("V0"), name != "opaque") for name in ("tuple", "token", "opaque"))
+TUPLE, TOKEN, OPAQUE = (
+    DType(name, "other", 0, np.dtype("V0"), name != "opaque") for name in ("tuple", "token", "opaque")
+)
 
 _NARROW_FLOATS = (
     *("f4e2m1fn", "f6e2m3fn", "f6e3m2fn", "f8e3m4", "f8e4m3", "f8e4m3b11fnuz"),
@@ -133,6 +135,24 @@ class Shape:
 
     def with_dtype(self, dtype: DType) -> Shape:
         return replace(self, dtype=dtype)
+
+    def matches(self, other: Shape) -> bool:
+        """Whether the two differ at most in layout."""
+        return (
+            self.dtype is other.dtype
+            and self.dims == other.dims
+            and len(self.parts) == len(other.parts)
+            and all(map(Shape.matches, self.parts, other.parts))
+        )
+
+    def at(self, path: Iterable[int]) -> Shape | None:
+        """Return the part of nested tuples that these element numbers lead to, if there is one."""
+        shape = self
+        for number in path:
+            if not 0 <= number < len(shape.parts):
+                return None
+            shape = shape.parts[number]
+        return shape
 
     def __repr__(self) -> str:
         if self.is_tuple:

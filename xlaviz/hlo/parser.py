@@ -1,0 +1,271 @@
+"""HLO text to a checked `Module`, in one pass."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from xlaviz.errors import LimitError, ShapeError
+from xlaviz.hlo import ops, source
+from xlaviz.hlo.attributes import CALLEE_KEYS, CALLEE_LIST_KEYS, CODECS, VERBATIM, fields, inside_braces
+from xlaviz.hlo.frames import Place, number, read_frames
+from xlaviz.hlo.limits import MAX_CALL_DEPTH, MAX_INLINED_INSTRUCTIONS
+from xlaviz.hlo.literal import parse_literal
+from xlaviz.hlo.module import Computation, Instruction, Module, Origin
+from xlaviz.hlo.scanner import GAP, NAME, STRING, BadText, Scanner, brief, integer, suggestion
+from xlaviz.hlo.shape import Shape
+
+_MODULE = re.compile(rf"{GAP}HloModule\b[ \t]*+([^\s,]*+)")
+_COMPUTATION = re.compile(rf"{GAP}(ENTRY\s{GAP})?%?({NAME})")
+_ARROW = re.compile(rf"{GAP}->")
+_INSTRUCTION = re.compile(rf"{GAP}((ROOT\s{GAP})?%?({NAME})){GAP}=")
+_OPCODE = re.compile(rf"{GAP}([a-z][\w-]*+){GAP}(?=\()")
+_OPERAND = re.compile(rf"{GAP}%?({NAME}){GAP}([,)])")
+_STARTS_SHAPE = re.compile(rf"{GAP}(?:\(|b\(|[a-z]\w*+ ?\[)")
+_KEY = re.compile(rf"{GAP},{GAP}({NAME}){GAP}=[ \t]*+")
+_FLAT_VALUE = re.compile(
+    rf'{GAP}({STRING}|\{{(?:[^{{}}"/]++|{STRING})*+\}}|(?:[^\s,{{}}()\[\]"/]++|[\[(][\d, ]*+[\])])++(?![\[({{]))'
+)
+_VALUE_PIECE = re.compile(rf'{STRING}|\[[^\]\n]*+\]|[^\s,{{}}()\["]++')
+_MESH_AXES = re.compile(r"(?:, device_ids=)?(?<=[\])]) (?=\{)|, device_ids=")
+_LITERAL_PIECE = re.compile(rf"{GAP}[^\s,(){{}}]++(?:\(\w*+\))?")
+
+
+def parse(text_or_path: str | bytes | os.PathLike[str]) -> Module:
+    """Return the module in some HLO text or in a file, with every instruction checked against its shape rule.
+
+    The `HloModule` line may be missing, and so may the computation around a list of instructions:
+
+    >>> parse('''x = f32[2,3] parameter(0)
+    ...          t = f32[3,2] transpose(x), dimensions={1,0}''').root
+    %t = f32[3,2]{1,0} transpose(%x)
+    """
+    return _Parser(*source.read(text_or_path)).module()
+
+
+def _fusion_shape(declared: Shape, result: Shape) -> Shape:
+    """A fusion with several outputs of one shape may declare that shape alone, as some of XLA's tests do."""
+    return result if set(result.parts) == {declared} else declared
+
+
+class _Parser(Scanner):
+    def __init__(self, text: str, file: str) -> None:
+        super().__init__(text, file)
+        self.frames: dict[str, Place] = {}
+        self.computations: dict[str, Computation] = {}
+        self.depths: dict[Computation, int] = {}
+        self.inlined_sizes: dict[Computation, int] = {}
+        self.decoded: dict[tuple[str, str], Any] = {}
+
+    def module(self) -> Module:
+        header = self.match(_MODULE)
+        attributes = self.attributes() if header else {}
+        self.frames = read_frames(self)
+        entry = last = None
+        while self.peek():
+            start = self.position
+            if _MODULE.match(self.text, start):
+                self.fail("a second module starts here. Pass one module at a time.")
+            is_entry, last = self.computation()
+            if is_entry and entry:
+                self.fail(f"%{entry.name} is already the ENTRY computation.", start)
+            entry = last if is_entry else entry
+        if last is None:
+            self.fail("there is no computation in this text. HLO has at least one, such as ENTRY main { ... }.")
+        if entry is None and "entry_computation_layout" in attributes:
+            self.fail_cut_off("there is no ENTRY computation", self.position)
+        module = Module(header[1] if header and header[1] else (entry or last).name, entry or last, attributes)
+        self.check_aliases(module)
+        return module
+
+    def computation(self) -> tuple[bool, Computation]:
+        """Read one computation, and return whether it is marked as the entry."""
+        start = self.position
+        if _INSTRUCTION.match(self.text, start):
+            return False, self.body("main", "", start)
+        head = self.need(_COMPUTATION, "a computation such as ENTRY main { ... }")
+        if head[2] in self.computations:
+            self.fail(f"there is already a computation %{brief(head[2])}.", start)
+        if self.peek() == "(":
+            self.bracketed()
+            self.need(_ARROW, "'->' and the result's shape")
+            self.shape()
+        self.expect("{", f"'{{' to open the computation %{brief(head[2])}")
+        computation = self.computations[head[2]] = self.body(head[2], "}", start)
+        self.attributes()
+        return bool(head[1]), computation
+
+    def body(self, name: str, closer: str, start: int) -> Computation:
+        scope: dict[str, Instruction] = {}
+        root = None
+        while head := self.match(_INSTRUCTION):
+            if head[3] in scope:
+                self.fail(f"%{brief(head[3])} is already defined on line {scope[head[3]].origin.line}.", head.start(3))
+            if head[2] and root:
+                self.fail(f"%{root.name} is already the ROOT.", head.start(1))
+            instruction = scope[head[3]] = self.instruction(head[3], head.start(1), scope)
+            root = instruction if head[2] else root
+        if not self.accept(closer):
+            self.fail_expecting("an instruction such as y = f32[8] negate(x)" + (", or '}'" if closer else ""))
+        if not scope:
+            self.fail(f"the computation %{brief(name)} is empty.", start)
+        computation = Computation(name, tuple(scope.values()), root or instruction)
+        ops.check_parameters(computation)
+        self.measure(computation, start)
+        return computation
+
+    def measure(self, computation: Computation, start: int) -> None:
+        """Refuse calls that nest too deeply, or that would multiply when inlined."""
+        callees = [callee for i in computation.instructions if i.attributes for callee in i.callees]
+        depth = self.depths[computation] = 1 + max((self.depths[callee] for callee in callees), default=0)
+        size = len(computation.instructions) + sum(self.inlined_sizes[callee] for callee in callees)
+        self.inlined_sizes[computation] = size
+        if depth > MAX_CALL_DEPTH:
+            self.fail(f"calls nest past the limit of {MAX_CALL_DEPTH}.", start, LimitError)
+        if size > MAX_INLINED_INSTRUCTIONS:
+            limit = f"the limit of {MAX_INLINED_INSTRUCTIONS:,} instructions"
+            self.fail(f"with its calls inlined, this computation is past {limit}.", start, LimitError)
+
+    def instruction(self, name: str, start: int, scope: dict[str, Instruction]) -> Instruction:
+        line = self.line_of(start)
+        shape = self.shape()
+        opcode = self.need(_OPCODE, "an operation and its operands, such as add(x, y)")[1]
+        operands: tuple[Instruction, ...] = ()
+        attributes: dict[str, Any] = {}
+        if opcode == "parameter":
+            attributes["number"] = self.decode(self.position, lambda text: integer(text[1:-1]), self.bracketed())
+        elif opcode == "constant" and shape.is_tuple:
+            self.expect("(")
+            opcode, operands = "tuple", self.constant_parts(name, shape, Origin(self.file, line), scope)
+            self.expect(")")
+        elif opcode == "constant":
+            attributes["literal"] = self.decode(self.position + 1, parse_literal, self.bracketed()[1:-1], shape)
+        else:
+            operands = self.operands(scope)
+        attributes = {**ops.defaults(opcode), **self.attributes(), **attributes}
+        origin = self.origin(line, self.text[start : self.position], attributes.pop("metadata", ""))
+        if opcode == "fusion" and "calls" in attributes:
+            shape = _fusion_shape(shape, attributes["calls"].root.shape)
+        instruction = Instruction(name, opcode, shape, operands, attributes, origin)
+        ops.check(instruction)
+        return instruction
+
+    def origin(self, line: int, text: str, metadata: str) -> Origin:
+        if not metadata:
+            return Origin(self.file, line, text)
+        known = fields(metadata)
+        stated = known.get("source_file", ""), number(known.get("source_line"))
+        place = self.frames.get(known.get("stack_frame_id", ""), stated)
+        return Origin(self.file, line, text, known.get("op_name", ""), *place)
+
+    def operands(self, scope: dict[str, Instruction]) -> tuple[Instruction, ...]:
+        self.position += 1
+        operands = []
+        if self.accept(")"):
+            return ()
+        while True:
+            stated = None
+            if not (found := self.match(_OPERAND)):
+                stated = self.shape() if _STARTS_SHAPE.match(self.text, self.position) else None
+                found = self.need(_OPERAND, "an operand's name, then ',' or ')'")
+            operand = scope.get(found[1])
+            if operand is None:
+                problem = f"%{brief(found[1])} is not defined above in this computation."
+                self.fail(problem + suggestion(found[1], scope), found.start(1))
+            if stated and not stated.matches(operand.shape):
+                self.fail(f"%{operand.name} is {operand.shape}, not {stated}.", found.start(1), ShapeError)
+            operands.append(operand)
+            if found[2] == ")":
+                return tuple(operands)
+
+    def constant_parts(
+        self, name: str, shape: Shape, origin: Origin, scope: dict[str, Instruction]
+    ) -> tuple[Instruction, ...]:
+        """Read a tuple's literal as one constant for each array, so that every constant is an array."""
+        is_elided = self.peek() == "{" and self.text.startswith("{...}", self.position)
+        parts = []
+        if not is_elided:
+            self.expect("(", "'(' to open a tuple's literal")
+        start = self.position
+        for k, part in enumerate(shape.parts):
+            if is_elided:
+                self.position = start
+            elif k:
+                self.expect(",")
+            if not part.is_tuple and self.peek() != "(" and _STARTS_SHAPE.match(self.text, self.position):
+                self.shape()
+            part_name = f"{name}.{k}"
+            while part_name in scope:
+                part_name += "_"
+            if part.is_tuple:
+                made = Instruction(part_name, "tuple", part, self.constant_parts(part_name, part, origin, scope))
+            else:
+                text = self.bracketed() if self.peek() in ("{", "(") else self.need(_LITERAL_PIECE, "a value")[0]
+                literal = self.decode(self.position - len(text), parse_literal, text, part)
+                made = Instruction(part_name, "constant", part, (), {"literal": literal})
+            parts.append(scope.setdefault(part_name, made.replace(origin=origin)))
+        if is_elided:
+            self.position = start + len("{...}")
+        else:
+            self.expect(")")
+        return tuple(parts)
+
+    def attributes(self) -> dict[str, Any]:
+        attributes: dict[str, Any] = {}
+        while found := self.match(_KEY):
+            key, start = found[1], self.position
+            if key in attributes:
+                self.fail(f"{brief(key)} is given twice.", found.start(1))
+            text = self.value()
+            if key == "metadata":
+                attributes[key] = text
+            elif key in CALLEE_KEYS:
+                attributes[key] = self.callee(text, start)
+            elif key in CALLEE_LIST_KEYS:
+                names = self.decode(start, inside_braces, text, "{first, second}").replace(",", " ").split()
+                attributes[key] = tuple(self.callee(name, start) for name in names)
+            else:
+                if (key, text) not in self.decoded:
+                    self.decoded[key, text] = self.decode(start, CODECS.get(key, VERBATIM).decode, text)
+                attributes[key] = self.decoded[key, text]
+        return attributes
+
+    def value(self) -> str:
+        """Return an attribute's text: up to the first space or comma that is outside brackets and quotes."""
+        if flat := self.match(_FLAT_VALUE):
+            return flat[1]
+        self.peek()
+        start = self.position
+        while True:
+            if self.text.startswith(("{", "("), self.position):
+                self.bracketed()
+            elif not self.match(_VALUE_PIECE):
+                break
+            if self.text.startswith(("mesh", "maximal_mesh"), start):
+                self.match(_MESH_AXES)
+        if self.position == start:
+            self.fail_expecting("the attribute's value")
+        return self.text[start : self.position]
+
+    def callee(self, text: str, start: int) -> Computation:
+        name = text.removeprefix("%")
+        if name not in self.computations:
+            problem = f"the computation %{brief(name)} is not defined above."
+            self.fail(problem + (suggestion(name, self.computations) or " Copy it from the dump too."), start)
+        return self.computations[name]
+
+    def decode(self, start: int, decoder: Any, *arguments: Any) -> Any:
+        try:
+            return decoder(*arguments)
+        except BadText as bad:
+            self.fail(str(bad), start, bad.error)
+
+    def check_aliases(self, module: Module) -> None:
+        parameters = Shape.tuple_of(parameter.shape for parameter in module.entry.parameters)
+        for alias in module.attributes.get("input_output_alias", ()):
+            output, argument = module.root.shape.at(alias.output), parameters.at((alias.parameter, *alias.index))
+            if output is None or argument is None or output.bytes != argument.bytes:
+                problem = f"output {list(alias.output)} and parameter {alias.parameter} cannot share a buffer"
+                start = self.text.find("input_output_alias")
+                self.fail(f"{problem}: they are {output or 'missing'} and {argument or 'missing'}.", start, ShapeError)

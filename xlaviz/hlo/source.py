@@ -1,0 +1,90 @@
+"""From whatever was pasted or saved to plain HLO text, with its line numbers kept."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from pathlib import Path
+
+from xlaviz.errors import ArgumentError, LimitError, ParseError
+from xlaviz.hlo.limits import MAX_TEXT_BYTES
+from xlaviz.hlo.scanner import brief
+
+_FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*+$", re.MULTILINE)
+_HLO_SIGNS = re.compile(r"\n|\0|^\W*+(?:HloModule|ENTRY|module)\s|=.*\(|\{\s")
+_MLIR = re.compile(r"^[ \t]*+(?:module\b[^=\n]*\{|module @|func\.func\b|#loc\d* = |%\w+ = \"?(?:stable|m)hlo\.)", re.M)
+_HLO_START = re.compile(r"^[ \t]*+(?:HloModule|ENTRY)\s", re.MULTILINE)
+_TEXT_PROTO = re.compile(r'\s*+(?:hlo_module \{|name: ")')
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
+
+_HOW_TO_DUMP = "Dump it as text with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_text', and open a .txt file there."
+_HOW_TO_LOWER = 'Pass the JAX function or its lowered object, or the text of lowered.as_text(dialect="hlo").'
+
+
+def read(source: str | bytes | os.PathLike[str]) -> tuple[str, str]:
+    """Return the HLO text and the name of its file, if any. A str is a path only when it cannot be HLO.
+
+    >>> read("```hlo\\r\\nx = f32[] parameter(0)\\r\\n```")
+    ('\\nx = f32[] parameter(0)\\n', '')
+    """
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise ArgumentError(f"Expected HLO text or a path, got {type(source).__name__}.")
+    file = ""
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
+        file = os.fspath(source)
+        source = _read_file(file)
+    subject = file or "The input"
+    if len(source) > MAX_TEXT_BYTES:
+        raise LimitError(f"{subject} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
+    text = _decode(source) if isinstance(source, bytes) else source
+    _refuse_other_formats(text[:65536], subject)
+    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    return _inside_fence(text), file
+
+
+def _is_path(text: str) -> bool:
+    return len(text) < 4096 and bool(text.strip()) and (not _HLO_SIGNS.search(text) or os.path.isfile(text))
+
+
+def _read_file(file: str) -> bytes:
+    try:
+        with open(os.path.expanduser(file), "rb") as stream:
+            size = os.fstat(stream.fileno()).st_size
+            if size > MAX_TEXT_BYTES:
+                raise LimitError(f"{file} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
+            return stream.read(size or MAX_TEXT_BYTES + 1)
+    except FileNotFoundError:
+        raise ArgumentError(f"There is no file {brief(file)!r} in {Path.cwd()}, and it is not HLO text.") from None
+    except IsADirectoryError:
+        raise ArgumentError(f"{file} is a folder. Pass one of the HLO files in it.") from None
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"Cannot read {brief(file)!r}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _decode(data: bytes) -> str:
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8", errors="replace")
+
+
+def _refuse_other_formats(head: str, subject: str) -> None:
+    if head.startswith("ML") and head[3:4] == "R":
+        raise ParseError(f"{subject} is StableHLO bytecode, not HLO text. {_HOW_TO_LOWER}")
+    if _HLO_START.search(head.lstrip("\ufeff")):
+        return
+    if _CONTROL.search(head):
+        raise ParseError(f"{subject} is binary, such as an HLO proto (.pb) or an archive, not HLO text. {_HOW_TO_DUMP}")
+    if _TEXT_PROTO.match(head):
+        raise ParseError(f"{subject} is an HLO proto (.pbtxt), not HLO text. {_HOW_TO_DUMP}")
+    if _MLIR.search(head):
+        raise ParseError(f"{subject} is StableHLO (MLIR), not HLO text. {_HOW_TO_LOWER}")
+
+
+def _inside_fence(text: str) -> str:
+    """Keep the first fenced block of Markdown, and blank the lines before it."""
+    fences = list(_FENCE.finditer(text)) if "```" in text or "~~~" in text else []
+    if not fences:
+        return text
+    if len(fences) == 1:
+        return _FENCE.sub("", text)
+    return "\n" * text.count("\n", 0, fences[0].end()) + text[fences[0].end() : fences[1].start()]
