@@ -1,0 +1,223 @@
+"""The table of emitters, and the rules by which one is chosen."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from xlaviz.analysis.fusion import Fusion, analyse
+from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.reductions import reduction_shape
+from xlaviz.analysis.staging import Staging, stage_parameters
+from xlaviz.analysis.transposes import transpose_shape
+from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.validate import MAX_VECTOR, bytes_in
+from xlaviz.schedule.xla.column import emit_column
+from xlaviz.schedule.xla.common import Refusal, require
+from xlaviz.schedule.xla.concatenate import emit_concatenate
+from xlaviz.schedule.xla.dus import emit_dus
+from xlaviz.schedule.xla.loop import emit_loop
+from xlaviz.schedule.xla.multirow import emit_multirow
+from xlaviz.schedule.xla.row import emit_row
+from xlaviz.schedule.xla.scatter import emit_scatter
+from xlaviz.schedule.xla.slices import emit_slices
+from xlaviz.schedule.xla.small_column import emit_small_column
+from xlaviz.schedule.xla.transpose import emit_transpose
+
+Emitter = Callable[..., Schedule | tuple[Schedule, ...]]
+"""A pure function of a fusion, a device and keyword-only knobs. It raises `Refusal` for what it cannot write."""
+
+EMITTERS: dict[str, Emitter] = {
+    "loop": emit_loop,
+    "row": emit_row,
+    "multirow": emit_multirow,
+    "column": emit_column,
+    "small_column": emit_small_column,
+    "transpose": emit_transpose,
+    "concatenate": emit_concatenate,
+    "dus": emit_dus,
+    "slices": emit_slices,
+    "scatter": emit_scatter,
+}
+
+
+def emit(
+    computation: Computation, device: Device, policy: str = "xla", emitter: str | None = None, **knobs: object
+) -> tuple[Schedule, ...]:
+    """Return the kernels of one fusion in launch order, from the emitter that is named or that the policy chooses."""
+    if policy not in ("xla", "tuned"):
+        raise ArgumentError(f'policy={policy!r} is neither "xla" nor "tuned".')
+    if emitter is not None and (not isinstance(emitter, str) or emitter not in EMITTERS):
+        raise ArgumentError(f"There is no emitter {emitter!r}. There are: {', '.join(EMITTERS)}.")
+    fusion = analyse(computation)
+    if not any(root.shape.size for root in fusion.roots):
+        return ()
+    if emitter is None:
+        chosen = _choose_tuned(fusion, device) if policy == "tuned" else choose_xla(fusion, device)
+        if not knobs or not chosen:
+            return chosen
+        emitter = chosen[-1].emitter
+    try:
+        return explained(run(emitter, fusion, device, **knobs), f"The {emitter} emitter was asked for.")
+    except Refusal as refusal:
+        settings = f" with {', '.join(f'{name}={value}' for name, value in knobs.items())}" if knobs else ""
+        raise ScheduleError(f"The {emitter} emitter cannot write %{computation.name}{settings}: {refusal}.") from None
+
+
+def knobs_of(emitter: str) -> dict[str, type]:
+    """Return the names of an emitter's knobs, with the type of each.
+
+    >>> knobs_of("loop")
+    {'threads': <class 'int'>, 'vector_size': <class 'int'>}
+    """
+    parameters = inspect.signature(EMITTERS[emitter]).parameters.values()
+    return {p.name: bool if "bool" in str(p.annotation) else int for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def run(emitter: str, fusion: Fusion, device: Device, **knobs: object) -> tuple[Schedule, ...]:
+    """Call one emitter of the table. It refuses, too, if the schedule needs more than the device has."""
+    for name, value in knobs.items():
+        _check_knob(emitter, name, value, device)
+    written = EMITTERS[emitter](fusion, device, **knobs)
+    schedules = (written,) if isinstance(written, Schedule) else written
+    for schedule in schedules:
+        threads, shared = schedule.launch.threads, bytes_in(schedule, "shared")
+        require(threads <= device.threads_per_block, f"{threads} threads are over {device.threads_per_block} a block")
+        require(shared <= device.shared_opt_in, f"{shared} bytes of shared memory are over {device.shared_opt_in}")
+    return tuple(replace(schedule, knobs=knobs) for schedule in schedules) if knobs else schedules
+
+
+def explained(schedules: tuple[Schedule, ...], *why: str) -> tuple[Schedule, ...]:
+    return tuple(replace(schedule, why=why + schedule.why) for schedule in schedules)
+
+
+def _check_knob(emitter: str, name: str, value: object, device: Device) -> None:
+    knobs = knobs_of(emitter)
+    if name not in knobs:
+        raise ArgumentError(f"The {emitter} emitter has no knob {name}. Its knobs are: {', '.join(knobs)}.")
+    if type(value) is not knobs[name] or (type(value) is int and value < 1):
+        raise ArgumentError(f"{name}={value!r} must be {'True or False' if knobs[name] is bool else 'an int above 0'}.")
+    limit = {"threads": device.threads_per_block, "vector_size": MAX_VECTOR}.get(name)
+    if limit and isinstance(value, int):
+        require(value <= limit, f"{name} may be at most {limit}")
+
+
+class Rule(NamedTuple):
+    """What XLA's choice observes, and the emitters that it then tries in order: none, for a near miss."""
+
+    observation: str
+    emitters: tuple[str, ...] = ()
+
+
+def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
+    """Take the first emitter that a rule offers and that accepts, and record what was passed over on the way."""
+    why = []
+    for observation, emitters in (rule for rules in RULES for rule in rules(fusion)):
+        why.append(observation)
+        for emitter in emitters:
+            try:
+                return explained(run(emitter, fusion, device), *why)
+            except Refusal as refusal:
+                why.append(f"Not the {emitter} emitter: {refusal}.")
+    raise UnsupportedError(f"{fusion.computation.root.place}: no emitter can write this fusion. {' '.join(why)}")
+
+
+def _reduction_rules(fusion: Fusion) -> Iterator[Rule]:
+    if fusion.reductions and (shape := reduction_shape(hero := fusion.reductions[0].hero)):
+        emitters = ("multirow", "row") if shape.is_row else ("small_column", "column")
+        yield Rule(f"The hero %{hero.name} is a {shape}, and threads can share each {shape.kind}.", emitters)
+    elif reduce := _find(fusion, "reduce"):
+        yield Rule(f"Not a reduction emitter: %{reduce.name} {_why_serial(fusion, reduce)}.")
+
+
+def _why_serial(fusion: Fusion, reduce: Instruction) -> str:
+    if not reduce.operands[0].shape.size:
+        return "has an empty input"
+    if not (shape := reduction_shape(reduce)):
+        return "has neither its kept nor its reduced dimensions adjacent in memory"
+    if not shape.tileable:
+        exception = " and does not divide 32" if shape.is_row else ""
+        return f"is a {shape}, and R = {shape.length} is under {shape.shortest_tiled}{exception}"
+    if all(root.hero is not reduce for root in fusion.roots):
+        return "is no hero, for between it and the root is an op that has several operands or moves data"
+    return f"is a {shape}, too long for one block to finish before its epilogue"
+
+
+def _transpose_rules(fusion: Fusion) -> Iterator[Rule]:
+    if fusion.transposes:
+        hero = fusion.transposes[0].hero
+        yield Rule(
+            f"The hero %{hero.name} is a transpose {transpose_shape(hero)}, large enough to tile.", ("transpose",)
+        )
+    elif moving := next(filter(transpose_shape, fusion.computation.instructions), None):
+        yield Rule(f"Not the transpose emitter: %{moving.name} {_why_untiled(moving)}.")
+
+
+def _why_untiled(transpose: Instruction) -> str:
+    shape = transpose_shape(transpose)
+    assert shape
+    sizes = f"{shape.dims[shape.x]} and {shape.dims[shape.y]}"
+    if not shape.tileable and shape.minor_moves:
+        return f"swaps sizes {sizes}, where a tile needs both at least 16, or at least 8 with a product of 8192"
+    if not shape.tileable:
+        run = shape.bits * shape.dims[-1]
+        return f"keeps runs of {run} bits whole, where a tile needs at most 64, and 128 bits along both {sizes}"
+    if not (transpose.shape.is_row_major and transpose.operands[0].shape.is_row_major):
+        return "is not between row-major layouts"
+    return "is no hero, for it is not the only tileable transpose of a root, or not only light ops follow it"
+
+
+def _single_root_rules(fusion: Fusion) -> Iterator[Rule]:
+    root = fusion.roots[0]
+    if behind_bitcasts(root.value).opcode == "scatter":
+        yield Rule("The root is a scatter.", ("scatter",))
+    elif root.hero.opcode == "concatenate" and len(root.hero.operands) <= 4:
+        yield Rule(f"The hero %{root.hero.name} joins {len(root.hero.operands)} operands, at most 4.", ("concatenate",))
+    elif root.hero.opcode == "concatenate":
+        yield Rule(f"Not the concatenate emitter: %{root.hero.name} joins {len(root.hero.operands)} operands, over 4.")
+
+
+def _update_rules(fusion: Fusion) -> Iterator[Rule]:
+    if behind_bitcasts(fusion.roots[0].value).opcode == "dynamic-update-slice":
+        yield Rule("The root is a dynamic-update-slice, which runs in place where that is safe.", ("dus",))
+    elif update := _find(fusion, "dynamic-update-slice"):
+        yield Rule(f"Not the dus emitter: %{update.name} is not at the root, so the whole output is written.")
+
+
+def _slices_rules(fusion: Fusion) -> Iterator[Rule]:
+    if len(fusion.roots) > 1 and all(root.value.opcode == "slice" for root in fusion.roots):
+        yield Rule(f"All {len(fusion.roots)} roots are slices, for which XLA had an emitter until 2025.", ("slices",))
+
+
+def _loop_rules(fusion: Fusion) -> Iterator[Rule]:
+    yield Rule("No special emitter applies, so the loop emitter lays threads along the output's memory.", ("loop",))
+
+
+def _find(fusion: Fusion, opcode: str) -> Instruction | None:
+    """Return a hero with this opcode, or else any instruction with it."""
+    candidates = (*(root.hero for root in fusion.roots), *reversed(fusion.computation.instructions))
+    return next((instruction for instruction in candidates if instruction.opcode == opcode), None)
+
+
+RULES = (_reduction_rules, _transpose_rules, _single_root_rules, _update_rules, _slices_rules, _loop_rules)
+
+
+def _choose_tuned(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
+    """Take XLA's emitter, or stage transposed parameters, with accesses of 16 bytes where the emitter can."""
+    chosen = choose_xla(fusion, device)
+    emitter = chosen[-1].emitter if chosen else "scatter"
+    if emitter == "loop" and isinstance(stage_parameters(fusion), Staging):
+        return run("transpose", fusion, device)
+    if emitter not in ("transpose", "scatter"):
+        shapes = (
+            *(p.shape for p in fusion.computation.parameters if p.shape.size > 1),
+            *(r.shape for r in fusion.roots),
+        )
+        with suppress(Refusal):
+            wide = run(emitter, fusion, device, vector_size=16 // max(shape.dtype.bytes for shape in shapes))
+            return explained(wide, f"XLA's {emitter} emitter, with vectors of 16 bytes.")
+    return chosen

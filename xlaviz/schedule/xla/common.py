@@ -1,0 +1,97 @@
+"""What all emitters need: refusing, explaining, sizing a grid, and reaching a root from its hero."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from xlaviz.analysis.fusion import Fusion, Root
+from xlaviz.analysis.transposes import same_order
+from xlaviz.errors import ScheduleError
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.shape import Shape
+from xlaviz.indexing.index import IndexLike, cdiv, ravel, unravel
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.steps import Bindings, Element, Move, element, outputs
+
+
+class Refusal(ScheduleError):
+    """An emitter cannot write this fusion, or not with these knobs. The message is a clause that says why."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Refusal(reason)
+
+
+def is_power_of_two(n: int) -> bool:
+    return n > 0 and not n & (n - 1)
+
+
+class Why(list[str]):
+    """The sentences that explain a schedule, gathered as its sizes are chosen."""
+
+    def choose(self, name: str, knob: int | None, default: int, reason: str) -> int:
+        """Return the knob if it is set, else XLA's choice, and say which it was."""
+        if knob is None or knob == default:
+            self.append(f"{name} {default}: {reason}.")
+            return default
+        self.append(f"{name} {knob}, as asked. XLA's rule gives {default}: {reason}.")
+        return knob
+
+
+def grid(blocks: int, device: Device, groups: int = 1, *, halving: bool = False) -> tuple[int, int, int]:
+    """Return a grid of at least so many blocks for each group. What does not fit along x continues along y."""
+    rows = cdiv(blocks, device.grid_limit)
+    if halving:
+        rows = 1 << (rows - 1).bit_length()
+    return cdiv(blocks, rows), rows, groups
+
+
+def reindex(digits: Sequence[IndexLike], sizes: Sequence[int], shape: Shape) -> tuple[IndexLike, ...]:
+    """Return the index in `shape` at the same position in memory as `digits` in a row-major array of `sizes`.
+
+    Dimensions that the two share are left apart, so an index past the end of one does not spill into the next.
+
+    >>> from xlaviz.hlo.shape import F32
+    >>> [int(i.expr) for i in reindex((7, 9), (6, 5), Shape.array(F32, (2, 3, 5)))]
+    [2, 1, 9]
+    """
+    index: list[IndexLike] = [0] * shape.rank
+    have = [(digit, size) for digit, size in zip(digits, sizes, strict=True) if size != 1]
+    want = [d for d in shape.major_to_minor if shape.dims[d] != 1]
+    while have:
+        taken, given = [have.pop()], [want.pop()]
+        while (count := math.prod(n for _, n in taken)) != (room := math.prod(shape.dims[d] for d in given)):
+            if count < room:
+                taken.insert(0, have.pop())
+            else:
+                given.insert(0, want.pop())
+        position = ravel([digit for digit, _ in taken], [size for _, size in taken])
+        for d, digit in zip(given, unravel(position, [shape.dims[d] for d in given]), strict=True):
+            index[d] = digit
+    return tuple(index)
+
+
+def bitcast(index: Sequence[IndexLike], source: Shape, shape: Shape) -> tuple[IndexLike, ...]:
+    """Return the index in `shape` at the same position in memory as `index` in `source`."""
+    if same_order(source, shape):
+        return tuple(index)
+    return reindex([index[d] for d in source.major_to_minor], source.physical_dims, shape)
+
+
+def output(fusion: Fusion, root: Root, index: Iterable[IndexLike]) -> Element:
+    return element(outputs(fusion.computation)[root.number], index)
+
+
+def store(fusion: Fusion, root: Root, index: Sequence[IndexLike], bindings: Bindings | None = None) -> Move:
+    """Return the step that computes one element of a root and writes it to its output."""
+    return Move(output(fusion, root, index), element(root.value, index, root.part), bindings=bindings or {})
+
+
+def names(values: Iterable[Instruction]) -> str:
+    """Name instructions in a sentence, once each and at most four."""
+    found = [f"%{value.name}" for value in dict.fromkeys(values)]
+    return ", ".join(found[:4]) + (f" and {len(found) - 4} more" if len(found) > 4 else "")
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n} {noun}{'' if n == 1 else 's'}"
