@@ -127,6 +127,11 @@ def _sqrt(z: Complex) -> Complex:
     return Complex(where(z.re < 0, small, large), where(z.re < 0, large, small).copysign(z.im))
 
 
+def _xla_sqrt(z: Complex) -> Complex:
+    """XLA takes the upper root on the negative axis, whatever the sign of the zero."""
+    return _sqrt(Complex(z.re, where(z.re < 0, z.im + 0, z.im)))
+
+
 def _rsqrt(z: Complex) -> Complex:
     root = _sqrt(z)
     size = abs(root)
@@ -245,7 +250,7 @@ COMPLEX_OPS: dict[str, Callable[..., Complex | Number]] = {
     "add": operator.add,
     "asin": _asin,
     "asinh": lambda z: _asin(z.times_i()).over_i(),
-    "atan2": lambda y, x: _log(_divide(x + y.times_i(), _sqrt(x * x + y * y))).over_i(),
+    "atan2": lambda y, x: _log(_divide(x + y.times_i(), _xla_sqrt(x * x + y * y))).over_i(),
     "atanh": _atanh,
     "cbrt": lambda z: _power(z, z.like(1 / 3)),
     "cosh": lambda z: _hyperbolic(z, odd=False),
@@ -267,7 +272,7 @@ COMPLEX_OPS: dict[str, Callable[..., Complex | Number]] = {
     "sign": _sign,
     "sine": lambda z: _hyperbolic(z.times_i(), odd=True).over_i(),
     "sinh": lambda z: _hyperbolic(z, odd=True),
-    "sqrt": _sqrt,
+    "sqrt": _xla_sqrt,
     "subtract": operator.sub,
     "tan": lambda z: _tanh(z.times_i()).over_i(),
     "tanh": _tanh,

@@ -1,12 +1,13 @@
 """Between storage form and the form that arithmetic uses, and between element types."""
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from xlaviz.codegen.elemental.complexes import Complex
 from xlaviz.codegen.elemental.number import Number, where
 from xlaviz.codegen.elemental.reals import round_bits
 from xlaviz.codegen.elemental.storage import I32, lanes_of, storage_type, vector_of
+from xlaviz.codegen.toolchain import llvm
 from xlaviz.hlo.shape import BF16, C64, C128, F16, F32, F64, PRED, DType
 
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
@@ -23,7 +24,7 @@ _BFLOAT = _BFloatType()
 
 def _has_bfloat(x: Number) -> bool:
     """Whether LLVM's own bfloat works on every card of the target. It then picks packed instructions where it can."""
-    return x.builder.module.triple.startswith("nvptx") and binding.llvm_version_info >= (22,)
+    return x.on_nvptx and llvm.VERSION >= 22
 
 
 def unpack(stored: Number, dtype: DType) -> Number | Complex:

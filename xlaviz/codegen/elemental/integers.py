@@ -25,12 +25,13 @@ def _shift_right_arithmetic(x: Number, amount: Number) -> Number:
 
 
 def _power(base: Number, exponent: Number) -> Number:
-    """Square and multiply over six bits of the exponent, as XLA does: any more would overflow every type."""
+    """Square and multiply as XLA does: over six bits of the exponent, with both operands read as signed."""
+    base, exponent = base.with_sign(True), exponent.with_sign(True)
     result, square = base.like(1), base
     for bit in range(6):
         result = where((exponent & (1 << bit)).differs(0), result * square, result)
         square = square * square
-    return where((exponent < 0) & abs(base).differs(1), 0, result) if base.signed else result
+    return where((exponent < 0) & abs(base).differs(1), 0, result)
 
 
 def _sign(x: Number) -> Number:

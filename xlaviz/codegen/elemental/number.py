@@ -56,6 +56,10 @@ class Number:
     def width(self) -> int:
         return _FLOAT_BITS[str(self.element)] if self.is_float else self.element.width
 
+    @property
+    def on_nvptx(self) -> bool:
+        return self.builder.module.triple.startswith("nvptx")
+
     def wrap(self, value: ir.Value) -> Number:
         return Number(self.builder, self.math, value, self.signed)
 

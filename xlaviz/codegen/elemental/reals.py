@@ -1,12 +1,13 @@
 """Operations on f32 and f64. The 16-bit floats are widened for each operation and rounded after it."""
 
+import math
 import operator
 from collections.abc import Callable
 
 import ml_dtypes
-from llvmlite import binding
 
 from xlaviz.codegen.elemental.number import Number, where
+from xlaviz.codegen.toolchain import llvm
 from xlaviz.hlo.shape import DType
 
 _LIBRARY = {
@@ -33,8 +34,10 @@ def _extremum(name: str, beats: Callable, merge_zeros: Callable) -> Callable[[Nu
     """Return IEEE 754's maximum or minimum: NaN wins, and -0 is less than +0."""
 
     def extremum(x: Number, y: Number) -> Number:
-        if binding.llvm_version_info >= (22,):  # Before that, some targets abort on the intrinsic.
-            return x.intrinsic(name, y)
+        if llvm.VERSION >= 22:  # Before that, some targets abort on the intrinsic.
+            return x.intrinsic(f"{name}imum", y)
+        if x.on_nvptx:  # PTX's max and min order the zeros, but drop a NaN.
+            return where(x.is_nan() | y.is_nan(), math.nan, x.intrinsic(f"{name}num", y))
         tie = merge_zeros(x.bits(), y.bits()).cast("bitcast", x.element)
         return where(x.equals(y), tie, where(beats(x, y) | x.is_nan(), x, y))
 
@@ -81,8 +84,8 @@ REAL_OPS: dict[str, Callable[..., Number]] = {
     "imag": lambda x: x.like(0),
     "is-finite": Number.is_finite,
     "logistic": lambda x: 1 / (1 + (-x).call("exp")),
-    "maximum": _extremum("maximum", operator.gt, operator.and_),
-    "minimum": _extremum("minimum", operator.lt, operator.or_),
+    "maximum": _extremum("max", operator.gt, operator.and_),
+    "minimum": _extremum("min", operator.lt, operator.or_),
     "multiply": operator.mul,
     "negate": operator.neg,
     "real": lambda x: x,

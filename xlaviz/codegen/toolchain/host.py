@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 from llvmlite import binding, ir
 
-from xlaviz.codegen.toolchain import llvm
+from xlaviz.codegen.toolchain import half, llvm
 
 
 @cache
@@ -38,8 +38,11 @@ class Native:
     """Machine code in this process. It is unloaded when this object is dropped, so keep it while the code runs."""
 
     def __init__(self, module: ir.Module, symbols: Mapping[str, int]) -> None:
-        with llvm.parsed(str(module)) as parsed, _machine() as machine:
+        text = str(module)
+        with llvm.parsed(text) as parsed, _machine() as machine:
             llvm.optimize(parsed, machine, level=2, vectorize=True)
+            if "half" in text:
+                llvm.link(parsed, half.routines(module.triple, module.data_layout, _processor()[1]))
             self._bitcode = parsed.as_bitcode()
             library = binding.JITLibraryBuilder().add_object_img(machine.emit_object(parsed)).add_current_process()
             for value in (*parsed.functions, *parsed.global_variables):

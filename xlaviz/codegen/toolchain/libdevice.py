@@ -2,14 +2,34 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from llvmlite import binding
 
 from xlaviz.codegen.toolchain import llvm
 from xlaviz.errors import UnsupportedError
 
 PREFIX = "__nv_"
+
+_SETTINGS = """
+define i32 @setting(i8* %name) alwaysinline {
+  %at = getelementptr i8, i8* %name, i32 7
+  %initial = load i8, i8* %at
+  switch i8 %initial, label %off [i8 65, label %arch  i8 80, label %precise]
+arch:
+  ret i32 500
+precise:
+  ret i32 1
+off:
+  ret i32 0
+}
+"""
+"""Answers the library's questions by the letter after `__CUDA_`: ARCH is the oldest, PREC_* are on, and FTZ is off."""
 
 
 def _toolkits() -> Iterator[Path]:
@@ -32,14 +52,47 @@ def find() -> Path:
     )
 
 
-@lru_cache(maxsize=128)
-def bitcode(name: str) -> bytes:
-    from xlaviz.codegen.toolchain.nvptx import TRIPLE, _machine
+def bitcode(name: str, machine: binding.TargetMachine) -> bytes:
+    """Return a module that holds one function, optimized. It is kept on disk for later processes."""
+    return _remembered(name, lambda: _extract(name, machine))
 
-    with llvm.parsed(find().read_bytes()) as library, _machine("sm_75") as machine:
-        library.triple, library.data_layout = TRIPLE, str(machine.target_data)
-        for function in library.functions:
-            if not function.is_declaration:
-                function.linkage = "external" if function.name == name else "internal"
-        llvm.optimize(library, machine, 2)
-        return library.as_bitcode()
+
+def _remembered(name: str, make: Callable[[], bytes]) -> bytes:
+    """Read a file of the cache, or make and write it. Each starts with its digest, since LLVM trusts what it reads."""
+    stamps = [(path, path.stat().st_size, path.stat().st_mtime) for path in (find(), Path(__file__))]
+    key = sha256(repr((name, stamps, binding.llvm_version_info)).encode()).hexdigest()[:32]
+    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "xlaviz", "libdevice", key)
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:32] == sha256(stored[32:]).digest():
+            return stored[32:]
+    made = make()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(sha256(made).digest() + made)
+        os.replace(draft.name, path)
+    return made
+
+
+def _extract(name: str, machine: binding.TargetMachine) -> bytes:
+    with llvm.parsed(_SETTINGS) as module:
+        try:
+            library = llvm.parse(find().read_bytes(), module._context)
+            wanted = library.get_function(name)
+        except (NameError, OSError, RuntimeError) as error:
+            raise UnsupportedError(f"Cannot read {name} from {find()}: {error}") from error
+        for each in (module, library):
+            each.triple, each.data_layout = machine.triple, str(machine.target_data)
+        library.get_function("__nvvm_reflect").name = "setting"
+        for function in library.functions:  # The linker leaves out linkonce functions that nothing calls.
+            if not function.is_declaration and function != wanted:
+                function.linkage = "linkonce_odr"
+        module.link_in(library)
+        for value in (*module.functions, *module.global_variables):
+            if not value.is_declaration and value.name != name:
+                value.linkage = "internal"
+        llvm.optimize(module, machine, level=2)
+        text = str(module).replace("alwaysinline", "")  # Whether to inline is decided kernel by kernel.
+    with llvm.parsed(text) as module:
+        return module.as_bitcode()

@@ -12,6 +12,7 @@ VERSION: int = binding.llvm_version_info[0]
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
+binding.initialize_native_asmparser()
 
 
 def new_module(triple: str, data_layout: str) -> ir.Module:
@@ -35,18 +36,21 @@ def c_name(name: str, argument: ir.Value) -> str:
     return name + "f" * isinstance(argument.type, ir.FloatType)
 
 
+def parse(source: str | bytes, context: binding.ContextRef) -> binding.ModuleRef:
+    return (binding.parse_assembly if isinstance(source, str) else binding.parse_bitcode)(source, context)
+
+
 @contextmanager
 def parsed(source: str | bytes) -> Iterator[binding.ModuleRef]:
-    """Read IR text or bitcode into a context that lasts for the block. Malformed IR raises here, and not later aborts."""
-    parse = binding.parse_assembly if isinstance(source, str) else binding.parse_bitcode
+    """Read IR text or bitcode into a context that lasts for the block. Text is verified: a pass would abort."""
     with binding.create_context() as context, parse(source, context) as module:
         if isinstance(source, str):
             module.verify()
         yield module
 
 
-def link(module: binding.ModuleRef, bitcode: bytes) -> None:
-    module.link_in(binding.parse_bitcode(bitcode, module._context))
+def link(module: binding.ModuleRef, source: str | bytes) -> None:
+    module.link_in(parse(source, module._context))
 
 
 def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, level: int, vectorize: bool = False) -> None:
@@ -56,4 +60,5 @@ def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, level: i
         with binding.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager()
             passes.run(module, builder)
-            passes.close()
+            binding.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # In llvmlite 0.50, close() frees nothing.
+            passes.detach()

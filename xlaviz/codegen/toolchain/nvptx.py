@@ -1,7 +1,8 @@
 """Compiles IR to PTX, the assembly language that NVIDIA's driver loads."""
 
 import re
-from functools import cache
+from collections import Counter
+from functools import cache, lru_cache
 
 from llvmlite import binding, ir
 
@@ -9,6 +10,7 @@ from xlaviz.codegen.toolchain import libdevice, llvm
 from xlaviz.errors import UnsupportedError
 
 TRIPLE = "nvptx64-nvidia-cuda"
+I32 = ir.IntType(32)
 
 _ARCHITECTURES = (
     # SM, the first PTX version that has it, the first LLVM that has it
@@ -25,8 +27,12 @@ _ARCHITECTURES = (
 )
 """No row is below PTX 6.0, where shuffles got their mask."""
 
-# The accesses in the PTX are those of the schedule: the backend is not to merge them into wider ones.
+_SHORT_FUNCTION, _INLINED_LINES = 100, 300
+"""In lines of IR. A longer math function, such as sin or pow, stays a call if its copies would come to more."""
+
+# The accesses in the PTX are those of the schedule: the first pass would merge scalar ones, the second split vectors.
 binding.set_option("xlaviz", "--disable-nvptx-load-store-vectorizer")
+binding.set_option("xlaviz", "--disable-vector-combine")
 
 
 def _machine(arch: str) -> binding.TargetMachine:
@@ -56,16 +62,65 @@ def math(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Valu
 def mark_kernel(function: ir.Function, threads: int) -> None:
     """Make a function an entry point that is launched with at most this many threads a block."""
     function.calling_convention = "ptx_kernel"
-    i32 = ir.IntType(32)
     for key, value in (("kernel", 1), ("maxntidx", threads)):
-        function.module.add_named_metadata("nvvm.annotations", [function, key, i32(value)])
+        function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
+
+
+def load(builder: ir.IRBuilder, pointer: ir.Value, align: int) -> ir.Value:
+    """Load a scalar or a vector, 16 bytes an instruction even if its elements are narrow."""
+    kind = pointer.type.pointee
+    if words := _words(pointer, align):
+        return builder.bitcast(_pin(builder, builder.load(builder.bitcast(pointer, words), align=align)), kind)
+    return builder.load(pointer, align=align)
+
+
+def store(builder: ir.IRBuilder, value: ir.Value, pointer: ir.Value, align: int) -> None:
+    """Store as `load` loads."""
+    if words := _words(pointer, align):
+        value, pointer = _pin(builder, builder.bitcast(value, words.pointee)), builder.bitcast(pointer, words)
+    builder.store(value, pointer, align=align)
+
+
+def _words(pointer: ir.Value, align: int) -> ir.PointerType | None:
+    """Return a pointer type that moves the same bytes as i32s, if this LLVM would move only four elements at a time."""
+    kind, space = pointer.type.pointee, pointer.type.addrspace
+    if llvm.VERSION >= 22 or not space or align < 8 or not isinstance(kind, ir.VectorType):
+        return None
+    width = getattr(kind.element, "width", 32)
+    words, left = divmod(kind.count * width, 32)
+    return ir.VectorType(I32, words).as_pointer(space) if width < 32 and kind.count > 4 and not left else None
+
+
+def _pin(builder: ir.IRBuilder, words: ir.Value) -> ir.Value:
+    """Copy each word by an instruction that LLVM cannot see through. Otherwise it undoes the cast. ptxas drops it."""
+    move = ir.InlineAsm(ir.FunctionType(I32, [I32]), "mov.b32 $0, $1;", "=r,r")
+    pinned = words.type(ir.Undefined)
+    for lane in map(I32, range(words.type.count)):
+        word = builder.call(move, [builder.extract_element(words, lane)], attrs=("nounwind", "readnone"))
+        pinned = builder.insert_element(pinned, word, lane)
+    return pinned
+
+
+@lru_cache(maxsize=128)
+def _library_function(name: str) -> bytes:
+    with _machine("sm_50") as machine:
+        return libdevice.bitcode(name, machine)
+
+
+def _link_math(parsed: binding.ModuleRef, text: str) -> None:
+    for name, mentions in Counter(re.findall(rf'@"({libdevice.PREFIX}\w+)"\(', text)).items():
+        llvm.link(parsed, _library_function(name))
+        function = parsed.get_function(name)
+        function.linkage = "internal"
+        lines = str(function).count("\n")
+        is_bulky = lines > _SHORT_FUNCTION and lines * (mentions - 1) > _INLINED_LINES
+        function.add_function_attribute("noinline" if is_bulky else "alwaysinline")
 
 
 def ptx(module: ir.Module, arch: str) -> str:
-    with llvm.parsed(str(module)) as parsed, _machine(arch) as machine:
-        for name in module.globals:
-            if name.startswith(libdevice.PREFIX):
-                llvm.link(parsed, libdevice.bitcode(name))
-                parsed.get_function(name).linkage = "internal"
+    """Return the PTX of a module, with the math functions that it calls linked in."""
+    text = str(module)
+    with llvm.parsed(text) as parsed, _machine(arch) as machine:
+        _link_math(parsed, text)
         llvm.optimize(parsed, machine, level=1)
         return machine.emit_assembly(parsed)
