@@ -1,0 +1,162 @@
+"""Everything that `compile` accepts, as a module. JAX is imported only for a source that is JAX's."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlaviz.errors import ArgumentError, UnsupportedError
+from xlaviz.hlo.module import Module
+from xlaviz.hlo.parser import parse
+
+_DUMP = re.compile(r"(?:^|[._])after_optimizations\.(?:txt|hlo)$")
+
+
+class Loaded(NamedTuple):
+    """A module, and how the caller's arguments and results correspond to its parameters and root.
+
+    `flatten_arguments(arguments)` gives one value for each parameter. `unflatten_results(result)` takes an array, or a
+    tuple shaped like the root. `parameters_of(position)` gives the parameters that one positional argument fills.
+    """
+
+    module: Module
+    flatten_arguments: Callable[[Sequence[Any]], list[Any]] = list
+    unflatten_results: Callable[[Any], Any] = lambda result: result
+    parameters_of: Callable[[int], list[int]] = lambda position: [position]
+
+
+def load(source: Any, examples: Sequence[Any] = ()) -> Loaded:
+    """Take HLO text, a path, a `Module`, a JAX function with example arguments, or JAX's traced, lowered or compiled one.
+
+    A function is lowered for CUDA, which needs no GPU. If an example has a 64-bit type, the function is traced in JAX's
+    64-bit mode, where JAX by itself would narrow the example to 32 bits.
+    """
+    is_hlo = isinstance(source, Module | str | bytes | os.PathLike)
+    is_staged = hasattr(source, "args_info")
+    if (is_hlo or is_staged) and examples:
+        raise ArgumentError("Only a function takes example arguments. Compile without them, then call the program.")
+    if is_hlo:
+        return Loaded(source if isinstance(source, Module) else parse(source))
+    if not is_staged and not callable(source):
+        kinds = "HLO text, a path, a module, a JAX function, or JAX's lowered or compiled object"
+        raise ArgumentError(f"The source must be {kinds}, not a {type(source).__name__}.")
+    return _from_stage(source if is_staged and not hasattr(source, "lower") else _lower(source, examples))
+
+
+def find_dump(folder: str | os.PathLike[str]) -> list[Path]:
+    """Return the optimised modules in a folder that `--xla_dump_to` wrote, in the order that XLA compiled them."""
+    if not os.path.isdir(folder):
+        raise ArgumentError(f"There is no folder {os.fspath(folder)!r}.")
+    files = sorted(path for path in Path(folder).glob("*") if _DUMP.search(path.name))
+    if not files:
+        how = (
+            "Run the program with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_text' and JAX's compilation cache off."
+        )
+        raise ArgumentError(f"{os.fspath(folder)} has no *after_optimizations.txt file. {how}")
+    return files
+
+
+def _lower(function: Any, examples: Sequence[Any]) -> Any:
+    try:
+        import jax
+        import jax.experimental
+    except ImportError:
+        raise UnsupportedError("Compiling a function needs JAX: pip install jax.") from None
+    name = getattr(function, "__name__", "the function")
+    # JAX moved this switch out of `experimental` in 0.8, and Colab has 0.7.
+    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+    try:
+        examples = jax.tree.map(_example, tuple(examples))
+        with enable_x64(jax.config.jax_enable_x64 or any(map(_is_64_bit, jax.tree.leaves(examples)))):
+            if not hasattr(function, "args_info"):
+                jitted = function if hasattr(function, "trace") else jax.jit(function, keep_unused=True)
+                function = jitted.trace(*examples)
+            return function.lower(lowering_platforms=("cuda",))
+    except Exception as error:  # The user's function runs here, and may raise anything.
+        problem = f"{type(error).__name__}: {error}"
+        raise ArgumentError(
+            f"JAX cannot lower {name} with these {len(examples)} example arguments. {problem}"
+        ) from error
+
+
+def _example(value: Any) -> Any:
+    """Return the shape and type of an array of numpy, CuPy or PyTorch. JAX understands the rest, or says why not."""
+    import jax
+
+    if isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.generic) or not hasattr(value, "dtype"):
+        return value
+    return jax.ShapeDtypeStruct(tuple(value.shape), np.dtype(str(value.dtype).removeprefix("torch.")))
+
+
+def _is_64_bit(value: Any) -> bool:
+    return str(getattr(value, "dtype", "")) in ("float64", "int64", "uint64", "complex128")
+
+
+def _is_key(value: Any) -> bool:
+    return str(getattr(value, "dtype", "")).startswith("key<")
+
+
+def _from_stage(stage: Any) -> Loaded:
+    """Read a `Lowered` or a `Compiled`. Only private fields of theirs tell which unused arguments JAX dropped."""
+    import jax
+
+    is_compiled = isinstance(stage, jax.stages.Compiled)
+    try:
+        if is_compiled:
+            text = stage.runtime_executable().hlo_modules()[0].to_string()
+        else:
+            text = stage.as_text("hlo", debug_info=True)
+    except (RuntimeError, ValueError) as error:
+        raise UnsupportedError(f"JAX cannot give this program as HLO: {error}") from error
+    module = parse(text)
+    kept: Sequence[int] = range(stage.in_tree.num_leaves)
+    if len(kept) != len(module.entry.parameters):
+        kept = sorted(stage._executable._kept_var_idx if is_compiled else stage._lowering.compile_args["kept_var_idx"])
+    convention = _Convention(stage.in_tree, stage.out_tree, tuple(kept), tuple(jax.tree.leaves(stage.out_info)))
+    return Loaded(module, convention.flatten, convention.unflatten, convention.parameters_of)
+
+
+@dataclass(frozen=True, slots=True)
+class _Convention:
+    """JAX's calling convention: pytrees are flattened, and a typed PRNG key is passed as its bits."""
+
+    in_tree: Any
+    out_tree: Any
+    kept: tuple[int, ...]
+    out_types: tuple[Any, ...]
+
+    def flatten(self, arguments: Sequence[Any]) -> list[Any]:
+        """Arguments that were lowered as keywords follow the others, in alphabetical order."""
+        import jax
+
+        positional, keywords = (tree.children() for tree in self.in_tree.children())
+        trees = positional + keywords
+        if len(arguments) != len(trees):
+            raise ArgumentError(f"Got {len(arguments)} arguments, but the program takes {len(trees)}, none static.")
+        leaves = []
+        for position, (tree, argument) in enumerate(zip(trees, arguments, strict=True)):
+            try:
+                leaves += tree.flatten_up_to(argument)
+            except (TypeError, ValueError):
+                raise ArgumentError(f"Argument {position} must have the structure of its example, {tree}.") from None
+        return [jax.random.key_data(leaves[k]) if _is_key(leaves[k]) else leaves[k] for k in self.kept]
+
+    def unflatten(self, result: Any) -> Any:
+        import jax
+
+        pairs = zip(result if isinstance(result, tuple) else (result,), self.out_types, strict=True)
+        leaves = [jax.random.wrap_key_data(x, impl=out.dtype._impl) if _is_key(out) else x for x, out in pairs]
+        return self.out_tree.unflatten(leaves)
+
+    def parameters_of(self, position: int) -> list[int]:
+        trees = [tree for group in self.in_tree.children() for tree in group.children()]
+        if not 0 <= position < len(trees):
+            raise ArgumentError(f"There is no argument {position}: the program takes {len(trees)}.")
+        first = sum(tree.num_leaves for tree in trees[:position])
+        return [number for number, leaf in enumerate(self.kept) if 0 <= leaf - first < trees[position].num_leaves]

@@ -1,0 +1,5 @@
+"""What HLO means, in numpy. It shares no index arithmetic with the indexing maps, so that each can check the other."""
+
+from xlaviz.hlo.reference.interpreter import evaluate
+
+__all__ = ["evaluate"]

@@ -1,0 +1,80 @@
+"""Products and factorisations, in double precision and rounded once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.reference.elementwise import Array, convert, widest
+from xlaviz.hlo.reference.windows import taps
+
+
+def _factors(i: Instruction, *operands: Array) -> list[Array]:
+    """Return the operands in the type that their products are summed in."""
+    is_inexact = i.dtype.kind in ("float", "complex")
+    return [widest(x if is_inexact and x.dtype.kind not in "biu" else convert(x, i.dtype)) for x in operands]
+
+
+def _as_matrices(x: Array, batch: Sequence[int], contracted: Sequence[int]) -> Array:
+    groups = batch, [d for d in range(x.ndim) if d not in (*batch, *contracted)], contracted
+    sizes = [math.prod(x.shape[d] for d in group) for group in groups]
+    return x.transpose([d for group in groups for d in group]).reshape(sizes)
+
+
+def _dot(i: Instruction, *operands: Array) -> Array:
+    lhs, rhs = _factors(i, *operands)
+    rows = _as_matrices(lhs, i["lhs_batch_dims"], i["lhs_contracting_dims"])
+    columns = _as_matrices(rhs, i["rhs_batch_dims"], i["rhs_contracting_dims"])
+    return convert(rows @ columns.mT, i.dtype).reshape(i.shape.dims)
+
+
+def _convolution(i: Instruction, *operands: Array) -> Array:
+    labels, feature_groups, batch_groups = i["dim_labels"], i["feature_group_count"], i["batch_group_count"]
+    image, kernel = _factors(i, *operands)
+    image, kernel = image.transpose(labels.input), kernel.transpose(labels.kernel)
+    kernel = np.flip(kernel, [2 + d for d, w in enumerate(i["window"]) if w.reversed])
+    groups, (batch, outputs, *spatial) = feature_groups * batch_groups, [i.shape.dims[d] for d in labels.output]
+    if batch_groups > 1:
+        image = image.reshape(groups, batch, *image.shape[1:]).swapaxes(0, 1)
+    image = image.reshape(batch, groups, kernel.shape[1], *image.shape[image.ndim - len(spatial) :])
+    kernel = kernel.reshape(groups, outputs // groups, *kernel.shape[1:])
+    total = np.zeros((batch, groups, outputs // groups, *spatial), np.result_type(image, kernel))
+    for position, placements, elements in taps(i["window"], image.shape[3:], spatial):
+        total[..., *placements] += np.einsum("bgi...,goi->bgo...", image[..., *elements], kernel[..., *position])
+    return convert(total.reshape(batch, outputs, *spatial), i.dtype).transpose(np.argsort(labels.output))
+
+
+def _cholesky(i: Instruction, x: Array) -> Array:
+    """Only one triangle is read. A matrix that is not positive definite gives NaN throughout."""
+    factors = widest(x).copy()
+    for index in np.ndindex(x.shape[:-2]):
+        try:
+            factors[index] = np.linalg.cholesky(factors[index], upper=not i["lower"])
+        except np.linalg.LinAlgError:
+            factors[index] = np.nan
+    return convert(factors, i.dtype)
+
+
+def _triangular_solve(i: Instruction, matrix: Array, right: Array) -> Array:
+    a, x = widest(matrix), widest(right).copy()
+    a = a.conj() if i["transpose_a"] == "ADJOINT" else a
+    is_transposed = (i["transpose_a"] != "NO_TRANSPOSE") == i["left_side"]
+    a, rows = a.mT if is_transposed else a, x if i["left_side"] else x.mT
+    size, is_lower = a.shape[-1], i["lower"] != is_transposed
+    for k in range(size) if is_lower else reversed(range(size)):
+        solved = slice(0, k) if is_lower else slice(k + 1, size)
+        rows[..., k, :] -= (a[..., k, None, solved] @ rows[..., solved, :])[..., 0, :]
+        rows[..., k, :] /= 1 if i["unit_diagonal"] else a[..., k, k, None]
+    return convert(x, i.dtype)
+
+
+LINALG: dict[str, Callable[..., Any]] = {
+    "dot": _dot,
+    "convolution": _convolution,
+    "cholesky": _cholesky,
+    "triangular-solve": _triangular_solve,
+}
