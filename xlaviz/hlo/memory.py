@@ -1,0 +1,24 @@
+"""Where a layout puts each element."""
+
+from collections.abc import Iterable
+
+from xlaviz.hlo.shape import Shape
+from xlaviz.indexing.expr import combine
+from xlaviz.indexing.index import Index, IndexLike, as_expr, unravel
+
+
+def position(shape: Shape, index: Iterable[IndexLike]) -> Index:
+    """Return how many elements from the start of its array a logical index lies.
+
+    >>> from xlaviz.hlo.shape import F32
+    >>> column_major = Shape(F32, (2, 3), (0, 1))
+    >>> position(column_major, (0, 2)), index_at(column_major, 4)
+    (Index(4), (Index(0), Index(2)))
+    """
+    return Index(combine(zip(map(as_expr, index), shape.strides, strict=True)))
+
+
+def index_at(shape: Shape, position: IndexLike) -> tuple[Index, ...]:
+    """Return the logical index of the element at a position in memory."""
+    digits = dict(zip(shape.major_to_minor, unravel(position, shape.physical_dims), strict=True))
+    return tuple(digits[d] for d in range(shape.rank))

@@ -1,0 +1,323 @@
+"""The indexing map: a relation from the indices of one array to those of another."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlaviz.display import Viewable
+from xlaviz.errors import ArgumentError, LimitError
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing import text
+from xlaviz.indexing.domain import NEVER, tighten
+from xlaviz.indexing.evaluate import Value, as_integers, evaluate_all, holds
+from xlaviz.indexing.expr import Constraint, Expr, Size, Var
+from xlaviz.indexing.index import Index, IndexLike, as_expr, numbered
+from xlaviz.indexing.isl import to_isl
+from xlaviz.indexing.parser import parse_map
+from xlaviz.indexing.simplify import Rewrite, simplify, simplify_constraints, trace
+from xlaviz.indexing.solve import solve
+from xlaviz.indexing.sums import lowest_and_highest
+
+MAX_IMAGE = 1 << 22
+
+
+@dataclass(frozen=True, repr=False)
+class IndexingMap(Viewable):
+    """`(dims)[ranges]{runtime} -> (results)`, wherever each variable is in its range and the constraints hold.
+
+    An index reaches one result for every value of the range variables. A run-time variable has one value, which the
+    program's data decide. `==` compares how two maps are written, not the relations.
+
+    >>> m = IndexingMap.of(lambda i, j: i * 4 + j, 3, 4)
+    >>> m(2, 1), m.inverse()
+    ((9,), (d0) -> (d0 floordiv 4, d0 mod 4), domain: d0 in [0, 11])
+    """
+
+    dims: tuple[Var, ...]
+    ranges: tuple[Var, ...] = ()
+    runtime: tuple[Var, ...] = ()
+    results: tuple[Expr, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+
+    @staticmethod
+    def parse(source: str) -> IndexingMap:
+        """Read XLA's syntax, in its old or its new spelling."""
+        return IndexingMap(*parse_map(source))
+
+    @staticmethod
+    def identity(sizes: Iterable[IndexLike]) -> IndexingMap:
+        dims = numbered("d", sizes)
+        return IndexingMap(dims, results=dims)
+
+    @staticmethod
+    def of(
+        function: Callable[..., Any],
+        *sizes: IndexLike | range,
+        ranges: Sequence[IndexLike | range] = (),
+        runtime: Sequence[IndexLike | range] = (),
+        where: Callable[..., Constraint | Iterable[Constraint]] | None = None,
+    ) -> IndexingMap:
+        """Build a map by calling `function` on one `Index` for each size. Its parameters name the variables.
+
+        A size is a number, a `range` or a sympy symbol. `where` takes the same arguments and returns constraints.
+
+        >>> IndexingMap.of(lambda b, t: b * 128 + t, 8, 128, where=lambda b, t: b * 128 + t < 1000)
+        (b, t) -> (b * 128 + t), domain: b in [0, 7], t in [0, 127], b * 128 + t in [0, 999]
+        """
+        groups = {"d": sizes, "s": ranges, "rt": runtime}
+        defaults = [f"{prefix}{n}" for prefix, group in groups.items() for n in range(len(group))]
+        found = tuple(map(_variable, _parameter_names(function, defaults), (*sizes, *ranges, *runtime)))
+        results, constraints = (_call(f, found) if f else () for f in (function, where))
+        if not all(isinstance(constraint, Constraint) for constraint in constraints):
+            raise ArgumentError("`where` must return comparisons, such as `i < 10` or `(i % 2).equals(0)`")
+        first, second = len(sizes), len(sizes) + len(ranges)
+        return IndexingMap(
+            found[:first], found[first:second], found[second:], tuple(map(as_expr, results)), constraints
+        )
+
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        return (*self.dims, *self.ranges, *self.runtime)
+
+    @property
+    def domain(self) -> tuple[Constraint, ...]:
+        """The range of each variable, then the constraints."""
+        return (*[Constraint(v, v.lo, v.hi) for v in self.variables], *self.constraints)
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        """The symbolic sizes that the map names."""
+        parts = [*self.results, *(part for constraint in self.domain for part in constraint)]
+        return tuple(sorted({s for part in parts for s in ex.symbols(part) if type(s) is Size}, key=str))
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether ranges and simplification show that no point is in the domain. False proves nothing."""
+        return tighten(self.variables, self.constraints) is None
+
+    def __call__(self, /, *index: Value, **named: Value) -> tuple[Value, ...]:
+        """Return the results at a point, or at arrays of points. A point outside the domain is an error.
+
+        Give the variables in order or by name, and sizes by name. One that has a single value may be left out.
+        """
+        values, shape = self._point(index, named)
+        if not np.all(inside := np.broadcast_to(holds(self.domain, values), shape)):
+            at = np.unravel_index(np.argmin(inside), shape)
+            point = {symbol: int(np.broadcast_to(value, shape)[at]) for symbol, value in values.items()}
+            broken = next(c for c in self.domain if not holds([c], point))
+            raise ArgumentError(
+                f"the point ({', '.join(f'{symbol}={value}' for symbol, value in point.items())}) is outside the map's "
+                f"domain, which needs {text.format_constraint(broken)}. `contains` tells which points are inside."
+            )
+        results = evaluate_all(self.results, values)
+        return tuple(np.array(np.broadcast_to(result, shape)) if shape else result for result in results)
+
+    def contains(self, /, *index: Value, **named: Value) -> Value:
+        """Return whether a point is in the domain, or which of many are."""
+        values, shape = self._point(index, named)
+        inside = holds(self.domain, values)
+        return np.array(np.broadcast_to(inside, shape)) if shape else inside
+
+    def image(self, *index: int) -> list[tuple[int, ...]]:
+        """Return, sorted, every result that one index reaches with any values of the range and run-time variables.
+
+        >>> IndexingMap.of(lambda i, k: i + k - 1, 5, ranges=[3], where=lambda i, k: i + k >= 1).image(0)
+        [(0,), (1,)]
+        """
+        free = (*self.ranges, *self.runtime)
+        if self.sizes or len(index) != len(self.dims) or any(map(np.ndim, index)):
+            raise ArgumentError(f"`image` takes {len(self.dims)} integers, and a map whose sizes are all numbers")
+        if (count := math.prod(v.extent for v in free)) > MAX_IMAGE:
+            raise LimitError(f"one index reaches up to {count:,} results, and `image` lists at most {MAX_IMAGE:,}")
+        if count == 0:
+            return []
+        values, shape = self._point((*index, *np.ix_(*(np.arange(v.lo, v.hi + 1) for v in free))), {})
+        inside = np.broadcast_to(holds(self.domain, values), shape)
+        columns = [np.broadcast_to(result, shape)[inside].tolist() for result in evaluate_all(self.results, values)]
+        return sorted(set(zip(*columns, strict=True))) if columns else [()] * bool(inside.any())
+
+    def then(self, other: IndexingMap) -> IndexingMap:
+        """Return the map that applies this one and then `other`, where both are defined. It is not simplified."""
+        if not isinstance(other, IndexingMap):
+            raise ArgumentError(f"`then` takes an IndexingMap, not {other!r:.60}")
+        if len(self.results) != len(other.dims):
+            if self.is_empty or other.is_empty:
+                return IndexingMap(self.dims, results=(ex.ZERO,) * len(other.results), constraints=(NEVER,))
+            raise ArgumentError(f"cannot feed {len(self.results)} results to a map of {len(other.dims)} dimensions")
+        taken = {v.name for v in self.variables}
+        ranges, runtime = _renamed(other.ranges, "s", taken), _renamed(other.runtime, "rt", taken)
+        values = dict(zip(other.variables, (*self.results, *ranges, *runtime), strict=True))
+        results, constraints = _substituted(other.results, other.constraints, values)
+        fits = [Constraint(result, d.lo, d.hi) for result, d in zip(self.results, other.dims, strict=True)]
+        needed = [*self.constraints, *(c for c in fits if simplify_constraints([c]) != ()), *constraints]
+        return IndexingMap(self.dims, self.ranges + ranges, self.runtime + runtime, results, tuple(needed))
+
+    def inverse(self, *sizes: IndexLike) -> IndexingMap:
+        """Return the simplified map from each result back to the indices that reach it, within `sizes` if given.
+
+        What the result does not determine becomes a range variable:
+
+        >>> IndexingMap.of(lambda i: i // 4, 12).inverse()
+        (d0)[s0] -> (d0 * 4 + s0), domain: d0 in [0, 2], s0 in [0, 3]
+        """
+        if sizes and len(sizes) != len(self.results):
+            raise ArgumentError(f"the map has {len(self.results)} results, but {len(sizes)} sizes were given")
+        # No name that a user can write starts with a digit, so the old and the new variables cannot clash.
+        old = self._with_variables(Var(f"{n}old", v.lo, v.hi) for n, v in enumerate(self.variables)).simplify()
+        ends = [(0, as_expr(n) - 1) for n in sizes] or map(lowest_and_highest, old.results)
+        dims = tuple(Var(f"d{n}", lo, hi) for n, (lo, hi) in enumerate(ends))
+        if old.is_empty:
+            return IndexingMap(dims, results=(ex.ZERO,) * len(self.dims), constraints=(NEVER,))
+        equations = [Constraint(ex.subtract(result, d), 0, 0) for result, d in zip(old.results, dims, strict=True)]
+        free, results, constraints = solve((*old.dims, *old.ranges), old.dims, (*equations, *old.constraints))
+        return IndexingMap(dims, free, old.runtime, results, constraints).canonical()
+
+    def simplify(self) -> IndexingMap:
+        """Return the same relation with simpler results, tighter ranges and fewer constraints."""
+        return self._simplified(None)
+
+    def rewrites(self) -> list[Rewrite]:
+        """Return the steps of `simplify`, in order.
+
+        >>> [step.rule for step in IndexingMap.of(lambda i: i // 4 * 4 + i % 4, 10).rewrites()]
+        ['rejoin digits']
+        """
+        log: list[Rewrite] = []
+        self._simplified(log)
+        return log
+
+    def canonical(self) -> IndexingMap:
+        """Simplify, drop unused range and run-time variables, and name the rest as XLA does, in order of use."""
+        m = self.simplify()
+        formulas = (*m.results, *(c.expr for c in m.constraints))
+        used = dict.fromkeys(v for e in formulas for v in sorted(ex.variables(e), key=m.variables.index))
+        m = replace(m, ranges=tuple(v for v in used if v in m.ranges), runtime=tuple(v for v in m.runtime if v in used))
+        groups = {"d": m.dims, "s": m.ranges, "rt": m.runtime}
+        return m._with_variables(Var(f"{p}{n}", v.lo, v.hi) for p, vs in groups.items() for n, v in enumerate(vs))
+
+    def with_sizes(self, /, **sizes: IndexLike) -> IndexingMap:
+        """Return the map with numbers, or other symbols, for some of its symbolic sizes."""
+        values = {Size(name): as_expr(size) for name, size in sizes.items()}
+        if unknown := [size.name for size in values if size not in self.sizes]:
+            raise ArgumentError(f"the map has no size {unknown[0]}. Its sizes are {list(self.sizes)}.")
+        if any(ex.variables(size) or ex.bounds(size)[1] < 0 for size in values.values()):
+            raise ArgumentError(f"a size may not be negative or depend on a variable: {sizes}")
+
+        def end(bound: ex.Bound) -> ex.Bound:
+            return ex.as_bound(ex.substitute(bound, values)) if isinstance(bound, Expr) else bound
+
+        m = replace(self, constraints=tuple(Constraint(e, end(lo), end(hi)) for e, lo, hi in self.constraints))
+        return m._with_variables((Var(v.name, end(v.lo), end(v.hi)) for v in self.variables), values)
+
+    def to_isl(self) -> Any:
+        """Return the `islpy.Map`. Sizes are its parameters; range and run-time variables take every value."""
+        return to_isl(self.dims, (*self.ranges, *self.runtime), self.results, self.constraints, self.sizes)
+
+    def latex(self) -> str:
+        """Return the map typeset, without delimiters. A variable that has one value is shown as that value."""
+        if self.is_empty:
+            return r"\varnothing"
+        fixed = {v: v.lo for v in self.variables if v.lo == v.hi}
+        groups = [[v for v in group if v not in fixed] for group in (self.dims, self.ranges, self.runtime)]
+        return text.typeset_map(groups, *_substituted(self.results, self.constraints, fixed))
+
+    def _repr_latex_(self) -> str | None:
+        return None if self._is_too_long() else f"$\\displaystyle {self.latex()}$"
+
+    def __str__(self) -> str:
+        if self.is_empty:
+            return text.EMPTY
+        return text.format_map((self.dims, self.ranges, self.runtime), self.results, self.constraints)
+
+    def __repr__(self) -> str:
+        if self._is_too_long():
+            return f"<a map of {len(ex.operations(self.results))} nested operations, too long to write out>"
+        return str(self)
+
+    def _is_too_long(self) -> bool:
+        return text.is_too_long((*self.results, *(c.expr for c in self.constraints)))
+
+    def _simplified(self, log: list[Rewrite] | None) -> IndexingMap:
+        if (found := tighten(self.variables, self.constraints, log)) is None:
+            return replace(self, constraints=(NEVER,))
+        variables, constraints = found
+        m = replace(self, constraints=())._with_variables(variables)
+        results = tuple([simplify(e) if log is None else trace(e, log) for e in m.results])
+        return replace(m, results=results, constraints=constraints)
+
+    def _with_variables(self, new: Iterable[Var], sizes: Mapping[Size, Expr] | None = None) -> IndexingMap:
+        found, first, second = tuple(new), len(self.dims), len(self.dims) + len(self.ranges)
+        values = {old: v for old, v in zip(self.variables, found, strict=True) if old is not v} | dict(sizes or {})
+        if not values:
+            return self
+        formulas = _substituted(self.results, self.constraints, values)
+        return IndexingMap(found[:first], found[first:second], found[second:], *formulas)
+
+    def _point(self, index: Sequence[Value], named: Mapping[str, Value]) -> tuple[dict[Expr, Value], tuple[int, ...]]:
+        """Return the value of each variable and size, and the shape to which the values broadcast."""
+        wanted = {symbol.name: symbol for symbol in (*self.variables, *self.sizes)}
+        given = dict(zip((v.name for v in self.variables), index, strict=False))
+        fixed = {v.name: v.lo for v in self.variables if type(v.lo) is int and v.lo == v.hi}
+        merged = {**fixed, **given, **named}
+        if len(index) > len(self.variables) or given.keys() & named.keys() or merged.keys() != wanted.keys():
+            got = ", ".join([f"{len(index)} by position", *named])
+            raise ArgumentError(f"the map needs one value for each of ({', '.join(wanted)}), but got {got}")
+        values = {symbol: as_integers(merged[name], name) for name, symbol in wanted.items()}
+        shapes = [np.shape(value) for value in values.values()]
+        try:
+            return values, np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise ArgumentError(f"the arrays of indices do not broadcast together: their shapes are {shapes}") from None
+
+
+def _substituted(
+    results: Sequence[Expr], constraints: Sequence[Constraint], values: Mapping[Any, Any]
+) -> tuple[tuple[Expr, ...], tuple[Constraint, ...]]:
+    new = ex.substitute_all((*results, *(c.expr for c in constraints)), values)
+    conditions = zip(new[len(results) :], constraints, strict=True)
+    return new[: len(results)], tuple([Constraint(e, c.lo, c.hi) for e, c in conditions])
+
+
+def _renamed(variables: Iterable[Var], prefix: str, taken: set[str]) -> tuple[Var, ...]:
+    """Give each variable whose name is taken the first free one, and take it."""
+    renamed = []
+    for v in variables:
+        name, number = v.name, 0
+        while name in taken:
+            name, number = f"{prefix}{number}", number + 1
+        taken.add(name)
+        renamed.append(Var(name, v.lo, v.hi))
+    return tuple(renamed)
+
+
+def _variable(name: str, size: IndexLike | range) -> Var:
+    if isinstance(size, range) and size.step == 1:
+        return Var(name, size.start, size.stop - 1)
+    if isinstance(size, range) or ex.variables(count := as_expr(size)) or ex.bounds(count)[1] < 0:
+        raise ArgumentError(f"the size of {name} must be a count, a symbol or a range with step 1, not {size}")
+    return Var(name, 0, ex.add(count, -1))
+
+
+def _parameter_names(function: Callable[..., Any], defaults: list[str]) -> list[str]:
+    try:
+        signature = inspect.signature(function)
+        bound = signature.bind(*defaults).arguments
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"the function must take one index for each of {len(defaults)} sizes: {error}") from None
+    names = [name for name, value in bound.items() if isinstance(value, str)]
+    return names if len(names) == len(defaults) and all(map(text.is_name, names)) else defaults
+
+
+def _call(function: Callable[..., Any], variables: Sequence[Var]) -> tuple:
+    try:
+        value = function(*map(Index, variables))
+    except TypeError as error:
+        raise ArgumentError(f"the function is not an index formula (+ - * // % ^ & << >>): {error}") from error
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, Constraint) else (value,)
