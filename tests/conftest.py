@@ -1,0 +1,59 @@
+"""Fixtures through which execution tests reach each back end."""
+
+import functools
+import sys
+
+import pytest
+
+import xlaviz as xv
+
+
+@functools.cache
+def _has_gpu():
+    from xlaviz.runtime.cuda import find_gpu
+
+    return find_gpu() is not None
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `backend`, itself or through `execute`, runs on the simulator and on any GPU present.
+
+    One that takes `each_backend` also runs on the fake CuPy.
+    """
+    if "backend" in metafunc.fixturenames:
+        fake = ["fake"] * ("each_backend" in metafunc.fixturenames)
+        metafunc.parametrize("backend", ["simulator", *fake, *["cuda"] * _has_gpu()], indirect=True)
+
+
+@pytest.fixture
+def backend(request, monkeypatch):
+    """Make `device="auto"` lead to one back end, and return the name that programs will give for it."""
+    if request.param == "simulator":
+        monkeypatch.setitem(sys.modules, "cupy", None)
+    if request.param == "fake":
+        request.getfixturevalue("cupy")
+    return "simulator" if request.param == "simulator" else "cuda"
+
+
+@pytest.fixture
+def each_backend(backend):
+    return backend
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    """The fake CuPy, with a T4."""
+    from tests import fake_cupy
+
+    fake_cupy.install(monkeypatch)
+    return fake_cupy
+
+
+@pytest.fixture
+def execute(backend):
+    """`execute(source, *arrays, **options)` compiles and runs. A function gets the arrays as its examples too."""
+
+    def run(source, *arrays, **options):
+        return xv.compile(source, *(arrays if callable(source) else ()), **options)(*arrays)
+
+    return run

@@ -1,0 +1,222 @@
+"""Enough of CuPy to run the CUDA back end with no GPU: the same signatures, and launches that go to the simulator.
+
+It is as strict as CuPy 13 where numpy is lax: device and host arrays do not mix, and nothing computes on bf16.
+"""
+
+import contextlib
+import operator
+import re
+import sys
+import time
+from types import SimpleNamespace
+
+import numpy as np
+
+from xlaviz.codegen.code import Code
+from xlaviz.runtime import simulator
+
+state = SimpleNamespace()
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class CUDADriverError(RuntimeError):
+    pass
+
+
+class MemoryPointer:
+    def __init__(self, ptr, owner, device_id=0):
+        self.ptr, self.owner, self.device_id = ptr, owner, device_id
+
+    def __add__(self, offset):
+        return MemoryPointer(self.ptr + operator.index(offset), self.owner, self.device_id)
+
+    def __int__(self):
+        return self.ptr
+
+
+def _unwrap(value, computes=True):
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, tuple):
+        return tuple(_unwrap(item) for item in value)
+    if isinstance(value, ndarray) and computes and value.dtype.name == "bfloat16":
+        raise TypeError("CuPy 13 has no kernels for bfloat16")
+    return value.host if isinstance(value, ndarray) else value
+
+
+def _forward(function, computes=True):
+    def call(*args, **kwargs):
+        result = function(*(_unwrap(arg, computes) for arg in args), **kwargs)
+        return ndarray(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
+
+    return call
+
+
+class ndarray:
+    def __init__(self, host):
+        self.host, self.shape, self.dtype = host, host.shape, host.dtype
+        self.ndim, self.size, self.nbytes = host.ndim, host.size, host.nbytes
+        self.flags = SimpleNamespace(c_contiguous=host.flags.c_contiguous)
+        self.data = MemoryPointer(host.ctypes.data if host.size else 0, host)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __dlpack_device__(self):
+        return (2, 0)
+
+    def get(self, stream=None, order="C", out=None, blocking=True):
+        return self.host.copy(order)
+
+
+for name in ("view", "reshape", "transpose", "swapaxes", "item", "__len__", "__getitem__"):
+    setattr(ndarray, name, _forward(getattr(np.ndarray, name), computes=False))
+for name in ("astype", "copy", "conj", *(f"__{op}__" for op in ["setitem", "add", "and", "neg", "invert", "lt", "lshift", "rshift"])):
+    setattr(ndarray, name, _forward(getattr(np.ndarray, name)))
+ndarray.T = property(lambda self: self.transpose())
+
+for name in ["ones", "zeros", "full_like", "where", "isnan", "tri", "tril", "matmul", "take_along_axis", "copyto"]:
+    globals()[name] = _forward(getattr(np, name))
+
+
+def empty(shape, dtype=float, order="C"):
+    """Fresh device memory holds anything."""
+    host = np.empty(shape, dtype, order)
+    host.reshape(-1).view(np.uint8).fill(0xA5)
+    return ndarray(host)
+
+
+def asarray(a, dtype=None, order=None, *, blocking=False):
+    if isinstance(a, ndarray):
+        return ndarray(np.asarray(_unwrap(a), dtype, order))
+    if a.dtype.name == "bfloat16":
+        raise ValueError("Unsupported dtype bfloat16")
+    return ndarray(np.array(a, dtype, order=order or "K"))
+
+
+def argsort(a, axis=-1, kind=None):
+    assert kind in (None, "stable")
+    return ndarray(np.argsort(_unwrap(a), axis, "stable"))
+
+
+def from_dlpack(array, *, device=None, copy=None):
+    return ndarray(array.__dlpack__(stream=1))
+
+
+def _cholesky(a):
+    try:
+        return ndarray(np.linalg.cholesky(_unwrap(a)))
+    except np.linalg.LinAlgError:
+        if state.linalg == "raise":
+            raise
+        return a.copy()
+
+
+@contextlib.contextmanager
+def errstate(*, linalg=None):
+    state.linalg = linalg
+    try:
+        yield
+    finally:
+        state.linalg = "ignore"
+
+
+class Device:
+    compute_capability = "75"
+
+    def __init__(self, device=None):
+        self.attributes = {
+            "MultiProcessorCount": 40,
+            "MaxThreadsPerMultiProcessor": 1024,
+            "MaxBlocksPerMultiprocessor": 16,
+            "MaxSharedMemoryPerMultiprocessor": 65536,
+            "MaxSharedMemoryPerBlockOptin": 65536,
+            "ClockRate": 1590000,
+            "MemoryClockRate": 5001000,
+            "GlobalMemoryBusWidth": 256,
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *args):
+        pass
+
+
+class Module:
+    def load(self, cubin):
+        self.ptx = cubin.decode()
+        state.loads += 1
+
+    def get_function(self, name):
+        if not re.search(rf"\.entry {name}\(", self.ptx):
+            raise CUDADriverError("CUDA_ERROR_NOT_FOUND: named symbol not found")
+        return Function(self, name)
+
+
+class Function:
+    def __init__(self, module, funcname):
+        self.code, self.ptr = state.codes[module.ptx], id(self)
+        self.parameters = len(set(re.findall(rf"{funcname}_param_\d+", module.ptx)))
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None, enable_cooperative_groups=False):
+        launch = self.code.schedule.launch
+        assert (grid, block, stream) == (launch.grid, (launch.threads, 1, 1), None)
+        assert len(args) == self.parameters
+        assert all(type(arg) is MemoryPointer and arg.ptr % 16 == 0 for arg in args)
+        assert shared_mem == self.code.dynamic_shared
+        if shared_mem > state.shared_limits.get(self.ptr, 48 * 1024):
+            raise CUDADriverError("CUDA_ERROR_INVALID_VALUE: invalid argument")
+        state.launches += 1
+        simulator.run(self.code, [arg.ptr for arg in args])
+
+
+class Event:
+    def record(self, stream=None):
+        self.time = time.perf_counter()
+
+    def synchronize(self):
+        pass
+
+
+def _func_set_attribute(f, attribute, value):
+    assert attribute == 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    state.shared_limits[f] = value
+
+
+def _synchronize():
+    state.synchronizations += 1
+
+
+linalg = SimpleNamespace(cholesky=_cholesky)
+cuda = SimpleNamespace(
+    Device=Device,
+    Event=Event,
+    Module=Module,
+    get_current_stream=lambda device_id=-1: SimpleNamespace(synchronize=_synchronize),
+    get_elapsed_time=lambda start_event, end_event: (end_event.time - start_event.time) * 1e3,
+    driver=SimpleNamespace(CUDADriverError=CUDADriverError, funcSetAttribute=_func_set_attribute),
+    runtime=SimpleNamespace(
+        is_hip=False,
+        getDevice=lambda: 0,
+        getDeviceCount=lambda: 1,
+        getDeviceProperties=lambda device: {"name": b"Tesla T4", "totalGlobalMem": 15 * 2**30},
+    ),
+)
+
+
+def install(monkeypatch):
+    """Stand in for cupy and cupyx. The simulator cannot read PTX, so note which code each text came from."""
+    vars(state).update(codes={}, shared_limits={}, linalg="ignore", loads=0, launches=0, synchronizations=0)
+    generate = Code.ptx.fget
+
+    def noted(code):
+        state.codes[generate(code)] = code
+        return generate(code)
+
+    monkeypatch.setattr(Code, "ptx", property(noted))
+    monkeypatch.setitem(sys.modules, "cupy", sys.modules[__name__])
+    monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace(errstate=errstate))

@@ -1,0 +1,61 @@
+"""The `xlaviz` command. Each subcommand is a module with a `main(options)`, imported only when it is asked for."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from xlaviz.errors import Error
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="xlaviz", description="See and run the GPU kernels that HLO becomes.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    lab = command("lab", "copy the notebooks to a folder and open JupyterLab on the tour")
+    lab.add_argument("folder", type=Path, nargs="?", default=Path("xlaviz-course"), help="default: %(default)s")
+    lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+    lab.epilog = "Files that are already there are kept. Any other option, such as --no-browser, goes to JupyterLab."
+
+    explain = command("explain", "describe each kernel and library call")
+    explain.add_argument("file", type=Path, help="HLO text, or a folder that --xla_dump_to wrote")
+
+    run = command("run", "execute a module, on the GPU if there is one and else on the simulator")
+    run.add_argument("file", type=Path, help="HLO text")
+    run.add_argument(
+        "--inputs", type=Path, metavar="X.npz", help="keys in0, arr_0 or a parameter's name; default: random"
+    )
+    run.add_argument("--output", type=Path, metavar="Y.npz", help="where to write the results, as out0, out1...")
+    run.add_argument("--seed", type=int, default=0, help="of the random inputs (default: %(default)s)")
+
+    for subparser, policy in ((explain, "xla"), (run, "tuned")):
+        subparser.add_argument("--policy", choices=("xla", "tuned"), default=policy, help="default: %(default)s")
+        subparser.add_argument(
+            "--device", default="auto", help="such as t4 or mi300 (default: the GPU present, or h100)"
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, others = parser.parse_known_args(arguments)
+    options.others = others
+    if options.others and options.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(options.others)}")
+    try:
+        status = import_module(f"xlaviz.cli.{options.command}").main(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush complains
+        return 141
+    except (Error, OSError) as error:
+        print(f"xlaviz: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,78 @@
+"""Arguments and results in .npz files. numpy's format has no bf16, so a key may end in a type: `in0.bfloat16`."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xlaviz.errors import ArgumentError
+from xlaviz.hlo.module import Computation
+from xlaviz.hlo.shape import BF16, FROM_NUMPY
+from xlaviz.runtime.arguments import nest
+
+_TYPES = {dtype.name: dtype for dtype in FROM_NUMPY}
+_UNREADABLE = (EOFError, MemoryError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+
+
+def read_arguments(path: Path, entry: Computation) -> list[Any]:
+    """Return an argument for each parameter. The arrays inside tuples count as arguments, depth first."""
+    arrays = _read(path)
+    keys = {re.sub(rf"\.({'|'.join(_TYPES)})$", "", key): key for key in arrays}
+    leaves = []
+    for number, parameter in enumerate(p for p in entry.parameters for _ in p.shape.leaves):
+        names = [f"in{number}", f"arr_{number}"]
+        if not parameter.shape.is_tuple:  # JAX names the parameter for `x` "x.1"
+            names = [parameter.name, re.sub(r"\.\d+$", "", parameter.name), *names]
+        if (name := next((name for name in names if name in keys), None)) is None:
+            raise ArgumentError(
+                f"{path} has no array for argument {number} (%{parameter.name}). "
+                f"It needs one of the keys {', '.join(dict.fromkeys(names))}, and has {', '.join(arrays) or 'none'}."
+            )
+        key = keys.pop(name)
+        leaves.append(_restore(arrays[key], key.removeprefix(name).removeprefix("."), f"{path}: {key}"))
+    if extra := [key for name, key in keys.items() if re.fullmatch(r"(in|arr_)\d+", name)]:
+        raise ArgumentError(f"{path} has arrays that no parameter takes: {', '.join(extra)}.")
+    remaining = iter(leaves)
+    return [nest(parameter.shape, remaining) for parameter in entry.parameters]
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            return {key: array for key, array in stored.items() if isinstance(array, np.ndarray)}
+    except _UNREADABLE as error:
+        raise ArgumentError(f"{path} is not a .npz file of plain arrays, as numpy.savez writes: {error}") from None
+
+
+def _restore(array: np.ndarray, type_name: str, place: str) -> np.ndarray:
+    """Return an array as the type that its key states. `savez` keeps a bf16 array as two raw bytes an element."""
+    if array.dtype == np.dtype("V2"):
+        return array.view(BF16.numpy)
+    if not type_name or array.dtype == _TYPES[type_name]:
+        return array
+    if array.dtype == np.float32 and type_name == "bfloat16":
+        narrow = array.astype(BF16.numpy)
+        if np.array_equal(narrow.astype(np.float32), array, equal_nan=True):
+            return narrow
+    raise ArgumentError(f"{place} holds {array.dtype} values, which are not {type_name}.")
+
+
+def write_results(path: Path, results: Sequence[np.ndarray]) -> None:
+    """Write `out0`, `out1`... whole or not at all. A bf16 result is stored exactly, as f32, under `out0.bfloat16`."""
+    arrays: dict[str, Any] = {}
+    for number, result in enumerate(results):
+        is_bf16 = result.dtype == BF16.numpy
+        arrays[f"out{number}.bfloat16" if is_bf16 else f"out{number}"] = (
+            result.astype(np.float32) if is_bf16 else result
+        )
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".xlaviz-") as folder:
+        np.savez(draft := Path(folder, "results.npz"), **arrays)
+        os.replace(draft, path)

@@ -1,0 +1,52 @@
+"""`xlaviz run`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xlaviz.cli.npz import read_arguments, write_results
+from xlaviz.cli.terminal import counted, say
+from xlaviz.errors import ArgumentError
+from xlaviz.program import compile
+from xlaviz.runtime.arguments import random_arguments
+
+
+def main(options: Namespace) -> int:
+    if options.output:
+        _check_output(options.output, [options.file, options.inputs])
+    if options.seed < 0:
+        raise ArgumentError(f"--seed {options.seed} is negative.")
+    program = compile(options.file, policy=options.policy, device=options.device)
+    program.load()
+    if options.inputs:
+        arguments = read_arguments(options.inputs, program.module.entry)
+    else:
+        arguments = random_arguments(program.module.entry, options.seed)
+        if arguments:
+            say(f"No --inputs, so the arguments are random, from seed {options.seed}.")
+    results = _leaves(program(*arguments))
+    where = {"cuda": f"the {program.device.name}", "cpu": "the CPU"}.get(program.backend, "the simulator")
+    say(f"Ran {program.module.name} ({counted(len(program.kernels), 'kernel')}) on {where}.")
+    for number, result in enumerate(results):
+        values = np.array2string(result.ravel(), threshold=8, edgeitems=3, precision=6, max_line_width=1000)
+        say((f"out{number}", "bold"), f": {result.dtype}{list(result.shape)} {values}")
+    if options.output:
+        write_results(options.output.resolve(), results)
+        say(f"Wrote {options.output}.")
+    return 0
+
+
+def _check_output(output: Path, sources: list[Path | None]) -> None:
+    """Refuse before the work is done, not after."""
+    if not output.parent.is_dir():
+        raise ArgumentError(f"Cannot write {output}: there is no folder {output.parent}.")
+    if output.exists() and not output.is_file():
+        raise ArgumentError(f"Cannot write {output}: it is not a plain file.")
+    if output.exists() and any(source and source.exists() and output.samefile(source) for source in sources):
+        raise ArgumentError(f"Will not write over {output}, which is an input.")
+
+
+def _leaves(result: Any) -> list[np.ndarray]:
+    return [leaf for part in result for leaf in _leaves(part)] if isinstance(result, tuple) else [result]

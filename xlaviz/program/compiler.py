@@ -1,0 +1,56 @@
+"""From a source to a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from xlaviz.analysis.pipeline import prepare
+from xlaviz.analysis.sorting import expose_keys
+from xlaviz.errors import ArgumentError
+from xlaviz.hlo.jax_bridge import Loaded, load
+from xlaviz.program.fusions import Fusions
+from xlaviz.program.program import Program
+from xlaviz.runtime.devices import find_device
+from xlaviz.schedule.device import Device
+
+POLICIES = ("tuned", "xla")
+
+
+def compile(
+    source: Any,
+    *examples: Any,
+    policy: str = "tuned",
+    device: str | Device = "auto",
+    donate: int | Iterable[int] = (),
+) -> Program:
+    """Compile HLO text, a path, a module, a JAX function with example arguments, or JAX's lowered or compiled object.
+
+    `policy="xla"` follows XLA's emitters and keeps the source's fusions; "tuned" takes the fastest schedules we know.
+    `donate` gives the positions of the arguments that a call may overwrite. Kernels are made when first needed.
+
+    >>> import numpy as np
+    >>> program = compile("ENTRY main { x = f32[3] parameter(0) \\n ROOT y = f32[3] multiply(x, x) }", device="t4")
+    >>> program(np.float32([1, 2, 3]))
+    array([1., 4., 9.], dtype=float32)
+    """
+    if not isinstance(policy, str) or policy not in POLICIES:
+        raise ArgumentError(f'policy={policy!r} is neither "tuned" nor "xla".')
+    hardware = find_device(device)
+    loaded = load(source, examples)
+    module = expose_keys(prepare(loaded.module, policy, hardware))
+    return Program(loaded, module, Fusions(hardware, policy), _donated_leaves(loaded, donate))
+
+
+def _donated_leaves(loaded: Loaded, donate: Any) -> frozenset[int]:
+    """Return the numbers, among all the arrays that the module takes, of those in the donated arguments."""
+    parameters = loaded.module.entry.parameters
+    positions = list(donate) if isinstance(donate, Iterable) else [donate]
+    if not all(isinstance(n, Integral) and not isinstance(n, bool) for n in positions):
+        raise ArgumentError(f"donate={donate!r} must give the positions of arguments.")
+    numbers = {number for position in positions for number in loaded.parameters_of(position)}
+    if not numbers.issubset(range(len(parameters))):
+        raise ArgumentError(f"donate={donate!r} names no argument: the program takes {len(parameters)}.")
+    owners = [p["number"] for p in parameters for _ in p.shape.leaves]
+    return frozenset(leaf for leaf, owner in enumerate(owners) if owner in numbers)

@@ -1,0 +1,26 @@
+"""The code of a program's fusions, made on first use and once for all that are alike."""
+
+from threading import Lock
+
+from xlaviz.codegen.code import Code
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.printer import fingerprint
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.emit import emit
+
+
+class Fusions:
+    """Fusions that differ only in names share their schedules, which speak of the first of them."""
+
+    def __init__(self, device: Device, policy: str) -> None:
+        self.device, self.policy = device, policy
+        self._codes: dict[str, tuple[Code, ...]] = {}
+        self._lock = Lock()
+
+    def codes(self, fusion: Instruction) -> tuple[Code, ...]:
+        """Return the code of each of a fusion's kernels, in launch order."""
+        key = fingerprint(fusion["calls"])
+        with self._lock:
+            if key not in self._codes:
+                self._codes[key] = tuple(map(Code, emit(fusion["calls"], self.device, self.policy)))
+            return self._codes[key]

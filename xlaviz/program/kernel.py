@@ -1,0 +1,207 @@
+"""What a program launches: kernels of ours, and calls to libraries."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from xlaviz.codegen.code import Code
+from xlaviz.display import Viewable
+from xlaviz.errors import ArgumentError, ScheduleError
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.printer import fingerprint
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.schedule import maps
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.edit import edit
+from xlaviz.schedule.steps import Launch, Schedule
+
+
+class Triton(NamedTuple):
+    """How XLA tiles a fusion that it hands to Triton, as far as the dump says."""
+
+    name: str
+    tiles: tuple[str, ...]
+    warps: str
+
+    @staticmethod
+    def of(instruction: Instruction) -> Triton | None:
+        """Return the tiling of the Triton fusion that an instruction was cut from, if it was."""
+        if (original := instruction.get("triton")) is None:
+            return None
+        config = _field(original.get("backend_config"), "fusion_backend_config")
+        block, gemm = _field(config, "block_level_fusion_config"), _field(config, "triton_gemm_config")
+        tiles = [_field(tile, "sizes") for tile in _items(_field(block, "output_tiles"))]
+        tiles += [[_field(gemm, "block_m"), _field(gemm, "block_n")]] if gemm else []
+        warps = _field(block or gemm, "num_warps") or ""
+        return Triton(original.name, tuple("×".join(map(str, _items(tile))) or "1" for tile in tiles), str(warps))
+
+    def __str__(self) -> str:
+        facts = [f"output tiles of {' and '.join(self.tiles)}"] if self.tiles else []
+        facts += [f"{self.warps} {'warp' if self.warps == '1' else 'warps'} a block"] if self.warps else []
+        how = f", with {' and '.join(facts)}" if facts else ""
+        return f"XLA compiles %{self.name} with Triton{how}. What runs here is ours, not XLA's."
+
+
+def _field(config: object, name: str) -> Any:
+    return config.get(name) if isinstance(config, dict) else None
+
+
+def _items(config: object) -> list:
+    return list(config) if isinstance(config, list | tuple) else []
+
+
+def _source_line(instruction: Instruction) -> str:
+    """Return `file:line` of the Python behind an instruction, or behind the last thing inside it that has one."""
+    inner = instruction["calls"].instructions[::-1] if instruction.opcode == "fusion" else ()
+    origins = (i.origin for i in (instruction, *inner) if i.origin.source_file)
+    return next((f"{origin.source_file}:{origin.source_line}" for origin in origins), "")
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Viewable):
+    """One launch of a fusion: a schedule, the maps read off it, and the code that it becomes."""
+
+    name: str
+    fusion: Instruction
+    code: Code
+    stage: int = 0
+    """Its place among the kernels of a fusion that needs several."""
+    inside: tuple[str, ...] = ()
+    """The loops and branches around it, outermost first."""
+    edited: bool = False
+    """Whether it came from `replace`, and not from the policy."""
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.code.schedule
+
+    @property
+    def device(self) -> Device:
+        return self.schedule.device
+
+    @property
+    def emitter(self) -> str:
+        return self.schedule.emitter
+
+    @property
+    def launch(self) -> Launch:
+        return self.schedule.launch
+
+    @property
+    def vector_size(self) -> int:
+        return self.schedule.vector_size
+
+    @property
+    def shared_shape(self) -> tuple[int, ...] | None:
+        """The sizes of the first shared buffer."""
+        return maps.shared_shape(self.schedule)
+
+    @property
+    def shared_write(self) -> IndexingMap | None:
+        return maps.shared_write(self.schedule)
+
+    @property
+    def shared_read(self) -> IndexingMap | None:
+        return maps.shared_read(self.schedule)
+
+    def thread_to_input(self, root: int = 0, operand: int = 0) -> IndexingMap | None:
+        """Return the map from threads to the elements that they read of an operand of a root's hero."""
+        return maps.thread_to_input(self.schedule, root, operand)
+
+    def thread_to_output(self, root: int = 0) -> IndexingMap | None:
+        """Return the map from threads to the elements that they write of a root."""
+        return maps.thread_to_output(self.schedule, root)
+
+    @property
+    def triton(self) -> Triton | None:
+        """XLA's own tiling, if XLA would run this work as a Triton kernel, which is not this one."""
+        return Triton.of(self.fusion)
+
+    @property
+    def why(self) -> Reasons:
+        """The rules that chose this emitter and these sizes, a sentence each."""
+        return Reasons((str(self.triton), *self.schedule.why) if self.triton else self.schedule.why)
+
+    @property
+    def source_line(self) -> str:
+        """`file:line` of the Python behind it; empty if the HLO does not say."""
+        return _source_line(self.fusion)
+
+    @property
+    def llvm(self) -> str:
+        return self.code.llvm
+
+    @property
+    def ptx(self) -> str:
+        return self.code.ptx
+
+    @property
+    def gcn(self) -> str:
+        return self.code.gcn
+
+    def replace(self, schedule: Schedule | None = None, **changes: Any) -> Kernel:
+        """Return a copy with another schedule of the same fusion, or with knobs or maps changed."""
+        if schedule is None:
+            schedule = self.schedule
+        elif not isinstance(schedule, Schedule):
+            raise ArgumentError(f"schedule= takes a Schedule, not a {type(schedule).__name__}.")
+        elif fingerprint(schedule.computation) != fingerprint(self.schedule.computation):
+            raise ScheduleError(
+                f"This schedule is for %{schedule.computation.name}, not for kernel {self.name}'s fusion."
+            )
+        return replace(self, code=Code(edit(schedule, **changes) if changes else schedule), edited=True)
+
+    @property
+    def summary(self) -> str:
+        facts = [f"{self.emitter} emitter", f"{self.launch.blocks:,} × {self.launch.threads} threads"]
+        facts += [f"vectors of {self.vector_size}"] if self.vector_size > 1 else []
+        facts += [f"shared {'×'.join(map(str, shared))}"] if (shared := self.shared_shape) else []
+        facts += ["ours, in place of XLA's Triton kernel"] if self.triton else []
+        return ", ".join(facts)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}: {self.summary}>"
+
+
+class Reasons(tuple[str, ...]):
+    """Sentences that print one to a line. `in` looks for words in any of them."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "\n".join(self)
+
+    def __contains__(self, words: object) -> bool:
+        return isinstance(words, str) and words in repr(self)
+
+
+@dataclass(frozen=True, eq=False)
+class LibraryCall:
+    """Work that a library does, so that there is no schedule to show."""
+
+    instruction: Instruction
+    what: str
+    library: str
+    inside: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.instruction.name
+
+    @property
+    def why(self) -> Reasons:
+        triton = Triton.of(self.instruction)
+        reason = f"{self.what} goes to {self.library}."
+        return Reasons((str(triton), reason) if triton else (reason,))
+
+    @property
+    def source_line(self) -> str:
+        return _source_line(self.instruction)
+
+    @property
+    def summary(self) -> str:
+        return f"library call, {self.instruction.opcode} by {self.library}"
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.summary}>"

@@ -1,0 +1,155 @@
+"""A compiled module: its kernels, its buffers, and the call that runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from xlaviz.analysis import sorting, support
+from xlaviz.analysis.buffers import Assignment, assign
+from xlaviz.codegen.code import Code
+from xlaviz.display import Viewable
+from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError
+from xlaviz.hlo.jax_bridge import Loaded
+from xlaviz.hlo.module import Instruction, Module
+from xlaviz.hlo.printer import fingerprint
+from xlaviz.program.fusions import Fusions
+from xlaviz.program.kernel import Kernel, LibraryCall
+from xlaviz.runtime import library
+from xlaviz.runtime.backend import Backend
+from xlaviz.runtime.devices import find_backend
+from xlaviz.runtime.executor import Executable, scratch_of
+from xlaviz.runtime.timing import Timing, measure
+from xlaviz.schedule.device import Device
+
+
+@dataclass(frozen=True, eq=False)
+class Program(Viewable):
+    """What `compile` returns. Call it with arrays in logical order."""
+
+    _loaded: Loaded
+    module: Module
+    """The module after layout assignment and fusion."""
+    _fusions: Fusions
+    _donated: frozenset[int] = frozenset()
+    _replaced: Mapping[tuple[Instruction, int], Kernel] = field(default_factory=dict)
+
+    @property
+    def source(self) -> Module:
+        """The module as it was given."""
+        return self._loaded.module
+
+    @property
+    def device(self) -> Device:
+        return self._fusions.device
+
+    @property
+    def policy(self) -> str:
+        return self._fusions.policy
+
+    @property
+    def backend(self) -> str:
+        """What a call runs on: "cuda", "cpu" or "simulator"."""
+        return self._backend[0]
+
+    @cached_property
+    def buffers(self) -> Assignment:
+        """Each value's allocation, offset and size."""
+        return assign(self.module.entry, self._donated)
+
+    @cached_property
+    def unsupported(self) -> tuple[tuple[Instruction, str], ...]:
+        """What keeps the program from running, each with the reason. The rest can still be looked at."""
+        return (*support.unsupported(self.module), *sorting.unsupported(self.module))
+
+    @cached_property
+    def launches(self) -> tuple[Kernel | LibraryCall, ...]:
+        """The kernels and library calls in launch order. Those of a loop's body or of a branch appear once."""
+        found: dict[Instruction, tuple[str, ...]] = {}
+        for instruction, inside in self.buffers.runs():
+            found.setdefault(instruction, inside)
+        return tuple(launch for instruction, inside in found.items() for launch in self._launches(instruction, inside))
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """The `launches` that are kernels of ours."""
+        return tuple(launch for launch in self.launches if isinstance(launch, Kernel))
+
+    def replace(self, kernel: Kernel) -> Program:
+        """Return a copy in which this kernel stands in for the one of its name."""
+        if not isinstance(kernel, Kernel):
+            raise ArgumentError(f"replace takes a Kernel, such as program.kernels[0].replace(...), not {kernel!r}.")
+        old = next((k for k in self.kernels if k.name == kernel.name), None)
+        if old is None or fingerprint(old.fusion["calls"]) != fingerprint(kernel.fusion["calls"]):
+            raise ArgumentError(f"Kernel {kernel.name} computes none of this program's fusions.")
+        if kernel.device != self.device:
+            raise ArgumentError(
+                f"Kernel {kernel.name} is for {kernel.device.name}, the program for {self.device.name}."
+            )
+        if len(self._codes(old.fusion)) > 1 and scratch_of([old.code]) != scratch_of([kernel.code]):
+            raise ScheduleError(f"Kernel {kernel.name} must keep the scratch buffers that its fusion's kernels share.")
+        new = replace(old, code=kernel.code, edited=kernel.edited)
+        return replace(self, _replaced={**self._replaced, (old.fusion, old.stage): new})
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Run. Results are new C-contiguous arrays: numpy's, or CuPy's if any argument is on the GPU."""
+        loaded = self._loaded
+        return loaded.unflatten_results(self._executable(loaded.flatten_arguments(arguments)))
+
+    def benchmark(self, *arguments: Any, repeats: int = 20) -> Timing:
+        """Time calls, on seeded random arguments if none are given, beside a plain copy of as many bytes."""
+        values = self._loaded.flatten_arguments(arguments) if arguments else None
+        return measure(self._executable, values, repeats, self.backend)
+
+    def load(self) -> Executable:
+        """Generate and load every kernel now, as the first call would; or raise what it would."""
+        return self._executable
+
+    def _link(self, backend: Backend) -> Executable:
+        if self.unsupported:
+            lines = (f"  {instruction.place}: {reason}" for instruction, reason in self.unsupported)
+            raise UnsupportedError("\n".join([f"Module {self.module.name} can be explained, but not run:", *lines]))
+        return Executable(self.module.entry, self.buffers, self._codes, backend)
+
+    @cached_property
+    def _backend(self) -> tuple[str, Backend]:
+        return find_backend(self.device)
+
+    @cached_property
+    def _executable(self) -> Executable:
+        return self._link(self._backend[1])
+
+    @cached_property
+    def _refused(self) -> frozenset[Instruction]:
+        return frozenset(instruction for instruction, _ in self.unsupported)
+
+    def _codes(self, fusion: Instruction) -> list[Code]:
+        return [
+            self._replaced[fusion, stage].code if (fusion, stage) in self._replaced else code
+            for stage, code in enumerate(self._fusions.codes(fusion))
+        ]
+
+    def _launches(self, instruction: Instruction, inside: tuple[str, ...]) -> Iterator[Kernel | LibraryCall]:
+        if instruction.opcode == "fusion":
+            if not any(i in self._refused and i.opcode != "constant" for i in instruction["calls"].instructions):
+                yield from self._kernels(instruction, inside)
+        elif (routine := library.routine(instruction)) and instruction not in self._refused:
+            name = routine.on_gpu if self.backend == "cuda" else f"{routine.on_host} here, {routine.on_gpu} on a GPU"
+            yield LibraryCall(instruction, routine.what, name, inside)
+
+    def _kernels(self, fusion: Instruction, inside: tuple[str, ...]) -> Iterator[Kernel]:
+        codes = self._fusions.codes(fusion)
+        for stage, code in enumerate(codes):
+            name = fusion.name if stage == len(codes) - 1 else f"{fusion.name}.stage{stage}"
+            yield self._replaced.get((fusion, stage)) or Kernel(name, fusion, code, stage, inside)
+
+    def __repr__(self) -> str:
+        lines = [f"<program {self.module.name}: {self.policy} policy for {self.device.name}, back end {self.backend}"]
+        for launch in self.launches:
+            lines.append(
+                f"  {launch.name}: {launch.summary}" + "".join(f", in {place}" for place in launch.inside[::-1])
+            )
+        lines += [f"  {instruction.name}: cannot run: {reason}" for instruction, reason in self.unsupported]
+        return "\n".join(lines) + ">"

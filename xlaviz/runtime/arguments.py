@@ -1,0 +1,179 @@
+"""Turning what a caller passes into memory that a kernel can read. No array is ever cast."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlaviz.errors import ArgumentError
+from xlaviz.hlo.module import Computation
+from xlaviz.hlo.shape import BF16, FROM_NUMPY, PRED, TOKEN, Shape
+from xlaviz.runtime.backend import Array, Backend, storage
+
+_DLPACK_GPUS = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_KINDS_OF_NUMBER = {
+    bool: ("pred",),
+    int: ("signed", "unsigned", "float", "complex"),
+    float: ("float", "complex"),
+    complex: ("complex",),
+}
+
+
+class Parameter(NamedTuple):
+    """One array among a program's arguments, and the words that an error uses for it."""
+
+    label: str
+    shape: Shape
+
+
+def parameters(entry: Computation) -> list[Parameter]:
+    found = []
+    for parameter in entry.parameters:
+        label = f"argument {parameter['number']} (%{parameter.name})"
+        for leaf, shape in enumerate(parameter.shape.leaves):
+            found.append(Parameter(f"leaf {leaf} of {label}" if parameter.shape.is_tuple else label, shape))
+    return found
+
+
+def flatten(entry: Computation, arguments: Sequence[Any]) -> list[Any]:
+    """Return one value for each of `parameters(entry)`. A tuple parameter takes a tuple or a list."""
+    if len(arguments) != len(entry.parameters):
+        wanted = ", ".join(f"%{p.name}: {_spell(p.shape)}" for p in entry.parameters) or "none"
+        raise ArgumentError(f"Got {len(arguments)} arguments, but the program takes {len(entry.parameters)}: {wanted}.")
+    leaves = []
+    pending = [(p, p.shape, value) for p, value in zip(entry.parameters, arguments, strict=True)][::-1]
+    while pending:
+        parameter, shape, value = pending.pop()
+        if not shape.is_tuple:
+            leaves.append(value)
+        elif isinstance(value, tuple | list) and len(value) == len(shape.parts):
+            pending += [(parameter, part, item) for part, item in zip(shape.parts, value, strict=True)][::-1]
+        else:
+            label = f"Argument {parameter['number']} (%{parameter.name})"
+            raise ArgumentError(f"{label} must be a tuple shaped like {_spell(parameter.shape)}.")
+    return leaves
+
+
+def nest(shape: Shape, leaves: Iterator[Any]) -> Any:
+    """Take as many leaves as a shape has, and return them in tuples nested as it is."""
+    return tuple([nest(part, leaves) for part in shape.parts]) if shape.is_tuple else next(leaves)
+
+
+def random_arguments(entry: Computation, seed: int = 0) -> list[Any]:
+    """Draw an argument for each parameter: normal floats, and integers from 0 to 9."""
+    rng = np.random.default_rng(seed)
+
+    def draw(shape: Shape) -> Any:
+        if shape.is_tuple:
+            return tuple(map(draw, shape.parts))
+        if shape.dtype.kind not in ("float", "complex"):
+            numbers = rng.integers(2 if shape.dtype is PRED else 10, size=shape.dims, dtype=np.uint8)
+            return None if shape.dtype is TOKEN else np.asarray(numbers, shape.dtype.numpy)
+        real = rng.standard_normal(shape.dims, np.float32)
+        values = real + 1j * rng.standard_normal(shape.dims, np.float32) if shape.dtype.kind == "complex" else real
+        return np.asarray(values, shape.dtype.numpy)
+
+    return [draw(parameter.shape) for parameter in entry.parameters]
+
+
+def is_on_gpu(value: Any) -> bool:
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_GPUS
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):  # `adopt` says what is wrong
+        return False
+
+
+def adopt(value: Any, parameter: Parameter, backend: Backend) -> Array:
+    """Return the value on the back end, in the order of the parameter's layout. It is copied only if it must be."""
+    xp, shape = backend.xp, parameter.shape
+    if shape.dtype is TOKEN:
+        return xp.empty(0, np.uint8)
+    array = _as_array(value, parameter, backend)
+    if array.shape != shape.dims or array.dtype != shape.dtype.numpy:
+        raise ArgumentError(_mismatch(array, parameter))
+    array = array.view(storage(shape.dtype)).transpose(shape.major_to_minor)
+    if not isinstance(array, xp.ndarray):
+        return xp.asarray(np.asarray(array, order="C"))
+    return array if backend.is_usable(array) else array.copy(order="C")
+
+
+def overlapping(extents: Iterable[tuple[int, int]]) -> set[int]:
+    """Return the numbers of the (address, size) pairs that share a byte with another.
+
+    >>> sorted(overlapping([(0, 8), (8, 8), (12, 2), (4, 0)]))
+    [1, 2]
+    """
+    found: set[int] = set()
+    reach, furthest = 0, 0
+    for start, size, number in sorted((start, size, n) for n, (start, size) in enumerate(extents) if size):
+        if start < reach:
+            found |= {number, furthest}
+        if start + size > reach:
+            reach, furthest = start + size, number
+    return found
+
+
+def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if isinstance(value, backend.xp.ndarray):
+        return value
+    if type(value) in _KINDS_OF_NUMBER:
+        return _from_number(value, parameter)
+    if not hasattr(value, "__array__") and not hasattr(value, "__dlpack__"):
+        raise ArgumentError(f"{_must_be(parameter)}, but is a {type(value).__name__}. Pass an array.")
+    try:
+        return _from_library(value, backend)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        stranded = backend.xp is np and is_on_gpu(value)
+        reason = 'it is on a GPU and the program is not. Copy it to the host, or compile with device="auto".'
+        raise ArgumentError(f"{_must_be(parameter)}, but cannot be read: {reason if stranded else error}") from error
+
+
+def _from_library(value: Any, backend: Backend) -> Array:
+    """Take an array of JAX, PyTorch or the like. DLPack does not carry bf16 to numpy or CuPy 13, so it goes as bits."""
+    is_torch = hasattr(value, "detach")
+    if is_torch:
+        value = value.detach().resolve_conj().resolve_neg()
+    if str(getattr(value, "dtype", "")).endswith("bfloat16"):
+        bits = value.view(sys.modules["torch"].int16 if is_torch else np.int16)
+        return _from_library(bits, backend).view(BF16.numpy)
+    if is_on_gpu(value):
+        return backend.from_gpu(value)
+    return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+
+
+def _from_number(number: complex, parameter: Parameter) -> np.ndarray:
+    """A Python number has no width, so it takes the parameter's, as in JAX."""
+    dtype = parameter.shape.dtype
+    if dtype.kind not in _KINDS_OF_NUMBER[type(number)]:
+        raise ArgumentError(f"{_must_be(parameter)}, but is a Python {type(number).__name__}.")
+    try:
+        with np.errstate(over="raise"):
+            return np.array(number, dtype.numpy)
+    except (OverflowError, FloatingPointError, TypeError):
+        raise ArgumentError(f"{_must_be(parameter)}, which cannot hold {number}.") from None
+
+
+def _mismatch(array: Array, parameter: Parameter) -> str:
+    wanted = parameter.shape
+    message = f"{_must_be(parameter)}, but is {FROM_NUMPY.get(array.dtype, array.dtype)}[{_commas(array.shape)}]."
+    if array.shape == wanted.dims:
+        return f"{message} Nothing is cast silently: convert it with .astype({wanted.dtype.numpy.name!r})."
+    return message
+
+
+def _must_be(parameter: Parameter) -> str:
+    return f"{parameter.label[0].upper()}{parameter.label[1:]} must be {_spell(parameter.shape)}"
+
+
+def _spell(shape: Shape) -> str:
+    """Write a shape without its layout, which is no concern of the caller's."""
+    return f"({', '.join(map(_spell, shape.parts))})" if shape.is_tuple else f"{shape.dtype}[{_commas(shape.dims)}]"
+
+
+def _commas(dims: Iterable[int]) -> str:
+    return ",".join(map(str, dims))

@@ -1,0 +1,101 @@
+"""What the executor needs from the hardware: an array namespace, pointers and launches."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from xlaviz.hlo.shape import BF16, U16, DType
+from xlaviz.runtime import simulator
+
+if TYPE_CHECKING:
+    from xlaviz.codegen.code import Code
+
+Array = Any
+"""A numpy or a CuPy array."""
+Pointer = Any
+"""An address that a launch accepts, and to which a number of bytes can be added."""
+Launcher = Callable[[list[Pointer]], None]
+
+
+def storage(dtype: DType) -> np.dtype:
+    """Return the type in which elements are moved. CuPy 13 has no kernels for bf16, so that travels as its bits."""
+    return (U16 if dtype is BF16 else dtype).numpy
+
+
+class Backend(Protocol):
+    xp: Any
+    """numpy or cupy."""
+    memory: int
+    """The most bytes that one run may need."""
+
+    def scope(self) -> AbstractContextManager:
+        """Make this the device on which arrays are allocated and kernels launched."""
+
+    def is_usable(self, array: Array) -> bool:
+        """Whether a kernel can take an `xp` array as it is: C-contiguous, 16-byte aligned and on this device."""
+
+    def pointer(self, array: Array) -> Pointer: ...
+
+    def launcher(self, code: Code) -> Launcher: ...
+
+    def from_gpu(self, value: Any) -> Array:
+        """Return an `xp` array with the contents of any library's GPU array."""
+
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    def cholesky(self, matrices: Array) -> Array:
+        """Return the lower factors, or raise numpy's LinAlgError."""
+
+    def synchronize(self) -> None:
+        """Wait for all work so far."""
+
+    def stopwatch(self, work: Callable[[], object]) -> float:
+        """Return how many seconds the work takes on the device."""
+
+
+class Host:
+    """numpy's arrays, and kernels compiled for this processor."""
+
+    xp: Any = np
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    def __init__(self, run: Callable[[Code, list[int]], object] = simulator.run) -> None:
+        self._run = run
+
+    def scope(self) -> AbstractContextManager:
+        return nullcontext()
+
+    def is_usable(self, array: np.ndarray) -> bool:
+        return array.flags.c_contiguous and array.ctypes.data % 16 == 0
+
+    def pointer(self, array: np.ndarray) -> int:
+        return array.ctypes.data
+
+    def launcher(self, code: Code) -> Launcher:
+        def launch(addresses: list[int]) -> None:
+            self._run(code, addresses)
+
+        return launch
+
+    def from_gpu(self, value: Any) -> np.ndarray:
+        return np.asarray(value)
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def cholesky(self, matrices: np.ndarray) -> np.ndarray:
+        return np.linalg.cholesky(matrices)
+
+    def synchronize(self) -> None:
+        """Nothing on the host is asynchronous."""
+
+    def stopwatch(self, work: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start

@@ -1,0 +1,112 @@
+"""The back end for NVIDIA GPUs, through CuPy 13 or 14. All work goes to CuPy's current stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from xlaviz.errors import UnsupportedError
+from xlaviz.schedule.device import Device
+
+if TYPE_CHECKING:
+    from xlaviz.codegen.code import Code
+    from xlaviz.runtime.backend import Array, Launcher, Pointer
+
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # in the driver's CUfunction_attribute
+
+
+def find_gpu() -> Cuda | None:
+    """Return the back end for CuPy's current GPU; None without CuPy for CUDA, a driver or a card."""
+    try:
+        cupy = import_module("cupy")
+        present = not cupy.cuda.runtime.is_hip and cupy.cuda.runtime.getDeviceCount() > 0
+    except (ImportError, RuntimeError):  # CUDARuntimeError is a RuntimeError
+        return None
+    return Cuda(cupy) if present else None
+
+
+def _describe(gpu: Any, name: str) -> Device:
+    facts = gpu.attributes
+    return Device(
+        name=name,
+        vendor="nvidia",
+        arch=f"sm_{gpu.compute_capability}",
+        cores=facts["MultiProcessorCount"],
+        threads_per_core=facts["MaxThreadsPerMultiProcessor"],
+        bandwidth=2 * facts["MemoryClockRate"] * 1e3 * facts["GlobalMemoryBusWidth"] / 8,
+        clock=facts["ClockRate"] * 1e3,
+        shared_per_core=facts["MaxSharedMemoryPerMultiprocessor"],
+        shared_opt_in=facts["MaxSharedMemoryPerBlockOptin"],
+        blocks_per_core=facts["MaxBlocksPerMultiprocessor"],
+    )
+
+
+class Cuda:
+    """CuPy's arrays, and kernels loaded from PTX."""
+
+    def __init__(self, cupy: Any) -> None:
+        self.xp = cupy
+        self.number = cupy.cuda.runtime.getDevice()
+        properties = cupy.cuda.runtime.getDeviceProperties(self.number)
+        self.device = _describe(cupy.cuda.Device(self.number), properties["name"].decode())
+        self.memory = properties["totalGlobalMem"]
+        self._functions: WeakKeyDictionary[Code, Any] = WeakKeyDictionary()
+
+    def scope(self) -> AbstractContextManager:
+        return self.xp.cuda.Device(self.number)
+
+    def is_usable(self, array: Array) -> bool:
+        data = array.data
+        return array.flags.c_contiguous and data.ptr % 16 == 0 and data.device_id == self.number
+
+    def pointer(self, array: Array) -> Pointer:
+        return array.data
+
+    def launcher(self, code: Code) -> Launcher:
+        if code not in self._functions:
+            self._functions[code] = self._load(code)
+        function, launch, shared = self._functions[code], code.schedule.launch, code.dynamic_shared
+        grid, block = tuple(launch.grid), (launch.threads, 1, 1)
+        return lambda pointers: function(grid, block, pointers, shared)
+
+    def _load(self, code: Code) -> Any:
+        """Hand the PTX to the driver, which compiles it. RawModule would do the same, but only from a file."""
+        cuda = self.xp.cuda
+        module = cuda.Module()
+        try:
+            module.load(code.ptx.encode())
+            function = module.get_function(code.entry)
+            if code.dynamic_shared:
+                cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, code.dynamic_shared)
+        except cuda.driver.CUDADriverError as error:
+            raise UnsupportedError(
+                f"The driver of the {self.device.name} refused kernel {code.entry}: {error}"
+            ) from error
+        return function
+
+    def from_gpu(self, value: Any) -> Array:
+        """DLPack makes the current stream wait for whatever the other library has yet to write."""
+        return self.xp.from_dlpack(value)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def cholesky(self, matrices: Array) -> Array:
+        with import_module("cupyx").errstate(linalg="raise"):  # by default, CuPy ignores cuSOLVER's verdict
+            return self.xp.linalg.cholesky(matrices)
+
+    def synchronize(self) -> None:
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def stopwatch(self, work: Callable[[], object]) -> float:
+        start, stop = self.xp.cuda.Event(), self.xp.cuda.Event()
+        start.record()
+        work()
+        stop.record()
+        stop.synchronize()
+        return self.xp.cuda.get_elapsed_time(start, stop) / 1e3

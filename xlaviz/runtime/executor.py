@@ -1,0 +1,266 @@
+"""Running a buffer assignment on a back end. All that does not depend on the arguments is worked out once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xlaviz.analysis.buffers import Assignment, Conditional, Copy, Run, Slot, Task, While
+from xlaviz.analysis.packing import Block, pack
+from xlaviz.errors import LimitError
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.shape import PRED, TOKEN, Shape
+from xlaviz.runtime import arguments, library
+from xlaviz.runtime.backend import Array, Backend, Pointer, storage
+
+if TYPE_CHECKING:
+    from xlaviz.codegen.code import Code
+
+Action = Callable[[list[Array], list[Pointer]], None]
+"""A linked task. It takes one call's allocations, as arrays and as pointers."""
+
+
+def require_memory(needed: int, backend: Backend) -> None:
+    if needed > backend.memory:
+        have = "GPU" if backend.xp is not np else "machine"
+        raise LimitError(
+            f"The program needs {needed / 2**30:,.1f} GiB for its arguments, results and temporaries, "
+            f"and this {have} has {backend.memory / 2**30:,.1f} GiB."
+        )
+
+
+class Executable:
+    """A program with its kernels loaded. Each call has temporaries of its own, so threads may call at once."""
+
+    def __init__(
+        self,
+        entry: Computation,
+        assignment: Assignment,
+        codes_of: Callable[[Instruction], Sequence[Code]],
+        backend: Backend,
+    ) -> None:
+        require_memory(assignment.bytes, backend)
+        self.backend = backend
+        self.entry, self._assignment, self._codes_of = entry, assignment, codes_of
+        self._parameters = arguments.parameters(entry)
+        self._takes_tuples = any(p.shape.is_tuple for p in entry.parameters)
+        self._signature = [
+            (p.shape.dims if p.shape.is_row_major else None, p.shape.dtype.numpy) for p in self._parameters
+        ]
+        self._scratch_bytes = 0
+        with backend.scope():
+            self._actions = self._link(assignment.tasks)
+            self._constants = self._upload_constants()
+        self._fresh = self._plan_allocations()
+        self._results = [self._result(*pair) for pair in zip(assignment.results, entry.root.shape.leaves, strict=True)]
+
+    def __call__(self, values: Sequence[Any]) -> Any:
+        """Return an array, or nested tuples of them. They are on the GPU if any argument is."""
+        if self._takes_tuples or len(values) != len(self._parameters):
+            values = arguments.flatten(self.entry, values)
+        try:
+            with self.backend.scope():
+                results = self._call(values)
+        except MemoryError as error:  # CuPy's OutOfMemoryError is one
+            raise LimitError(f"Out of memory: the program needs {self._assignment.bytes:,} bytes. {error}") from None
+        shape = self.entry.root.shape
+        return arguments.nest(shape, iter(results)) if shape.is_tuple else results[0]
+
+    def _call(self, values: Sequence[Any]) -> list[Array]:
+        backend = self.backend
+        native, is_usable = backend.xp.ndarray, backend.is_usable
+        arrays = [
+            value
+            if type(value) is native and value.shape == dims and value.dtype == dtype and is_usable(value)
+            else arguments.adopt(value, parameter, backend)
+            for value, (dims, dtype), parameter in zip(values, self._signature, self._parameters, strict=True)
+        ]
+        if self._assignment.overwritten:
+            self._protect(arrays, values)
+        results = self.run(arrays)
+        stay = False
+        for value in values:
+            if isinstance(value, native):
+                stay = True
+            elif arguments.is_on_gpu(value):
+                backend.synchronize()  # its library knows nothing of our stream, and may reuse the memory
+                return results
+        return results if stay else [backend.to_host(result) for result in results]
+
+    def adopt(self, values: Sequence[Any]) -> list[Array]:
+        """Return arrays on which `run` may be called again and again, with no change to the caller's."""
+        pairs = zip(arguments.flatten(self.entry, values), self._parameters, strict=True)
+        arrays = [arguments.adopt(value, parameter, self.backend) for value, parameter in pairs]
+        return [array.copy() if n in self._assignment.overwritten else array for n, array in enumerate(arrays)]
+
+    def run(self, arrays: list[Array]) -> list[Array]:
+        """Run on arrays that are known to be fit for the kernels, and return the leaves of the result."""
+        empty, constants = self.backend.xp.empty, self._constants
+        memory = arrays + [constants if form is None else empty(*form) for form in self._fresh]
+        pointers = list(map(self.backend.pointer, memory))
+        for action in self._actions:
+            action(memory, pointers)
+        return [result(memory) for result in self._results]
+
+    def _protect(self, arrays: list[Array], values: Sequence[Any]) -> None:
+        """Copy the donated arrays that cannot be written: read-only, another library's, or passed twice."""
+        shared = arguments.overlapping((int(self.backend.pointer(array)), array.nbytes) for array in arrays)
+        for number in self._assignment.overwritten:
+            value = values[number]
+            ours = isinstance(value, self.backend.xp.ndarray) and getattr(value.flags, "writeable", True)
+            if number in shared or not ours:
+                arrays[number] = arrays[number].view(storage(self._parameters[number].shape.dtype)).copy()
+
+    def _plan_allocations(self) -> list[tuple[tuple[int, ...], np.dtype] | None]:
+        """Return the sizes and type of each allocation after the arguments; None for the constants."""
+        assignment = self._assignment
+        results = zip(assignment.results, self.entry.root.shape.leaves, strict=True)
+        shapes = {assignment.slots[n].allocation: shape for n, shape in results if _is_plain(shape)}
+        forms: list[tuple[tuple[int, ...], np.dtype] | None] = []
+        for number, (kind, size) in enumerate(assignment.allocations):
+            if kind == "result" and number in shapes:
+                forms.append((shapes[number].dims, shapes[number].dtype.numpy))
+            elif kind != "argument":
+                forms.append(None if kind == "constant" else ((size,), np.dtype(np.uint8)))
+        return forms + [((self._scratch_bytes,), np.dtype(np.uint8))] * (self._scratch_bytes > 0)
+
+    def _upload_constants(self) -> Array:
+        assignment = self._assignment
+        image = np.zeros(sum(size for kind, size in assignment.allocations if kind == "constant"), np.uint8)
+        for constant, number in assignment.constants.items():
+            _, offset, size = assignment.slots[number]
+            if size:
+                physical = np.asarray(constant["literal"], constant.dtype.numpy).transpose(
+                    constant.shape.major_to_minor
+                )
+                image[offset : offset + size] = physical.ravel().view(np.uint8)
+        uploaded = self.backend.xp.asarray(image)
+        self.backend.synchronize()  # later calls may be on other streams
+        return uploaded
+
+    def _result(self, number: int, shape: Shape) -> Callable[[list[Array]], Array]:
+        slot = self._assignment.slots[number]
+        if self._assignment.allocations[slot.allocation].kind == "result" and _is_plain(shape):
+            return itemgetter(slot.allocation)
+        if shape.dtype is TOKEN:
+            return lambda memory: self.backend.xp.empty(0, bool)
+        return lambda memory: self.backend.xp.asarray(self._view(memory, slot, shape), order="C").view(
+            shape.dtype.numpy
+        )
+
+    def _view(self, memory: list[Array], slot: Slot, shape: Shape) -> Array:
+        """Return a slot as an array in logical order, of its type's `storage`."""
+        if not slot.size:
+            return self.backend.xp.empty(shape.dims, storage(shape.dtype))
+        physical = _bytes(memory, slot).view(storage(shape.dtype)).reshape(shape.physical_dims)
+        return physical.transpose([shape.major_to_minor.index(d) for d in range(shape.rank)])
+
+    def _link(self, tasks: Sequence[Task]) -> list[Action]:
+        actions: list[Action] = []
+        for task in tasks:
+            match task:
+                case Copy():
+                    actions += [self._copy(task)] if self._assignment.slots[task.dest].size else []
+                case Run() if not task.instruction.shape.bytes:
+                    pass
+                case Run():
+                    actions += self._fusion(task) if task.instruction.opcode == "fusion" else [self._library(task)]
+                case While():
+                    actions.append(self._while(task))
+                case Conditional():
+                    actions.append(self._conditional(task))
+        return actions
+
+    def _copy(self, task: Copy) -> Action:
+        source, dest, copyto = (
+            self._assignment.slots[task.source],
+            self._assignment.slots[task.dest],
+            self.backend.xp.copyto,
+        )
+        return lambda memory, pointers: copyto(_bytes(memory, dest), _bytes(memory, source))
+
+    def _fusion(self, task: Run) -> list[Action]:
+        """Link a fusion's kernels. Their scratch buffers lie in one more allocation, which all fusions share."""
+        codes, slots = self._codes_of(task.instruction), self._assignment.slots
+        sizes = scratch_of(codes)
+        offsets, total = pack([Block(size) for size in sizes.values()])
+        self._scratch_bytes = max(self._scratch_bytes, total, bool(sizes))
+        scratch = dict(zip(sizes, offsets, strict=True))
+        numbers = {"input": task.operands, "output": task.results}
+
+        def launch(code: Code) -> Action:
+            places = [
+                (-1, scratch[buffer.name, field])
+                if buffer.space == "scratch"
+                else slots[numbers[buffer.space][buffer.number]][:2]
+                for buffer, field in code.arguments
+            ]
+            launcher = self.backend.launcher(code)
+            return lambda memory, pointers: launcher([pointers[n] + at if at else pointers[n] for n, at in places])
+
+        return [launch(code) for code in codes]
+
+    def _library(self, task: Run) -> Action:
+        instruction, slots = task.instruction, self._assignment.slots
+        shapes = [leaf for operand in instruction.operands for leaf in operand.shape.leaves]
+        operands = [(slots[n], shape) for n, shape in zip(task.operands, shapes, strict=True)]
+        results = [(slots[n], shape) for n, shape in zip(task.results, instruction.shape.leaves, strict=True)]
+        routine = library.routine(instruction)
+        assert routine, "what cannot run was refused before linking"
+
+        def call(memory: list[Array], pointers: list[Pointer]) -> None:
+            with np.errstate(all="ignore"):
+                made = routine.run(self.backend, instruction, *(self._view(memory, *operand) for operand in operands))
+                for result, array in zip(results, made, strict=True):
+                    self._view(memory, *result)[...] = array
+
+        return call
+
+    def _while(self, task: While) -> Action:
+        condition, body = self._link(task.condition), self._link(task.body)
+        predicate = self._assignment.slots[task.predicate]
+
+        def repeat(memory: list[Array], pointers: list[Pointer]) -> None:
+            while True:
+                for action in condition:
+                    action(memory, pointers)
+                if not _bytes(memory, predicate).item():
+                    return
+                for action in body:
+                    action(memory, pointers)
+
+        return repeat
+
+    def _conditional(self, task: Conditional) -> Action:
+        branches = [self._link(branch) for branch in task.branches]
+        slot, shape = self._assignment.slots[task.selector], task.instruction.operands[0].shape
+
+        def choose(memory: list[Array], pointers: list[Pointer]) -> None:
+            selector = self._view(memory, slot, shape).item()
+            number = int(not selector) if shape.dtype is PRED else selector
+            for action in branches[number if 0 <= number < len(branches) else -1]:
+                action(memory, pointers)
+
+        return choose
+
+
+def scratch_of(codes: Sequence[Code]) -> dict[tuple[str, int], int]:
+    """Return the bytes that the kernels of one fusion need in each field of each scratch buffer."""
+    sizes: dict[tuple[str, int], int] = {}
+    for code in codes:
+        keys = [(buffer.name, field) for buffer, field in code.arguments if buffer.space == "scratch"]
+        for key, size in zip(keys, code.scratch_bytes, strict=True):
+            sizes[key] = max(size, sizes.get(key, 0))
+    return sizes
+
+
+def _is_plain(shape: Shape) -> bool:
+    """Whether memory in this shape's layout is an array that a caller can be given."""
+    return shape.is_row_major and shape.dtype is not TOKEN
+
+
+def _bytes(memory: list[Array], slot: Slot) -> Array:
+    return memory[slot.allocation].reshape(-1).view(np.uint8)[slot.offset : slot.offset + slot.size]

@@ -1,0 +1,71 @@
+"""Timing a program beside a plain copy."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xlaviz.errors import ArgumentError
+from xlaviz.runtime.arguments import random_arguments
+from xlaviz.runtime.backend import Backend
+from xlaviz.runtime.executor import Executable
+
+PATIENCE = 2.0
+"""Repeats stop early after this many seconds."""
+
+_WHERE = {
+    "cuda": "on the GPU",
+    "cpu": "on the CPU",
+    "simulator": "on the simulator, which says nothing of a GPU's speed",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Median times of a call and of a copy. `bytes` counts each argument and result once; the copy moves as many."""
+
+    backend: str
+    seconds: float
+    copy_seconds: float
+    bytes: int
+
+    @property
+    def bandwidth(self) -> float:
+        """Bytes a second."""
+        return self.bytes / self.seconds
+
+    @property
+    def copy_bandwidth(self) -> float:
+        return self.bytes / self.copy_seconds
+
+    def __repr__(self) -> str:
+        return (
+            f"Measured {_WHERE[self.backend]}:\n"
+            f"  program     {self.seconds * 1e6:12,.1f} µs {self.bandwidth / 1e9:10,.2f} GB/s\n"
+            f"  plain copy  {self.copy_seconds * 1e6:12,.1f} µs {self.copy_bandwidth / 1e9:10,.2f} GB/s"
+        )
+
+
+def measure(executable: Executable, values: Sequence[Any] | None, repeats: int, name: str) -> Timing:
+    """Time calls on arguments that are already on the device. Donated ones are copied, and the copies overwritten."""
+    if type(repeats) is not int or repeats < 1:
+        raise ArgumentError(f"repeats={repeats!r} must be an int above 0.")
+    backend = executable.backend
+    with backend.scope():
+        arrays = executable.adopt(random_arguments(executable.entry) if values is None else values)
+        moved = sum(array.nbytes for array in arrays) + executable.entry.root.shape.bytes
+        seconds = _median(backend, lambda: executable.run(arrays), repeats)
+        source, dest = (backend.xp.ones(moved // 2, np.uint8) for _ in range(2))
+        return Timing(name, seconds, _median(backend, lambda: backend.xp.copyto(dest, source), repeats), moved)
+
+
+def _median(backend: Backend, work: Callable[[], object], repeats: int) -> float:
+    work()
+    times: list[float] = []
+    while len(times) < repeats and sum(times) < PATIENCE:
+        times.append(backend.stopwatch(work))
+    return max(statistics.median(times), 1e-9)
