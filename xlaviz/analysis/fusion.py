@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from xlaviz.analysis.reductions import reduction_shape
@@ -112,6 +112,7 @@ def _is_cheap(instruction: Instruction) -> bool:
     return source.opcode == "constant" or not (source.shape.rank or source.shape.is_tuple)
 
 
+@lru_cache(maxsize=256)
 def analyse(computation: Computation, staged: Callable[[Instruction], object] = is_tileable_transpose) -> Fusion:
     """Find each root's hero: a transpose that is `staged`, else a concatenate, else a reduce, else the root itself."""
     searches = [_sole_heroes(computation, test) for test in (staged, lambda i: i.opcode == "concatenate")]
@@ -164,8 +165,8 @@ def _sole_heroes(computation: Computation, test: Callable[[Instruction], object]
         elif through := [met[o] for o in instruction.operands if o in met and _is_light(instruction, o)]:
             met[instruction] = max(through, key=len) if any(len(m) > 1 for m in through) else set().union(*through)
     clear: set[Instruction] = set()
-    for instruction in reversed(met):
-        users = [user for user in computation.users[instruction] if user.opcode != "tuple"]
-        if all(user in clear and _is_light(user, instruction) for user in users):
+    for instruction in reversed(computation.instructions if met else ()):
+        users = computation.users[instruction]
+        if all(user in clear and (user.opcode == "tuple" or _is_light(user, instruction)) for user in users):
             clear.add(instruction)
     return {instruction: hero for instruction, (hero, *others) in met.items() if not others and hero in clear}

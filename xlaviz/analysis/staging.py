@@ -39,7 +39,7 @@ def stage_transposes(fusion: Fusion) -> Staging | str:
 
 
 def stage_parameters(fusion: Fusion) -> Staging | str:
-    """Stage the parameters whose layout is the first output's with the last two runs swapped (0-2-1), or say why not."""
+    """Stage the parameters whose layout is the first output's with two runs swapped (0-2-1), or say why not."""
     result, found = fusion.roots[0].shape, {}
     for parameter in (p for p in fusion.computation.parameters if p.shape.dims == result.dims):
         shape = transposition(parameter.shape, result, range(result.rank))

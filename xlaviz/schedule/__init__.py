@@ -1,1 +1,37 @@
-"""Schedules as data, and the emitters that write them."""
+"""Schedules as data, the emitters that write them, and all that it takes to write one by hand."""
+
+from xlaviz.indexing.index import cdiv, inside, ravel, unravel
+from xlaviz.schedule.draft import Draft, in_bounds
+from xlaviz.schedule.steps import (
+    Accumulate,
+    Barrier,
+    Buffer,
+    Launch,
+    Loop,
+    Move,
+    Schedule,
+    Shuffle,
+    element,
+    loop,
+    repeat,
+)
+
+__all__ = [
+    "Accumulate",
+    "Barrier",
+    "Buffer",
+    "Draft",
+    "Launch",
+    "Loop",
+    "Move",
+    "Schedule",
+    "Shuffle",
+    "cdiv",
+    "element",
+    "in_bounds",
+    "inside",
+    "loop",
+    "ravel",
+    "repeat",
+    "unravel",
+]

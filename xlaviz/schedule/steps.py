@@ -107,8 +107,19 @@ RunTime = Mapping[Var, Element]
 """Variables known only at run time: each is that element of an integer value, clamped to the variable's range."""
 
 
+class _Listed:
+    """Prints as the Python-like lines of `schedule.text`."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        from xlaviz.schedule.text import listing
+
+        return listing(self)  # type: ignore[arg-type]
+
+
 @dataclass(frozen=True, slots=True)
-class Move:
+class Move(_Listed):
     """`dest = source`, wherever the guards hold, for each value of the step's loop variables."""
 
     dest: Element
@@ -119,7 +130,7 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True)
-class Accumulate:
+class Accumulate(_Listed):
     """`dest = reducer(dest, source)`.
 
     `dest` is a cell of partial results, and `source` another one or an element of the reduce's first input (a variadic
@@ -135,7 +146,7 @@ class Accumulate:
 
 
 @dataclass(frozen=True, slots=True)
-class Shuffle:
+class Shuffle(_Listed):
     """Each thread fetches a local cell from `lane` of its warp, and combines it with its own or replaces its own.
 
     What comes from a lane that does not exist is garbage. A shuffle orders no memory accesses.
@@ -148,14 +159,14 @@ class Shuffle:
 
 
 @dataclass(frozen=True, slots=True)
-class Barrier:
+class Barrier(_Listed):
     """Each thread waits here until its whole block has arrived."""
 
     guards: tuple[Constraint, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Loop:
+class Loop(_Listed):
     """Steps repeated together over shared variables, outermost first, wherever the guards hold.
 
     Neighbouring steps that have no loops or guards of their own compute what they have in common once.
@@ -211,7 +222,7 @@ class Placed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class Schedule(_Listed):
     """One kernel: which thread does what, for a fused computation on a device.
 
     The lowering makes a vector of any innermost loop of at most `vector_size` iterations.

@@ -1,0 +1,149 @@
+"""A schedule's maps from threads to its input, its output and shared memory, read off its steps."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xlaviz.analysis.fusion import Root, analyse
+from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.errors import ArgumentError
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.ops import reads
+from xlaviz.indexing.index import as_expr
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Placed, Schedule, inputs
+from xlaviz.schedule.xla.common import bitcast
+
+
+class Site(NamedTuple):
+    """An element that a step names."""
+
+    placed: Placed
+    step: Move | Accumulate
+    element: Element
+
+    @property
+    def map(self) -> IndexingMap:
+        return self.placed.map(self.element.index).simplify()
+
+
+def thread_to_output(schedule: Schedule, root: int = 0) -> IndexingMap | None:
+    """Return which element of an output each thread stores. If several steps store to it, this is the first."""
+    site = next(stores(schedule, root), None)
+    return site and site.map
+
+
+def thread_to_input(schedule: Schedule, root: int = 0, operand: int = 0) -> IndexingMap | None:
+    """Return which elements of an operand of a root's hero each thread reads, or None if it reads none.
+
+    In a loop fusion and for a side output, the hero is the root itself. Staged parameters count as its operands.
+    """
+    if site := input_site(schedule, root, operand):
+        return site.map
+    return next((found for _, found in derived_inputs(schedule, root, operand)), None)
+
+
+def shared_write(schedule: Schedule) -> IndexingMap | None:
+    """Return which cell of the first shared buffer each thread writes."""
+    site = shared_write_site(schedule)
+    return site and site.map
+
+
+def shared_read(schedule: Schedule) -> IndexingMap | None:
+    """Return which cell of the first shared buffer each thread reads."""
+    site = shared_read_site(schedule)
+    return site and site.map
+
+
+def shared_shape(schedule: Schedule) -> tuple[int, ...] | None:
+    buffer = first_shared(schedule)
+    return buffer and buffer.shape.dims
+
+
+def first_shared(schedule: Schedule) -> Buffer | None:
+    return next((buffer for buffer in schedule.buffers if buffer.space == "shared"), None)
+
+
+def shared_write_site(schedule: Schedule) -> Site | None:
+    return next((site for site in _written(schedule) if site.element.array == first_shared(schedule)), None)
+
+
+def shared_read_site(schedule: Schedule) -> Site | None:
+    return next((site for site in _read(schedule) if site.element.array == first_shared(schedule)), None)
+
+
+def stores(schedule: Schedule, root: int) -> Iterator[Site]:
+    number = _root(schedule, root).number
+    return (site for site in _written(schedule) if output_of(site.step) == number)
+
+
+def output_of(step: Move | Accumulate) -> int | None:
+    """Return the number of the output that a step writes, if it writes one."""
+    buffer = step.dest.array
+    return buffer.number if isinstance(buffer, Buffer) and buffer.space == "output" else None
+
+
+def input_site(schedule: Schedule, root: int, operand: int) -> Site | None:
+    """Return where a step names the hero's operand, if one does."""
+    hero, operands = hero_operands(schedule, root)
+    if not isinstance(operand, int) or not 0 <= operand < max(1, len(operands)):
+        raise ArgumentError(f"There is no operand {operand!r}: the hero %{hero.name} has {len(operands)}.")
+    if not operands:
+        return None
+    # A variadic reduce reads all its inputs where the step names the first.
+    value = operands[0 if hero.opcode == "reduce" and operand < len(operands) // 2 else operand]
+    arrays = (value, inputs(schedule.computation)[value["number"]]) if value.opcode == "parameter" else (value,)
+    sites = (site for site in _read(schedule) if site.element.array in arrays)
+    return next((site for site in sites if output_of(site.step) in (None, root)), None)
+
+
+def derived_inputs(schedule: Schedule, root: int, operand: int) -> Iterator[tuple[Site, IndexingMap]]:
+    """Yield each store that computes the hero, with the map to the operand that its own map leads to."""
+    found, (hero, _) = _root(schedule, root), hero_operands(schedule, root)
+    for site in stores(schedule, root):
+        if site.step.source.array is not found.value or hero in site.step.bindings:
+            continue
+        shape = found.hero_shape if hero is found.hero else found.shape
+        to_hero = site.placed.map(map(as_expr, bitcast(site.step.source.index, found.shape, shape)))
+        composed = (to_hero.then(reads(hero)[operand].map) if hero.operands else to_hero).simplify()
+        if not composed.is_empty:
+            yield site, composed
+
+
+def hero_operands(schedule: Schedule, root: int) -> tuple[Instruction, tuple[Instruction, ...]]:
+    """Return the instruction that a root's steps are built around, and the values that count as its operands."""
+    found = _root(schedule, root)
+    first = next(stores(schedule, root), None)
+    if first and (bound := tuple(first.step.bindings)) and all(_is_staged(first.step, value) for value in bound):
+        return (bound[0], bound[0].operands) if bound[0].operands else (found.value, bound)
+    if first and first.step.source.array is found.value:
+        hero = found.hero if schedule.emitter == "concatenate" else found.value
+    else:
+        hero = behind_bitcasts(found.hero)
+    return hero, hero.operands
+
+
+def _is_staged(step: Move | Accumulate, value: Instruction) -> bool:
+    buffer = step.bindings[value].array
+    return isinstance(buffer, Buffer) and (buffer.space != "local" or buffer.reduce is not None)
+
+
+def _root(schedule: Schedule, root: int) -> Root:
+    roots = analyse(schedule.computation).roots
+    if not isinstance(root, int) or not 0 <= root < len(roots):
+        raise ArgumentError(f"There is no root {root!r}: %{schedule.computation.name} has {len(roots)}.")
+    return roots[root]
+
+
+def _transfers(schedule: Schedule) -> Iterator[tuple[Placed, Move | Accumulate]]:
+    return ((placed, placed.step) for placed in schedule.actions if isinstance(placed.step, Move | Accumulate))
+
+
+def _written(schedule: Schedule) -> Iterator[Site]:
+    return (Site(placed, step, step.dest) for placed, step in _transfers(schedule))
+
+
+def _read(schedule: Schedule) -> Iterator[Site]:
+    for placed, step in _transfers(schedule):
+        yield from (
+            Site(placed, step, named) for named in (step.source, *step.bindings.values(), *step.runtime.values())
+        )

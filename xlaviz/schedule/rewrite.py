@@ -1,0 +1,56 @@
+"""Changed copies of steps: other elements, other variables, or another step in a numbered place."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from xlaviz.indexing.expr import Constraint, Var, substitute
+from xlaviz.schedule.steps import Accumulate, Action, Element, Loop, Move, Shuffle, Step
+
+
+def with_elements(step: Step, change: Callable[[Element], Element]) -> Step:
+    """Apply a change to every element that a step names."""
+    match step:
+        case Loop():
+            return replace(step, steps=tuple(with_elements(inner, change) for inner in step.steps))
+        case Move() | Accumulate():
+            bindings = {value: change(cell) for value, cell in step.bindings.items()}
+            runtime = {variable: change(start) for variable, start in step.runtime.items()}
+            return replace(step, dest=change(step.dest), source=change(step.source), bindings=bindings, runtime=runtime)
+        case Shuffle():
+            return replace(step, cell=change(step.cell))
+    return step
+
+
+def with_variables(step: Step, new: Mapping[Var, Var]) -> Step:
+    """Put other variables, as a rule of the same names and other ranges, in the place of some."""
+    step = replace(step, guards=tuple(Constraint(substitute(e, new), lo, hi) for e, lo, hi in step.guards))
+    if isinstance(step, Loop):
+        steps = tuple(with_variables(inner, new) for inner in step.steps)
+        return Loop(tuple(new.get(v, v) for v in step.variables), steps, step.guards)
+    if isinstance(step, Shuffle):
+        step = replace(step, lane=substitute(step.lane, new))
+    elif isinstance(step, Move | Accumulate):
+        step = replace(step, runtime={new.get(v, v): start for v, start in step.runtime.items()})
+    return with_elements(step, lambda named: replace(named, index=tuple(substitute(e, new) for e in named.index)))
+
+
+def leaves(step: Step) -> list[Action]:
+    return [action for inner in step.steps for action in leaves(inner)] if isinstance(step, Loop) else [step]
+
+
+def splice(steps: Iterable[Step], change: Callable[[range, Step], Iterable[Step] | None]) -> tuple[Step, ...]:
+    """Offer each step, outermost first and with the numbers of its actions, to be replaced. None looks inside it."""
+
+    def walk(steps: Iterable[Step], first: int) -> tuple[Step, ...]:
+        result: list[Step] = []
+        for step in steps:
+            numbers = range(first, first := first + len(leaves(step)))
+            if (new := change(numbers, step)) is not None:
+                result += new
+            elif not isinstance(step, Loop):
+                result.append(step)
+            elif inner := walk(step.steps, numbers.start):
+                result.append(replace(step, steps=inner))
+        return tuple(result)
+
+    return walk(steps, 0)
