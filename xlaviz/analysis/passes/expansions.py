@@ -1,0 +1,114 @@
+"""Operations that have no emitter, written with those that do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+from xlaviz.analysis.support import narrow_type
+from xlaviz.hlo import build
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.shape import DTYPES, S32, S64, DType, Shape
+
+MAX_CONCATENATED = 128
+"""A kernel's arguments must fit in 4 KB."""
+
+
+def unsigned(bits: int) -> DType:
+    return DTYPES[f"u{bits}"]
+
+
+def reinterpret(x: Instruction, dtype: DType) -> Instruction:
+    """Return the same bits as another type. A narrower one adds a last dimension, low bits first; a wider takes it."""
+    if x.dtype is dtype:
+        return x
+    if x.dtype.bits == dtype.bits:
+        return build.convert(x, dtype, "bitcast-convert")
+    source, result = unsigned(x.dtype.bits), unsigned(dtype.bits)
+    bits, dims = reinterpret(x, source), x.shape.dims
+    if result.bits < source.bits:
+        wider = (*dims, source.bits // result.bits)
+        shifts = build.with_scalar("multiply", build.iota(source, wider, len(dims)), result.bits)
+        pieces = build.elementwise("shift-right-logical", build.broadcast(bits, wider, range(len(dims))), shifts)
+        return reinterpret(build.convert(pieces, result), dtype)
+    digits = (build.convert(build.slice_along(bits, len(dims) - 1, n, n + 1), result) for n in range(dims[-1]))
+    placed = (build.with_scalar("shift-left", digit, n * source.bits) for n, digit in enumerate(digits))
+    joined = reduce(lambda a, b: build.elementwise("or", a, b), placed)
+    return reinterpret(build.reshape(joined, dims[:-1]), dtype)
+
+
+def bitcast_convert(i: Instruction) -> Instruction:
+    (x,) = i.operands
+    if x.dtype.bits == i.dtype.bits or max(x.dtype.bits, i.dtype.bits) > 64:
+        return i
+    return reinterpret(x, i.dtype).replace(shape=i.shape)
+
+
+def bitcast(i: Instruction) -> Instruction:
+    """A bitcast that changes the type is a bitcast-convert between two that do not."""
+    (x,) = i.operands
+    if x.dtype is i.dtype or max(x.dtype.bits, i.dtype.bits) > 64 or "pred" in (x.dtype.kind, i.dtype.kind):
+        return i
+    if x.dtype.bits == i.dtype.bits:
+        return build.bitcast(build.op("bitcast-convert", x.shape.with_dtype(i.dtype), x), i.shape)
+    dims = (i.shape.size, i.dtype.bits // x.dtype.bits) if i.dtype.bits > x.dtype.bits else (x.shape.size,)
+    return build.bitcast(reinterpret(build.bitcast(x, Shape.array(x.dtype, dims)), i.dtype), i.shape)
+
+
+def select_and_scatter(i: Instruction) -> Instruction:
+    """Find the position that each window selects with a reduce-window, then scatter to it. Padding has position -1."""
+    x, source, init = i.operands
+    dtype = S32 if x.shape.size < 2**31 else S64
+    scalars = [Shape(x.dtype), Shape(dtype)] * 2
+    a, at, b, bt = arguments = [build.parameter(number, shape) for number, shape in enumerate(scalars)]
+    zero = build.constant(dtype, 0)
+    prefers_a = build.elementwise("or", build.compare(bt, "LT", zero), build.inline(i["select"], (a, b)))
+    keep = build.elementwise("and", build.compare(at, "GE", zero), prefers_a)
+    picked = build.tuple_of(build.elementwise("select", keep, *pair) for pair in ((a, b), (at, bt)))
+    windows = build.op(
+        "reduce-window",
+        Shape.tuple_of(Shape.array(t, source.shape.dims) for t in (x.dtype, dtype)),
+        *(x, build.reshape(build.iota(dtype, [x.shape.size], 0), x.shape.dims), init, build.constant(dtype, -1)),
+        window=i.get("window", ()),
+        to_apply=Computation.of(f"{i.name}.select", arguments, picked),
+    )
+    positions = build.reshape(build.part(windows.replace(origin=i.origin), 1), (source.shape.size, 1))
+    flat = build.broadcast(init, [x.shape.size])
+    scatter = build.op(
+        "scatter",
+        flat.shape,
+        *(flat, positions, build.reshape(source, [source.shape.size])),
+        update_window_dims=(),
+        inserted_window_dims=(0,),
+        scatter_dims_to_operand_dims=(0,),
+        index_vector_dim=1,
+        to_apply=i["scatter"],
+    )
+    return build.reshape(build.named_like(scatter, i), x.shape.dims).replace(shape=i.shape)
+
+
+def concatenate(i: Instruction) -> Instruction:
+    parts, (dimension,) = i.operands, i["dimensions"]
+    while len(parts) > MAX_CONCATENATED:
+        runs = (parts[n : n + MAX_CONCATENATED] for n in range(0, len(parts), MAX_CONCATENATED))
+        parts = tuple(build.concatenate(run, dimension) for run in runs)
+    return i if parts is i.operands else i.replace(operands=parts)
+
+
+def get_dimension_size(i: Instruction) -> Instruction:
+    return build.constant(i.dtype, i.operands[0].shape.dims[i["dimensions"][0]])
+
+
+EXPANSIONS: dict[str, Callable[[Instruction], Instruction]] = {
+    "bitcast": bitcast,
+    "bitcast-convert": bitcast_convert,
+    "concatenate": concatenate,
+    "get-dimension-size": get_dimension_size,
+    "select-and-scatter": select_and_scatter,
+}
+
+
+def expand(instruction: Instruction) -> Instruction:
+    """Return an instruction of the same shape and value that kernels can compute, or else the same one."""
+    expansion = EXPANSIONS.get(instruction.opcode)
+    return expansion(instruction) if expansion and not narrow_type(instruction) else instruction

@@ -1,0 +1,82 @@
+"""The fusion pass: place each value, merge the groups, and write the fusions."""
+
+from __future__ import annotations
+
+from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.passes.merging import Cluster, merge
+from xlaviz.analysis.passes.placement import Rules, place
+from xlaviz.hlo import build
+from xlaviz.hlo.module import Computation, Instruction, post_order
+
+
+def fused_computation(cluster: Cluster, order: dict[Instruction, int]) -> tuple[Computation, list[Instruction]]:
+    """Return a cluster's computation, and the values that its parameters stand for.
+
+    The array that a scatter overwrites gets a parameter to itself, so that other reads of it show as a second operand.
+    """
+    names = build.Names()
+    operands: list[Instruction] = []
+    inside: dict[Instruction, Instruction] = {}
+
+    def parameter(value: Instruction) -> Instruction:
+        operands.append(value)
+        made = build.parameter(len(operands) - 1, value.shape)
+        return made.replace(name=names.fresh(made.name))
+
+    def operand(user: Instruction, number: int) -> Instruction:
+        value = user.operands[number]
+        if user.opcode == "scatter" and number == 0:
+            return parameter(value)
+        if value not in inside:
+            inside[value] = parameter(value)
+        return inside[value]
+
+    live = set(cluster.roots)
+    members = sorted(cluster.members, key=order.__getitem__)
+    for member in reversed(members):
+        if member in live:
+            live.update(member.operands[member.opcode == "scatter" :])
+    for member in (member for member in members if member in live):
+        new_operands = tuple(operand(member, number) for number in range(len(member.operands)))
+        inside[member] = member.replace(name=names.fresh(member.name), operands=new_operands)
+    root = build.pack([inside[root] for root in cluster.roots])
+    if len(cluster.roots) > 1:
+        root = root.replace(name=names.fresh(root.name))
+    return Computation("", tuple(post_order([root])), root), operands
+
+
+def title(cluster: Cluster) -> str:
+    """Return a name like XLA's: the kind of fusion, then the operations of its heroes or roots."""
+    opcodes = dict.fromkeys(i.opcode.replace("-", "_") for i in cluster.heroes or cluster.roots)
+    kind = "input" if cluster.heroes or "scatter" in opcodes else "loop"
+    return f"{kind}_{'_'.join(sorted(opcodes)[:3])}_fusion"
+
+
+def fuse(computation: Computation, rules: Rules, names: build.Names) -> Computation:
+    """Put every operation that a kernel can compute into a fusion. `names` holds the module's kernel names."""
+    order = {instruction: n for n, instruction in enumerate(computation.instructions)}
+    new: dict[Instruction, Instruction] = {}
+    steps = []
+
+    def stored(value: Instruction) -> Instruction:
+        """Bitcasts and scalar constants appear outside fusions only where they are needed."""
+        if value not in new:
+            new[value] = (
+                value if value is behind_bitcasts(value) else value.replace(operands=(stored(*value.operands),))
+            )
+        return new[value]
+
+    for step in merge(computation, place(computation, rules), rules):
+        if isinstance(step, Instruction):
+            made = new[step] = step.replace(operands=tuple(map(stored, step.operands))) if step.operands else step
+        else:
+            body, operands = fused_computation(step, order)
+            name = names.fresh(title(step))
+            body = Computation(f"{name}_computation", body.instructions, body.root)
+            attributes = {"kind": "kInput" if name.startswith("input") else "kLoop", "calls": body}
+            origin = next(iter(step.heroes or step.roots)).origin
+            made = Instruction(name, "fusion", body.root.shape, tuple(map(stored, operands)), attributes, origin)
+            new.update(zip(step.roots, build.unpack(made) if len(step.roots) > 1 else [made], strict=True))
+        steps.append(made)
+    root = stored(computation.root)
+    return Computation(computation.name, tuple(post_order([*steps, root])), root)

@@ -1,0 +1,115 @@
+"""Bring reduces to the row and column forms that the emitters take."""
+
+from __future__ import annotations
+
+import math
+from itertools import groupby
+
+from xlaviz.analysis.reducers import neutral
+from xlaviz.analysis.reductions import BATCH_BOUND, COLUMN_BOUND, ROW_BOUND, reduction_shape
+from xlaviz.analysis.support import narrow_type
+from xlaviz.hlo import build
+from xlaviz.hlo.module import Computation, Instruction
+
+
+def halves(reduce: Instruction) -> tuple[tuple[Instruction, ...], tuple[Instruction, ...]]:
+    """Return a reduce's inputs and its init values."""
+    count = len(reduce.operands) // 2
+    return reduce.operands[:count], reduce.operands[count:]
+
+
+def with_fewest_dims(reduce: Instruction) -> Instruction:
+    """Drop dimensions of size 1 and merge neighbouring reduced ones. The result keeps its elements, not its sizes."""
+    inputs, inits = halves(reduce)
+    marked = [(d in reduce["dimensions"], n) for d, n in enumerate(inputs[0].shape.dims) if n != 1]
+    dims: list[int] = []
+    reduced = []
+    for is_reduced, run in groupby(marked, key=lambda pair: pair[0]):
+        sizes = [n for _, n in run]
+        if is_reduced:
+            reduced.append(len(dims))
+        dims += [math.prod(sizes)] if is_reduced else sizes
+    flat = [build.reshape(x, dims) for x in inputs]
+    return build.named_like(build.reduce(flat, inits, reduced, reduce["to_apply"]), reduce)
+
+
+def starts(reduce: Instruction) -> list[Instruction] | None:
+    """Return values that a first stage may start from, and pad with, leaving the init value to count once."""
+    values, (_, inits) = neutral(reduce), halves(reduce)
+    if not isinstance(values, tuple):
+        return None if values is None else list(inits)
+    return [
+        init if init.opcode == "constant" and init["literal"] == value else build.constant(init.dtype, value)
+        for init, value in zip(inits, values, strict=True)
+    ]
+
+
+def split_sizes(n: int, is_row: bool) -> tuple[int, int]:
+    """Return XLA's (outer, inner) for a dimension too long for one block: near the square root, padding least.
+
+    >>> split_sizes(70001, is_row=True)
+    (172, 407)
+    """
+    bound = ROW_BOUND if is_row else COLUMN_BOUND
+    most = min(math.isqrt(n), bound)
+    inner = min(range(most // 2 + 1, most + 1), key=lambda c: (-n % c, c & (c - 1) != 0, -c))
+    outer = -(-n // inner)
+    if inner % 2 == 0 and n % 2 == 0:
+        exchange = 2 * inner < outer or outer % 2 == 0
+    else:
+        exchange = n % 2 == 0 or outer % 2 == 1
+    return (inner, outer) if outer <= bound and (exchange or not is_row) else (outer, inner)
+
+
+Stages = tuple[Instruction, list[int]]
+"""A first reduce, and the dimensions of its result that a second one must reduce."""
+
+
+def one_dimension_first(reduce: Instruction, start: list[Instruction], dimension: int) -> Stages:
+    first = build.reduce(halves(reduce)[0], start, [dimension], reduce["to_apply"])
+    return first, [d - (d > dimension) for d in reduce["dimensions"] if d != dimension]
+
+
+def as_tree(reduce: Instruction, start: list[Instruction]) -> Stages:
+    """View the last reduced dimension as [outer, inner], and reduce inner first."""
+    inputs, _ = halves(reduce)
+    *batch, last = reduce["dimensions"]
+    dims = inputs[0].shape.dims
+    outer, inner = split_sizes(dims[last], is_row=last == len(dims) - 1)
+    padded = (build.pad_end(x, fill, last, outer * inner - dims[last]) for x, fill in zip(inputs, start, strict=True))
+    tiled = [build.reshape(x, (*dims[:last], outer, inner, *dims[last + 1 :])) for x in padded]
+    return build.reduce(tiled, start, [*batch, last + 1], reduce["to_apply"]), [last - len(batch)]
+
+
+def split(reduce: Instruction, race_free: bool) -> Stages | None:
+    shape, start = reduction_shape(reduce), starts(reduce)
+    dims, reduced = reduce.operands[0].shape.dims, reduce["dimensions"]
+    if start is None:
+        return None
+    if shape is None or not shape.tileable:
+        if len(reduced) < 2 or (race_free and reduce.shape.is_tuple):
+            return None
+        return one_dimension_first(reduce, start, max(reduced, key=dims.__getitem__))
+    if not race_free or shape.race_free:
+        return None
+    if len(reduced) == 2 and dims[reduced[0]] > BATCH_BOUND:
+        return one_dimension_first(reduce, start, reduced[1])
+    return as_tree(reduce, start)
+
+
+def normalise(reduce: Instruction, race_free: bool) -> Instruction:
+    plain = with_fewest_dims(reduce)
+    reducer, (inputs, inits) = reduce["to_apply"], halves(plain)
+    if not plain["dimensions"] and not plain.shape.is_tuple:
+        spread, every = build.broadcast(inits[0], plain.shape.dims), tuple(range(plain.shape.rank))
+        plain = build.op("map", plain.shape, spread, inputs[0], dimensions=every, to_apply=reducer)
+    elif stages := split(plain, race_free):
+        first, rest = stages
+        partial = build.unpack(normalise(first.replace(origin=reduce.origin), race_free))
+        plain = normalise(build.named_like(build.reduce(partial, inits, rest, reducer), reduce), race_free)
+    return build.pack([build.reshape(x, reduce.shape.leaves[0].dims) for x in build.unpack(plain)])
+
+
+def normalise_reduces(computation: Computation, race_free: bool) -> Computation:
+    """With `race_free`, also split each reduce that one block cannot finish, as XLA does."""
+    return computation.rewrite(lambda i: normalise(i, race_free) if i.opcode == "reduce" and not narrow_type(i) else i)

@@ -1,0 +1,49 @@
+"""The fusions that come in the source: which of them an emitter can take whole."""
+
+from __future__ import annotations
+
+from xlaviz.analysis.fusion import results
+from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.library import is_matmul
+from xlaviz.analysis.passes.expansions import expand
+from xlaviz.analysis.passes.inlining import inline_calls, unwrap, with_flat_callees
+from xlaviz.analysis.passes.naming import with_unique_names
+from xlaviz.analysis.support import holds_narrow_type, is_emitted
+from xlaviz.hlo.module import Computation, Instruction
+
+TUPLE_OPS = ("tuple", "get-tuple-element")
+
+
+def lowered(i: Instruction) -> Instruction:
+    if i.opcode in ("bitcast", "bitcast-convert", "get-dimension-size"):
+        return expand(i)
+    return i if i.opcode in ("call", "fusion") else with_flat_callees(unwrap(i))
+
+
+def flat_fusion(computation: Computation) -> Computation:
+    """Return a fused computation with no calls, nested fusions or changes of width: mostly, the very same one."""
+    if all(i.opcode not in ("call", "fusion") and lowered(i) is i for i in computation.instructions):
+        return computation
+    return with_unique_names(inline_calls(computation).rewrite(lowered))
+
+
+def is_triton(fusion: Instruction) -> bool:
+    """Whether XLA hands it to Triton, cuDNN or another generator whose kernels are not described by maps."""
+    config = fusion.get("backend_config", {}).get("fusion_backend_config")
+    return isinstance(config, dict) and any(word in str(config.get("kind")) for word in ("triton", "cudnn", "custom"))
+
+
+def must_open(fusion: Instruction) -> bool:
+    """Whether a flat fusion has to be cut into library calls and fusions of our own."""
+    body = fusion["calls"]
+    if holds_narrow_type(fusion):
+        return False
+    if is_triton(fusion) or any(operand.shape.is_tuple for operand in fusion.operands):
+        return True
+    roots = [behind_bitcasts(value) for value, _ in results(body)]
+    for i in body.instructions:
+        if not (is_emitted(i) or i.opcode in TUPLE_OPS) or (i.opcode == "scatter" and roots != [i]):
+            return True
+        if is_matmul(i) and fusion["kind"] in ("kOutput", "kCustom"):
+            return True
+    return False

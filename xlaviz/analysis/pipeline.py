@@ -1,0 +1,135 @@
+"""From any module to one of fusions and library calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from xlaviz.analysis.library import is_library_call
+from xlaviz.analysis.passes.algebra import simplify
+from xlaviz.analysis.passes.custom_calls import meaning
+from xlaviz.analysis.passes.dots import normalise_dots
+from xlaviz.analysis.passes.expansions import expand
+from xlaviz.analysis.passes.fusing import fuse
+from xlaviz.analysis.passes.inlining import inline_calls, unwrap, with_flat_callees
+from xlaviz.analysis.passes.layouts import assign_layouts, relayout, with_parameters
+from xlaviz.analysis.passes.naming import as_pieces_of, with_unique_names
+from xlaviz.analysis.passes.placement import Rules
+from xlaviz.analysis.passes.reduces import normalise_reduces
+from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_open
+from xlaviz.analysis.support import fits_kernel, holds_narrow_type, narrow_type
+from xlaviz.errors import ArgumentError
+from xlaviz.hlo import build
+from xlaviz.hlo.module import Computation, Instruction, Module
+from xlaviz.hlo.shape import Shape
+
+CONTROL_FLOW = ("while", "conditional")
+
+
+class Hardware(Protocol):
+    @property
+    def cores(self) -> int: ...
+    @property
+    def threads_per_core(self) -> int: ...
+    @property
+    def vendor(self) -> str: ...
+
+
+def prepare(module: Module, policy: str, device: Hardware) -> Module:
+    """Return a module that computes the same, in which all arithmetic is in fusions and library calls.
+
+    Under "xla" the source's fusions stay, under their names. What is cut from a Triton fusion has the attribute
+    `triton`, and what stands in for a cuBLAS, cuDNN or CUB call has `library`: the instruction that it came from.
+    Under "tuned" fusions are dissolved and made again, and reduces stay whole however long they are.
+    """
+    if policy not in ("xla", "tuned"):
+        raise ArgumentError(f'policy must be "xla" or "tuned", not {policy!r}.')
+    tuned = policy == "tuned"
+    rules = Rules(
+        launch_bytes=16 * device.cores * device.threads_per_core,
+        operations_per_byte=2 if device.vendor == "cpu" else 10,
+        wide_epilogues=False,
+        batch_launches=tuned,
+    )
+    fusions = {i.name for computation in module.computations for i in computation.instructions if i.opcode == "fusion"}
+    pipeline = Pipeline(not tuned, module.is_scheduled, rules, fusions, build.Names(fusions))
+    return replace(module, entry=pipeline.run(module.entry, module.root.shape if module.is_scheduled else None))
+
+
+@dataclass
+class Pipeline:
+    """The passes in order, and what they remember from one computation of a module to the next."""
+
+    as_xla: bool
+    scheduled: bool
+    rules: Rules
+    source_fusions: set[str]
+    kernel_names: build.Names
+    launched: set[str] = field(default_factory=set)
+    bodies: dict[Hashable, Computation] = field(default_factory=dict)
+
+    def run(self, computation: Computation, result: Shape | None) -> Computation:
+        """Prepare the entry, a loop's body or a branch. Its root gets the layouts of `result`, if there is one."""
+        computation = self.fused(computation, result, self.keeps)
+        return with_unique_names(
+            computation.rewrite(lambda i: self.finish(unwrap(i))), self.kernel_names, self.launched
+        )
+
+    def fused(self, computation: Computation, result: Shape | None, keep: Callable[[Instruction], bool]) -> Computation:
+        computation = inline_calls(computation, keep).rewrite(lambda i: self.expanded(unwrap(i), keep))
+        computation = simplify(assign_layouts(computation, self.has_fixed_layout, result))
+        opcodes = {i.opcode for i in computation.instructions}
+        if "dot" in opcodes:
+            computation = simplify(normalise_dots(computation))
+        if opcodes & {"dot", "reduce"}:
+            computation = simplify(normalise_reduces(computation, race_free=self.as_xla))
+        return fuse(computation, self.rules, self.kernel_names)
+
+    def keeps(self, call: Instruction) -> bool:
+        """Whether a fusion or a custom call goes through the passes whole. `finish` may still open it."""
+        return self.as_xla or holds_narrow_type(call)
+
+    def expanded(self, i: Instruction, keep: Callable[[Instruction], bool]) -> Instruction:
+        if i.opcode == "custom-call" and not keep(i) and (body := meaning(i)):
+            return relayout(build.inline(body, i.operands), i.shape)
+        if "to_apply" in i.attributes or i.opcode == "select-and-scatter":
+            i = with_flat_callees(i)
+        return i if i.opcode == "bitcast" and self.as_xla else expand(i)
+
+    def has_fixed_layout(self, i: Instruction) -> bool:
+        if i.opcode == "copy" and not narrow_type(i):
+            return self.as_xla and self.scheduled and i.shape == i.operands[0].shape and not i.shape.is_tuple
+        if i.opcode in CONTROL_FLOW:
+            return self.scheduled
+        return not (fits_kernel(i) or is_library_call(i)) or i.opcode == "custom-call"
+
+    def finish(self, i: Instruction) -> Instruction:
+        """Prepare what an instruction calls."""
+        if i.opcode == "while":
+            condition = self.body(i["condition"], i.shape, i["condition"].root.shape)
+            return build.with_attributes(i, condition=condition, body=self.body(i["body"], i.shape, i.shape))
+        if i.opcode == "conditional":
+            branches = tuple(self.body(b, x.shape, i.shape) for b, x in zip(i.branches, i.operands[1:], strict=True))
+            if "branch_computations" in i.attributes:
+                return build.with_attributes(i, branch_computations=branches)
+            return build.with_attributes(i, true_computation=branches[0], false_computation=branches[1])
+        if i.opcode == "custom-call" and self.as_xla and not holds_narrow_type(i) and (body := meaning(i)):
+            return self.open(i, body, "library")
+        if i.opcode == "fusion" and i.name in self.source_fusions:
+            i = build.with_attributes(i, calls=flat_fusion(i["calls"]))
+            if must_open(i):
+                return self.open(i, i["calls"], "triton" if is_triton(i) else None)
+        return i
+
+    def body(self, computation: Computation, argument: Shape, result: Shape) -> Computation:
+        key = computation, argument, result
+        if key not in self.bodies:
+            self.bodies[key] = self.run(with_parameters(computation, [argument]), result)
+        return self.bodies[key]
+
+    def open(self, original: Instruction, body: Computation, mark: str | None) -> Instruction:
+        """Return the fusions and library calls that do the work of one instruction, named after it."""
+        body = with_parameters(body, [operand.shape for operand in original.operands])
+        pieces = self.fused(body, original.shape, lambda _: False)
+        return build.inline(as_pieces_of(original, pieces, mark), original.operands)

@@ -1,0 +1,63 @@
+"""What can be fused, what can be run, and why the rest cannot."""
+
+from __future__ import annotations
+
+from xlaviz.analysis.library import is_library_call, target
+from xlaviz.hlo.module import Computation, Instruction, Module
+from xlaviz.hlo.ops import kind
+
+KERNEL_KINDS = ("leaf", "elementwise", "movement", "choice", "fold")
+PLUMBING = ("tuple", "get-tuple-element", "fusion", "while", "conditional", "after-all")
+COLLECTIVES = ("all-", "collective-", "ragged-all-", "reduce-scatter", "send", "recv", "partition-id", "replica-id")
+
+
+def narrow_type(instruction: Instruction) -> str | None:
+    """Return the name of a type that an instruction makes or reads, and that kernels cannot hold."""
+    for value in (instruction, *instruction.operands):
+        if not value.dtype.runnable:
+            return value.dtype.name
+    return next((leaf.dtype.name for leaf in instruction.shape.parts if not leaf.dtype.runnable), None)
+
+
+def holds_narrow_type(instruction: Instruction) -> bool:
+    inside = (i for callee in instruction.callees for c in callee.with_callees for i in c.instructions)
+    return any(map(narrow_type, (instruction, *inside)))
+
+
+def is_emitted(instruction: Instruction) -> bool:
+    """Whether a kernel can compute this operation, types aside."""
+    if instruction.opcode == "scatter":
+        return not instruction.shape.is_tuple
+    return kind(instruction) in KERNEL_KINDS
+
+
+def fits_kernel(instruction: Instruction) -> bool:
+    return is_emitted(instruction) and not narrow_type(instruction)
+
+
+def why_unsupported(instruction: Instruction) -> str | None:
+    """Return why one instruction of a prepared module cannot run, or None if it can."""
+    if name := narrow_type(instruction):
+        return f"the type {name} is not supported"
+    if instruction.opcode == "constant" and instruction["literal"] is None:
+        return "the dump left out this constant's values; dump again with --xla_dump_large_constants=true"
+    if instruction.opcode in PLUMBING or is_emitted(instruction) or is_library_call(instruction):
+        return None
+    if instruction.opcode == "custom-call":
+        return f'the custom call "{target(instruction)}" is not supported'
+    if instruction.opcode.startswith(COLLECTIVES):
+        return f"{instruction.opcode} needs several devices, and programs run on one"
+    if instruction.opcode == "scatter":
+        return "a scatter into several arrays at once is not supported"
+    return f"the operation {instruction.opcode} is not supported"
+
+
+def unsupported_in(computation: Computation) -> list[tuple[Instruction, str]]:
+    """Return what cannot run in a computation and in all that it calls, each with the reason."""
+    instructions = (i for current in computation.with_callees for i in current.instructions)
+    return [(i, reason) for i in instructions if (reason := why_unsupported(i))]
+
+
+def unsupported(module: Module) -> list[tuple[Instruction, str]]:
+    """Return what keeps a prepared module from running, each with the reason."""
+    return unsupported_in(module.entry)
