@@ -1,6 +1,7 @@
 """Builds the smallest functions that apply one instruction, and the values to try them on."""
 
 import ctypes
+import math
 
 import ml_dtypes
 import numpy as np
@@ -57,13 +58,16 @@ def everything(dtype):
 def define(toolchain, module, name, op, lanes=None):
     """Define `name(n, result, *operands)`, which applies `op` to n scalars or vectors."""
     types = [storage_type(i.dtype) for i in (op, *op.operands)]
-    types = [ir.VectorType(t, lanes) for t in types] if lanes else types
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64, *(t.as_pointer() for t in types)]), name)
     entry, loop, done = (function.append_basic_block() for _ in range(3))
     ir.IRBuilder(entry).branch(loop)
     builder = ir.IRBuilder(loop)
     index = builder.phi(I64)
-    result, *operands = (builder.gep(pointer, [index]) for pointer in function.args[1:])
+    offset = builder.mul(index, I64(lanes or 1))
+    result, *operands = (
+        builder.bitcast(builder.gep(pointer, [offset]), (ir.VectorType(t, lanes) if lanes else t).as_pointer())
+        for pointer, t in zip(function.args[1:], types, strict=True)
+    )
     values = [builder.load(p, align=i.dtype.bytes) for p, i in zip(operands, op.operands, strict=True)]
     builder.store(Elemental(builder, toolchain.math).apply(op, values), result, align=op.dtype.bytes)
     following = builder.add(index, I64(1))
@@ -136,7 +140,23 @@ def corners(dtype):
 def grid(op):
     """Every combination of corners for the operands of an instruction, thinned where there would be too many."""
     values = [corners(operand.dtype) for operand in op.operands]
-    arrays = [
-        axis.ravel() for axis in np.meshgrid(*(v[:: 7 if len(values) == 3 < 200 < len(v) else 1] for v in values))
-    ]
-    return [np.ascontiguousarray(array) for array in arrays]
+    step = 7 if math.prod(map(len, values)) > 100_000 else 1
+    return [axis.ravel() for axis in np.meshgrid(*(v[::step] for v in values))]
+
+
+def assert_close(op, operands, result, expected, ulps=8):
+    """Real results agree in the signs of their zeros too. Complex ones are compared as points."""
+    if op.dtype.kind in ("float", "complex"):
+        limits, wide = ml_dtypes.finfo(op.dtype.numpy), complex if op.dtype.kind == "complex" else float
+        result, expected = result.astype(wide), expected.astype(wide)
+        ulps = min(ulps, 1) if op.dtype.bits == 16 else ulps
+        with np.errstate(all="ignore"):
+            tolerance = ulps * float(limits.eps) * (abs(expected / 2) * 2 + float(limits.tiny))
+            close = (abs(result - expected) <= tolerance) & np.isfinite(expected)
+        agree = close | (result == expected) | np.isnan(result) & np.isnan(expected)
+        if wide is float:
+            agree &= (np.signbit(result) == np.signbit(expected)) | np.isnan(expected)
+    else:
+        agree = result == expected
+    wrong = [([a[i] for a in operands], result[i], expected[i]) for i in np.flatnonzero(~agree)]
+    assert not wrong, f"{op} {op.attributes}: {len(wrong)} wrong, such as {wrong[:: -(-len(wrong) // 3)]}"

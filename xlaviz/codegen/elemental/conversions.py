@@ -24,7 +24,7 @@ _BFLOAT = _BFloatType()
 
 def _has_bfloat(x: Number) -> bool:
     """Whether LLVM's own bfloat works on every card of the target. It then picks packed instructions where it can."""
-    return x.on_nvptx and llvm.VERSION >= 22
+    return x.vendor == "nvidia" and llvm.VERSION >= 22
 
 
 def unpack(stored: Number, dtype: DType) -> Number | Complex:
@@ -57,9 +57,9 @@ def convert(stored: Number, source: DType, dest: DType) -> Number:
             return _join(Complex(*(_to_float(part, _PARTS[dest]) for part in (x.re, x.im))), dest)
         real = _to_float(x, _PARTS[dest])
         return _join(Complex(real, real.like(0)), dest)
-    if dest is PRED:
-        return pack(~x.is_zero() if isinstance(x, Complex) else x.differs(0), PRED)
     x = x.re if isinstance(x, Complex) else x
+    if dest is PRED:
+        return pack(x.differs(0), PRED)
     if dest.kind == "float":
         return pack(_to_float(x, dest), dest)
     return _saturate(x, dest) if x.is_float else x.resize(dest.bits)

@@ -64,8 +64,13 @@ INTEGER_OPS: dict[str, Callable[..., Number]] = {
 }
 
 PRED_OPS: dict[str, Callable[..., Number]] = {
-    **dict.fromkeys(("add", "maximum", "or"), operator.or_),
-    **dict.fromkeys(("and", "minimum", "multiply"), operator.and_),
-    **dict.fromkeys(("subtract", "xor"), operator.xor),
+    "add": operator.or_,
+    "and": operator.and_,
+    "maximum": operator.or_,
+    "minimum": operator.and_,
+    "multiply": operator.and_,
     "not": lambda x: x ^ 1,
+    "or": operator.or_,
+    "subtract": operator.xor,
+    "xor": operator.xor,
 }

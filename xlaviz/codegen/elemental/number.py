@@ -13,6 +13,7 @@ from xlaviz.codegen.elemental.storage import I32, lanes_of, vector_of
 Math = Callable[[ir.IRBuilder, str, list[ir.Value]], ir.Value]
 """A target's C math function, named without its `f` suffix, on scalar floats or doubles."""
 
+_VENDORS = {"nvptx64": "nvidia", "amdgcn": "amd"}
 _FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 
 
@@ -57,8 +58,9 @@ class Number:
         return _FLOAT_BITS[str(self.element)] if self.is_float else self.element.width
 
     @property
-    def on_nvptx(self) -> bool:
-        return self.builder.module.triple.startswith("nvptx")
+    def vendor(self) -> str:
+        """Whose hardware the code is for, in the words of `Device.vendor`."""
+        return _VENDORS.get(self.builder.module.triple.partition("-")[0], "cpu")
 
     def wrap(self, value: ir.Value) -> Number:
         return Number(self.builder, self.math, value, self.signed)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import ml_dtypes
 
 from xlaviz.codegen.elemental.number import Number, where
+from xlaviz.codegen.elemental.polynomials import POLYNOMIALS
 from xlaviz.codegen.toolchain import llvm
 from xlaviz.hlo.shape import DType
 
@@ -36,7 +37,7 @@ def _extremum(name: str, beats: Callable, merge_zeros: Callable) -> Callable[[Nu
     def extremum(x: Number, y: Number) -> Number:
         if llvm.VERSION >= 22:  # Before that, some targets abort on the intrinsic.
             return x.intrinsic(f"{name}imum", y)
-        if x.on_nvptx:  # PTX's max and min order the zeros, but drop a NaN.
+        if x.vendor == "nvidia":  # PTX's max and min order the zeros, but drop a NaN.
             return where(x.is_nan() | y.is_nan(), math.nan, x.intrinsic(f"{name}num", y))
         tie = merge_zeros(x.bits(), y.bits()).cast("bitcast", x.element)
         return where(x.equals(y), tie, where(beats(x, y) | x.is_nan(), x, y))
@@ -71,19 +72,25 @@ def reduce_precision(x: Number, dtype: DType, exponent_bits: int, mantissa_bits:
     return where(is_nan, x, bits.cast("bitcast", x.element))
 
 
+def _library(x: Number, name: str, *others: Number) -> Number:
+    if name in POLYNOMIALS and x.width == 32 and x.vendor == "cpu":
+        return POLYNOMIALS[name](x)
+    return x.call(name, *others)
+
+
 def _method(method: Callable[..., Number], name: str) -> Callable[..., Number]:
     return lambda x, *others: method(x, name, *others)
 
 
 REAL_OPS: dict[str, Callable[..., Number]] = {
-    **{opcode: _method(Number.call, name) for opcode, name in _LIBRARY.items()},
+    **{opcode: _method(_library, name) for opcode, name in _LIBRARY.items()},
     **{opcode: _method(Number.intrinsic, name) for opcode, name in _INTRINSICS.items()},
     "abs": abs,
     "add": operator.add,
     "divide": operator.truediv,
     "imag": lambda x: x.like(0),
     "is-finite": Number.is_finite,
-    "logistic": lambda x: 1 / (1 + (-x).call("exp")),
+    "logistic": lambda x: 1 / (1 + _library(-x, "exp")),
     "maximum": _extremum("max", operator.gt, operator.and_),
     "minimum": _extremum("min", operator.lt, operator.or_),
     "multiply": operator.mul,

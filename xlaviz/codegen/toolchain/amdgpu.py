@@ -5,11 +5,15 @@ from functools import cache
 from llvmlite import binding, ir
 
 from xlaviz.codegen.toolchain import llvm
+from xlaviz.errors import UnsupportedError
 
 TRIPLE = "amdgcn-amd-amdhsa"
+_ARCHITECTURES = ("gfx906", "gfx908", "gfx90a", "gfx942")
 
 
 def _machine(arch: str) -> binding.TargetMachine:
+    if arch not in _ARCHITECTURES:
+        raise UnsupportedError(f"There is no AMD assembly for the architecture {arch!r}. Use one of {_ARCHITECTURES}.")
     if arch == "gfx942" and llvm.VERSION < 17:
         arch = "gfx940"  # The same instruction set, under the name that it had first.
     return binding.Target.from_triple(TRIPLE).create_target_machine(arch, reloc="pic", codemodel="default")

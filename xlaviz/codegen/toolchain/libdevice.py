@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -40,7 +39,6 @@ def _toolkits() -> Iterator[Path]:
     yield from (Path("/usr/local/cuda"), Path("/usr/lib/cuda"))
 
 
-@cache
 def find() -> Path:
     """Return the library's file, from NVIDIA's wheels, conda or an installed toolkit."""
     for toolkit in _toolkits():
@@ -52,9 +50,9 @@ def find() -> Path:
     )
 
 
-def bitcode(name: str, machine: binding.TargetMachine) -> bytes:
-    """Return a module that holds one function, optimized. It is kept on disk for later processes."""
-    return _remembered(name, lambda: _extract(name, machine))
+def source(name: str, machine: binding.TargetMachine) -> str:
+    """Return the IR of one function, optimized and marked alwaysinline. It is kept on disk for later processes."""
+    return _remembered(name, lambda: _extract(name, machine).encode()).decode()
 
 
 def _remembered(name: str, make: Callable[[], bytes]) -> bytes:
@@ -75,7 +73,7 @@ def _remembered(name: str, make: Callable[[], bytes]) -> bytes:
     return made
 
 
-def _extract(name: str, machine: binding.TargetMachine) -> bytes:
+def _extract(name: str, machine: binding.TargetMachine) -> str:
     with llvm.parsed(_SETTINGS) as module:
         try:
             library = llvm.parse(find().read_bytes(), module._context)
@@ -93,6 +91,4 @@ def _extract(name: str, machine: binding.TargetMachine) -> bytes:
             if not value.is_declaration and value.name != name:
                 value.linkage = "internal"
         llvm.optimize(module, machine, level=2)
-        text = str(module).replace("alwaysinline", "")  # Whether to inline is decided kernel by kernel.
-    with llvm.parsed(text) as module:
-        return module.as_bitcode()
+        return str(module)

@@ -49,7 +49,7 @@ def parsed(source: str | bytes) -> Iterator[binding.ModuleRef]:
         yield module
 
 
-def link(module: binding.ModuleRef, source: str | bytes) -> None:
+def link(module: binding.ModuleRef, source: str) -> None:
     module.link_in(parse(source, module._context))
 
 

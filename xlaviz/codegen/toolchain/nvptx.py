@@ -27,11 +27,12 @@ _ARCHITECTURES = (
 )
 """No row is below PTX 6.0, where shuffles got their mask."""
 
-_SHORT_FUNCTION, _INLINED_LINES = 100, 300
-"""In lines of IR. A longer math function, such as sin or pow, stays a call if its copies would come to more."""
+_SHORT_FUNCTION, _INLINED_TOTAL = 80, 250
+"""In instructions. A longer math function, such as sin or pow, stays a call if its copies would come to more."""
 
-# The accesses in the PTX are those of the schedule: the first pass would merge scalar ones, the second split vectors.
+# The accesses in the PTX are those of the schedule: two passes would merge scalar ones, and one split vectors.
 binding.set_option("xlaviz", "--disable-nvptx-load-store-vectorizer")
+binding.set_option("xlaviz", "--combiner-store-merging=false")
 binding.set_option("xlaviz", "--disable-vector-combine")
 
 
@@ -86,7 +87,7 @@ def _words(pointer: ir.Value, align: int) -> ir.PointerType | None:
     kind, space = pointer.type.pointee, pointer.type.addrspace
     if llvm.VERSION >= 22 or not space or align < 8 or not isinstance(kind, ir.VectorType):
         return None
-    width = getattr(kind.element, "width", 32)
+    width = 16 if isinstance(kind.element, ir.HalfType) else getattr(kind.element, "width", 32)
     words, left = divmod(kind.count * width, 32)
     return ir.VectorType(I32, words).as_pointer(space) if width < 32 and kind.count > 4 and not left else None
 
@@ -102,19 +103,18 @@ def _pin(builder: ir.IRBuilder, words: ir.Value) -> ir.Value:
 
 
 @lru_cache(maxsize=128)
-def _library_function(name: str) -> bytes:
+def _library_function(name: str) -> str:
     with _machine("sm_50") as machine:
-        return libdevice.bitcode(name, machine)
+        return libdevice.source(name, machine)
 
 
 def _link_math(parsed: binding.ModuleRef, text: str) -> None:
     for name, mentions in Counter(re.findall(rf'@"({libdevice.PREFIX}\w+)"\(', text)).items():
-        llvm.link(parsed, _library_function(name))
-        function = parsed.get_function(name)
-        function.linkage = "internal"
-        lines = str(function).count("\n")
-        is_bulky = lines > _SHORT_FUNCTION and lines * (mentions - 1) > _INLINED_LINES
-        function.add_function_attribute("noinline" if is_bulky else "alwaysinline")
+        source = _library_function(name)
+        size, calls = source.count("\n  "), mentions - 1
+        is_bulky = size > _SHORT_FUNCTION and size * calls > _INLINED_TOTAL
+        llvm.link(parsed, source.replace("alwaysinline", "noinline") if is_bulky else source)
+        parsed.get_function(name).linkage = "internal"
 
 
 def ptx(module: ir.Module, arch: str) -> str:
