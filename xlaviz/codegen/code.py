@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,7 +21,7 @@ from xlaviz.schedule.validate import field_bytes
 if TYPE_CHECKING:
     from llvmlite import ir
 
-TARGETS = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Host}
+TARGETS: dict[str, Callable[[Schedule, str], Target]] = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Host}
 
 
 class Traced(NamedTuple):

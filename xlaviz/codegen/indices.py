@@ -55,15 +55,13 @@ class Indices:
         if constant or list(coefficients.items()) != [(formula, 1)]:
             return self._sum(coefficients.items(), constant)
         if isinstance(formula, FloorDiv | Mod):
-            return self._divide(*formula.args, wants_quotient=isinstance(formula, FloorDiv))
+            return self._divide(formula.args[0], formula.args[1], wants_quotient=isinstance(formula, FloorDiv))
         kind = integer_type(*bounds(formula), *(end for part in formula.args for end in bounds(part)))
         builder = self.builder
         if isinstance(formula, Min | Max):
             order = "<" if isinstance(formula, Min) else ">"
             parts = (self.value(part, kind) for part in formula.args)
             return reduce(lambda a, b: builder.select(builder.icmp_signed(order, a, b), a, b), parts)
-        if formula.is_Pow:
-            return reduce(builder.mul, [self.value(formula.base, kind)] * int(formula.exp))
         return reduce(
             builder.xor if isinstance(formula, Xor) else builder.mul, (self.value(a, kind) for a in formula.args)
         )

@@ -44,11 +44,11 @@ class Memory:
 
     def load(self, cell: Cell, offset: ir.Value, width: int = 1) -> ir.Value:
         pointer, alignment = self._pointer(cell, offset, width, is_write=False)
-        return self.builder.load(pointer, align=alignment)
+        return self.target.load(pointer, alignment)
 
     def store(self, cell: Cell, offset: ir.Value, value: ir.Value) -> None:
         pointer, alignment = self._pointer(cell, offset, getattr(value.type, "count", 1), is_write=True)
-        self.builder.store(value, pointer, align=alignment)
+        self.target.store(value, pointer, alignment)
 
     def take(self, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
         """Return some lanes of a vector: as a scalar, if it is one."""

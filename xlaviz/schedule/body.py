@@ -30,7 +30,8 @@ def field_dtypes(buffer: Buffer) -> tuple[DType, ...]:
     return partial_dtypes(buffer.reduce) if buffer.reduce else (buffer.shape.dtype,)
 
 
-class Cell(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Cell:
     """One field of one element of a buffer: its logical index, and how many elements into the array that lies."""
 
     buffer: Buffer

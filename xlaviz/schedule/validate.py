@@ -42,8 +42,8 @@ def bytes_in(schedule: Schedule, space: str) -> int:
 def validate(schedule: Schedule) -> None:
     for problem in _limits(schedule):
         raise ScheduleError(f"The schedule of %{schedule.computation.name} {problem}.")
-    arrays = {*schedule.computation.instructions, *inputs(schedule.computation), *outputs(schedule.computation)}
-    arrays.update(schedule.buffers)
+    arrays: set[Buffer | Instruction] = {*schedule.computation.instructions, *schedule.buffers}
+    arrays.update(inputs(schedule.computation), outputs(schedule.computation))
     for placed in schedule.actions:
         for problem in _problems(placed, arrays):
             raise ScheduleError(f"Step {placed.number} ({type(placed.step).__name__}) {problem}.")

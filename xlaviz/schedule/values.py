@@ -67,7 +67,7 @@ class Graph:
         self._numbers = {instruction: n for n, instruction in enumerate(computation.instructions)}
 
     def node(self, kind: type[N], *fields: Any, uses: Iterable[Node] = (), formulas: Sequence[Expr] = ()) -> N:
-        key = (kind, *fields)
+        key: tuple[Any, ...] = (kind, *fields)
         return self._nodes.get(key) or self._add(key, kind, fields, tuple(uses), formulas)
 
     def _add(
@@ -227,7 +227,8 @@ class Values:
                 continue
             source, guards = yield from self._follow(instruction, reads[n], index)
             if guards is not None:
-                cases.append((guards, *(yield self.at(instruction.operands[n], source))))
+                (value,) = yield self.at(instruction.operands[n], source)
+                cases.append((guards, value))
                 if not guards:
                     break
         return (self._choose(instruction.dtype, cases) if cases else self.graph.constant(instruction.dtype, 0),)

@@ -77,6 +77,12 @@ class Target(ABC):
     def address(self, cell: Cell, offset: ir.Value, use: Use) -> ir.Value:
         return self.flow.builder.gep(self.arrays[cell.buffer, cell.field], [offset], inbounds=True)
 
+    def load(self, pointer: ir.Value, alignment: int) -> ir.Value:
+        return self.flow.builder.load(pointer, align=alignment)
+
+    def store(self, value: ir.Value, pointer: ir.Value, alignment: int) -> None:
+        self.flow.builder.store(value, pointer, align=alignment)
+
     def table(self, constant: Instruction, data: bytes) -> ir.Value:
         """Return the address of a constant array, kept in the module."""
         if constant not in self._tables:
@@ -115,4 +121,4 @@ class Target(ABC):
 
     @staticmethod
     @abstractmethod
-    def math(builder: ir.IRBuilder, name: str, values: list[ir.Value]) -> ir.Value: ...
+    def math(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Value: ...

@@ -58,8 +58,8 @@ class Host(Target):
 
     @contextmanager
     def blocks(self) -> Iterator[None]:
-        builder = self.flow.builder
-        with self.flow.loop("block", *self.function.args[-2:], unroll=1) as number:
+        builder, (first, last) = self.flow.builder, self.function.args[-2:]
+        with self.flow.loop("block", first, last, unroll=1) as number:
             for variable in self.schedule.launch.variables[3:]:
                 self.flow.known[variable] = builder.trunc(builder.urem(number, I64(variable.extent)), I32)
                 number = builder.udiv(number, I64(variable.extent))

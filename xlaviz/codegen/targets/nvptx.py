@@ -23,6 +23,12 @@ class Nvptx(Gpu):
         super().__init__(schedule, nvptx.new_module(), name)
         nvptx.mark_kernel(self.function, schedule.launch.threads)
 
+    def load(self, pointer: ir.Value, alignment: int) -> ir.Value:
+        return nvptx.load(self.flow.builder, pointer, alignment)
+
+    def store(self, value: ir.Value, pointer: ir.Value, alignment: int) -> None:
+        nvptx.store(self.flow.builder, value, pointer, alignment)
+
     def barrier(self, step: int) -> None:
         self.call("llvm.nvvm.barrier0", ir.VoidType())
 
