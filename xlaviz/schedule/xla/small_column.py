@@ -23,8 +23,9 @@ def emit_small_column(
     usual = max(1, min(4 * warp, warp * columns // v))
     threads = why.choose("Threads per block", threads, usual, "four warps, or fewer if a column's results overfill one")
     rows = threads * v // columns
-    shape = f"{threads} threads of {v} elements are not a power of two of rows of {columns}, at most {warp}"
-    require(is_power_of_two(threads * v) and 1 <= rows <= min(warp, threads), shape)
+    most = min(warp, threads)
+    shape = f"{threads} threads of {v} elements each must cover 1 to {most} rows of {columns}, a power of two of them"
+    require(is_power_of_two(threads * v) and 1 <= rows <= most, shape)
     why.append(f"A block reads {rows} rows at once, so each thread stays on its columns; one block for each matrix.")
     launch = reduction.launch(threads, batch, device, why)
 
