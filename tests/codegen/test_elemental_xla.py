@@ -7,7 +7,8 @@ import pytest
 from jax._src import compiler, xla_bridge
 from jax._src.lib import _jax, xla_client
 
-from tests.codegen.elementwise import TYPES, assert_close, everything, grid, run
+from tests.codegen.elementwise import assert_close, everything, grid, run
+from xlaviz.hlo.shape import DTYPES
 
 NOT_ON_XLA_CPU = {
     "all": {"acos", "acosh", "asin", "asinh", "atanh", "cosh", "mulhi", "sinh"},
@@ -50,8 +51,9 @@ def moderate(op, arrays):
     return [a[keep] for a in arrays]
 
 
-@pytest.mark.parametrize("dtype", TYPES, ids=str)
-def test_every_operation(dtype):
+@pytest.mark.parametrize("name", ["pred", "s8", "u16", "s32", "u64", "f16", "bf16", "f32", "f64", "c64"])
+def test_every_operation(name):
+    dtype = DTYPES[name]
     missing = NOT_ON_XLA_CPU["all"] | NOT_ON_XLA_CPU.get(dtype.kind, set())
     ops = [op for op in everything(dtype) if op.opcode not in missing]
     if dtype.kind == "complex":  # jaxlib's importer crashes on this conversion.

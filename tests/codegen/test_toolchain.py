@@ -14,9 +14,13 @@ from llvmlite import binding, ir
 
 from tests.codegen.elementwise import assert_close, everything, gpu_module, grid, instruction, run
 from xlaviz.codegen.elemental import Elemental, storage_type
+from xlaviz.codegen.flow import Flow
+from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.toolchain import amdgpu, host, libdevice, llvm, nvptx
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.shape import BF16, C64, C128, DTYPES, F16, F32, F64, S8
+
+needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 
 I32 = ir.IntType(32)
 SAMPLES = [("pred", 4), ("s8", 4), ("u64", None), ("f16", 2), ("bf16", None), ("f32", None), ("f64", 2), ("c64", None)]
@@ -33,14 +37,18 @@ def accesses(builder):
     return re.findall(r"(?:ld|st)\.global\S*", nvptx.ptx(builder.module, "sm_75"))
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def assemble(ptx, arch, folder):
+    (folder / "kernel.ptx").write_text(ptx)
+    subprocess.run(["ptxas", "-O0", f"-arch={arch}", "kernel.ptx"], cwd=folder, check=True)
+
+
+@needs_ptxas
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 @pytest.mark.parametrize(("name", "lanes"), SAMPLES)
 def test_ptxas_accepts_every_operation(name, lanes, arch, tmp_path):
     ptx = nvptx.ptx(gpu_module(nvptx, everything(DTYPES[name]), lanes), arch)
     assert ".extern" not in ptx
-    (tmp_path / "all.ptx").write_text(ptx)
-    subprocess.run(["ptxas", "-O0", f"-arch={arch}", "all.ptx"], cwd=tmp_path, check=True)
+    assemble(ptx, arch, tmp_path)
 
 
 @pytest.mark.parametrize(("name", "lanes"), SAMPLES)
@@ -67,6 +75,35 @@ def test_scalar_accesses_are_not_merged():
     assert len(accesses(builder)) == 8
 
 
+def test_marked_loops_unroll_and_their_arrays_become_registers():
+    builder, source, dest = kernel(I32)
+    flow = Flow(builder.function)
+    builder.branch(flow.entry)
+    builder, array = flow.builder, flow.variable(ir.ArrayType(I32, 4))
+    with flow.loop("fill", I32(0), I32(3), unroll=4) as i:
+        builder.store(builder.load(builder.gep(source, [i])), builder.gep(array, [I32(0), i]))
+    with flow.loop("drain", I32(0), I32(3), unroll=4) as i:
+        builder.store(builder.load(builder.gep(array, [I32(0), i])), builder.gep(dest, [i]))
+    builder.ret_void()
+    assert not re.search(r"\bbra\b|\.local", nvptx.ptx(builder.module, "sm_75"))
+
+
+@needs_ptxas
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_line_numbers_reach_the_ptx(arch, tmp_path):
+    builder, source, dest = kernel(ir.VectorType(ir.FloatType(), 4))
+    sites, value = Sites(builder.function), builder.load(source)
+    for step, opcode in enumerate(("exponential", "sine")):
+        sites.mark(builder, step, opcode)
+        value = Elemental(builder, nvptx.math).apply(instruction(opcode, F32), [value])
+    builder.store(value, dest)
+    builder.ret_void()
+    ptx = nvptx.ptx(builder.module, arch)
+    assert {"1", "2"} <= set(re.findall(r"\.loc\s+1 (\d+)", ptx))
+    assert "debug" not in re.search(r"\.target.*", ptx)[0]
+    assemble(ptx, arch, tmp_path)
+
+
 def test_math_is_precise_and_keeps_subnormals():
     ptx = nvptx.ptx(gpu_module(nvptx, [instruction("abs", C64), instruction("divide", F32)]), "sm_90")
     assert "sqrt.rn.f32" in ptx and "div.rn.f32" in ptx and ".ftz" not in ptx
@@ -89,9 +126,9 @@ def test_a_future_card_gets_the_newest_known_target():
 
 @pytest.mark.parametrize("arch", ["", "sm_20", "sm_", "gfx", "gfx9999", "sm_90,+ptx1"])
 def test_unknown_architectures_are_refused(arch):
-    for toolchain, assemble in ((nvptx, nvptx.ptx), (amdgpu, amdgpu.gcn)):
+    for toolchain, compile_for in ((nvptx, nvptx.ptx), (amdgpu, amdgpu.gcn)):
         with pytest.raises(UnsupportedError, match="architecture"):
-            assemble(gpu_module(toolchain, [instruction("add", F32)]), arch)
+            compile_for(gpu_module(toolchain, [instruction("add", F32)]), arch)
 
 
 @pytest.fixture

@@ -15,6 +15,9 @@ from xlaviz.errors import UnsupportedError
 
 PREFIX = "__nv_"
 
+_RECIPE = (Path(__file__).stat().st_mtime, binding.llvm_version_info)
+"""What a cached function depends on, besides the library."""
+
 _SETTINGS = """
 define i32 @setting(i8* %name) alwaysinline {
   %at = getelementptr i8, i8* %name, i32 7
@@ -57,8 +60,8 @@ def source(name: str, machine: binding.TargetMachine) -> str:
 
 def _remembered(name: str, make: Callable[[], bytes]) -> bytes:
     """Read a file of the cache, or make and write it. Each starts with its digest, since LLVM trusts what it reads."""
-    stamps = [(path, path.stat().st_size, path.stat().st_mtime) for path in (find(), Path(__file__))]
-    key = sha256(repr((name, stamps, binding.llvm_version_info)).encode()).hexdigest()[:32]
+    library = find()
+    key = sha256(repr((name, library, library.stat().st_mtime, _RECIPE)).encode()).hexdigest()[:32]
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "xlaviz", "libdevice", key)
     with suppress(OSError):
         stored = path.read_bytes()
