@@ -162,9 +162,7 @@ def _aliases(text: str) -> tuple[Alias, ...]:
 
 
 def _format_aliases(aliases: tuple[Alias, ...]) -> str:
-    return (
-        "{ " + ", ".join(f"{braces(a.output)}: ({a.parameter}, {braces(a.index)}, may-alias)" for a in aliases) + " }"
-    )
+    return "{ " + ", ".join(f"{braces(a.output)}: ({a.parameter}, {braces(a.path)}, may-alias)" for a in aliases) + " }"
 
 
 def _format_slice(dims: tuple[SliceDim, ...]) -> str:

@@ -32,7 +32,7 @@ class Loaded(NamedTuple):
 
 
 def load(source: Any, examples: Sequence[Any] = ()) -> Loaded:
-    """Take HLO text, a path, a `Module`, a JAX function with example arguments, or JAX's traced, lowered or compiled one.
+    """Take HLO text, a path, a `Module`, a JAX function with examples, or JAX's traced, lowered or compiled one.
 
     A function is lowered for CUDA, which needs no GPU. If an example has a 64-bit type, the function is traced in JAX's
     64-bit mode, where JAX by itself would narrow the example to 32 bits.
@@ -70,7 +70,7 @@ def _lower(function: Any, examples: Sequence[Any]) -> Any:
         raise UnsupportedError("Compiling a function needs JAX: pip install jax.") from None
     name = getattr(function, "__name__", "the function")
     # JAX moved this switch out of `experimental` in 0.8, and Colab has 0.7.
-    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+    enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
     try:
         examples = jax.tree.map(_example, tuple(examples))
         with enable_x64(jax.config.jax_enable_x64 or any(map(_is_64_bit, jax.tree.leaves(examples)))):

@@ -8,7 +8,10 @@ from typing import Any
 from xlaviz.hlo.attributes import CODECS, VERBATIM
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.scanner import brief
-from xlaviz.hlo.shape import Shape
+from xlaviz.hlo.shape import OPAQUE, Shape
+
+UNDECLARED = Shape(OPAQUE)
+"""Stands, by identity, for the shape of an instruction whose text leaves it to the rule."""
 
 
 class Misfit(Exception):
@@ -54,9 +57,16 @@ def arrays(instruction: Instruction, count: int | None = None, least: int = 1) -
     return shapes(instruction, count, least)
 
 
+def stated(instruction: Instruction) -> Shape:
+    """Return the instruction's own shape, for a rule that cannot work it out."""
+    if instruction.shape is UNDECLARED:
+        raise Misfit(f"{instruction.opcode} needs its shape, such as f32[8,16], written before it.")
+    return instruction.shape
+
+
 def declared(instruction: Instruction) -> Shape:
     """Return the instruction's own shape, which must be an array."""
-    if instruction.dtype.kind == "other":
+    if stated(instruction).dtype.kind == "other":
         raise Misfit(f"{instruction.opcode} gives an array, not a {instruction.dtype}.")
     return instruction.shape
 

@@ -45,7 +45,7 @@ class Alias(NamedTuple):
 
     output: tuple[int, ...]
     parameter: int
-    index: tuple[int, ...] = ()
+    path: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
-from xlaviz.errors import ShapeError, UnsupportedError
+from xlaviz.errors import LimitError, ShapeError, UnsupportedError
 from xlaviz.hlo import fold_rules, shape_rules
-from xlaviz.hlo.misfit import Misfit, plain
+from xlaviz.hlo.limits import within_limits
+from xlaviz.hlo.misfit import UNDECLARED, Misfit, plain
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.scanner import brief, point_at
 from xlaviz.hlo.shape import PRED
@@ -65,19 +66,25 @@ def defaults(opcode: str) -> Mapping[str, Any]:
     return OPS[opcode].defaults if opcode in OPS else {}
 
 
-def check(instruction: Instruction) -> None:
-    """Raise a `ShapeError` unless the instruction obeys its shape rule. An opcode outside the table has none."""
+def check(instruction: Instruction) -> Instruction:
+    """Return the instruction, its shape filled in if the text had none, or raise a `ShapeError` if it breaks its rule.
+
+    An opcode outside the table has no rule.
+    """
     if instruction.opcode not in OPS:
-        return
+        return instruction
     try:
         shape = OPS[instruction.opcode].shape_rule(instruction)
     except Misfit as misfit:
         raise _error(instruction, str(misfit), misfit.at, misfit.fix) from None
+    if instruction.shape is UNDECLARED:
+        if not within_limits(shape):
+            raise LimitError(f"{instruction.place}: the result is past the limits on rank, size or nesting.")
+        return instruction.replace(shape=shape)
     if shape is not instruction.shape and not shape.matches(instruction.shape):
-        problem = (
-            f"{instruction.opcode} gives {brief(plain(shape))}, not the declared {brief(plain(instruction.shape))}."
-        )
-        raise _error(instruction, problem)
+        given, declared = brief(plain(shape)), brief(plain(instruction.shape))
+        raise _error(instruction, f"{instruction.opcode} gives {given}, not the declared {declared}.")
+    return instruction
 
 
 def check_parameters(computation: Computation) -> None:
@@ -174,6 +181,12 @@ _row("conditional", "structure", shape_rules.conditional)
 _row("opt-barrier", "structure", shape_rules.unchanged)
 _row("after-all", "structure", shape_rules.after_all)
 _row("add-dependency", "structure", shape_rules.add_dependency)
+_row("domain", "structure", shape_rules.unchanged)
+_row("copy-start", "structure", shape_rules.copy_start)
+_row("copy-done", "structure", shape_rules.done(["copy-start"], 0))
+_row("async-start", "structure", shape_rules.async_start)
+_row("async-update", "structure", shape_rules.unchanged)
+_row("async-done", "structure", shape_rules.done(["async-start", "async-update"], 1))
 _row("scatter", "other", fold_rules.scatter, **_SCATTER)
 _row("select-and-scatter", "other", fold_rules.select_and_scatter, window=())
 _row("sort", "other", shape_rules.sort, is_stable=False)

@@ -12,6 +12,7 @@ from xlaviz.hlo.attributes import CALLEE_KEYS, CALLEE_LIST_KEYS, CODECS, VERBATI
 from xlaviz.hlo.frames import Place, number, read_frames
 from xlaviz.hlo.limits import MAX_CALL_DEPTH, MAX_INLINED_INSTRUCTIONS
 from xlaviz.hlo.literal import parse_literal
+from xlaviz.hlo.misfit import UNDECLARED
 from xlaviz.hlo.module import Computation, Instruction, Module, Origin
 from xlaviz.hlo.scanner import GAP, NAME, STRING, BadText, Scanner, brief, integer, suggestion
 from xlaviz.hlo.shape import Shape
@@ -21,6 +22,7 @@ _COMPUTATION = re.compile(rf"{GAP}(ENTRY\s{GAP})?%?({NAME})")
 _ARROW = re.compile(rf"{GAP}->")
 _INSTRUCTION = re.compile(rf"{GAP}((ROOT\s{GAP})?%?({NAME})){GAP}=")
 _OPCODE = re.compile(rf"{GAP}([a-z][\w-]*+){GAP}(?=\()")
+_NO_SHAPE = re.compile(rf"{GAP}[a-z][\w-]++\(")
 _OPERAND = re.compile(rf"{GAP}%?({NAME}){GAP}([,)])")
 _STARTS_SHAPE = re.compile(rf"{GAP}(?:\(|b\(|[a-z]\w*+ ?\[)")
 _KEY = re.compile(rf"{GAP},{GAP}({NAME}){GAP}=[ \t]*+")
@@ -129,10 +131,12 @@ class _Parser(Scanner):
 
     def instruction(self, name: str, start: int, scope: dict[str, Instruction]) -> Instruction:
         line = self.line_of(start)
-        shape = self.shape()
+        shape = UNDECLARED if _NO_SHAPE.match(self.text, self.position) else self.shape()
         opcode = self.need(_OPCODE, "an operation and its operands, such as add(x, y)")[1]
         operands: tuple[Instruction, ...] = ()
         attributes: dict[str, Any] = {}
+        if shape is UNDECLARED and (opcode in ("parameter", "constant") or opcode not in ops.OPS):
+            self.fail(f"{brief(opcode)} needs its shape, such as f32[8,16], written before it.", start)
         if opcode == "parameter":
             attributes["number"] = self.decode(self.position, lambda text: integer(text[1:-1]), self.bracketed())
         elif opcode == "constant" and shape.is_tuple:
@@ -147,9 +151,7 @@ class _Parser(Scanner):
         origin = self.origin(line, self.text[start : self.position], attributes.pop("metadata", ""))
         if opcode == "fusion" and "calls" in attributes:
             shape = _fusion_shape(shape, attributes["calls"].root.shape)
-        instruction = Instruction(name, opcode, shape, operands, attributes, origin)
-        ops.check(instruction)
-        return instruction
+        return ops.check(Instruction(name, opcode, shape, operands, attributes, origin))
 
     def origin(self, line: int, text: str, metadata: str) -> Origin:
         if not metadata:
@@ -217,7 +219,9 @@ class _Parser(Scanner):
             key, start = found[1], self.position
             if key in attributes:
                 self.fail(f"{brief(key)} is given twice.", found.start(1))
-            text = self.value()
+            if key == "literal":
+                self.shape()
+            text = self.value() if key != "literal" else self.text[start : self.position] + " " + self.value()
             if key == "metadata":
                 attributes[key] = text
             elif key in CALLEE_KEYS:
@@ -264,7 +268,7 @@ class _Parser(Scanner):
     def check_aliases(self, module: Module) -> None:
         parameters = Shape.tuple_of(parameter.shape for parameter in module.entry.parameters)
         for alias in module.attributes.get("input_output_alias", ()):
-            output, argument = module.root.shape.at(alias.output), parameters.at((alias.parameter, *alias.index))
+            output, argument = module.root.shape.at(alias.output), parameters.at((alias.parameter, *alias.path))
             if output is None or argument is None or output.bytes != argument.bytes:
                 problem = f"output {list(alias.output)} and parameter {alias.parameter} cannot share a buffer"
                 start = self.text.find("input_output_alias")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import NoReturn
@@ -54,8 +55,8 @@ def brief(text: object) -> str:
     return words if len(words) <= 80 else words[:77] + "..."
 
 
-def suggestion(word: str, known: object) -> str:
-    close = get_close_matches(word[:80], list(known)[-2000:], n=1)  # type: ignore[call-overload]
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = get_close_matches(word[:80], list(known)[-2000:], n=1)
     return f" Did you mean {close[0]}?" if close else ""
 
 
@@ -142,7 +143,7 @@ class Scanner:
                 self.fail(f"this '{self.text[start]}' is not closed properly.", start)
             elif not closers:
                 return self.text[start : self.position]
-        self.fail_cut_off(f"this '{self.text[start]}' is never closed", start)
+        return self.fail_cut_off(f"this '{self.text[start]}' is never closed", start)
 
     def shape(self, depth: int = 0) -> Shape:
         """Read a shape. Tiling and memory spaces are dropped, and a bounded size `<=8` is taken as 8."""
@@ -158,7 +159,7 @@ class Scanner:
             self.expect(")")
             return content
         self.expect("(", "a shape such as f32[8,16]")
-        parts = []
+        parts: list[Shape] = []
         while not self.accept(")"):
             if parts:
                 self.expect(",", "',' or ')' in a tuple shape")

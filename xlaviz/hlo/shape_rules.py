@@ -26,9 +26,10 @@ from xlaviz.hlo.misfit import (
     scalars,
     shapes,
     signature,
+    stated,
 )
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.shape import C64, C128, F32, F64, PRED, S32, TOKEN, DType, Shape
+from xlaviz.hlo.shape import C64, C128, F32, F64, PRED, S32, TOKEN, U32, DType, Shape
 
 ShapeRule = Callable[[Instruction], Shape]
 
@@ -40,6 +41,9 @@ REAL = (*INTEGER, "float")
 ORDERED = ("pred", *REAL)
 NUMBER = (*REAL, "complex")
 ANY = ("pred", *NUMBER)
+
+ANNOTATIONS = ("Sharding", "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding")
+"""The custom calls that give back their operand."""
 
 _PART_TYPES = {C64: F32, C128: F64}
 _DIRECTIONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
@@ -81,10 +85,8 @@ def unchanged(i: Instruction) -> Shape:
 
 def iota(i: Instruction) -> Shape:
     shapes(i, 0)
-    if not 0 <= need(i, "iota_dimension") < max(declared(i).rank, 1):
+    if not 0 <= need(i, "iota_dimension") < declared(i).rank:
         raise bad(i, "iota_dimension", f"is not a dimension of {plain(i.shape)}")
-    if not i.shape.rank:
-        raise Misfit("iota needs at least one dimension.")
     return i.shape
 
 
@@ -298,8 +300,8 @@ def conditional(i: Instruction) -> Shape:
     is_two_way = len(keys) == 2 or (selector.dtype is PRED and len(arguments) == 2)
     same(selector, Shape(PRED if is_two_way else S32), "the first operand of conditional")
     for branch, argument in zip(i.branches, arguments, strict=True):
-        signature(branch, keys[0], [argument], i.shape)
-    return i.shape
+        signature(branch, keys[0], [argument], i.branches[0].root.shape)
+    return i.branches[0].root.shape
 
 
 def after_all(i: Instruction) -> Shape:
@@ -310,9 +312,32 @@ def add_dependency(i: Instruction) -> Shape:
     return shapes(i, 2)[0]
 
 
+def copy_start(i: Instruction) -> Shape:
+    return Shape.tuple_of([*shapes(i, 1) * 2, Shape(U32)])
+
+
+def async_start(i: Instruction) -> Shape:
+    """The shape holds the operands, the result, and whatever else the back end needs."""
+    result = signature(need(i, "calls"), "calls", shapes(i, least=0))
+    return Shape.tuple_of([*stated(i).parts[:1], result, *i.shape.parts[2:]])
+
+
+def done(starts: Sequence[str], part: int) -> ShapeRule:
+    """Return the rule of an op that ends an asynchronous one, and gives this part of its tuple."""
+
+    def rule(i: Instruction) -> Shape:
+        state = shapes(i, 1)[0].at([part])
+        if state is None or (
+            i.operands[0].opcode.endswith(("-start", "-update")) and i.operands[0].opcode not in starts
+        ):
+            raise Misfit(f"{i.opcode} takes the result of {starts[0]}.")
+        return state
+
+    return rule
+
+
 def custom_call(i: Instruction) -> Shape:
-    need(i, "custom_call_target")
-    return i.shape
+    return unchanged(i) if need(i, "custom_call_target") in ANNOTATIONS else stated(i)
 
 
 def sort(i: Instruction) -> Shape:

@@ -148,6 +148,10 @@ def _compare(i: Instruction, x: Array, y: Array) -> Array:
     return getattr(operator, i["direction"].lower())(key(x), key(y))
 
 
+def _select(i: Instruction, condition: Array, on_true: Array, on_false: Array) -> Array:
+    return np.where(condition, on_true, on_false)
+
+
 def _reduce_precision(i: Instruction, x: Array) -> Array:
     """Round the mantissa to nearest even. Exponents that are too large give infinity, and too small zero."""
     info, value = ml_dtypes.finfo(x.dtype), widest(x)
@@ -233,5 +237,5 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "compare": _compare,
     "convert": lambda i, x: convert(x, i.dtype),
     "reduce-precision": _reduce_precision,
-    "select": lambda i, condition, on_true, on_false: np.where(condition, on_true, on_false),
+    "select": _select,
 }

@@ -128,7 +128,7 @@ def _sort(apply: Apply, i: Instruction, *operands: Array) -> Any:
     """Always stable: ties keep their order."""
     (axis,) = i["dimensions"]
     rows = [np.moveaxis(x, axis, 0).copy() for x in operands]
-    places = np.indices(rows[0].shape, sparse=True)[0] + np.zeros(rows[0].shape, np.int64)
+    places = along(np.arange(len(rows[0])), 0, rows[0].ndim) + np.zeros(rows[0].shape, np.int64)
 
     def precedes(first: Array, second: Array) -> Array:
         return apply(i["to_apply"], *(x[side] for x in rows for side in (first, second)))[0]

@@ -15,6 +15,7 @@ from xlaviz.hlo.reference.folds import FOLDS
 from xlaviz.hlo.reference.linalg import LINALG
 from xlaviz.hlo.reference.movement import MOVEMENT
 from xlaviz.hlo.shape import TOKEN, Shape
+from xlaviz.hlo.shape_rules import ANNOTATIONS
 
 Value = Any
 """An array in logical order, or a tuple of values."""
@@ -127,7 +128,8 @@ _PLUMBING: dict[str, Callable[..., Value]] = {
     "tuple": lambda i, *parts: parts,
     "get-tuple-element": lambda i, parts: parts[i["index"]],
     "map": lambda i, *operands: _apply(i["to_apply"], *operands)[0],
-    **dict.fromkeys(("copy", "opt-barrier", "add-dependency", "custom-call Sharding"), lambda i, x, *_: x),
+    **dict.fromkeys(("copy", "opt-barrier", "add-dependency", "domain"), lambda i, x, *_: x),
+    **{f"custom-call {target}": lambda i, x: x for target in ANNOTATIONS},
 }
 _SCALAR_RULES: dict[str, Any] = {
     **ELEMENTWISE,

@@ -36,15 +36,17 @@ def _convolution(i: Instruction, *operands: Array) -> Array:
     labels, feature_groups, batch_groups = i["dim_labels"], i["feature_group_count"], i["batch_group_count"]
     image, kernel = _factors(i, *operands)
     image, kernel = image.transpose(labels.input), kernel.transpose(labels.kernel)
-    kernel = np.flip(kernel, [2 + d for d, w in enumerate(i["window"]) if w.reversed])
+    kernel = np.flip(kernel, tuple(2 + d for d, w in enumerate(i["window"]) if w.reversed))
     groups, (batch, outputs, *spatial) = feature_groups * batch_groups, [i.shape.dims[d] for d in labels.output]
     if batch_groups > 1:
         image = image.reshape(groups, batch, *image.shape[1:]).swapaxes(0, 1)
     image = image.reshape(batch, groups, kernel.shape[1], *image.shape[image.ndim - len(spatial) :])
     kernel = kernel.reshape(groups, outputs // groups, *kernel.shape[1:])
     total = np.zeros((batch, groups, outputs // groups, *spatial), np.result_type(image, kernel))
+    whole: tuple[Any, ...] = (slice(None),) * 3
     for position, placements, elements in taps(i["window"], image.shape[3:], spatial):
-        total[..., *placements] += np.einsum("bgi...,goi->bgo...", image[..., *elements], kernel[..., *position])
+        products = np.einsum("bgi...,goi->bgo...", image[whole + elements], kernel[whole + position])
+        total[whole + placements] += products
     return convert(total.reshape(batch, outputs, *spatial), i.dtype).transpose(np.argsort(labels.output))
 
 
