@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.hlo.module import Instruction, WindowDim
 from xlaviz.hlo.shape import Shape
@@ -184,6 +185,14 @@ def dynamic_update_slice(instruction: Instruction) -> tuple[Read, ...]:
     starts, sources, offsets = _dynamic_starts(instruction, update, first=2)
     index = [Index(v) - start for v, start in zip(dims, starts, strict=True)]
     return _read(dims, dims), _read(dims, index, inside(index, update.dims), runtime=starts, sources=sources), *offsets
+
+
+def all_gather(instruction: Instruction) -> tuple[Read, ...]:
+    """The index is into the operand of whichever replica supplies that part of the result."""
+    if len(instruction.operands) != 1:
+        raise UnsupportedError(f"{instruction.place}: there is no indexing rule for an all-gather of several arrays.")
+    dims, part = _dims(instruction), instruction.operands[0].shape
+    return (_read(dims, [simplify((Index(v) % max(n, 1)).expr) for v, n in zip(dims, part.dims, strict=True)]),)
 
 
 @lru_cache(maxsize=4096)

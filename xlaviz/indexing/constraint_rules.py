@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+
+from sympy.ntheory.modular import solve_congruence
 
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Mod
 from xlaviz.indexing.intervals import ceil, floor
 from xlaviz.indexing.sums import as_one_quotient, at_most, constant_divisor, leads_negative, radix_splits
+
+NEVER = Constraint(ex.ZERO, 1, 1)
 
 
 def always_holds(constraint: Constraint) -> bool:
@@ -21,6 +25,24 @@ def always_holds(constraint: Constraint) -> bool:
 def never_holds(constraint: Constraint) -> bool:
     least, most = ex.bounds(constraint.expr)
     return max(least, ex.bounds(constraint.lo)[0]) > min(most, ex.bounds(constraint.hi)[1])
+
+
+def subject(constraint: Constraint) -> Hashable:
+    """Return a key that two simplified constraints share if `merge` can make one of them."""
+    e, lo, hi = constraint
+    if isinstance(lo, Expr) or isinstance(hi, Expr):
+        return constraint
+    return (Mod, ex.linear(ex.terms(e.args[0])[0])) if lo == hi and constant_divisor(e, Mod) else e
+
+
+def merge(a: Constraint, b: Constraint) -> Constraint:
+    """Intersect two ranges of one expression, or join two remainders of it by the Chinese remainder theorem."""
+    if a.expr == b.expr:
+        return Constraint(a.expr, max(a.lo, b.lo), min(a.hi, b.hi))
+    congruences = [(c.lo - ex.terms(c.expr.args[0])[1], c.expr.args[1].p) for c in (a, b)]
+    if (solution := solve_congruence(*congruences)) is None:
+        return NEVER
+    return Constraint(Mod(ex.linear(ex.terms(a.expr.args[0])[0]), solution[1]), int(solution[0]), int(solution[0]))
 
 
 def clip_to_range(constraint: Constraint) -> Constraint | None:

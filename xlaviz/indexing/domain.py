@@ -10,8 +10,6 @@ from xlaviz.indexing.intervals import Interval, ceil, floor, is_finite
 from xlaviz.indexing.simplify import Rewrite, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
 
-NEVER = Constraint(ex.ZERO, 1, 1)
-
 # Contradictory constraints can shave one value a round off a range of billions.
 _MAX_ROUNDS = 12
 
@@ -46,12 +44,12 @@ def _narrower(constraints: Iterable[Constraint]) -> dict[Var, Var]:
 
 def _implied_ranges(constraint: Constraint) -> Iterator[tuple[Var, Interval]]:
     e, lo, hi = constraint.expr, ex.bounds(constraint.lo)[0], ex.bounds(constraint.hi)[1]
-    if (n := constant_divisor(e, Mod)) and type(v := e.args[0]) is Var:
-        first, last = v.interval
-        if all(map(is_finite, (first, last, lo, hi))):
-            first += 0 if lo <= first % n <= hi else (lo - first) % n
-            last -= 0 if lo <= last % n <= hi else (last - hi) % n
-            yield v, (first, last)
+    if (n := constant_divisor(e, Mod)) and all(map(is_finite, (*ex.bounds(e.args[0]), lo, hi))):
+        # The dividend lies between the first and the last value that has such a remainder.
+        first, last = ex.bounds(e := e.args[0])
+        first += 0 if lo <= first % n <= hi else (lo - first) % n
+        last -= 0 if lo <= last % n <= hi else (last - hi) % n
+        lo, hi = first, last
     parts, constant = ex.terms(e)
     for v, c in parts.items():
         if type(v) is Var:

@@ -15,7 +15,8 @@ from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, LimitError
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing import text
-from xlaviz.indexing.domain import NEVER, tighten
+from xlaviz.indexing.constraint_rules import NEVER
+from xlaviz.indexing.domain import tighten
 from xlaviz.indexing.evaluate import Value, as_integers, evaluate_all, holds
 from xlaviz.indexing.expr import Constraint, Expr, Size, Var
 from xlaviz.indexing.index import Index, IndexLike, as_expr, numbered
@@ -201,6 +202,14 @@ class IndexingMap(Viewable):
         m = replace(m, ranges=tuple(v for v in used if v in m.ranges), runtime=tuple(v for v in m.runtime if v in used))
         groups = {"d": m.dims, "s": m.ranges, "rt": m.runtime}
         return m._with_variables(Var(f"{p}{n}", v.lo, v.hi) for p, vs in groups.items() for n, v in enumerate(vs))
+
+    def substitute(self, values: Mapping[Var, Expr | int]) -> IndexingMap:
+        """Return the map without some of its variables, each replaced by a number or a formula in the others."""
+        dims, ranges, runtime = (
+            tuple(v for v in vs if v not in values) for vs in (self.dims, self.ranges, self.runtime)
+        )
+        kept = [*self.constraints, *(Constraint(v, v.lo, v.hi) for v in values)]
+        return IndexingMap(dims, ranges, runtime, *_substituted(self.results, kept, values))
 
     def with_sizes(self, /, **sizes: IndexLike) -> IndexingMap:
         """Return the map with numbers, or other symbols, for some of its symbolic sizes."""

@@ -19,7 +19,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 from xlaviz.errors import ArgumentError, LimitError, ParseError
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.domain import NEVER
+from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.expr import Bound, Constraint, Expr, Size, Var
 from xlaviz.indexing.text import EMPTY, is_name
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.constraint_rules import CONSTRAINT_RULES, always_holds, never_holds
+from xlaviz.indexing.constraint_rules import CONSTRAINT_RULES, always_holds, merge, never_holds, subject
 from xlaviz.indexing.expr import Constraint, Expr, Operation
 from xlaviz.indexing.rules import RULES, kind_of
 
@@ -50,11 +50,10 @@ def simplify_constraints(
             return None
         if always_holds(constraint):
             continue
-        e, lo, hi = constraint
-        key = constraint if isinstance(lo, Expr) or isinstance(hi, Expr) else e
+        key = subject(constraint)
         if (other := merged.setdefault(key, constraint)) != constraint:
             del merged[key]
-            pending.append(Constraint(e, max(lo, other.lo), min(hi, other.hi)))
+            pending.append(merge(other, constraint))
     return tuple(merged.values())
 
 

@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.constraint_rules import always_holds
+from xlaviz.indexing.constraint_rules import NEVER, always_holds
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Terms, Var, Xor
-from xlaviz.indexing.simplify import simplify
+from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import at_most, constant_divisor, divide_terms, lowest_and_highest
 
 _MAX_STEPS = 400
@@ -23,7 +23,7 @@ def solve(
 ) -> tuple[tuple[Var, ...], tuple[Expr, ...], tuple[Constraint, ...]]:
     """Return the variables still free, the goals in terms of them and of the knowns, and the constraints left."""
     system = _System(unknowns, goals, constraints)
-    exact_steps = (system.undo_xor, system.read_digit, system.name_digits, system.reduce_equation)
+    exact_steps = (system.join_digits, system.undo_xor, system.read_digit, system.name_digits, system.reduce_equation)
     for _ in range(_MAX_STEPS):
         if not any(step() for step in exact_steps):
             break
@@ -37,6 +37,21 @@ class _System:
         self.unknowns, self.goals, self.constraints = list(unknowns), tuple(goals), list(constraints)
         self.helpers: set[Var] = set()
         self.numbers = itertools.count()
+
+    def join_digits(self) -> bool:
+        """Make one equation, high * n + low, of two whose divisions then cancel."""
+        equations = [(c, ex.linear(unknown), known) for c, unknown, known in self._equations()]
+        dividing = [equation for equation in equations if ex.outermost(equation[1])]
+        for (first, high, high_known), (second, low, low_known) in itertools.permutations(dividing, 2):
+            lo, hi = ex.bounds(low)
+            for n in (hi - lo + 1, lo - hi - 1) if type(hi - lo) is int else ():
+                apart = ex.combine([(high, n), (low, 1)])
+                if len(ex.outermost(joined := simplify(apart))) < len(ex.outermost(apart)):
+                    self.constraints = [c for c in self.constraints if c not in (first, second)]
+                    self.constraints.append(Constraint(low_known, -hi, -lo))
+                    self._equate(joined, ex.combine([(high_known, -n), (low_known, -1)]))
+                    return True
+        return False
 
     def read_digit(self) -> bool:
         """If `c * a + rest` is confined to fewer than c values by knowns alone, a is a quotient of those."""
@@ -162,4 +177,7 @@ class _System:
         self.goals = tuple(map(simplify, ex.substitute_all(self.goals, values)))
         exprs = ex.substitute_all([c.expr for c in self.constraints], values)
         rewritten = [c._replace(expr=simplify(e)) for c, e in zip(self.constraints, exprs, strict=True)]
-        self.constraints = [c for c in rewritten if not always_holds(c)]
+        # Equations stay as they are, since simplifying could turn one into a range.
+        ranges = simplify_constraints(c for c in rewritten if c.lo != c.hi)
+        equations = [c for c in rewritten if c.lo == c.hi and not always_holds(c)]
+        self.constraints = [NEVER] if ranges is None else [*equations, *ranges]
