@@ -1,4 +1,4 @@
-"""What XLA's calls to cuBLAS, cuDNN and CUB compute, in plain HLO. Workspace results become zeros that nothing reads."""
+"""What XLA's calls to cuBLAS, cuDNN and CUB compute, in plain HLO. A workspace becomes zeros that nothing reads."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A rough price for computing each value from what will be in memory anyway. The fusion pass weighs it against storing."""
+"""A rough price for computing each value from what is in memory anyway, to weigh against storing it."""
 
 from __future__ import annotations
 

@@ -10,12 +10,12 @@ from xlaviz.errors import LimitError
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
+from xlaviz.hlo.shape_rules import ANNOTATIONS
 
 MAX_INSTRUCTIONS = 100_000
 """The most instructions that inlining may add to one computation."""
 
 TRANSPARENT = ("opt-barrier", "add-dependency", "domain")
-ANNOTATIONS = ("Sharding", "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding")
 
 
 def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] = lambda _: False) -> Computation:

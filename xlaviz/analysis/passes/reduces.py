@@ -54,10 +54,8 @@ def split_sizes(n: int, is_row: bool) -> tuple[int, int]:
     most = min(math.isqrt(n), bound)
     inner = min(range(most // 2 + 1, most + 1), key=lambda c: (-n % c, c & (c - 1) != 0, -c))
     outer = -(-n // inner)
-    if inner % 2 == 0 and n % 2 == 0:
-        exchange = 2 * inner < outer or outer % 2 == 0
-    else:
-        exchange = n % 2 == 0 or outer % 2 == 1
+    if_even, otherwise = 2 * inner < outer or outer % 2 == 0, n % 2 == 0 or outer % 2 == 1
+    exchange = if_even if inner % 2 == n % 2 == 0 else otherwise
     return (inner, outer) if outer <= bound and (exchange or not is_row) else (outer, inner)
 
 
