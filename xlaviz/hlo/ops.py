@@ -28,14 +28,13 @@ class Op:
     """One row of the table.
 
     `shape_rule` checks an instruction and returns the shape that it should have. `reads` gives, for each operand, the
-    map from the result to the elements read, and `writes` the way back. `defaults` fills in attributes left out.
+    map from the result to the elements read; its inverse is the way back. `defaults` fills in attributes left out.
     """
 
     name: str
     kind: Kind
     shape_rule: ShapeRule
     reads: Callable[[Instruction], tuple[Read, ...]] | None = None
-    writes: Callable[..., Any] | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -108,14 +107,13 @@ def _error(instruction: Instruction, problem: str, at: str = "", fix: str = "") 
     return ShapeError("\n".join(lines).rstrip())
 
 
-def _indexing_rule(module: str, name: str) -> Callable[..., Any]:
-    """Return a rule of `reads.py` or `writes.py`, which load on first use so that parsing does not wait for sympy."""
-    return lambda *arguments: getattr(import_module(f"xlaviz.hlo.{module}"), name)(*arguments)
+def _indexing_rule(name: str) -> Callable[..., Any]:
+    """Return a rule of `reads.py`, which loads on first use so that parsing does not wait for sympy."""
+    return lambda *arguments: getattr(import_module("xlaviz.hlo.reads"), name)(*arguments)
 
 
 def _row(name: str, kind: Kind, shape_rule: ShapeRule, indexing: str = "", /, **defaults: Any) -> None:
-    rules = [_indexing_rule(module, indexing) if indexing else None for module in ("reads", "writes")]
-    register(Op(name, kind, shape_rule, rules[0], rules[1], defaults))
+    register(Op(name, kind, shape_rule, _indexing_rule(indexing) if indexing else None, defaults))
 
 
 _ELEMENTWISE: Mapping[str, ShapeRule] = {
@@ -193,4 +191,5 @@ _row("sort", "other", shape_rules.sort, is_stable=False)
 _row("topk", "other", shape_rules.topk, largest=True)
 _row("cholesky", "other", shape_rules.cholesky, lower=False)
 _row("triangular-solve", "other", shape_rules.triangular_solve, **_SOLVE)
+_row("all-gather", "other", shape_rules.as_declared, "all_gather")
 _row("custom-call", "other", shape_rules.custom_call)

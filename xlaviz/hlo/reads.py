@@ -189,8 +189,10 @@ def dynamic_update_slice(instruction: Instruction) -> tuple[Read, ...]:
 
 def all_gather(instruction: Instruction) -> tuple[Read, ...]:
     """The index is into the operand of whichever replica supplies that part of the result."""
-    if len(instruction.operands) != 1:
-        raise UnsupportedError(f"{instruction.place}: there is no indexing rule for an all-gather of several arrays.")
+    if instruction.shape.is_tuple or [operand.shape.rank for operand in instruction.operands] != [
+        instruction.shape.rank
+    ]:
+        raise UnsupportedError(f"{instruction.place}: all-gather has an indexing rule only for one array.")
     dims, part = _dims(instruction), instruction.operands[0].shape
     return (_read(dims, [simplify((Index(v) % max(n, 1)).expr) for v, n in zip(dims, part.dims, strict=True)]),)
 
