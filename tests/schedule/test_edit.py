@@ -13,7 +13,10 @@ TRANSPOSE = transpose((45, 70), (1, 0))
 ROWS = reduce((5, 1102), (1,)) + "; n = f32[5510] bitcast(p); t = (f32[5], f32[5510]) tuple(r, n)"
 COLUMNS = reduce((131, 70), (0,))
 NEGATE = "p = f32[1003] parameter(0); n = f32[1003] negate(p)"
-UPDATE = "p = f32[40] parameter(0); u = f32[7] parameter(1); i = s32[] parameter(2); d = f32[40] dynamic-update-slice(p, u, i)"
+UPDATE = (
+    "p = f32[40] parameter(0); u = f32[7] parameter(1); i = s32[] parameter(2);"
+    "d = f32[40] dynamic-update-slice(p, u, i)"
+)
 
 
 def only_kernel(body):
@@ -180,6 +183,7 @@ def test_a_butterfly_reduction_from_nothing():
     source = draft.source[row, loop("s0", 3) * 32 + t]
     store = Move(draft.outputs[0][row], draft["r"][row], t.equals(0), {draft.hero: total})
     steps = [Accumulate(total, source, in_bounds(source)), *(Shuffle(total, t ^ d) for d in (1, 2, 4, 8, 16)), store]
+    assert kernel.replace(steps=steps).launch == draft.launch != kernel.launch
     assert agrees(compiled, kernel.replace(draft.schedule(*steps)))
 
 

@@ -1,9 +1,11 @@
 """Changed copies of a schedule: other knobs, other maps, other steps. Nothing is repaired; the proofs judge."""
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from xlaviz.analysis.fusion import analyse
 from xlaviz.errors import ArgumentError, ScheduleError
@@ -37,7 +39,7 @@ def edit(schedule: Schedule, /, **changes: Any) -> Schedule:
     by_hand = {name: changes.pop(name) for name in (*STRUCTURE, *SITES) if name in changes}
     if "steps" in by_hand:
         schedule = replace(schedule, steps=as_steps(by_hand["steps"]), emitter="custom", why=(), knobs={})
-        schedule = _relaunch(schedule, schedule.launch)
+        schedule = _relaunch(schedule, _launch_of_steps(schedule))
     if "device" in changes:
         changes["device"] = _device(changes["device"])
     if changes:
@@ -53,9 +55,7 @@ def edit(schedule: Schedule, /, **changes: Any) -> Schedule:
         schedule = _resize_shared(schedule, by_hand["shared_shape"])
     schedule = remap(schedule, {name: by_hand[name] for name in SITES if name in by_hand})
     validate(schedule)
-    return (
-        replace(schedule, why=(*schedule.why, f"Then changed by hand: {', '.join(by_hand)}.")) if by_hand else schedule
-    )
+    return _noted(schedule, "Then changed by hand", by_hand)
 
 
 def _device(device: object) -> Device:
@@ -77,25 +77,32 @@ def _turn_knobs(schedule: Schedule, changes: dict[str, Any]) -> Schedule:
     if place is None:
         return _set_directly(schedule, changes)
 
-    device, emitter = changes.pop("device", schedule.device), changes.pop("emitter", None)
-    switches = emitter not in (None, schedule.emitter)
-    knobs = {**({} if switches else schedule.knobs), **changes}
-    knobs = {name: int(n) if isinstance(n, numbers.Integral) and n is not bool(n) else n for name, n in knobs.items()}
-    was_chosen = not knobs and emitter is None and _is_xlas_choice(schedule)
-    emitter = None if was_chosen else schedule.emitter if emitter is None else emitter
-    after = emit(schedule.computation, device, "xla", emitter, **{k: v for k, v in knobs.items() if v is not None})
-    if len(after) != len(before) or any(
-        a.steps != b.steps for n, (a, b) in enumerate(zip(after, before, strict=True)) if n != place
-    ):
+    after = _emit_again(schedule, **changes)
+    others = [[other.steps for n, other in enumerate(kernels) if n != place] for kernels in (before, after)]
+    if len(after) != len(before) or others[0] != others[1]:
         raise ScheduleError(f"This change alters other kernels of %{schedule.computation.name} too, and not just this.")
 
     result, reshaped = after[place], shared_shape(schedule) != shared_shape(before[place])
-    if result.emitter != schedule.emitter:
-        left = ", ".join([*schedule.knobs, *(["shared_shape"] if reshaped else [])])
-        return (
-            replace(result, why=(*result.why, f"Left with the {schedule.emitter} emitter: {left}.")) if left else result
-        )
-    return edit(result, shared_shape=shared_shape(schedule)) if reshaped else result
+    if result.emitter == schedule.emitter:
+        return edit(result, shared_shape=shared_shape(schedule)) if reshaped else result
+    left = [*schedule.knobs, *(["shared_shape"] if reshaped else [])]
+    return _noted(result, f"Left behind with the {schedule.emitter} emitter", left)
+
+
+def _noted(schedule: Schedule, words: str, names: Collection[str]) -> Schedule:
+    return replace(schedule, why=(*schedule.why, f"{words}: {', '.join(names)}.")) if names else schedule
+
+
+def _emit_again(
+    schedule: Schedule, device: Device | None = None, emitter: str | None = None, **knobs: Any
+) -> tuple[Schedule, ...]:
+    """Earlier knobs stay unless the emitter changes, and None resets one. On a new device, XLA chooses afresh."""
+    if emitter in (None, schedule.emitter):
+        knobs = {**schedule.knobs, **knobs}
+    if emitter is None and (knobs or not _is_xlas_choice(schedule)):
+        emitter = schedule.emitter
+    settings = {name: n.item() if isinstance(n, np.generic) else n for name, n in knobs.items() if n is not None}
+    return emit(schedule.computation, device or schedule.device, "xla", emitter, **settings)
 
 
 def _emitted(schedule: Schedule) -> tuple[Schedule, ...]:
@@ -128,6 +135,13 @@ def _set_directly(schedule: Schedule, changes: dict[str, Any]) -> Schedule:
     schedule = replace(schedule, device=changes.get("device", schedule.device), vector_size=vector_size)
     threads = positive("threads", changes.get("threads", schedule.launch.threads))
     return _relaunch(schedule, Launch(threads, schedule.launch.grid))
+
+
+def _launch_of_steps(schedule: Schedule) -> Launch:
+    """Return the launch that the steps were written for. Variables of another launch look like loops in this one."""
+    foreign = {variable.name: variable for placed in schedule.actions for variable in placed.loops}
+    threads, _, _, x, y, z = (foreign.get(v.name, v).extent for v in schedule.launch.variables)
+    return Launch(threads, (x, y, z))
 
 
 def _relaunch(schedule: Schedule, launch: Launch) -> Schedule:
@@ -188,7 +202,7 @@ def _select(schedule: Schedule, which: object) -> list[int]:
     found = [
         placed.number
         for placed in schedule.actions
-        if (type(which) is int and placed.number == which)
+        if (isinstance(which, numbers.Integral) and placed.number == which)
         or (isinstance(kind, str) and type(placed.step).__name__.lower() == kind.lower())
         or any(placed.step is step for step in steps)
     ] or [placed.number for placed in schedule.actions if placed.step in steps]

@@ -190,7 +190,8 @@ def _update_rules(fusion: Fusion) -> Iterator[Rule]:
 
 def _slices_rules(fusion: Fusion) -> Iterator[Rule]:
     if len(fusion.roots) > 1 and all(root.value.opcode == "slice" for root in fusion.roots):
-        yield Rule(f"All {len(fusion.roots)} roots are slices, for which XLA had an emitter until 2025.", ("slices",))
+        history = "XLA had an emitter for that until 2025, and now uses the loop emitter"
+        yield Rule(f"All {len(fusion.roots)} roots are slices. {history}.", ("slices",))
 
 
 def _loop_rules(fusion: Fusion) -> Iterator[Rule]:

@@ -1,6 +1,7 @@
 """A schedule's maps from threads to its input, its output and shared memory, read off its steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Root, analyse
@@ -8,8 +9,10 @@ from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.ops import reads
+from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.map import IndexingMap
+from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Placed, Schedule, inputs
 from xlaviz.schedule.xla.common import bitcast
 
@@ -23,7 +26,18 @@ class Site(NamedTuple):
 
     @property
     def map(self) -> IndexingMap:
-        return self.placed.map(self.element.index).simplify()
+        return _tidy(self.placed.map(self.element.index))
+
+
+def legible(guards: Iterable[Constraint]) -> tuple[Constraint, ...]:
+    """Return the guards that can fail, each still on the index that it was written for, such as a row's number."""
+    needed = (guard for guard in guards if simplify_constraints([guard]) != ())
+    return tuple(dict.fromkeys(Constraint(simplify(e), lo, hi) for e, lo, hi in needed))
+
+
+def _tidy(whole: IndexingMap) -> IndexingMap:
+    """Simplify the formulas, but keep each variable's range: idle threads stay part of the launch."""
+    return replace(whole, results=tuple(map(simplify, whole.results)), constraints=legible(whole.constraints))
 
 
 def thread_to_output(schedule: Schedule, root: int = 0) -> IndexingMap | None:
@@ -56,7 +70,7 @@ def shared_read(schedule: Schedule) -> IndexingMap | None:
 
 def shared_shape(schedule: Schedule) -> tuple[int, ...] | None:
     buffer = first_shared(schedule)
-    return buffer and buffer.shape.dims
+    return buffer.shape.dims if buffer else None
 
 
 def first_shared(schedule: Schedule) -> Buffer | None:
@@ -104,7 +118,7 @@ def derived_inputs(schedule: Schedule, root: int, operand: int) -> Iterator[tupl
             continue
         shape = found.hero_shape if hero is found.hero else found.shape
         to_hero = site.placed.map(map(as_expr, bitcast(site.step.source.index, found.shape, shape)))
-        composed = (to_hero.then(reads(hero)[operand].map) if hero.operands else to_hero).simplify()
+        composed = _tidy(to_hero.then(reads(hero)[operand].map) if hero.operands else to_hero)
         if not composed.is_empty:
             yield site, composed
 

@@ -3,8 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from xlaviz.errors import ArgumentError, Error, ScheduleError
 from xlaviz.hlo.memory import position
@@ -17,7 +16,7 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule import maps
 from xlaviz.schedule.maps import Site
-from xlaviz.schedule.rewrite import splice, with_elements, with_variables
+from xlaviz.schedule.rewrite import splice, with_variables
 from xlaviz.schedule.steps import (
     Accumulate,
     Buffer,
@@ -45,7 +44,8 @@ ALIASES = {f"d{n}": name for n, name in enumerate(_LAUNCH)} | dict.fromkeys(("t"
 ALIASES |= dict.fromkeys(("b", "block"), "bl_x")
 
 
-class Formula(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Formula:
     """A user's map in a step's variables. What it does not state is None, and then stays as the step has it."""
 
     index: tuple[Expr, ...]
@@ -116,9 +116,8 @@ def _formula(given: object, placed: Placed, own: Sequence[Var]) -> Formula:
     whole = placed.map(())
     known = {v.name: v for v in (*whole.dims, *whole.ranges, *whole.runtime)}
     if isinstance(given, str) and "domain" not in given and "->" in given:
-        stated = [_lookup(name, known) for name in re.findall(r"\w+", given.partition("->")[0])]
-        names = re.findall(r"\w+", given.partition("->")[0])
-        domain = ", ".join(f"{name} in [{v.lo}, {v.hi}]" for name, v in zip(names, stated, strict=True))
+        stated = {name: _lookup(name, known) for name in re.findall(r"\w+", given.partition("->")[0])}
+        domain = ", ".join(f"{name} in [{v.lo}, {v.hi}]" for name, v in stated.items())
         return Formula(_from_map(IndexingMap.parse(f"{given}, domain: {domain}"), known, own).index)
     if isinstance(given, str | IndexingMap):
         return _from_map(IndexingMap.parse(given) if isinstance(given, str) else given, known, own)
@@ -150,6 +149,8 @@ def _from_function(function: Callable[..., object], known: Mapping[str, Var]) ->
 
 def _from_map(given: IndexingMap, known: Mapping[str, Var], own: Sequence[Var]) -> Formula:
     """Match variables by name. The map sets the step's own loops; it can only narrow the others, by a guard."""
+    if given.sizes:
+        raise ArgumentError(f"a kernel's sizes are numbers, but the map has the symbol {given.sizes[0]}.")
     new, loops, guards = {}, [], []
     for variable in (*given.dims, *given.ranges, *given.runtime):
         is_new = variable.name not in known and variable.name not in ALIASES
@@ -212,7 +213,8 @@ def _follow(step: Move | Accumulate, site: Site, name: str, index: tuple[Expr, .
     if name == "shared_write":
         return replace(step, dest=in_shared(step.dest))
     if name == "shared_read":
-        return replace(with_elements(step, in_shared), dest=step.dest)  # type: ignore[call-arg,return-value]
+        bindings = {value: in_shared(cell) for value, cell in step.bindings.items()}
+        return replace(step, source=in_shared(step.source), bindings=bindings)
     if step is site.step and name == "thread_to_input":
         return replace(step, source=moved(step.source))
     if is_store and (name == "thread_to_output" or not step.bindings):

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor, bounds
-from xlaviz.indexing.simplify import simplify, simplify_constraints
+from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import XLA, format_expr
+from xlaviz.schedule.maps import legible
 from xlaviz.schedule.steps import (
     Accumulate,
     Action,
@@ -58,8 +59,7 @@ def format_element(named: Element) -> str:
 
 def format_guards(guards: Iterable[Constraint]) -> str:
     """Return the condition, or nothing if it always holds."""
-    simplified = simplify_constraints(guards)
-    return "False" if simplified is None else " and ".join(map(_format_guard, simplified))
+    return " and ".join(map(_format_guard, legible(guards)))
 
 
 def _python(formula: Expr) -> str:
@@ -70,9 +70,9 @@ def _format_guard(guard: Constraint) -> str:
     text, (lowest, highest) = _python(guard.expr), bounds(guard.expr)
     if guard.lo == guard.hi:
         return f"{text} == {guard.lo}"
-    if guard.lo == lowest:
+    if guard.lo <= lowest:
         return f"{text} < {guard.hi + 1}"
-    return f"{text} >= {guard.lo}" if guard.hi == highest else f"{guard.lo} <= {text} < {guard.hi + 1}"
+    return f"{text} >= {guard.lo}" if guard.hi >= highest else f"{guard.lo} <= {text} < {guard.hi + 1}"
 
 
 _LAUNCH_NAMES = {variable.name for variable in Launch(1, (1, 1, 1)).variables}

@@ -8,7 +8,8 @@ from xlaviz.analysis.transposes import same_order
 from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.index import IndexLike, cdiv, ravel, unravel
+from xlaviz.indexing.expr import ZERO
+from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv, ravel, unravel
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Bindings, Element, Move, element, outputs
 
@@ -32,9 +33,9 @@ class Why(list[str]):
     def choose(self, name: str, knob: int | None, default: int, reason: str) -> int:
         """Return the knob if it is set, else XLA's choice, and say which it was."""
         if knob is None or knob == default:
-            self.append(f"{name} {default}: {reason}.")
+            self.append(f"{name} = {default}: {reason}.")
             return default
-        self.append(f"{name} {knob}, as asked. XLA's rule gives {default}: {reason}.")
+        self.append(f"{name} = {knob}, as asked. XLA's rule gives {default}: {reason}.")
         return knob
 
 
@@ -46,7 +47,7 @@ def grid(blocks: int, device: Device, groups: int = 1, *, halving: bool = False)
     return cdiv(blocks, rows), rows, groups
 
 
-def reindex(digits: Sequence[IndexLike], sizes: Sequence[int], shape: Shape) -> tuple[IndexLike, ...]:
+def reindex(digits: Sequence[IndexLike], sizes: Sequence[int], shape: Shape) -> tuple[Index, ...]:
     """Return the index in `shape` at the same position in memory as `digits` in a row-major array of `sizes`.
 
     Dimensions that the two share are left apart, so an index past the end of one does not spill into the next.
@@ -55,7 +56,7 @@ def reindex(digits: Sequence[IndexLike], sizes: Sequence[int], shape: Shape) -> 
     >>> [int(i.expr) for i in reindex((7, 9), (6, 5), Shape.array(F32, (2, 3, 5)))]
     [2, 1, 9]
     """
-    index: list[IndexLike] = [0] * shape.rank
+    index = [Index(ZERO)] * shape.rank
     have = [(digit, size) for digit, size in zip(digits, sizes, strict=True) if size != 1]
     want = [d for d in shape.major_to_minor if shape.dims[d] != 1]
     while have:
@@ -71,10 +72,10 @@ def reindex(digits: Sequence[IndexLike], sizes: Sequence[int], shape: Shape) -> 
     return tuple(index)
 
 
-def bitcast(index: Sequence[IndexLike], source: Shape, shape: Shape) -> tuple[IndexLike, ...]:
+def bitcast(index: Sequence[IndexLike], source: Shape, shape: Shape) -> tuple[Index, ...]:
     """Return the index in `shape` at the same position in memory as `index` in `source`."""
     if same_order(source, shape):
-        return tuple(index)
+        return tuple(Index(as_expr(digit)) for digit in index)
     return reindex([index[d] for d in source.major_to_minor], source.physical_dims, shape)
 
 

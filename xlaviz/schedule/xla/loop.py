@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.ops import kind
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
-from xlaviz.indexing.index import Index, IndexLike, cdiv
+from xlaviz.indexing.index import Index, cdiv
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
 from xlaviz.schedule.xla.common import Why, count, grid, reindex, require, store
@@ -35,14 +35,15 @@ def emit_loop(
     return Schedule(fusion.computation, device, walk.launch, tuple(steps), "loop", u, tuple(why))
 
 
-class Sweep(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Sweep:
     """Threads laid along an array's memory, each on the few neighbouring elements that `lane` counts."""
 
     launch: Launch
     lane: Index
     position: Index
 
-    def index(self, shape: Shape) -> tuple[IndexLike, ...]:
+    def index(self, shape: Shape) -> tuple[Index, ...]:
         return reindex((self.position,), (shape.size,), shape)
 
     def over(self, size: int, steps: Iterable[Step], guards: Iterable[Constraint] = ()) -> Loop:
@@ -55,7 +56,7 @@ def sweep(size: int, u: int, threads: int | None, device: Device, why: Why) -> S
     reason = f"{count(size, 'element')}, {u} a thread, need {count(needed, 'thread')}, and a block takes up to 128"
     threads = why.choose("Threads per block", threads, min(128, needed), reason)
     launch, s0 = Launch(threads, grid(cdiv(needed, threads), device)), loop("s0", u)
-    why.append(f"Blocks {launch.blocks}: enough for {count(needed, 'thread')}, {threads} to a block.")
+    why.append(f"Blocks = {launch.blocks}: enough for {count(needed, 'thread')}, {threads} to a block.")
     return Sweep(launch, s0, (launch.block * threads + launch.thread) * u + s0)
 
 

@@ -1,5 +1,6 @@
 """What the four reduction emitters share: the choice of roots, and steps taken for all heroes of a group at once."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,12 +87,14 @@ class Reduction:
         return 4, f"an operand has only {bits} bits, and {length} splits into fours for {threads} threads"
 
     def launch(self, threads: int, blocks: int, device: Device, why: Why) -> Launch:
+        outputs = math.prod(self.shape.kept)
+        why.append(f"Blocks = {blocks}: they share out the {count(outputs, 'result')}, and none is split between two.")
         if len(self.groups) > 1:
             why.append(f"The roots fall into {len(self.groups)} groups that share no work: bl_z chooses the group.")
         if self.side_outputs:
             why.append(f"Stored while the input is read, as side outputs: {names(r.value for r in self.side_outputs)}.")
         if later := [root.value for root in self.roots if root.value is not root.hero]:
-            why.append(f"Computed from the finished sum by the thread that stores it, as epilogues: {names(later)}.")
+            why.append(f"Computed from the finished reduce by the thread that stores it, as epilogues: {names(later)}.")
         if not self.shape.race_free:
             why.append(f"One block does all {count(self.shape.length, 'element')}, where XLA would use two kernels.")
         return Launch(threads, grid(blocks, device, len(self.groups), halving=True))

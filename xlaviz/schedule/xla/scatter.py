@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts, in_place_obstacle
 from xlaviz.hlo.module import Instruction
-from xlaviz.indexing.expr import Constraint, Var
+from xlaviz.indexing.expr import ZERO, Constraint, Var
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Accumulate, Element, Move, Schedule, element
@@ -53,7 +53,7 @@ def _target(
     def component(k: int) -> list[Index | int]:
         return [*which[:vector_dim], k, *which[vector_dim:]] if vector_dim < indices.shape.rank else [*which]
 
-    target = [index[window_of[d]] if d in window_of else Index(0) for d in range(array.shape.rank)]
+    target = [index[window_of[d]] if d in window_of else Index(ZERO) for d in range(array.shape.rank)]
     for d, source in batching.items():
         target[d] += component(0)[source]
     starts, fits = {}, []

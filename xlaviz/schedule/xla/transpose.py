@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.staging import Staging, stage_parameters, stage_transposes
 from xlaviz.analysis.transposes import PackedTile, Transposition
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.expr import Constraint
+from xlaviz.indexing.expr import ZERO, Constraint
 from xlaviz.indexing.index import Index, cdiv, inside, unravel
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, Step, element, loop, repeat
 from xlaviz.schedule.xla.common import Refusal, Why, count, grid, names, reindex, require, store
 
 
-class Phase(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Phase:
     """One side of the barrier: which element a thread moves, by its index in the input, and through which cell."""
 
     loops: tuple[Index, ...]
@@ -53,8 +55,8 @@ def emit_transpose(
         tiling = _packed(shape, words, device, threads, why)
     else:
         v = why.choose("Vector size", vector_size, *_vector_size(staging, device))
-        usual = (32 * v, "32 lanes of one vector each") if shape.minor_moves else (32, "one row for each of 32 lanes")
-        tiling = _plain(shape, device, threads, why.choose("Tile edge", tile, *usual), v, why)
+        edge = why.choose("Tile edge", tile, 32 * v if shape.minor_moves else 32, "a row is 32 lanes' vectors")
+        tiling = _plain(shape, device, threads, edge, v, why)
     if staging.side_outputs:
         why.append(f"Stored while the tile is loaded, as side outputs: {names(r.value for r in staging.side_outputs)}.")
     steps = _steps(fusion, staging, tiling)
@@ -69,7 +71,7 @@ def _plain(shape: Transposition, device: Device, threads: int, edge: int, v: int
     tile = [edge if d in (x, y) else v if d == minor else 1 for d in range(minor + 1)]
     counts = list(map(cdiv, shape.dims, tile))
     launch = Launch(threads, grid(math.prod(counts), device))
-    why.append(f"Blocks {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
+    why.append(f"Blocks = {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
     shared = [n + (d == x) for d, n in enumerate(tile)]
     why.append(f"Shared memory is {shared}: the spare column puts the cells of a column in different banks.")
 
@@ -79,7 +81,7 @@ def _plain(shape: Transposition, device: Device, threads: int, edge: int, v: int
     i, j = p // across, p % across * v + s1 if shape.minor_moves else p % across
 
     def phase(at_y: Index, at_x: Index) -> Phase:
-        offsets = [{minor: s1, y: at_y, x: at_x}.get(d, Index(0)) for d in range(minor + 1)]
+        offsets = [{minor: s1, y: at_y, x: at_x}.get(d, Index(ZERO)) for d in range(minor + 1)]
         cell = [{y: at_x, x: at_y}.get(d, offset) for d, offset in enumerate(offsets)]
         index = [b * n + offset for b, n, offset in zip(unravel(launch.block, counts), tile, offsets, strict=True)]
         return Phase((s0, s1), index, cell, (i < edge, *inside(index, shape.dims)))
@@ -118,14 +120,14 @@ def _packed(shape: Transposition, words: PackedTile, device: Device, threads: in
     counts = list(map(cdiv, shape.dims, tile))
     launch = Launch(threads, grid(math.prod(counts), device))
     why.append(f"Packed, with vector size {v}: {v} elements of {shape.bits} bits move as one 4-byte word.")
-    why.append(f"Blocks {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
+    why.append(f"Blocks = {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
     why.append(f"Shared memory is {[edge, edge]}: every {v} rows are rotated by one more word, to spread the banks.")
 
     corner = dict(zip(shape.permutation, unravel(launch.block, [counts[d] for d in shape.permutation]), strict=True))
 
     def phase(loops: tuple[Index, ...], row: Index, column: Index) -> Phase:
-        offsets = {shape.m: column // words.x, shape.x: column % words.x} if words.m > 1 else {shape.x: column}
-        index = [corner[d] * n + {shape.y: row, **offsets}.get(d, 0) for d, n in enumerate(tile)]
+        at_m, at_x = divmod(column, words.x) if words.m > 1 else (0, column)
+        index = [corner[d] * n + {shape.y: row, shape.m: at_m, shape.x: at_x}.get(d, 0) for d, n in enumerate(tile)]
         cell = (row, (column + row // v * v) % edge)
         return Phase(loops, index, cell, (row < words.y, column < columns, *inside(index, shape.dims)))
 
