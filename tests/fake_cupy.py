@@ -74,7 +74,8 @@ class ndarray:
 
 for name in ("view", "reshape", "transpose", "swapaxes", "item", "__len__", "__getitem__"):
     setattr(ndarray, name, _forward(getattr(np.ndarray, name), computes=False))
-for name in ("astype", "copy", "conj", *(f"__{op}__" for op in ["setitem", "add", "and", "neg", "invert", "lt", "lshift", "rshift"])):
+OPERATORS = ("__setitem__", "__add__", "__and__", "__neg__", "__invert__", "__lt__", "__lshift__", "__rshift__")
+for name in ("astype", "copy", "conj", *OPERATORS):
     setattr(ndarray, name, _forward(getattr(np.ndarray, name)))
 ndarray.T = property(lambda self: self.transpose())
 

@@ -209,7 +209,8 @@ class _Scope:
     def run(self) -> list[int]:
         """Plan each instruction, and return the cells of the results."""
         planners = {"while": self._while, "conditional": self._conditional, "copy": self._copy}
-        for self.position, instruction in enumerate(self.flow.active):
+        for instruction in self.flow.active:
+            self.position += 1
             planners.get(instruction.opcode, self._call)(instruction)
         for instruction in self.flow.computation.instructions:
             if instruction.opcode != "tuple":

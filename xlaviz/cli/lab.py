@@ -28,10 +28,14 @@ def main(options: Namespace) -> int:
     folder = options.folder.resolve()
     copied = copy_missing(resources.folder("notebooks"), folder)
     say(f"Copied {counted(copied, 'file')} to {folder}. Any that were there are unchanged.")
-    if options.copy_only:
-        return 0
+    if not options.copy_only:
+        _become_jupyterlab(folder, options.others)
+    return 0
+
+
+def _become_jupyterlab(folder: Path, options: list[str]) -> None:
     if find_spec("jupyterlab") is None:
         raise UnsupportedError("JupyterLab is not installed: pip install 'xlaviz[lab]'.")
     os.chdir(folder)
     tour = ["tour.ipynb", "--LabApp.default_url=/lab/tree/tour.ipynb"]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *tour, *options.others])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *tour, *options])

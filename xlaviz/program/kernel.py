@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from xlaviz.analysis.library import target
 from xlaviz.codegen.code import Code
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, ScheduleError
@@ -49,6 +50,15 @@ def _field(config: object, name: str) -> Any:
 
 def _items(config: object) -> list:
     return list(config) if isinstance(config, list | tuple) else []
+
+
+def _stands_in(instruction: Instruction) -> list[str]:
+    """Say what XLA runs in this instruction's place, if that is no kernel of its own emitters."""
+    if triton := Triton.of(instruction):
+        return [str(triton)]
+    if call := instruction.get("library"):
+        return [f"XLA runs %{call.name} by calling {target(call)}. What runs here is ours, not XLA's."]
+    return []
 
 
 def _source_line(instruction: Instruction) -> str:
@@ -121,7 +131,11 @@ class Kernel(Viewable):
     @property
     def why(self) -> Reasons:
         """The rules that chose this emitter and these sizes, a sentence each."""
-        return Reasons((str(self.triton), *self.schedule.why) if self.triton else self.schedule.why)
+        twin = self.schedule.computation
+        shared = (
+            [] if twin is self.fusion["calls"] else [f"It is compiled as %{twin.name}, which differs only in names."]
+        )
+        return Reasons((*_stands_in(self.fusion), *shared, *self.schedule.why))
 
     @property
     def source_line(self) -> str:
@@ -157,7 +171,8 @@ class Kernel(Viewable):
         facts = [f"{self.emitter} emitter", f"{self.launch.blocks:,} × {self.launch.threads} threads"]
         facts += [f"vectors of {self.vector_size}"] if self.vector_size > 1 else []
         facts += [f"shared {'×'.join(map(str, shared))}"] if (shared := self.shared_shape) else []
-        facts += ["ours, in place of XLA's Triton kernel"] if self.triton else []
+        if _stands_in(self.fusion):
+            facts.append(f"ours in place of XLA's {'Triton kernel' if self.triton else 'library call'}")
         return ", ".join(facts)
 
     def __repr__(self) -> str:
@@ -191,9 +206,7 @@ class LibraryCall:
 
     @property
     def why(self) -> Reasons:
-        triton = Triton.of(self.instruction)
-        reason = f"{self.what} goes to {self.library}."
-        return Reasons((str(triton), reason) if triton else (reason,))
+        return Reasons((*_stands_in(self.instruction), f"{self.what} goes to {self.library}."))
 
     @property
     def source_line(self) -> str:

@@ -72,7 +72,7 @@ class Program(Viewable):
             found.setdefault(instruction, inside)
         return tuple(launch for instruction, inside in found.items() for launch in self._launches(instruction, inside))
 
-    @property
+    @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         """The `launches` that are kernels of ours."""
         return tuple(launch for launch in self.launches if isinstance(launch, Kernel))
@@ -88,7 +88,9 @@ class Program(Viewable):
             raise ArgumentError(
                 f"Kernel {kernel.name} is for {kernel.device.name}, the program for {self.device.name}."
             )
-        if len(self._codes(old.fusion)) > 1 and scratch_of([old.code]) != scratch_of([kernel.code]):
+        stages, scratch = len(self._codes(old.fusion)), scratch_of([kernel.code])
+        stands_alone = stages == 1 or (old.stage == stages - 1 and not scratch)
+        if not stands_alone and scratch != scratch_of([old.code]):
             raise ScheduleError(f"Kernel {kernel.name} must keep the scratch buffers that its fusion's kernels share.")
         new = replace(old, code=kernel.code, edited=kernel.edited)
         return replace(self, _replaced={**self._replaced, (old.fusion, old.stage): new})
@@ -104,7 +106,7 @@ class Program(Viewable):
         return measure(self._executable, values, repeats, self.backend)
 
     def load(self) -> Executable:
-        """Generate and load every kernel now, as the first call would; or raise what it would."""
+        """Do now what the first call would: refuse what cannot run or fit, and load the kernels on any GPU."""
         return self._executable
 
     def _link(self, backend: Backend) -> Executable:
@@ -121,10 +123,6 @@ class Program(Viewable):
     def _executable(self) -> Executable:
         return self._link(self._backend[1])
 
-    @cached_property
-    def _refused(self) -> frozenset[Instruction]:
-        return frozenset(instruction for instruction, _ in self.unsupported)
-
     def _codes(self, fusion: Instruction) -> list[Code]:
         return [
             self._replaced[fusion, stage].code if (fusion, stage) in self._replaced else code
@@ -133,9 +131,10 @@ class Program(Viewable):
 
     def _launches(self, instruction: Instruction, inside: tuple[str, ...]) -> Iterator[Kernel | LibraryCall]:
         if instruction.opcode == "fusion":
-            if not any(i in self._refused and i.opcode != "constant" for i in instruction["calls"].instructions):
+            refused = support.unsupported_in(instruction["calls"]) if self.unsupported else ()
+            if all(i.opcode == "constant" and i.dtype.runnable for i, _ in refused):  # a schedule needs no values
                 yield from self._kernels(instruction, inside)
-        elif (routine := library.routine(instruction)) and instruction not in self._refused:
+        elif (routine := library.routine(instruction)) and all(instruction is not i for i, _ in self.unsupported):
             name = routine.on_gpu if self.backend == "cuda" else f"{routine.on_host} here, {routine.on_gpu} on a GPU"
             yield LibraryCall(instruction, routine.what, name, inside)
 

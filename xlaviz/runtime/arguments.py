@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlaviz.errors import ArgumentError
-from xlaviz.hlo.module import Computation
+from xlaviz.hlo.misfit import plain
+from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import BF16, FROM_NUMPY, PRED, TOKEN, Shape
 from xlaviz.runtime.backend import Array, Backend, storage
 
@@ -29,19 +30,25 @@ class Parameter(NamedTuple):
     shape: Shape
 
 
+def _label(parameter: Instruction) -> str:
+    """Prefer JAX's own name, such as `state['w']`: with pytrees, a parameter's number is not its argument's."""
+    number, name = parameter["number"], parameter.origin.op_name
+    return f"Argument {name} (parameter {number})" if name else f"Argument {number} (%{parameter.name})"
+
+
 def parameters(entry: Computation) -> list[Parameter]:
     found = []
     for parameter in entry.parameters:
-        label = f"argument {parameter['number']} (%{parameter.name})"
+        label = _label(parameter)
         for leaf, shape in enumerate(parameter.shape.leaves):
-            found.append(Parameter(f"leaf {leaf} of {label}" if parameter.shape.is_tuple else label, shape))
+            found.append(Parameter(f"{label}, leaf {leaf}," if parameter.shape.is_tuple else label, shape))
     return found
 
 
 def flatten(entry: Computation, arguments: Sequence[Any]) -> list[Any]:
     """Return one value for each of `parameters(entry)`. A tuple parameter takes a tuple or a list."""
     if len(arguments) != len(entry.parameters):
-        wanted = ", ".join(f"%{p.name}: {_spell(p.shape)}" for p in entry.parameters) or "none"
+        wanted = ", ".join(f"%{p.name}: {plain(p.shape)}" for p in entry.parameters) or "none"
         raise ArgumentError(f"Got {len(arguments)} arguments, but the program takes {len(entry.parameters)}: {wanted}.")
     leaves = []
     pending = [(p, p.shape, value) for p, value in zip(entry.parameters, arguments, strict=True)][::-1]
@@ -52,8 +59,7 @@ def flatten(entry: Computation, arguments: Sequence[Any]) -> list[Any]:
         elif isinstance(value, tuple | list) and len(value) == len(shape.parts):
             pending += [(parameter, part, item) for part, item in zip(shape.parts, value, strict=True)][::-1]
         else:
-            label = f"Argument {parameter['number']} (%{parameter.name})"
-            raise ArgumentError(f"{label} must be a tuple shaped like {_spell(parameter.shape)}.")
+            raise ArgumentError(f"{_label(parameter)} must be a tuple shaped like {plain(parameter.shape)}.")
     return leaves
 
 
@@ -160,20 +166,13 @@ def _from_number(number: complex, parameter: Parameter) -> np.ndarray:
 
 def _mismatch(array: Array, parameter: Parameter) -> str:
     wanted = parameter.shape
-    message = f"{_must_be(parameter)}, but is {FROM_NUMPY.get(array.dtype, array.dtype)}[{_commas(array.shape)}]."
+    message = (
+        f"{_must_be(parameter)}, but is {FROM_NUMPY.get(array.dtype, array.dtype)}[{','.join(map(str, array.shape))}]."
+    )
     if array.shape == wanted.dims:
         return f"{message} Nothing is cast silently: convert it with .astype({wanted.dtype.numpy.name!r})."
     return message
 
 
 def _must_be(parameter: Parameter) -> str:
-    return f"{parameter.label[0].upper()}{parameter.label[1:]} must be {_spell(parameter.shape)}"
-
-
-def _spell(shape: Shape) -> str:
-    """Write a shape without its layout, which is no concern of the caller's."""
-    return f"({', '.join(map(_spell, shape.parts))})" if shape.is_tuple else f"{shape.dtype}[{_commas(shape.dims)}]"
-
-
-def _commas(dims: Iterable[int]) -> str:
-    return ",".join(map(str, dims))
+    return f"{parameter.label} must be {plain(parameter.shape)}"

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from xlaviz.runtime import simulator
 if TYPE_CHECKING:
     from xlaviz.codegen.code import Code
 
+T = TypeVar("T")
 Array = Any
 """A numpy or a CuPy array."""
 Pointer = Any
@@ -34,13 +34,14 @@ class Backend(Protocol):
     memory: int
     """The most bytes that one run may need."""
 
-    def scope(self) -> AbstractContextManager:
-        """Make this the device on which arrays are allocated and kernels launched."""
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Do work with this as the device on which arrays are allocated and kernels launched."""
 
     def is_usable(self, array: Array) -> bool:
         """Whether a kernel can take an `xp` array as it is: C-contiguous, 16-byte aligned and on this device."""
 
-    def pointer(self, array: Array) -> Pointer: ...
+    @property
+    def pointer(self) -> Callable[[Array], Pointer]: ...
 
     def launcher(self, code: Code) -> Launcher: ...
 
@@ -68,8 +69,8 @@ class Host:
     def __init__(self, run: Callable[[Code, list[int]], object] = simulator.run) -> None:
         self._run = run
 
-    def scope(self) -> AbstractContextManager:
-        return nullcontext()
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        return work(*arguments)
 
     def is_usable(self, array: np.ndarray) -> bool:
         return array.flags.c_contiguous and array.ctypes.data % 16 == 0

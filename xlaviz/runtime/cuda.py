@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -15,9 +16,10 @@ from xlaviz.schedule.device import Device
 
 if TYPE_CHECKING:
     from xlaviz.codegen.code import Code
-    from xlaviz.runtime.backend import Array, Launcher, Pointer
+    from xlaviz.runtime.backend import Array, Launcher, T
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # in the driver's CUfunction_attribute
+_TIMED_TOGETHER = 5
 
 
 def find_gpu() -> Cuda | None:
@@ -27,7 +29,12 @@ def find_gpu() -> Cuda | None:
         present = not cupy.cuda.runtime.is_hip and cupy.cuda.runtime.getDeviceCount() > 0
     except (ImportError, RuntimeError):  # CUDARuntimeError is a RuntimeError
         return None
-    return Cuda(cupy) if present else None
+    return _backend(cupy, cupy.cuda.runtime.getDevice()) if present else None
+
+
+@functools.lru_cache(maxsize=16)
+def _backend(cupy: Any, number: int) -> Cuda:
+    return Cuda(cupy, number)
 
 
 def _describe(gpu: Any, name: str) -> Device:
@@ -49,23 +56,25 @@ def _describe(gpu: Any, name: str) -> Device:
 class Cuda:
     """CuPy's arrays, and kernels loaded from PTX."""
 
-    def __init__(self, cupy: Any) -> None:
-        self.xp = cupy
-        self.number = cupy.cuda.runtime.getDevice()
+    pointer = operator.attrgetter("data")
+
+    def __init__(self, cupy: Any, number: int) -> None:
+        self.xp, self.number = cupy, number
+        self._current = cupy.cuda.runtime.getDevice
         properties = cupy.cuda.runtime.getDeviceProperties(self.number)
         self.device = _describe(cupy.cuda.Device(self.number), properties["name"].decode())
         self.memory = properties["totalGlobalMem"]
         self._functions: WeakKeyDictionary[Code, Any] = WeakKeyDictionary()
 
-    def scope(self) -> AbstractContextManager:
-        return self.xp.cuda.Device(self.number)
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        if self._current() == self.number:
+            return work(*arguments)
+        with self.xp.cuda.Device(self.number):
+            return work(*arguments)
 
     def is_usable(self, array: Array) -> bool:
         data = array.data
         return array.flags.c_contiguous and data.ptr % 16 == 0 and data.device_id == self.number
-
-    def pointer(self, array: Array) -> Pointer:
-        return array.data
 
     def launcher(self, code: Code) -> Launcher:
         if code not in self._functions:
@@ -104,9 +113,12 @@ class Cuda:
         self.xp.cuda.get_current_stream().synchronize()
 
     def stopwatch(self, work: Callable[[], object]) -> float:
+        """A call is queued ahead of those that are timed, so that the GPU does not start by waiting for Python."""
         start, stop = self.xp.cuda.Event(), self.xp.cuda.Event()
-        start.record()
         work()
+        start.record()
+        for _ in range(_TIMED_TOGETHER):
+            work()
         stop.record()
         stop.synchronize()
-        return self.xp.cuda.get_elapsed_time(start, stop) / 1e3
+        return self.xp.cuda.get_elapsed_time(start, stop) / 1e3 / _TIMED_TOGETHER

@@ -48,12 +48,13 @@ class Executable:
         self._parameters = arguments.parameters(entry)
         self._takes_tuples = any(p.shape.is_tuple for p in entry.parameters)
         self._signature = [
-            (p.shape.dims if p.shape.is_row_major else None, p.shape.dtype.numpy) for p in self._parameters
+            (number, shape.dims if shape.is_row_major else None, shape.dtype.numpy)
+            for number, (_, shape) in enumerate(self._parameters)
         ]
+        self._nest = _nester(entry.root.shape)
         self._scratch_bytes = 0
-        with backend.scope():
-            self._actions = self._link(assignment.tasks)
-            self._constants = self._upload_constants()
+        self._actions = backend.call(self._link, assignment.tasks)
+        self._constants = backend.call(self._upload_constants)
         self._fresh = self._plan_allocations()
         self._results = [self._result(*pair) for pair in zip(assignment.results, entry.root.shape.leaves, strict=True)]
 
@@ -62,33 +63,29 @@ class Executable:
         if self._takes_tuples or len(values) != len(self._parameters):
             values = arguments.flatten(self.entry, values)
         try:
-            with self.backend.scope():
-                results = self._call(values)
+            results = self.backend.call(self._call, values)
         except MemoryError as error:  # CuPy's OutOfMemoryError is one
             raise LimitError(f"Out of memory: the program needs {self._assignment.bytes:,} bytes. {error}") from None
-        shape = self.entry.root.shape
-        return arguments.nest(shape, iter(results)) if shape.is_tuple else results[0]
+        return self._nest(results)
 
     def _call(self, values: Sequence[Any]) -> list[Array]:
         backend = self.backend
-        native, is_usable = backend.xp.ndarray, backend.is_usable
-        arrays = [
-            value
-            if type(value) is native and value.shape == dims and value.dtype == dtype and is_usable(value)
-            else arguments.adopt(value, parameter, backend)
-            for value, (dims, dtype), parameter in zip(values, self._signature, self._parameters, strict=True)
-        ]
+        native, arrays = backend.xp.ndarray, list(values)
+        any_native = any_borrowed = False
+        for number, dims, dtype in self._signature:
+            value = arrays[number]
+            if type(value) is native and value.shape == dims and value.dtype == dtype and backend.is_usable(value):
+                any_native = True
+            else:
+                arrays[number] = arguments.adopt(value, self._parameters[number], backend)
+                any_native |= isinstance(value, native)
+                any_borrowed |= not isinstance(value, native) and arguments.is_on_gpu(value)
         if self._assignment.overwritten:
             self._protect(arrays, values)
         results = self.run(arrays)
-        stay = False
-        for value in values:
-            if isinstance(value, native):
-                stay = True
-            elif arguments.is_on_gpu(value):
-                backend.synchronize()  # its library knows nothing of our stream, and may reuse the memory
-                return results
-        return results if stay else [backend.to_host(result) for result in results]
+        if any_borrowed:
+            backend.synchronize()  # the lender knows nothing of our stream, and may reuse the memory
+        return results if any_native or any_borrowed else [backend.to_host(result) for result in results]
 
     def adopt(self, values: Sequence[Any]) -> list[Array]:
         """Return arrays on which `run` may be called again and again, with no change to the caller's."""
@@ -255,6 +252,13 @@ def scratch_of(codes: Sequence[Code]) -> dict[tuple[str, int], int]:
         for key, size in zip(keys, code.scratch_bytes, strict=True):
             sizes[key] = max(size, sizes.get(key, 0))
     return sizes
+
+
+def _nester(shape: Shape) -> Callable[[list[Array]], Any]:
+    """Return the quickest function that arranges a list of leaves as this shape."""
+    if any(part.is_tuple for part in shape.parts):
+        return lambda leaves: arguments.nest(shape, iter(leaves))
+    return tuple if shape.is_tuple else itemgetter(0)
 
 
 def _is_plain(shape: Shape) -> bool:

@@ -96,7 +96,7 @@ def _cholesky(backend: Backend, cholesky: Instruction, matrices: Array) -> Seque
 
 
 def _potrf(backend: Backend, call: Instruction, matrices: Array) -> Sequence[Array]:
-    """The custom calls work in place, so the other triangle stays. Their results end with `info`, after any workspace."""
+    """A custom call leaves the other triangle as it was. Its results end with `info`, after any workspace."""
     xp, lower = backend.xp, bool(cholesky_call(call))
     factors, info = _factor(backend, matrices, lower)
     triangle = xp.tri(matrices.shape[-1], dtype=bool)

@@ -54,13 +54,16 @@ def measure(executable: Executable, values: Sequence[Any] | None, repeats: int, 
     """Time calls on arguments that are already on the device. Donated ones are copied, and the copies overwritten."""
     if type(repeats) is not int or repeats < 1:
         raise ArgumentError(f"repeats={repeats!r} must be an int above 0.")
+    return executable.backend.call(_measure, executable, values, repeats, name)
+
+
+def _measure(executable: Executable, values: Sequence[Any] | None, repeats: int, name: str) -> Timing:
     backend = executable.backend
-    with backend.scope():
-        arrays = executable.adopt(random_arguments(executable.entry) if values is None else values)
-        moved = sum(array.nbytes for array in arrays) + executable.entry.root.shape.bytes
-        seconds = _median(backend, lambda: executable.run(arrays), repeats)
-        source, dest = (backend.xp.ones(moved // 2, np.uint8) for _ in range(2))
-        return Timing(name, seconds, _median(backend, lambda: backend.xp.copyto(dest, source), repeats), moved)
+    arrays = executable.adopt(random_arguments(executable.entry) if values is None else values)
+    moved = sum(array.nbytes for array in arrays) + executable.entry.root.shape.bytes
+    seconds = _median(backend, lambda: executable.run(arrays), repeats)
+    source, dest = (backend.xp.ones(moved // 2, np.uint8) for _ in range(2))
+    return Timing(name, seconds, _median(backend, lambda: backend.xp.copyto(dest, source), repeats), moved)
 
 
 def _median(backend: Backend, work: Callable[[], object], repeats: int) -> float:

@@ -1,0 +1,124 @@
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+
+import xlaviz as xv
+
+pytestmark = pytest.mark.usefixtures("each_backend")
+BF16 = ml_dtypes.bfloat16
+AWKWARD = [0.0, -0.0, np.nan, 1.0, -np.inf, -np.nan, -0.0, 1.0, np.inf, 0.0, -2.5, np.nan]
+
+
+def assert_same_bits(got, want):
+    for ours, theirs in zip(jax.tree.leaves(got), map(np.asarray, jax.tree.leaves(want)), strict=True):
+        assert (ours.dtype, ours.shape, ours.tobytes()) == (theirs.dtype, theirs.shape, theirs.tobytes())
+
+
+def calls(program):
+    return [launch.instruction.opcode for launch in program.launches if launch not in program.kernels]
+
+
+@pytest.mark.parametrize(
+    ("operands", "result"),
+    [(t, t) for t in ("float16", BF16, "float32", "float64", "complex64")]
+    + [("int8", "int32"), (BF16, "float32"), ("float16", "float32"), ("float32", BF16)],
+)
+def test_dots_of_every_type(operands, result):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, dims).astype(operands) for dims in ((40, 3, 6), (5, 40, 3)))
+    a = a * (1 + 2j) if operands == "complex64" else a
+    dimensions = (((0,), (1,)), ((1,), (2,)))
+    program = xv.compile(lambda a, b: jax.lax.dot_general(a, b, dimensions, preferred_element_type=result), a, b)
+    wide = complex if operands == "complex64" else float
+    assert calls(program) == ["dot"]
+    assert_same_bits(program(a, b), np.einsum("kbm,nkb->bmn", a.astype(wide), b.astype(wide)).astype(result))
+
+
+def test_s8_sums_are_exact_and_wrap_as_s32_does(execute):
+    a = np.full((2, 140_001), -127, np.int8)
+    got = execute(lambda a: jnp.matmul(a, a.T, preferred_element_type="int32"), a)
+    np.testing.assert_array_equal(got, np.full((2, 2), 140_001 * 127**2).astype(np.int32))
+
+
+def matrices(dtype):
+    """A batch of which the second is not positive definite, from its third minor on."""
+    x = np.random.default_rng(0).standard_normal((3, 5, 5, 2)) @ [1, 1j if "complex" in dtype else 0]
+    batch = (x @ x.conj().swapaxes(1, 2) + np.eye(5)).astype(dtype)
+    batch[1, 2, 2] = -1
+    return batch
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_cholesky_from_jax_gives_nan_for_only_the_matrix_that_fails(dtype, execute):
+    batch = matrices(dtype)
+    np.testing.assert_allclose(execute(jnp.linalg.cholesky, batch), jnp.linalg.cholesky(batch), atol=1e-5)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_cholesky_reads_one_triangle(lower, execute):
+    batch, triangle = matrices("float64"), np.tril if lower else np.triu
+    given, flag = triangle(batch) + 7 * (1 - triangle(np.ones((5, 5)))), str(lower).lower()
+    factors, (in_place, info) = execute(
+        f"""ENTRY main {{
+          a = f64[3,5,5] parameter(0)
+          op = f64[3,5,5] cholesky(a), lower={flag}
+          call = (f64[3,5,5], s32[3]) custom-call(a), custom_call_target="cusolver_potrf_ffi",
+            backend_config={{lower = {flag}}}
+          ROOT both = (f64[3,5,5], (f64[3,5,5], s32[3])) tuple(op, call)
+        }}""",
+        given,
+    )
+    np.testing.assert_allclose(factors[::2], np.linalg.cholesky(batch[::2], upper=not lower))
+    assert np.isnan(factors[1]).all()
+    np.testing.assert_allclose(in_place[::2], factors[::2] + given[::2] - triangle(batch[::2]))
+    assert info.tolist() == [0, 3, 0]
+
+
+SORTS = {
+    "values": lambda x: jnp.sort(x, axis=0),
+    "argsort": jnp.argsort,
+    "descending": lambda x: jnp.argsort(x, descending=True),
+    "two keys": lambda x: jax.lax.sort((x[::-1], x, jnp.arange(x.size).reshape(x.shape)), num_keys=2),
+    "top k": lambda x: jax.lax.top_k(x, 9),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, "float32") for name in SORTS), ("argsort", BF16), ("top k", BF16)]
+)
+def test_sorts_order_nan_zeros_and_ties_as_xla_does(name, dtype, execute):
+    x = np.random.default_rng(0).choice(np.array(AWKWARD, dtype), (3, 20))
+    assert_same_bits(execute(SORTS[name], x), jax.jit(SORTS[name])(x))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "complex64"])
+def test_sorts_of_other_types(dtype, execute):
+    numbers = np.random.default_rng(0).integers(-2, 3, (2, 30))
+    x = (numbers[0] + 1j * numbers[1] if dtype == "complex64" else numbers[0]).astype(dtype)
+    assert_same_bits(execute(jnp.argsort, x), jnp.argsort(x))
+
+
+def sort_by(lines):
+    return f"""
+    before {{ a = s32[] parameter(0) \n b = s32[] parameter(1) \n {lines} }}
+    ENTRY main {{ x = s32[6] parameter(0) \n ROOT sorted = s32[6] sort(x), dimensions={{0}}, to_apply=before }}"""
+
+
+def test_a_key_may_be_any_formula(execute):
+    text = sort_by("p = s32[] abs(a) \n q = s32[] abs(b) \n ROOT r = pred[] compare(q, p), direction=LT")
+    assert execute(text, np.int32([1, -3, 0, 3, -2, 5])).tolist() == [5, -3, 3, -2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "p = s32[] abs(a) \n ROOT r = pred[] compare(p, b), direction=LT",
+        "ROOT r = pred[] compare(a, b), direction=NE",
+        "d = s32[] subtract(a, b) \n z = s32[] constant(0) \n ROOT r = pred[] compare(d, z), direction=LT",
+    ],
+)
+def test_other_comparators_are_refused(lines, execute):
+    with pytest.raises(xv.Error, match=r"%sorted: a sort's comparator"):
+        execute(sort_by(lines), np.zeros(6, np.int32))
