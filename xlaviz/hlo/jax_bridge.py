@@ -99,7 +99,8 @@ def _is_64_bit(value: Any) -> bool:
 
 
 def _is_key(value: Any) -> bool:
-    return str(getattr(value, "dtype", "")).startswith("key<")
+    dtype = getattr(value, "dtype", None)
+    return not isinstance(dtype, np.dtype) and str(dtype).startswith("key<")  # numpy is slow to print a type
 
 
 def _from_stage(stage: Any) -> Loaded:
