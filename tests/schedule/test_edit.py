@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy
 
 import xlaviz as xv
 from tests.schedule.fusions import agrees, program, reduce, transpose
@@ -77,6 +78,12 @@ def test_a_swizzle_replaces_the_padding():
     assert agrees(compiled, swizzled)
 
 
+def test_a_flat_tile_takes_its_shape_and_its_maps_in_one_call():
+    compiled, kernel = only_kernel(TRANSPOSE)
+    write, read = lambda t, s0: t % 32 * 33 + s0 * 4 + t // 32, lambda t, s0: (s0 * 4 + t // 32) * 33 + t % 32
+    assert agrees(compiled, kernel.replace(shared_shape=(32 * 33,), shared_write=write, shared_read=read))
+
+
 def test_a_thread_given_another_output_computes_that_one():
     compiled, kernel = only_kernel(NEGATE)
     strided = "(th_x, bl_x)[s0] -> (th_x * 8 + bl_x * 4 + s0), domain: th_x in [0, 127], bl_x in [0, 1], s0 in [0, 3],"
@@ -148,6 +155,7 @@ def test_edits_chain_or_say_what_would_be_lost():
         (TRANSPOSE, {"tile": 512}, "bytes of shared memory"),
         (TRANSPOSE, {"shared_shape": (1024,)}, "with 2 indices"),
         (TRANSPOSE, {"shared_read": lambda t: t}, "has 1 results"),
+        (TRANSPOSE, {"shared_read": lambda t: (t * sympy.Symbol("N"), t)}, "the symbol N"),
         (TRANSPOSE, {"shared_read": lambda i: (i, i)}, "no variable i"),
         (TRANSPOSE, {"shared_read": lambda t: (t / 2, t)}, "`//`"),
         (TRANSPOSE, {"shared_read": lambda t: np.sin(t)}, "the function raised TypeError"),

@@ -85,6 +85,10 @@ def _shape(named: Element) -> Shape:
     return named.array.shape.leaves[named.part]
 
 
+def _place(named: Element) -> Expr:
+    return simplify(position(_shape(named), named.index).expr)
+
+
 def _around(schedule: Schedule, number: int) -> list[tuple[range, Step]]:
     """Return the loops around an action, outermost first, and then the action."""
     found: list[tuple[range, Step]] = []
@@ -144,13 +148,19 @@ def _from_function(function: Callable[..., object], known: Mapping[str, Var]) ->
         raise ArgumentError(f"the function raised {type(error).__name__}: {error}") from error
     parts = list(returned) if type(returned) in (tuple, list) else [returned]  # type: ignore[call-overload]
     guards = tuple(part for part in parts if isinstance(part, Constraint))
-    return Formula(tuple(as_expr(part) for part in parts if not isinstance(part, Constraint)), guards or None)
+    index = tuple(as_expr(part) for part in parts if not isinstance(part, Constraint))
+    _refuse_sizes(IndexingMap((), results=index, constraints=guards))
+    return Formula(index, guards or None)
+
+
+def _refuse_sizes(given: IndexingMap) -> None:
+    if given.sizes:
+        raise ArgumentError(f"a kernel's sizes are numbers, but the map has the symbol {given.sizes[0].name}.")
 
 
 def _from_map(given: IndexingMap, known: Mapping[str, Var], own: Sequence[Var]) -> Formula:
     """Match variables by name. The map sets the step's own loops; it can only narrow the others, by a guard."""
-    if given.sizes:
-        raise ArgumentError(f"a kernel's sizes are numbers, but the map has the symbol {given.sizes[0]}.")
+    _refuse_sizes(given)
     new, loops, guards = {}, [], []
     for variable in (*given.dims, *given.ranges, *given.runtime):
         is_new = variable.name not in known and variable.name not in ALIASES
@@ -198,15 +208,16 @@ def _follow(step: Move | Accumulate, site: Site, name: str, index: tuple[Expr, .
     So a thread that is given another output computes that one, and side outputs stay with the input.
     """
     shape, old = _shape(site.element), site.element
-    place = simplify(position(shape, old.index).expr)
 
     def moved(named: Element) -> Element:
-        if _shape(named).size != shape.size or simplify(position(_shape(named), named.index).expr) != place:
+        if _shape(named).size != shape.size or _place(named) != _place(old):
             return named
         return element(named.array, bitcast(index, shape, _shape(named)), named.part)
 
     def in_shared(named: Element) -> Element:
-        return moved(named) if isinstance(named.array, Buffer) and named.array.space == "shared" else named
+        is_shared = isinstance(named.array, Buffer) and named.array.space == "shared"
+        is_sibling = is_shared and (_shape(named).dims, named.index) == (shape.dims, old.index)
+        return replace(named, index=index) if is_sibling else named
 
     is_store = maps.output_of(step) is not None
     computes_it = isinstance(step.source.array, Instruction) and step.source.index == step.dest.index
