@@ -12,9 +12,8 @@ from xlaviz.hlo.shape import DTYPES
 
 NOT_ON_XLA_CPU = {
     "all": {"acos", "acosh", "asin", "asinh", "atanh", "cosh", "mulhi", "sinh"},
-    "pred": {"subtract"},
     "unsigned": {"abs", "sign"},
-    "complex": {"cbrt", "clamp", "maximum", "minimum"},
+    "complex": {"clamp", "maximum", "minimum"},
 }
 
 

@@ -252,7 +252,6 @@ COMPLEX_OPS: dict[str, Callable[..., Complex | Number]] = {
     "asinh": lambda z: _asin(z.times_i()).over_i(),
     "atan2": lambda y, x: _log(_divide(x + y.times_i(), _xla_sqrt(x * x + y * y))).over_i(),
     "atanh": _atanh,
-    "cbrt": lambda z: _power(z, z.like(1 / 3)),
     "cosh": lambda z: _hyperbolic(z, odd=False),
     "cosine": lambda z: _hyperbolic(z.times_i(), odd=False),
     "divide": _divide,

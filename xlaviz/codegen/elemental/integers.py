@@ -71,6 +71,5 @@ PRED_OPS: dict[str, Callable[..., Number]] = {
     "multiply": operator.and_,
     "not": lambda x: x ^ 1,
     "or": operator.or_,
-    "subtract": operator.xor,
     "xor": operator.xor,
 }
