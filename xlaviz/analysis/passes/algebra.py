@@ -197,6 +197,13 @@ def with_identity(i: Instruction) -> Instruction | None:
     return None
 
 
+def round_trip(i: Instruction) -> Instruction | None:
+    """A conversion to a wider type of the same kind, and back."""
+    (x,) = i.operands
+    is_wider = x.dtype.kind == i.dtype.kind and x.dtype.bits > i.dtype.bits
+    return x.operands[0] if x.opcode == "convert" and is_wider and x.operands[0].shape == i.shape else None
+
+
 def constant_select(i: Instruction) -> Instruction | None:
     condition = splat(i.operands[0])
     return None if condition is None else i.operands[1 if condition else 2]
@@ -221,11 +228,12 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "transpose": (transpose_of_pattern, transpose_in_place),
     "reduce": (reduce_of_transpose,),
     "dot": (dot_of_transpose,),
+    "convert": (same_as_operand, round_trip),
     "select": (constant_select,),
     "pad": (nothing_padded,),
     "dynamic-update-slice": (whole_update,),
     "get-tuple-element": (part_of_tuple,),
-    **dict.fromkeys(("convert", "bitcast-convert", "slice", "dynamic-slice", "concatenate"), (same_as_operand,)),
+    **dict.fromkeys(("bitcast-convert", "slice", "dynamic-slice", "concatenate"), (same_as_operand,)),
     **dict.fromkeys(("add", "multiply", "maximum", "minimum", "and", "or", "xor"), (with_identity,)),
 }
 

@@ -44,9 +44,8 @@ class Cluster:
             value: phases.get(min(paths), "elsewhere") if len(paths) == 1 else "elsewhere"
             for value, paths in group.reads.items()
         }
-        heroes, covered = ((group.hero,), group.hero.operands[0]) if group.hero else ((), group.root)
-        size = covered.shape.leaves[0].size
-        return Cluster({group.root: phases[AT_ROOT]}, reads, frozenset(group.members), heroes, group.pairs, size)
+        roots, heroes = {group.root: phases[AT_ROOT]}, (group.hero,) if group.hero else ()
+        return Cluster(roots, reads, frozenset(group.members), heroes, group.pairs, group.size)
 
     @property
     def tiling(self) -> ReductionShape | Transposition | None:

@@ -25,8 +25,10 @@ MAX_PATHS = 32
 """The most paths by which one fusion computes an instruction."""
 MAX_DEPTH, RESHAPE_DEPTH = 24, 6
 """The most movements along a path. A reshape between two counts for more, as it multiplies the size of the map."""
-MAX_COPIED = 48
-"""The most instructions that are copied into a further fusion."""
+MAX_COPIED, MAX_COPIED_SMALL = 48, 12
+"""The most instructions that are copied into a further fusion; fewer if a small side output would save compiling them."""
+MAX_REPEATED_FOLD = 256
+"""The most operations that a thread spends on serial loops whose results other threads compute too."""
 HUGE = 1 << 28
 """Bytes from which a value that is mostly broadcast is computed again however much that costs."""
 STRIDED = 4
@@ -47,6 +49,11 @@ class Rules:
     batch_launches: bool
     """Whether small kernels of one size are joined even if they share nothing."""
 
+    @property
+    def small_bytes(self) -> int:
+        """The size under which a pass over an array costs little beside a launch."""
+        return self.launch_bytes // 16
+
 
 class Use(NamedTuple):
     evaluations: float
@@ -62,11 +69,20 @@ class Group:
     """A fusion in the making."""
 
     root: Instruction
+    number: int
+    """Counts from the last to run."""
     hero: Instruction | None = None
     members: set[Instruction] = field(default_factory=set)
     pairs: int = 0
     reads: dict[Instruction, set[int]] = field(default_factory=dict)
     """The stored values that it reads, and by which paths."""
+
+    @property
+    def size(self) -> int:
+        """The elements that its threads cover."""
+        if self.root.opcode == "scatter":
+            return self.root.operands[-1].shape.size
+        return (self.hero.operands[0] if self.hero else self.root).shape.leaves[0].size
 
     @property
     def updates(self) -> Instruction | None:
@@ -120,9 +136,8 @@ class Placement:
             group.reads.setdefault(i, set()).add(path)
 
     def store(self, i: Instruction) -> None:
-        group = self.groups[i] = Group(i)
-        size = i.operands[-1].shape.size if i.opcode == "scatter" else i.shape.leaves[0].size
-        self.compute(i, {(group, AT_ROOT): Use(size, unary=True)})
+        group = self.groups[i] = Group(i, len(self.groups))
+        self.compute(i, {(group, AT_ROOT): Use(group.size, unary=True)})
 
     def compute(self, i: Instruction, uses: Uses) -> None:
         """Put an instruction in the groups that use it, and pass the uses on to its operands."""
@@ -183,13 +198,14 @@ class Placement:
         if any(n > MAX_PATHS or group.pairs + n * len(i.operands) > MAX_PAIRS for group, n in paths.items()):
             return not self.is_huge(i) or max(group.pairs for group in paths) > 2 * MAX_PAIRS
         estimate, evaluations = self.estimates[i], sum(use.evaluations for use in uses.values())
-        repeats_fold = estimate.folds and evaluations > 1.25 * i.shape.size
+        serial = estimate.operations * sum(use.evaluations / group.size for (group, _), use in uses.items())
+        repeats_fold = estimate.folds and evaluations > 1.25 * i.shape.size and serial > MAX_REPEATED_FOLD
         return (repeats_fold or (len(uses) > 1 and estimate.instructions > MAX_COPIED)) and not self.is_huge(i)
 
     def spoils_update(self, i: Instruction, group: Group) -> bool:
         """Whether computing `i` in the group would keep it from updating a large array in place."""
         array = group.updates
-        if array is None or array.shape.bytes < self.rules.launch_bytes // 16:
+        if array is None or array.shape.bytes < self.rules.small_bytes:
             return False
         if i is array:
             return i.opcode == "dynamic-update-slice"
@@ -216,8 +232,12 @@ class Placement:
         extra_reads = times_read - 1 + (STRIDED - 1) * sum(min(1, uses[key].evaluations / size) for key in strided)
         extra_operations = (evaluations - size) * estimate.operations
         fused = extra_reads * estimate.bytes_read + extra_operations / self.rules.operations_per_byte
-        on_the_way = len(passes) > 1 and any(path == (AT_INPUT if group.hero else AT_ROOT) for group, path in uses)
-        return fused > (1 + times_read - on_the_way) * i.shape.bytes + self.rules.launch_bytes
+        if len(passes) > 1 and can_be_side_output(i, uses):
+            is_small = i.shape.bytes < self.rules.small_bytes
+            if is_small and estimate.instructions > MAX_COPIED_SMALL:
+                return True
+            return fused > times_read * i.shape.bytes + self.rules.launch_bytes
+        return fused > (1 + times_read) * i.shape.bytes + self.rules.launch_bytes
 
     def rides_with_reduce(self, i: Instruction, estimate: Estimate) -> bool:
         """Whether `i` only finishes a reduce's result, so that the reduce's own kernel can store it."""
@@ -227,6 +247,13 @@ class Placement:
             is_tiled_reduce(source) and source.shape.size == i.shape.size and not source.shape.is_tuple
             for source in estimate.sources
         )
+
+
+def can_be_side_output(i: Instruction, uses: Uses) -> bool:
+    """Whether the first group to need a value computes each element just once, and so can store it for the others."""
+    first = max((group for group, _ in uses), key=lambda group: group.number)
+    paths = [path for group, path in uses if group is first]
+    return paths == [AT_INPUT if first.hero else AT_ROOT] and first.size == i.shape.size and not first.updates
 
 
 def share(i: Instruction, operand: Instruction) -> float:

@@ -10,6 +10,7 @@ from xlaviz.analysis.reductions import BATCH_BOUND, COLUMN_BOUND, ROW_BOUND, red
 from xlaviz.analysis.support import narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.ops import kind
 
 
 def halves(reduce: Instruction) -> tuple[tuple[Instruction, ...], tuple[Instruction, ...]]:
@@ -42,6 +43,18 @@ def starts(reduce: Instruction) -> list[Instruction] | None:
         init if init.opcode == "constant" and init["literal"] == value else build.constant(init.dtype, value)
         for init, value in zip(inits, values, strict=True)
     ]
+
+
+def init_is_harmless(fold: Instruction) -> bool:
+    """Whether the init value may be counted any number of times, once or more."""
+    return starts(fold) == list(halves(fold)[1])
+
+
+def combined(reducer: Computation, a: Instruction, b: Instruction) -> Instruction:
+    """Return the reducer applied to two arrays, element by element."""
+    if reducer.root.operands == reducer.parameters and kind(reducer.root) == "elementwise":
+        return build.op(reducer.root.opcode, b.shape, a, b, **reducer.root.attributes)
+    return build.op("map", b.shape, a, b, dimensions=tuple(range(b.shape.rank)), to_apply=reducer)
 
 
 def split_sizes(n: int, is_row: bool) -> tuple[int, int]:
@@ -99,8 +112,8 @@ def normalise(reduce: Instruction, race_free: bool) -> Instruction:
     plain = with_fewest_dims(reduce)
     reducer, (inputs, inits) = reduce["to_apply"], halves(plain)
     if not plain["dimensions"] and not plain.shape.is_tuple:
-        spread, every = build.broadcast(inits[0], plain.shape.dims), tuple(range(plain.shape.rank))
-        plain = build.op("map", plain.shape, spread, inputs[0], dimensions=every, to_apply=reducer)
+        is_neutral = isinstance(neutral(reduce), tuple) and init_is_harmless(reduce)
+        plain = inputs[0] if is_neutral else combined(reducer, build.broadcast(inits[0], plain.shape.dims), inputs[0])
     elif stages := split(plain, race_free):
         first, rest = stages
         partial = build.unpack(normalise(first.replace(origin=reduce.origin), race_free))
