@@ -27,14 +27,14 @@ def emit_scatter(fusion: Fusion, device: Device, *, threads: int | None = None) 
     why = Why(["Updates may collide, so each is combined atomically. A window that does not fit is dropped whole."])
     walk = sweep(updates.shape.size, 1, threads, device, why)
     index = walk.index(updates.shape)
-    target, starts, fits = _target(scatter, index)
+    target, starts, fits = landing(scatter, index)
     dest = output(fusion, root, bitcast(target, scatter.shape, root.shape))
     update = Accumulate(dest, element(updates, index), fits, runtime=starts, atomic=scatter["to_apply"])
     step = walk.over(updates.shape.size, [update])
     return (*fill, Schedule(fusion.computation, device, walk.launch, (step,), "scatter", 1, tuple(why)))
 
 
-def _target(
+def landing(
     scatter: Instruction, index: Sequence[Index]
 ) -> tuple[list[Index], dict[Var, Element], tuple[Constraint, ...]]:
     """Return where an update goes, the starts that it reads, and the guards under which its window fits.
