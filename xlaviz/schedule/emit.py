@@ -2,19 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion, analyse
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.reductions import reduction_shape
-from xlaviz.analysis.staging import Staging, stage_parameters
 from xlaviz.analysis.transposes import transpose_shape
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, offers
 from xlaviz.schedule.validate import MAX_VECTOR, bytes_in
 from xlaviz.schedule.xla.column import emit_column
 from xlaviz.schedule.xla.common import Refusal, require
@@ -42,6 +41,7 @@ EMITTERS: dict[str, Emitter] = {
     "dus": emit_dus,
     "slices": emit_slices,
     "scatter": emit_scatter,
+    **TUNED_EMITTERS,
 }
 
 
@@ -57,7 +57,7 @@ def emit(
     if not any(root.shape.size for root in fusion.roots):
         return ()
     if emitter is None:
-        chosen = _choose_tuned(fusion, device) if policy == "tuned" else choose_xla(fusion, device)
+        chosen = next(candidates(fusion, device)) if policy == "tuned" else choose_xla(fusion, device)
         if not knobs or not chosen:
             return chosen
         emitter = chosen[-1].emitter
@@ -207,18 +207,12 @@ def _find(fusion: Fusion, opcode: str) -> Instruction | None:
 RULES = (_reduction_rules, _transpose_rules, _single_root_rules, _update_rules, _slices_rules, _loop_rules)
 
 
-def _choose_tuned(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
-    """Take XLA's emitter, or stage transposed parameters, with accesses of 16 bytes where the emitter can."""
-    chosen = choose_xla(fusion, device)
-    emitter = chosen[-1].emitter if chosen else "scatter"
-    if emitter == "loop" and isinstance(stage_parameters(fusion), Staging):
-        return run("transpose", fusion, device)
-    if emitter not in ("transpose", "scatter"):
-        shapes = (
-            *(p.shape for p in fusion.computation.parameters if p.shape.size > 1),
-            *(r.shape for r in fusion.roots),
-        )
-        with suppress(Refusal):
-            wide = run(emitter, fusion, device, vector_size=16 // max(shape.dtype.bytes for shape in shapes))
-            return explained(wide, f"XLA's {emitter} emitter, with vectors of 16 bytes.")
-    return chosen
+def candidates(fusion: Fusion, device: Device) -> Iterator[tuple[Schedule, ...]]:
+    """Yield ways to run a fusion: the tuned policy's choice, the alternatives to it, and last XLA's."""
+    passed_over: list[str] = []
+    for emitter, observation, knobs in offers(fusion, device):
+        try:
+            yield explained(run(emitter, fusion, device, **knobs), *passed_over, observation)
+        except Refusal as refusal:
+            passed_over.append(f"Not the {emitter} emitter: {refusal}.")
+    yield explained(choose_xla(fusion, device), *passed_over)
