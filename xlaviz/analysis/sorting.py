@@ -20,6 +20,8 @@ from xlaviz.hlo.shape import PRED, Shape
 MAX_KEYS = 12
 
 _CONTROL = ("while", "conditional")
+_ON_SCALARS = {"bitcast": "bitcast-convert", "broadcast": "copy", "reshape": "copy"}
+"""What these come to, elementwise, between scalars."""
 _DIRECTIONS = {name.upper(): getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 _LOGIC: dict[str, Callable] = {
     "and": operator.and_,
@@ -90,7 +92,7 @@ def _comparisons(comparator: Computation) -> dict[Instruction, _Comparison]:
 
 
 def _is_scalar_arithmetic(i: Instruction) -> bool:
-    known = i.opcode in ("parameter", "constant", "bitcast") or ops.kind(i) == "elementwise"
+    known = i.opcode in ("parameter", "constant", *_ON_SCALARS) or ops.kind(i) == "elementwise"
     return known and not i.shape.is_tuple and not i.shape.dims and not i.callees
 
 
@@ -167,8 +169,8 @@ def _column(sort: Instruction, formula: Instruction, name: str) -> Instruction:
         elif i.opcode == "constant":
             whole[i] = Instruction(f"{i.name}.all", "broadcast", shape, (i,), {"dimensions": ()})
         else:
-            opcode = "bitcast-convert" if i.opcode == "bitcast" else i.opcode
-            whole[i] = i.replace(opcode=opcode, shape=shape, operands=tuple(whole[o] for o in i.operands))
+            step = i.replace(opcode=_ON_SCALARS[i.opcode], attributes={}) if i.opcode in _ON_SCALARS else i
+            whole[i] = step.replace(shape=shape, operands=tuple(whole[o] for o in i.operands))
     attributes = {"kind": "kLoop", "calls": Computation.of(f"fused_{name}", (), whole[formula])}
     return Instruction(name, "fusion", whole[formula].shape, tuple(operands), attributes, sort.origin)
 

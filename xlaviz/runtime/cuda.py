@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -25,11 +24,13 @@ _TIMED_TOGETHER = 5
 def find_gpu() -> Cuda | None:
     """Return the back end for CuPy's current GPU; None without CuPy for CUDA, a driver or a card."""
     try:
-        cupy = import_module("cupy")
-        present = not cupy.cuda.runtime.is_hip and cupy.cuda.runtime.getDeviceCount() > 0
+        import cupy
+        from cupy import cuda
+
+        present = not cuda.runtime.is_hip and cuda.runtime.getDeviceCount() > 0
     except (ImportError, RuntimeError):  # CUDARuntimeError is a RuntimeError
         return None
-    return _backend(cupy, cupy.cuda.runtime.getDevice()) if present else None
+    return _backend(cupy, cuda.runtime.getDevice()) if present else None
 
 
 @functools.lru_cache(maxsize=16)
@@ -106,7 +107,9 @@ class Cuda:
         return array.get()
 
     def cholesky(self, matrices: Array) -> Array:
-        with import_module("cupyx").errstate(linalg="raise"):  # by default, CuPy ignores cuSOLVER's verdict
+        import cupyx
+
+        with cupyx.errstate(linalg="raise"):  # by default, CuPy ignores cuSOLVER's verdict
             return self.xp.linalg.cholesky(matrices)
 
     def synchronize(self) -> None:
