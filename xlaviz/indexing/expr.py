@@ -147,6 +147,15 @@ class Operation(Node, sympy.Function):
     def __reduce_ex__(self, protocol: object) -> tuple:
         return type(self), self.args
 
+    def _sympystr(self, printer: Any) -> str:
+        """Keep sympy's printers from taking these for its own functions of the same names."""
+        return f"{type(self).__name__}({', '.join(map(printer.doprint, self.args))})"
+
+    def _latex(self, printer: Any) -> str:
+        from xlaviz.indexing.text import LATEX, format_expr
+
+        return (LATEX.group if type(self) in LATEX.infix else "{}").format(format_expr(self, LATEX))
+
 
 class FloorDiv(Operation):
     """Division that rounds down, as Python's `//` does. The simplifier assumes that no divisor is zero."""

@@ -79,9 +79,12 @@ class IndexingMap(Viewable):
         if not all(isinstance(constraint, Constraint) for constraint in constraints):
             raise ArgumentError("`where` must return comparisons, such as `i < 10` or `(i % 2).equals(0)`")
         first, second = len(sizes), len(sizes) + len(ranges)
-        return IndexingMap(
-            found[:first], found[first:second], found[second:], tuple(map(as_expr, results)), constraints
-        )
+        results = tuple(map(as_expr, results))
+        m = IndexingMap(found[:first], found[first:second], found[second:], results, constraints)
+        for symbol in frozenset().union(*map(ex.symbols, (*results, *(part for c in m.domain for part in c)))):
+            if (type(symbol) is Var) != any(v.name == symbol.name for v in found) or symbol not in (*found, *m.sizes):
+                raise ArgumentError(f"{symbol} is neither an argument of the function nor a size with its own name")
+        return m
 
     @property
     def variables(self) -> tuple[Var, ...]:

@@ -21,11 +21,13 @@ from xlaviz.errors import ArgumentError, LimitError, ParseError
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.expr import Bound, Constraint, Expr, Size, Var
+from xlaviz.indexing.intervals import is_finite
 from xlaviz.indexing.text import EMPTY, is_name
 
-MAX_CHARACTERS = 200_000
+MAX_CHARACTERS = 50_000
 MAX_NESTING = 100
 MAX_BITS = 256
+MAX_SUMMANDS = 256
 
 T = TypeVar("T")
 Variables = tuple[Var, ...]
@@ -148,7 +150,8 @@ class _Reader:
         while self.sees("+") or self.sees("-"):
             sign = 1 if self.take().text == "+" else -1
             summands.append((self.term(), sign))
-        return ex.combine(summands)
+        self.check_size(e := ex.combine(summands), self.tokens[self.position])
+        return e
 
     def term(self) -> Expr:
         e = self.factor()
@@ -158,9 +161,7 @@ class _Reader:
             if operator.text != "*" and right is ex.ZERO:
                 self.fail("division by zero", operator)
             e = _DIVISIONS.get(operator.text, ex.mul)(e, right)
-            parts, constant = ex.terms(e)
-            if any(n != math.inf and abs(n) >> MAX_BITS for n in (constant, *parts.values())):
-                self.fail(f"a number has more than {MAX_BITS} bits", operator, LimitError)
+            self.check_size(e, operator)
         return e
 
     def factor(self) -> Expr:
@@ -187,6 +188,13 @@ class _Reader:
             self.fail(f"{token.text} takes two arguments", token)
         self.nesting -= 1
         return e
+
+    def check_size(self, e: Expr, token: _Token) -> None:
+        parts, constant = ex.terms(e)
+        if len(parts) > MAX_SUMMANDS:
+            self.fail(f"a sum has more than {MAX_SUMMANDS} terms", token, LimitError)
+        if max(abs(n) for n in (constant, *parts.values(), *ex.bounds(e)) if is_finite(n)) >= 1 << MAX_BITS:
+            self.fail(f"a value has more than {MAX_BITS} bits", token, LimitError)
 
     def symbol(self, token: _Token) -> Expr:
         if self.in_range and token.text in self.declared:

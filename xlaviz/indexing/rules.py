@@ -203,13 +203,19 @@ def _holds_divisions(parts: Terms, wanted: Expr, weight: int) -> bool:
 
 
 def rejoin_digits(e: Expr, simplify: Simplify) -> Expr | None:
-    """x // n * n + x % n = x."""
+    """x // n * n + x % n = x. Simplifying may have hidden x in either digit, so it is sought in both."""
     parts = ex.terms(e)[0]
     for low, weight in parts.items():
-        if (n := constant_divisor(low, Mod)) and any(abs(c) == abs(weight * n) for c in parts.values()):
-            x = low.args[0]
-            if _holds_divisions(parts, high := simplify(FloorDiv(x, n)), weight * n):
-                return ex.combine([(e, 1), (low, -weight), (high, -weight * n), (x, weight)])
+        if not (n := constant_divisor(low, Mod)):
+            continue
+        partners = [atom for atom, c in parts.items() if abs(c) == abs(weight * n)]
+        if partners and _holds_divisions(parts, high := simplify(FloorDiv(low.args[0], n)), weight * n):
+            return ex.combine([(e, 1), (low, -weight), (high, -weight * n), (low.args[0], weight)])
+        for high in partners:
+            if (m := constant_divisor(high, FloorDiv)) > n and m % n == 0:
+                x, scale = simplify(FloorDiv(high.args[0], m // n)), parts[high] // n
+                if _holds_divisions(parts, remainder := simplify(Mod(x, n)), scale):
+                    return ex.combine([(e, 1), (remainder, -scale), (high, -scale * n), (x, scale)])
     return None
 
 

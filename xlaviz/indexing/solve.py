@@ -16,6 +16,7 @@ from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import at_most, constant_divisor, divide_terms, lowest_and_highest
 
 _MAX_STEPS = 400
+_MAX_HELPERS = 12
 
 
 def solve(
@@ -43,13 +44,15 @@ class _System:
         equations = [(c, ex.linear(unknown), known) for c, unknown, known in self._equations()]
         dividing = [equation for equation in equations if ex.outermost(equation[1])]
         for (first, high, high_known), (second, low, low_known) in itertools.permutations(dividing, 2):
-            lo, hi = ex.bounds(low)
-            for n in (hi - lo + 1, lo - hi - 1) if type(hi - lo) is int else ():
-                apart = ex.combine([(high, n), (low, 1)])
-                if len(ex.outermost(joined := simplify(apart))) < len(ex.outermost(apart)):
+            lo, hi = lowest_and_highest(low)
+            if isinstance(lo, float) or isinstance(hi, float):
+                continue
+            for n in (hi - lo + 1, lo - hi - 1):
+                apart = ex.add(ex.mul(high, n), low)
+                if len(ex.operations([joined := simplify(apart)])) < len(ex.operations([apart])):
                     self.constraints = [c for c in self.constraints if c not in (first, second)]
                     self.constraints.append(Constraint(low_known, -hi, -lo))
-                    self._equate(joined, ex.combine([(high_known, -n), (low_known, -1)]))
+                    self._equate(joined, ex.subtract(ex.mul(high_known, -n), low_known))
                     return True
         return False
 
@@ -87,6 +90,8 @@ class _System:
 
     def name_digits(self) -> bool:
         """Replace the innermost division of unknowns, x // n and x % n, by new unknowns with x = n * q + r."""
+        if len(self.helpers.intersection(self.unknowns)) >= _MAX_HELPERS:
+            return False
         for node in ex.operations([c.expr for c in self.constraints if c.lo == c.hi], self._is_known):
             if n := constant_divisor(node, FloorDiv) or constant_divisor(node, Mod):
                 x = node.args[0]

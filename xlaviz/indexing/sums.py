@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Bound, Expr, FloorDiv, Mod, Terms, Var
 
+_MAX_DIVIDEND = 1 << 62
+
 
 def constant_divisor(atom: Expr, kind: type) -> int:
     """Return n if `atom` is that kind of operation with a constant n > 0 on its right, else 0."""
@@ -46,7 +48,11 @@ def split_digits(e: Expr, multiple: int) -> tuple[int, Expr, Expr] | None:
 
 
 def as_one_quotient(e: Expr) -> tuple[Expr, int] | None:
-    """Write `x // n + rest` as `(x + n * rest) // n`, if exactly one quotient stands in `e` with weight 1 or -1."""
+    """Write `x // n + rest` as `(x + n * rest) // n`, if exactly one quotient stands in `e` with weight 1 or -1.
+
+    It declines if `x` and `rest` share variables. They do after each reshape of a transpose, so along a chain of
+    those the dividend would grow by a factor at every step.
+    """
     parts, constant = ex.terms(e)
     found = [atom for atom, c in parts.items() if abs(c) == 1 and constant_divisor(atom, FloorDiv)]
     if len(found) != 1:
@@ -54,7 +60,10 @@ def as_one_quotient(e: Expr) -> tuple[Expr, int] | None:
     (quotient,) = found
     x, n, sign = quotient.args[0], quotient.args[1].p, parts[quotient]
     rest = [(atom, c * n) for atom, c in parts.items() if atom is not quotient]
-    return ex.combine([(x, sign), *rest], constant * n + (n - 1 if sign < 0 else 0)), n
+    if any(ex.variables(atom) & quotient.symbols for atom, _ in rest):
+        return None
+    dividend = ex.combine([(x, sign), *rest], constant * n + (n - 1 if sign < 0 else 0))
+    return None if _MAX_DIVIDEND < max(map(abs, ex.bounds(dividend))) < math.inf else (dividend, n)
 
 
 def divide_terms(e: Expr, divisor: Expr) -> tuple[Expr, Expr]:
@@ -96,8 +105,19 @@ def _largest(atom: Expr) -> Expr:
             factor = factor.hi
         elif type(factor) is Mod and ex.bounds(factor.args[1])[0] >= 0:
             factor = ex.add(factor.args[1], -1)
+        elif type(factor) is FloorDiv and not factor.inner and ex.bounds(factor.args[1])[0] >= 0:
+            factor = _largest_quotient(factor)
         result = ex.mul(result, factor)
     return result
+
+
+def _largest_quotient(quotient: FloorDiv) -> Expr:
+    """(y * k - 1) // y is k - 1."""
+    x, y = quotient.args
+    if not isinstance(most := lowest_and_highest(x)[1], Expr):
+        return quotient
+    count, rest = divide_terms(ex.add(most, 1), y)
+    return ex.add(count, -1) if rest is ex.ZERO else FloorDiv(most, y)
 
 
 def lowest_and_highest(e: Expr) -> tuple[Bound, Bound]:
