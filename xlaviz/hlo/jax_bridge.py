@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -109,13 +110,12 @@ def _from_stage(stage: Any) -> Loaded:
 
     is_compiled = isinstance(stage, jax.stages.Compiled)
     try:
-        if is_compiled:
-            text = stage.runtime_executable().hlo_modules()[0].to_string()
-        else:
-            text = stage.as_text("hlo", debug_info=True)
+        hlo = stage.runtime_executable().hlo_modules()[0] if is_compiled else stage.compiler_ir("hlo").as_hlo_module()
     except (RuntimeError, ValueError) as error:
         raise UnsupportedError(f"JAX cannot give this program as HLO: {error}") from error
-    module = parse(text)
+    options = import_module(type(hlo).__module__).HloPrintOptions.short_parsable()  # It keeps large constants.
+    options.print_metadata = True
+    module = parse(hlo.to_string(options))
     kept: Sequence[int] = range(stage.in_tree.num_leaves)
     if len(kept) != len(module.entry.parameters):
         kept = sorted(stage._executable._kept_var_idx if is_compiled else stage._lowering.compile_args["kept_var_idx"])

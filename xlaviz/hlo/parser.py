@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-from xlaviz.errors import LimitError, ShapeError
+from xlaviz.errors import LimitError, ParseError, ShapeError
 from xlaviz.hlo import ops, source
 from xlaviz.hlo.attributes import CALLEE_KEYS, CALLEE_LIST_KEYS, CODECS, VERBATIM, fields, inside_braces
 from xlaviz.hlo.frames import Place, number, read_frames
@@ -19,6 +19,7 @@ from xlaviz.hlo.shape import Shape
 
 _MODULE = re.compile(rf"{GAP}HloModule\b[ \t]*+([^\s,]*+)")
 _COMPUTATION = re.compile(rf"{GAP}(ENTRY\s{GAP})?%?({NAME})")
+_ENTRY_BODY = re.compile(r"ENTRY\s.*\{\s")
 _ARROW = re.compile(rf"{GAP}->")
 _INSTRUCTION = re.compile(rf"{GAP}((ROOT\s{GAP})?%?({NAME})){GAP}=")
 _OPCODE = re.compile(rf"{GAP}([a-z][\w-]*+){GAP}(?=\()")
@@ -31,6 +32,7 @@ _FLAT_VALUE = re.compile(
 )
 _VALUE_PIECE = re.compile(rf'{STRING}|\[[^\]\n]*+\]|[^\s,{{}}()\["]++')
 _MESH_AXES = re.compile(r"(?:, device_ids=)?(?<=[\])]) (?=\{)|, device_ids=")
+_LITERAL_SHAPE = re.compile(rf"{GAP}([a-z]\w*+\[[^\]]*+\](?:\{{[^{{}}]*+\}}(?=\s*+[^\s,)]))?)")
 _LITERAL_PIECE = re.compile(rf"{GAP}[^\s,(){{}}]++(?:\(\w*+\))?")
 
 
@@ -43,7 +45,13 @@ def parse(text_or_path: str | bytes | os.PathLike[str]) -> Module:
     ...          t = f32[3,2] transpose(x), dimensions={1,0}''').root
     %t = f32[3,2]{1,0} transpose(%x)
     """
-    return _Parser(*source.read(text_or_path)).module()
+    parser = _Parser(*source.read(text_or_path))
+    try:
+        return parser.module()
+    except (ParseError, ShapeError):
+        if parser.is_cut_off():
+            parser.fail_cut_off("the module is not complete", len(parser.text))
+        raise
 
 
 def _fusion_shape(declared: Shape, result: Shape) -> Shape:
@@ -59,6 +67,15 @@ class _Parser(Scanner):
         self.depths: dict[Computation, int] = {}
         self.inlined_sizes: dict[Computation, int] = {}
         self.decoded: dict[tuple[str, str], Any] = {}
+
+    def is_cut_off(self) -> bool:
+        """Whether the trouble is on the last line of a text that stops before its entry computation has closed."""
+        text = self.text.rstrip()
+        if "\n" in text[self.position :].lstrip(", \t\n"):
+            return False
+        if text.count("{") > text.count("}"):
+            return True
+        return bool(_MODULE.match(text)) and (not text.endswith("}") or not _ENTRY_BODY.search(text))
 
     def module(self) -> Module:
         header = self.match(_MODULE)
@@ -195,8 +212,7 @@ class _Parser(Scanner):
                 self.position = start
             elif k:
                 self.expect(",")
-            if not part.is_tuple and self.peek() != "(" and _STARTS_SHAPE.match(self.text, self.position):
-                self.shape()
+            self.match(_LITERAL_SHAPE)
             part_name = f"{name}.{k}"
             while part_name in scope:
                 part_name += "_"
@@ -219,9 +235,8 @@ class _Parser(Scanner):
             key, start = found[1], self.position
             if key in attributes:
                 self.fail(f"{brief(key)} is given twice.", found.start(1))
-            if key == "literal":
-                self.shape()
-            text = self.value() if key != "literal" else self.text[start : self.position] + " " + self.value()
+            prefix = self.match(_LITERAL_SHAPE) if key == "literal" else None
+            text = f"{prefix[1]} {self.value()}" if prefix else self.value()
             if key == "metadata":
                 attributes[key] = text
             elif key in CALLEE_KEYS:

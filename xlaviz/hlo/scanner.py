@@ -186,8 +186,6 @@ class Scanner:
 
     def fail_expecting(self, wanted: str) -> NoReturn:
         self.peek()
-        rest = self.text[self.position :].rstrip()
-        if "\n" not in rest and not rest.endswith("}") and "\n" in self.text[: self.position].strip():
-            self.fail_cut_off(f"expected {wanted}", self.position)
-        found = repr(rest[:20].split()[0]) if rest else "the end of the text"
+        rest = self.text[self.position : self.position + 20]
+        found = repr(rest.split()[0]) if rest else "the end of the text"
         self.fail(f"expected {wanted}, found {found}.")

@@ -1,0 +1,147 @@
+"""A seeded mutation fuzzer for the HLO parser: `python -m tests.fuzz.hlo --seconds 600 [--seed N] [FILE...]`.
+
+A text must give a module or an `xlaviz` error. A module must print to a text that parses to the same thing, and the
+reference must evaluate it to arrays of the declared shapes, which shows that the shape rules let nothing unsound in.
+"""
+
+import argparse
+import itertools
+import random
+import re
+import sys
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from tests.hlo.samples import DUMP, INSTRUCTIONS, module_around
+from xlaviz.errors import Error, UnsupportedError
+from xlaviz.hlo.ops import OPS
+from xlaviz.hlo.parser import parse
+from xlaviz.hlo.printer import fingerprint, format_module
+from xlaviz.hlo.reference import evaluate
+from xlaviz.hlo.shape import DTYPES
+
+CORPUS = (*[DUMP] * 4, *map(module_around, INSTRUCTIONS))
+TOKEN = re.compile(r"\d+|[A-Za-z][A-Za-z\d-]*|\s+|.", re.DOTALL)
+NUMBERS = (*"0001112234568", "-1", "-2", "12", "24", "4294967296", "9007199254740992", "9" * 30, "9" * 5000)
+ODDITIES = (
+    *'{}()[],="%:_x\\\0é²٣',
+    "/*",
+    "*/",
+    "//",
+    "...",
+    "<=",
+    "?",
+    "ROOT ",
+    "ENTRY ",
+    "```\n",
+    "{}",
+    "()",
+    "\ud800",
+)
+SMALL = 5000
+
+
+def mutate(text, chance, corpus):
+    """Change a few tokens, mostly in the last lines, and mostly for others of their sort so that much still parses."""
+    tokens = TOKEN.findall(text)
+    for _ in range(chance.choice((1, 1, 1, 2, 2, 3, 6))):
+        first = chance.choice((0, max(len(tokens) - 70, 0), max(len(tokens) - 70, 0)))
+        words = [k for k in range(first, len(tokens)) if tokens[k].isalnum()] or [0]
+        at, word = chance.randrange(first, len(tokens)), chance.choice(words)
+        match chance.randrange(12):
+            case 0:
+                del tokens[at : at + chance.choice((1, 2, 2, 6, 10, 10_000))]
+            case 1:
+                tokens[at:at] = tokens[at : at + chance.randint(1, 6)] * chance.choice((1, 1, 1, 200))
+            case 2:
+                tokens.insert(at, chance.choice(ODDITIES))
+            case 3:
+                donor = TOKEN.findall(chance.choice(corpus))[-chance.randint(3, 60) :]
+                tokens[at:at] = donor[: chance.randint(1, 12)]
+            case 4:
+                new = chance.choice((*NUMBERS, *DTYPES))
+                tokens = [new if token == tokens[word] else token for token in tokens]
+            case _:
+                old = tokens[word]
+                sort = next((s for s in (DTYPES, OPS) if old in s), NUMBERS if old.isdigit() else "xpnv")
+                tokens[word] = chance.choice(list(sort))
+        tokens = tokens or [" "]
+    text = "".join(tokens)
+    # Without its declared shape, the last instruction is held only to its rule.
+    return re.sub(r"\br = \w+\[[\d,]*\] ", "r = ", text) if chance.random() < 0.5 else text
+
+
+def example(shape, numbers):
+    if shape.is_tuple:
+        return tuple(example(part, numbers) for part in shape.parts)
+    return numbers.integers(-3, 9, shape.dims).astype(shape.dtype.numpy if shape.dtype.bits else np.uint8)
+
+
+def is_quick(module):
+    for i in (i for computation in module.computations for i in computation.instructions):
+        sizes = [np.prod([max(n, 1) for n in leaf.dims], dtype=float) for leaf in i.shape.leaves]
+        sizes.append(np.prod([w.size for w in i.get("window", ())], dtype=float))
+        if max(sizes) > SMALL or (i.opcode == "while" and i["condition"].root.get("literal", True)):
+            return False
+    return True
+
+
+def assert_shaped(value, shape):
+    if shape.is_tuple:
+        for item, part in zip(value, shape.parts, strict=True):
+            assert_shaped(item, part)
+    elif shape.dtype.bits:
+        assert (value.shape, value.dtype) == (shape.dims, shape.dtype.numpy)
+
+
+def exercise(text):
+    """Return how far a text got."""
+    try:
+        module = parse(text + "\n")
+    except Error as error:
+        assert len(str(error)) < 2000
+        return "refused"
+    small = is_quick(module)
+    if small:
+        assert fingerprint(parse(format_module(module)).entry) == fingerprint(module.entry)
+    try:
+        if small:
+            numbers = np.random.default_rng(0)
+            result = evaluate(module, *(example(p.shape, numbers) for p in module.entry.parameters))
+            assert_shaped(result, module.root.shape)
+    except UnsupportedError:
+        return "parsed"
+    return "evaluated" if small else "parsed"
+
+
+def fuzz(seeds, corpus=CORPUS):
+    """Return a count of the outcomes, and a text for each distinct fault."""
+    outcomes, faults = Counter(), {}
+    for seed in seeds:
+        chance = random.Random(seed)
+        text, start = mutate(chance.choice(corpus), chance, corpus), time.process_time()
+        try:
+            outcomes[exercise(text)] += 1
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+            faults.setdefault(place, f"seed {seed}: {str(error)[:300]}\n{text[-400:]!r}")
+        if time.process_time() - start > 5:
+            faults[f"seed {seed} is slow"] = repr(text[-400:])
+    return outcomes, faults
+
+
+if __name__ == "__main__":
+    command = argparse.ArgumentParser(description=__doc__)
+    command.add_argument("files", nargs="*", type=Path, help="HLO to mutate, in place of the built-in samples")
+    command.add_argument("--seconds", type=float, default=60)
+    command.add_argument("--seed", type=int, default=0)
+    options = command.parse_args()
+    timely = itertools.takewhile(lambda _: time.process_time() < options.seconds, itertools.count(options.seed))
+    outcomes, faults = fuzz(timely, [file.read_text() for file in options.files] or CORPUS)
+    print(dict(outcomes), *(f"{place}: {example}" for place, example in faults.items()), sep="\n\n")
+    sys.exit(bool(faults))

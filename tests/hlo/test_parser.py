@@ -1,0 +1,227 @@
+"""What the parser reads out of a dump, however it arrives, and what it says about the rest."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+from tests.fuzz.hlo import fuzz
+from tests.hlo.samples import DUMP, INSTRUCTIONS, module_around
+from xlaviz.errors import ArgumentError, LimitError, ParseError, ShapeError, UnsupportedError
+from xlaviz.hlo import limits, ops
+from xlaviz.hlo.module import Alias
+from xlaviz.hlo.parser import parse
+from xlaviz.hlo.printer import fingerprint, format_computation, format_module
+from xlaviz.hlo.shape import F32, Shape
+
+
+def test_a_dump():
+    module = parse(DUMP)
+    entry, fused = module.entry, module.entry["f"]["calls"]
+    assert (module.name, module.is_scheduled) == ("jit_step", True)
+    assert module.attributes["input_output_alias"] == (Alias((0,), 0, ()),)
+    assert [c.name for c in module.computations] == ["sum.1", "fused", "main"]
+    assert fused["p"].shape == Shape(F32, (8, 128), (1, 0))
+    assert entry["f"]["backend_config"] == {"queue": "0", "tile": {"sizes": [1, 2]}}
+    assert entry["old"]["backend_config"] == {"alpha": 0.5}
+    assert entry["ffi"]["backend_config"] == {"lower": True, "uplo": 76}
+    assert (ops.kind(entry["all"]), entry["all"]["replica_groups"]) == ("unknown", "[2,2]<=[2,2]T(1,0)")
+    assert entry["mesh"]["replica_groups"] == "mesh['a'=2,'b'=2] {'a'}"
+
+
+def test_origins_lead_to_the_users_code():
+    reduce = parse(DUMP).entry["f"]["calls"].root
+    origin, old = reduce.origin, reduce["to_apply"].root.origin
+    assert (origin.line, origin.op_name) == (28, "jit(step)/reduce_sum")
+    assert (origin.source_file, origin.source_line) == ("/home/zoë/train.py", 12)
+    assert (old.op_name, old.source_file, old.source_line) == ("größe // {", "old.py", 7)
+
+
+ARRIVALS = {
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "bom": lambda text: "\ufeff" + text,
+    "utf-8 bytes": lambda text: text.encode("utf-8-sig"),
+    "utf-16 bytes": lambda text: text.encode("utf-16"),
+    "tabs": lambda text: text.replace("  ", "\t").replace(" = f32", "\t=\tf32"),
+    "no-break spaces": lambda text: text.replace("  ", "\xa0\xa0"),
+    "indented": lambda text: textwrap.indent(text, "      "),
+    "fenced": lambda text: f"It's slow (why?):\n```hlo\n{text}```\nThanks!",
+    "comments": lambda text: "// it's \"mine\n" + text.replace("{\n", "{ // }\n /* x = (\n */"),
+    "no percent": lambda text: text.replace("%", ""),
+    "no header": lambda text: text.partition("\n")[2],
+    "printed": lambda text: format_module(parse(text)),
+    "printed computation": lambda text: format_computation(parse(text).entry),
+}
+
+
+@pytest.mark.parametrize("name", ARRIVALS)
+def test_input_as_people_bring_it(name):
+    assert fingerprint(parse(ARRIVALS[name](DUMP)).entry) == fingerprint(parse(DUMP).entry)
+
+
+def test_paths(tmp_path):
+    path = tmp_path / "a = (b).txt"
+    path.write_text(DUMP, encoding="utf-8")
+    assert parse(path).root.origin.file == parse(str(path)).root.origin.file == str(path)
+    for bad, words in ((str(tmp_path / "b.hlo"), "no file"), (tmp_path, "is a folder"), (3, "text or a path")):
+        with pytest.raises(ArgumentError, match=words):
+            parse(bad)
+
+
+def test_every_cut_is_recognised():
+    for end in range(DUMP.index("FileNames"), len(DUMP.rstrip())):
+        with pytest.raises(ParseError, match="cut off"):
+            parse(DUMP[:end])
+
+
+@pytest.mark.parametrize(
+    ("literal", "expected"),
+    [
+        ("f32[4] constant({-0, -nan, -inf, 1e-45})", np.float32([-0.0, -np.nan, -np.inf, 1e-45])),
+        ("f64[2,1]{0,1} constant({ /*i0=0*/ {0.1}, {nan(0x1)} })", np.float64([[0.1], [np.nan]])),
+        ("f16[] constant(65504)", np.float16(65504)),
+        ("u64[] constant(18446744073709551615)", np.uint64(2**64 - 1)),
+        ("s64[1] constant({-9223372036854775807})", np.int64([1 - 2**63])),
+        ("c64[2] constant({(1, -0), (-inf, 2.5)})", np.complex64([complex(1, -0.0), complex(-np.inf, 2.5)])),
+        ("pred[3] constant({true, 0, 1})", np.array([True, False, True])),
+        ("s8[2,0] constant({ {}, {} })", np.zeros((2, 0), np.int8)),
+        ("s8[2,2] constant(7)", np.full((2, 2), 7, np.int8)),
+    ],
+)
+def test_literals_keep_every_bit(literal, expected):
+    module = parse(f"c = {literal}")
+    for found in (module.root["literal"], parse(format_module(module)).root["literal"]):
+        assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+
+
+def test_tuple_and_elided_constants():
+    first, second = parse("c = (s32[], (f32[2])) constant(( s32[] 3, ( f32[2] {1, 2} ) ))").root.operands
+    assert (first["literal"], second.operands[0]["literal"].tolist()) == (3, [1, 2])
+    assert parse("c = f32[99] constant({...})").root["literal"] is None
+    assert [part["literal"] for part in parse("c = (f32[9], s8[9]) constant({...})").root.operands] == [None, None]
+
+
+def test_bounded_sizes_and_shapes_left_out():
+    assert parse("x = f32[<=8,2] parameter(0)  y = transpose(x), dimensions={1,0}").root.shape.dims == (2, 8)
+
+
+@pytest.mark.parametrize("instructions", INSTRUCTIONS)
+def test_printing_loses_nothing(instructions):
+    module = parse(module_around(instructions))
+    text = format_module(module)
+    assert format_module(parse(text)) == text
+    assert fingerprint(parse(text).entry) == fingerprint(module.entry)
+
+
+def test_fingerprints_tell_apart_all_but_names():
+    texts = [*INSTRUCTIONS, "r = f32[] constant(0)", "r = f32[] constant(-0)", "r = f32[2,12]{0,1} reshape(x)"]
+    assert len({fingerprint(parse(module_around(text)).entry) for text in texts}) == len(texts)
+    renamed = DUMP.replace("%zero", "%nothing").replace("%sum.1", "%plus").replace("%f}", "%x}")
+    assert fingerprint(parse(renamed).entry) == fingerprint(parse(DUMP).entry)
+
+
+def test_an_error_names_the_line_and_the_fix(tmp_path):
+    path = tmp_path / "model.hlo"
+    path.write_text("ENTRY e {\n  x = f32[2,3,5] parameter(0)\n  t = f32[2,5,3] transpose(x), dimensions={0,2,2}\n}")
+    with pytest.raises(ShapeError) as caught:
+        parse(path)
+    assert str(caught.value).splitlines() == [
+        f"{path}, line 3, instruction %t: dimensions={{0,2,2}} repeats 2 and omits 1.",
+        "    t = f32[2,5,3] transpose(x), dimensions={0,2,2}",
+        "                                            ^",
+        "%x is f32[2,3,5]. Write dimensions={0,2,1} to get the declared f32[2,5,3].",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("instruction", "error", "words"),
+    [
+        ("r = f33[4] negate(v)", ParseError, "not an element type. Did you mean"),
+        ("r = f32[?] negate(v)", UnsupportedError, "unbounded"),
+        ("r = f32[4,6]{1,1} negate(x)", ParseError, "each dimension once"),
+        ("r = f32[] negate(ome)", ParseError, "%ome is not defined.*Did you mean one"),
+        ("r = f32[] negate(r)", ParseError, "%r is not defined"),
+        ("v = f32[] negate(one)", ParseError, "already defined on line"),
+        ("r = f32[4,6] call(x), to_apply=main", ParseError, "%main is not defined above"),
+        ("r = s8[] constant(128)", ParseError, "does not fit in s8"),
+        ("r = f16[] constant(1e9)", ParseError, "does not fit in f16"),
+        ("r = s8[2,2] constant({{1}, {2, 3, 4}})", ParseError, "braces"),
+        ("r = f32[4] reverse(v), dimensions=0", ParseError, "expected braces"),
+        ("r = f32[] parameter(4)", ShapeError, "3 is next"),
+        ("r = f32[4] negate(f32[5] v)", ShapeError, r"%v is f32\[4\]"),
+        ("r = f32[5] negate(v)", ShapeError, r"gives f32\[4\], not the declared f32\[5\]"),
+        ("r = f32[4] add(v)", ShapeError, "takes 2 operands, not 1"),
+        ("r = f32[4] add(v, one)", ShapeError, "add a broadcast"),
+        ("r = f32[] add(one, n)", ShapeError, "Add a convert"),
+        ("r = s32[] sine(n)", ShapeError, "float or complex"),
+        ("r = reshape(x)", ShapeError, "needs its shape"),
+        ("r = pred[] compare(n, n)", ShapeError, "needs the attribute direction"),
+        ("r = f32[25] bitcast(x)", ShapeError, "96 bytes into 100"),
+        ("r = f32[5] slice(v), slice={[0:5]}", ShapeError, "stop <= 4"),
+        ("r = f32[5] dynamic-slice(v, n), dynamic_slice_sizes={5}", ShapeError, "does not fit"),
+        ("r = f32[6,4] broadcast(v), dimensions={0}", ShapeError, "size of 4 where"),
+        ("r = f32[] reduce(v, one), dimensions={0}, to_apply=less", ShapeError, "result of %less must be f32"),
+        ("r = f32[4] dot(x, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}", ShapeError, r"picks sizes \[4\]"),
+        ("r = f32[] get-tuple-element(one), index=0", ShapeError, "not an element"),
+    ],
+)
+def test_mistakes(instruction, error, words):
+    with pytest.raises(error, match=f"line 9.*(?s:.*){words}"):
+        parse(module_around(instruction))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("module @jit_f {\n  func.func public @main() {\n  }\n}", 'StableHLO.*dialect="hlo"'),
+        (b"ML\xefR\x0dStableHLO_v1.9.0\x00", "StableHLO bytecode"),
+        (b"\n\x05jit_f\x12\x06main.3\x1a\x8c\x01", "binary.*xla_dump_hlo_as_text"),
+        ('name: "jit_f"\nentry_computation_name: "main"', "pbtxt"),
+        ("", "no computation"),
+        (DUMP + DUMP, "second module"),
+    ],
+)
+def test_other_formats_are_named(text, words):
+    with pytest.raises(ParseError, match=words):
+        parse(text)
+
+
+def calls(levels, fan_out):
+    bodies = [" ".join(f"y{n} = f32[] call(x), to_apply=c{k}" for n in range(fan_out)) for k in range(levels)]
+    return "\n".join(f"c{k} {{ x = f32[] parameter(0) {body} }}" for k, body in enumerate(["", *bodies]))
+
+
+PAST_LIMITS = {
+    "rank": f"x = f32[{'1,' * limits.MAX_RANK}1] parameter(0)",
+    "elements": "x = f32[4294967296,0,4294967296] parameter(0)",
+    "digits": f"x = f32[{'9' * 5000}] parameter(0)",
+    "tuples": "x = " + "(" * 100_000 + " parameter(0)",
+    "braces": "x = f32[] parameter(0), sharding=" + "{" * 100_000,
+    "call depth": calls(limits.MAX_CALL_DEPTH, 1),
+    "doubling calls": calls(40, 2),
+    "doubling tuples": "t0 = f32[] parameter(0) " + " ".join(f"t{k + 1} = tuple(t{k}, t{k})" for k in range(30)),
+}
+
+
+@pytest.mark.parametrize("name", PAST_LIMITS)
+def test_limits(name):
+    with pytest.raises(LimitError):
+        parse(PAST_LIMITS[name])
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.hlo", "wb") as file:
+        file.truncate(limits.MAX_TEXT_BYTES + 1)
+    with pytest.raises(LimitError):
+        parse(tmp_path / "huge.hlo")
+
+
+def test_a_long_chain():
+    module = parse("x0 = f32[] parameter(0)\n" + "".join(f"x{k + 1} = f32[] add(x{k}, x{k})\n" for k in range(10_000)))
+    assert module.root.origin.line == len(parse(format_module(module)).entry.instructions) == 10_001
+
+
+def test_a_short_fuzz():
+    outcomes, faults = fuzz(range(2500))
+    assert not faults
+    assert min(outcomes["refused"], outcomes["evaluated"]) > 100
