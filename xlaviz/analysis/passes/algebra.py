@@ -24,6 +24,7 @@ Rule = Callable[[Instruction], Instruction | None]
 NO_MEANING = ("sharding", "frontend_attributes", "metadata", "backend_config", "control-predecessors")
 PURE = ("get-tuple-element", "sort", "topk", "cholesky")
 """The operations besides those of kernels that may be shared, or dropped when they are empty."""
+LARGEST_SHARED_CONSTANT = 4096
 
 
 def splat(x: Instruction) -> np.ndarray | None:
@@ -249,7 +250,7 @@ def meaning(value: object) -> Hashable:
     """Return a key that is equal for attributes that mean the same. Constants compare bit for bit."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tobytes()
-    if isinstance(value, Computation):
+    if isinstance(value, Computation) and not any(i.callees for i in value.instructions):
         numbers = {instruction: n for n, instruction in enumerate(value.instructions)}
         return numbers[value.root], tuple((signature(i), *map(numbers.get, i.operands)) for i in value.instructions)
     return value if isinstance(value, Hashable) else repr(value)
@@ -261,8 +262,10 @@ def signature(i: Instruction) -> Hashable:
 
 
 def is_pure(i: Instruction) -> bool:
-    if i.opcode in ("parameter", "copy") or (i.opcode == "constant" and i["literal"] is None) or narrow_type(i):
+    if i.opcode in ("parameter", "copy") or narrow_type(i):
         return False
+    if i.opcode == "constant":
+        return i["literal"] is not None and i.shape.size <= LARGEST_SHARED_CONSTANT
     return is_emitted(i) or i.opcode in PURE
 
 

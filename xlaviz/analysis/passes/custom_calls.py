@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 
 from xlaviz.analysis.library import target
 from xlaviz.analysis.passes.dots import Side, product
+from xlaviz.errors import ShapeError
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, ConvDims, Instruction, WindowDim
+from xlaviz.hlo.ops import check
 from xlaviz.hlo.shape import F32, Shape
 
 
@@ -58,10 +60,6 @@ CONVOLUTION_ACTIVATIONS: dict[str, Callable[[Instruction, float], Instruction]] 
 }
 
 
-def bare(call: Instruction) -> Instruction:
-    return call.replace(attributes={})
-
-
 def matmul(call: Instruction) -> list[Instruction] | None:
     """`activation(alpha * a @ b + beta * c + bias)`, and with an AUX epilogue also the activation's argument."""
     config = call["backend_config"].get("gemm_backend_config", call["backend_config"])
@@ -69,19 +67,21 @@ def matmul(call: Instruction) -> list[Instruction] | None:
     epilogue = config.get("epilogue", "DEFAULT").split("_")
     if not set(epilogue) <= {"DEFAULT", "BIAS", "AUX", *MATMUL_ACTIVATIONS}:
         return None
-    operands = iter(call.operands)
-    lhs, rhs = (
-        Side(next(operands), *(tuple(map(int, numbers.get(f"{side}_{role}_dimensions", ()))) for role in roles))
-        for side, roles in dict.fromkeys(("lhs", "rhs"), ("batch", "contracting")).items()
-    )
+
+    def dimensions(key: str) -> tuple[int, ...]:
+        return tuple(map(int, numbers.get(f"{key}_dimensions", ())))
+
+    a, b, *extra = call.operands
+    lhs = Side(a, dimensions("lhs_batch"), dimensions("lhs_contracting"))
+    rhs = Side(b, dimensions("rhs_batch"), dimensions("rhs_contracting"))
     alpha, beta = complex(config.get("alpha_real", 0), config.get("alpha_imag", 0)), config.get("beta", 0)
     is_plain = (alpha, beta, epilogue) == (1, 0, ["DEFAULT"])
     dtype = F32 if result.dtype.bits == 16 and not is_plain else result.dtype
-    x = scaled(build.reshape(product(lhs, rhs, dtype, bare(call)), result.dims), alpha)
+    x = scaled(build.reshape(product(lhs, rhs, dtype, call.replace(attributes={})), result.dims), alpha)
     if beta:
-        x = plus(x, next(operands), beta)
+        x = plus(x, extra[0], beta)
     if "BIAS" in epilogue:
-        x = plus(x, next(operands), along=result.layout[0])
+        x = plus(x, extra[1 if beta else 0], along=result.layout[0])
     activation = next((MATMUL_ACTIVATIONS[word] for word in epilogue if word in MATMUL_ACTIVATIONS), lambda x: x)
     return [activation(x), x] if "AUX" in epilogue else [activation(x)]
 
@@ -182,27 +182,35 @@ MEANINGS: dict[str, Callable[[Instruction], list[Instruction] | None]] = {
     **dict.fromkeys(("__cudnn$convForward", "__cudnn$convBiasActivationForward"), forward),
     "__cudnn$convBackwardInput": backward_input,
     "__cudnn$convBackwardFilter": backward_filter,
-    **dict.fromkeys(("__cub$DeviceRadixSort", "xla.gpu.ext.cub_sort_keys", "xla.gpu.ext.cub_sort_pairs"), radix_sort),
+    "__cub$DeviceRadixSort": radix_sort,
+    **{f"xla.gpu.ext.cub_sort_{form}": radix_sort for form in ("keys", "pairs", "unassigned_scratch_size")},
     **dict.fromkeys(("TopK", "__gpu$TopK"), top_k),
     "AllocateBuffer": lambda call: [],
 }
 
 
-def meaning(call: Instruction) -> Computation | None:
-    """Return a computation that does what a custom call does, or None if the call is unknown or malformed."""
-    decode = MEANINGS.get(target(call))
-    if decode is None:
-        return None
+MALFORMED = (ShapeError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+"""What decoding raises if a call's operands or its configuration, which is free-form JSON, are not as XLA writes them."""
+
+
+def decoded(call: Instruction) -> Computation | None:
     parameters = tuple(build.parameter(n, x.shape).replace(origin=call.origin) for n, x in enumerate(call.operands))
-    try:
-        values = decode(call.replace(operands=parameters))
-    except (LookupError, TypeError, ValueError, AttributeError, StopIteration, RuntimeError, ZeroDivisionError):
-        return None
+    values = MEANINGS[target(call)](call.replace(operands=parameters))
     if values is None:
         return None
     results = [
         build.convert(values[n], shape.dtype) if n < len(values) else build.full(shape, 0)
         for n, shape in enumerate(call.shape.leaves)
     ]
-    root = build.tuple_of(results) if call.shape.is_tuple else results[0]
-    return Computation.of(call.name, parameters, root) if root.shape == call.shape.row_major() else None
+    body = Computation.of(call.name, parameters, build.tuple_of(results) if call.shape.is_tuple else results[0])
+    for instruction in body.instructions:
+        check(instruction)
+    return body if body.root.shape.matches(call.shape) else None
+
+
+def meaning(call: Instruction) -> Computation | None:
+    """Return a computation that does what a custom call does, or None if the call is unknown or malformed."""
+    try:
+        return decoded(call) if target(call) in MEANINGS else None
+    except MALFORMED:
+        return None

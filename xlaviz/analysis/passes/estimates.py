@@ -27,6 +27,9 @@ SATURATED = 10**6
 
 MOST_SOURCES = 16
 
+MAX_COPIED = 48
+"""The most instructions that are computed twice, in a further fusion or by a further path."""
+
 
 class Estimate(NamedTuple):
     operations: int = 0
@@ -87,7 +90,9 @@ def estimates(computation: Computation, stored: Container[Instruction]) -> dict[
     def as_operand(x: Instruction) -> Estimate:
         if x not in found or ((x in stored or is_tiled_reduce(x)) and x.opcode != "bitcast" and not is_filler(x)):
             return Estimate(sources=frozenset([x]))
-        return found[x]
+        users = computation.users[x]
+        forks = found[x].instructions > MAX_COPIED and len(users) > 1 and any(kind(u) != "elementwise" for u in users)
+        return Estimate(sources=frozenset([x])) if forks else found[x]
 
     for i in filter(is_fusible, computation.instructions):
         if is_filler(i):
@@ -98,7 +103,7 @@ def estimates(computation: Computation, stored: Container[Instruction]) -> dict[
             parts = [as_operand(x) for x in dict.fromkeys(i.operands)]
             sources = frozenset().union(*(part.sources for part in parts))
             if len(sources) > MOST_SOURCES:
-                sources = frozenset(sorted(sources, key=lambda x: -x.shape.bytes)[:MOST_SOURCES])
+                sources = frozenset(sorted(sources, key=lambda x: (-x.shape.bytes, x.name))[:MOST_SOURCES])
             combine = max if kind(i) == "choice" else sum
             operations = OPERATIONS.get(i.opcode, 1) + combine([0, *(part.operations for part in parts)])
             found[i] = Estimate(

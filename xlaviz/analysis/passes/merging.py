@@ -10,7 +10,7 @@ from typing import Literal
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.passes.contraction import Dag
 from xlaviz.analysis.passes.estimates import is_fusible
-from xlaviz.analysis.passes.placement import AT_INPUT, AT_ROOT, MAX_PAIRS, Group, Rules
+from xlaviz.analysis.passes.placement import AT_INPUT, AT_ROOT, MAX_OPERANDS, MAX_PAIRS, Group, Rules
 from xlaviz.analysis.reductions import ReductionShape, reduction_shape
 from xlaviz.analysis.transposes import Transposition, transpose_shape
 from xlaviz.hlo.module import Computation, Instruction
@@ -115,7 +115,7 @@ def combine(first: Cluster, second: Cluster, rules: Rules) -> Cluster | None:
     roots, heroes = a.roots | b.roots, tuple(dict.fromkeys(a.heroes + b.heroes))
     both: dict[Instruction, Phase] = {v: "elsewhere" for v, phase in b.reads.items() if a.reads.get(v, phase) != phase}
     reads = {value: phase for value, phase in (a.reads | b.reads | both).items() if value not in roots}
-    if heroes and not heroes_fit(heroes, reads):
+    if len(reads) > MAX_OPERANDS or (heroes and not heroes_fit(heroes, reads)):
         return None
     return Cluster(roots, reads, a.members | b.members, heroes, a.pairs + b.pairs, a.size)
 

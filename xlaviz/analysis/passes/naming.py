@@ -18,9 +18,11 @@ def with_unique_names(
 ) -> Computation:
     """Number repeated names. A fusion keeps its own, unless one already `launched` in the module has it."""
     launched = set() if launched is None else launched
-    local = build.Names(i.name for i in computation.instructions if i.opcode == "fusion")
+    local = build.Names(i.name for i in computation.instructions if i.opcode in ("fusion", "parameter"))
 
     def rule(i: Instruction) -> Instruction:
+        if i.opcode == "parameter":
+            return i
         if i.opcode != "fusion":
             name = local.fresh(i.name)
         else:

@@ -13,20 +13,30 @@ from typing import NamedTuple
 
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.passes.algebra import NO_MEANING
-from xlaviz.analysis.passes.estimates import Estimate, estimates, is_filler, is_fusible, is_tiled_reduce, trips
+from xlaviz.analysis.passes.estimates import (
+    MAX_COPIED,
+    Estimate,
+    estimates,
+    is_filler,
+    is_fusible,
+    is_tiled_reduce,
+    trips,
+)
 from xlaviz.analysis.reductions import reduction_shape
 from xlaviz.analysis.transposes import is_tileable_transpose, keeps_positions
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
 
-MAX_PAIRS = 400
-"""The most (instruction, path) pairs in a fusion. It bounds code size, and keeps kernel arguments within 4 KB."""
+MAX_PAIRS = 1000
+"""The most (instruction, path) pairs in a fusion, which bounds its code."""
+MAX_OPERANDS = 448
+"""With its outputs, a kernel's pointers must fit in 4 KB."""
 MAX_PATHS = 32
 """The most paths by which one fusion computes an instruction."""
 MAX_DEPTH, RESHAPE_DEPTH = 24, 6
 """The most movements along a path. A reshape between two counts for more, as it multiplies the size of the map."""
-MAX_COPIED, MAX_COPIED_SMALL = 48, 12
-"""The most instructions that are copied into a further fusion; fewer if a small side output would save compiling them."""
+MAX_COPIED_SMALL = 12
+"""The most instructions that are compiled twice where a small side output would do instead."""
 MAX_REPEATED_FOLD = 256
 """The most operations that a thread spends on serial loops whose results other threads compute too."""
 HUGE = 1 << 28
@@ -74,6 +84,8 @@ class Group:
     hero: Instruction | None = None
     members: set[Instruction] = field(default_factory=set)
     pairs: int = 0
+    unplaced: int = 0
+    """Its uses of instructions that the sweep has yet to reach. Each may become an operand."""
     reads: dict[Instruction, set[int]] = field(default_factory=dict)
     """The stored values that it reads, and by which paths."""
 
@@ -119,6 +131,8 @@ class Placement:
             self.place(instruction, self.uses.pop(instruction, {}))
 
     def place(self, i: Instruction, uses: Uses) -> None:
+        for group, _ in uses:
+            group.unplaced -= 1
         if i not in self.estimates:
             self.read(i, uses)
         elif i.opcode == "bitcast" or is_filler(i):
@@ -160,6 +174,7 @@ class Placement:
                 if (group, next_path) not in onward:
                     onward[group, next_path] = next_use
                     group.pairs += not is_filler(operand)
+                    group.unplaced += 1
 
     def in_step(self, i: Instruction, use: Use) -> Use:
         if i.opcode == "bitcast" and use.moved:
@@ -195,6 +210,8 @@ class Placement:
                 return True
             if self.spoils_update(i, group):
                 return True
+        if any(len(group.reads) + group.unplaced + n * len(i.operands) > MAX_OPERANDS for group, n in paths.items()):
+            return True
         if any(n > MAX_PATHS or group.pairs + n * len(i.operands) > MAX_PAIRS for group, n in paths.items()):
             return not self.is_huge(i) or max(group.pairs for group in paths) > 2 * MAX_PAIRS
         estimate, evaluations = self.estimates[i], sum(use.evaluations for use in uses.values())
