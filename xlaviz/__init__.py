@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from xlaviz.hlo.parser import parse
     from xlaviz.indexing.map import IndexingMap
     from xlaviz.program import Kernel, Program, compile
+    from xlaviz.program.comparison import compare
     from xlaviz.schedule.device import Device
 
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "IndexingMap": "indexing.map",
     "Kernel": "program",
     "Program": "program",
+    "compare": "program.comparison",
     "compile": "program",
     "input_to_output": "analysis.propagation",
     "output_to_input": "analysis.propagation",
@@ -32,6 +34,7 @@ __all__ = [
     "IndexingMap",
     "Kernel",
     "Program",
+    "compare",
     "compile",
     "input_to_output",
     "output_to_input",

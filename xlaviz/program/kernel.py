@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from xlaviz.analysis.library import target
+from xlaviz.check.report import Report, report
 from xlaviz.codegen.code import Code
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, ScheduleError
@@ -153,6 +154,10 @@ class Kernel(Viewable):
     @property
     def gcn(self) -> str:
         return self.code.gcn
+
+    def report(self) -> Report:
+        """Count sectors, bank passes and idle lanes, model the time, and say what limits the kernel."""
+        return report(self.schedule)
 
     def replace(self, schedule: Schedule | None = None, **changes: Any) -> Kernel:
         """Return a copy with another schedule of the same fusion, or with knobs or maps changed."""

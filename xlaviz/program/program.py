@@ -9,6 +9,7 @@ from typing import Any
 
 from xlaviz.analysis import sorting, support
 from xlaviz.analysis.buffers import Assignment, assign
+from xlaviz.check.report import ProgramReport
 from xlaviz.codegen.code import Code
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError
@@ -99,6 +100,13 @@ class Program(Viewable):
         """Run. Results are new C-contiguous arrays: numpy's, or CuPy's if any argument is on the GPU."""
         loaded = self._loaded
         return loaded.unflatten_results(self._executable(loaded.flatten_arguments(arguments)))
+
+    def report(self) -> ProgramReport:
+        """Add up the kernels' reports."""
+        reports = {kernel.name: kernel.report() for kernel in self.kernels}
+        ends = sum(value.shape.bytes for value in (*self.module.entry.parameters, self.module.root))
+        least = min(ends, sum(report.least_bytes for report in reports.values()))
+        return ProgramReport(reports, least, len(self.launches) - len(reports))
 
     def benchmark(self, *arguments: Any, repeats: int = 20) -> Timing:
         """Time calls, on seeded random arguments if none are given, beside a plain copy of as many bytes."""

@@ -30,6 +30,10 @@ class Place:
     hoisted: frozenset[Var] = frozenset()
     lane: Var | None = None
 
+    def inside(self, fold: ir.Fold) -> Place:
+        hoisted = self.hoisted.union(ir.invariant_loops(fold, self.loops))
+        return replace(self, loops=self.loops + fold.variables, guards=self.guards + fold.guards, hoisted=hoisted)
+
 
 @dataclass(frozen=True, slots=True)
 class Access:
@@ -135,15 +139,7 @@ class Trace:
                 yield self._node(node.then, replace(place, guards=place.guards + node.guards), set(seen))
                 yield self._node(node.otherwise, replace(place, unless=(*place.unless, node.guards)), set(seen))
             case ir.Fold():
-                hoisted = place.hoisted.union(ir.invariant_loops(node, place.loops))
-                inside = Place(
-                    place.step,
-                    place.loops + node.variables,
-                    place.guards + node.guards,
-                    place.unless,
-                    hoisted,
-                    place.lane,
-                )
+                inside = place.inside(node)
                 for init in node.inits:
                     yield self._node(init, place, seen)
                 scope = set(seen)

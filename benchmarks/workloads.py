@@ -1,0 +1,34 @@
+"""Read a file of workloads: `WORKLOADS = {name: (group, function(xp, *arrays), [(shape, dtype), ...])}`."""
+
+import re
+import runpy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Workload(NamedTuple):
+    name: str
+    group: str
+    function: Callable[..., Any]
+    specs: list[tuple[tuple[int, ...], str]]
+
+    @property
+    def examples(self) -> list[Any]:
+        return [jax.ShapeDtypeStruct(*spec) for spec in self.specs]
+
+    @property
+    def in_jax(self) -> Callable[..., Any]:
+        return partial(self.function, jax.numpy)
+
+    @property
+    def hlo(self) -> str:
+        return jax.jit(self.in_jax).lower(*self.examples).as_text("hlo")
+
+
+def load(file: Path, pattern: str = "") -> list[Workload]:
+    found = runpy.run_path(str(file))["WORKLOADS"]
+    return [Workload(name, *rest) for name, rest in found.items() if re.search(pattern, name)]

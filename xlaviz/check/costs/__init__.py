@@ -1,0 +1,1 @@
+"""What a kernel costs, counted from its accesses."""

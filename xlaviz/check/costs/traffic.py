@@ -1,0 +1,122 @@
+"""Requests, sectors, bank passes and bytes of a kernel's accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xlaviz.check.costs import hardware
+from xlaviz.check.costs.hardware import IDLE, SECTOR
+from xlaviz.check.costs.warps import Warps, passes_through, spread
+from xlaviz.schedule.accesses import Access
+from xlaviz.schedule.steps import Buffer
+from xlaviz.schedule.validate import ALIGNMENT
+
+BLOCK_ROWS = 4096
+"""Whole blocks are followed for up to this many warp requests of a buffer, to see what a block reads twice."""
+
+
+class Request(NamedTuple):
+    """One warp's request: where it is made, each lane's byte address (None if idle), and its sectors or passes."""
+
+    block: int
+    warp: int
+    loops: Mapping[str, int]
+    width: int
+    addresses: tuple[int | None, ...]
+    cost: int
+    least: int
+
+    def __str__(self) -> str:
+        loops = "".join(f", {name} = {value}" for name, value in self.loops.items())
+        return f"block {self.block}, warp {self.warp}{loops}"
+
+
+@dataclass(frozen=True, slots=True)
+class AccessCost:
+    """Totals of one load or store over the launch. `cost` is in sectors for global memory and passes for shared."""
+
+    access: Access
+    requests: float
+    cost: float
+    least: float
+    """What the same bytes would cost if they were laid out best."""
+    useful_bytes: float
+    """Bytes asked for, each counted once a request."""
+    wide_bytes: float
+    """Those of them that move in 16-byte accesses."""
+    worst: Request
+    """The first request with the most sectors to spare, or with the highest ratio of passes to its least."""
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.access.cell.buffer
+
+    @property
+    def step(self) -> int:
+        return self.access.place.step
+
+    @property
+    def width(self) -> int:
+        return self.access.width
+
+    @property
+    def per_request(self) -> float:
+        """Sectors, or bank passes, of the average request."""
+        return self.cost / self.requests
+
+    @property
+    def efficiency(self) -> float:
+        """Useful bytes over bytes in the sectors requested; for shared memory, least passes over passes taken."""
+        return self.useful_bytes / (self.cost * SECTOR) if self.buffer.is_global else self.least / self.cost
+
+    @property
+    def name(self) -> str:
+        verbs = ("load of", "store to") if self.buffer.is_global else ("read of", "write to")
+        return f"{'atomic update of' if self.access.atomic else verbs[self.access.is_write]} {self.buffer.name}"
+
+
+def access_cost(access: Access, warps: Warps) -> AccessCost | None:
+    """Return None for an access that no sampled warp makes."""
+    totals, worst, record = np.zeros(5), None, -1.0
+    for addresses, width in warps.requests(access):
+        useful = hardware.firsts(addresses)[1].sum(axis=-1) * width
+        if access.cell.buffer.is_global:
+            cost, least = hardware.sectors(addresses), -(-useful // SECTOR)
+            excess = np.where(cost, cost - least, -1)
+        else:
+            cost, least = hardware.bank_passes(addresses, width)
+            excess = cost / np.maximum(least, 1) - 1
+        totals += np.count_nonzero(cost), cost.sum(), least.sum(), useful.sum(), useful.sum() * (width == ALIGNMENT)
+        row = int(np.argmax(excess))
+        if excess[row] > record:
+            record = excess[row]
+            lanes = tuple(None if address == IDLE else address for address in addresses[row].tolist())
+            place = warps.block(row), int(warps.warp[row]), warps.loops(row)
+            worst = Request(*place, width, lanes, int(cost[row]), int(least[row]))
+    requests, spent, fewest, asked, wide = (totals * warps.weight).tolist()
+    return None if worst is None else AccessCost(access, requests, spent, fewest, asked, wide, worst)
+
+
+def block_bytes(costs: Sequence[AccessCost]) -> float:
+    """Return the bytes of the sectors that the loads, or the stores, of one array touch: each once for each block.
+
+    A block too long to follow is taken to be too long for its cache, and then every request counts.
+    """
+    body = costs[0].access.body
+    requested = SECTOR * sum(cost.cost for cost in costs)
+    rows = sum(passes_through(body, cost.access.place) * len(cost.access.runs) for cost in costs)
+    if rows > BLOCK_ROWS * 4:
+        return requested
+    axes = body.schedule.launch.variables[3:]
+    blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], max(2, BLOCK_ROWS // rows)), strict=True))
+    touched, asked = [], 0
+    for cost in costs:
+        for addresses, _ in Warps.of_blocks(body, cost.access.place, blocks).requests(cost.access):
+            ordered, first = hardware.firsts(hardware.units(addresses, SECTOR))
+            touched.append(ordered.reshape(len(blocks[axes[0]]), -1))
+            asked += first.sum()
+    return requested * float(hardware.firsts(np.hstack(touched))[1].sum() / asked) if asked else requested

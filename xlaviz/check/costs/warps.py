@@ -1,0 +1,159 @@
+"""The warps that pass through a place in a kernel: all of them if they are few, else an even sample."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from xlaviz.check.costs.hardware import IDLE
+from xlaviz.indexing.evaluate import evaluate, holds
+from xlaviz.indexing.expr import Expr, Var, variables
+from xlaviz.schedule import body as ast
+from xlaviz.schedule.accesses import Access, Place
+from xlaviz.schedule.body import Body, Guards, Node
+
+SCATTERING = 2654435761
+"""Indices known only at run time are taken to be spread about, by this multiplier."""
+
+
+def spread(axes: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
+    """Return points of a box of inclusive ranges, in order from its first corner: all, if there are at most `count`.
+
+    Else each axis is cut into `count` equal strata, and each stratum gets one point (a Latin hypercube).
+    """
+    extents = [hi - lo + 1 for lo, hi in axes]
+    if math.prod(extents) <= count:
+        points = np.indices(extents).reshape(len(axes), math.prod(extents))
+    else:
+        rng = np.random.default_rng(0)
+        strata = [np.concatenate([[0], 1 + rng.permutation(count - 1)]) for _ in axes]
+        within = rng.random((len(axes), count)) * (np.arange(count) > 0)
+        points = ((np.array(strata) + within) / count * np.array(extents)[:, None]).astype(np.int64)
+        points = points[:, np.lexsort(points[::-1])]
+    return [row + lo for row, (lo, _) in zip(points, axes, strict=True)]
+
+
+def serial_loops(place: Place) -> tuple[Var, ...]:
+    """Return the loops whose iterations each issue instructions of their own."""
+    return tuple(v for v in place.loops if v != place.lane and v not in place.hoisted)
+
+
+def passes_through(body: Body, place: Place) -> int:
+    """Return how many times some warp of one block gets to a place, or to the guards before it."""
+    schedule = body.schedule
+    return math.prod(v.extent for v in serial_loops(place)) * -(-schedule.launch.threads // schedule.device.warp)
+
+
+class Warps:
+    """Each row is one warp in one iteration of the loops, and stands for `weight` of them. Columns are its lanes."""
+
+    def __init__(
+        self, body: Body, place: Place, rows: Mapping[Var, np.ndarray], warp: np.ndarray, weight: float
+    ) -> None:
+        launch, size = body.schedule.launch, body.schedule.device.warp
+        self.body, self.place, self.warp, self.weight = body, place, warp, weight
+        self.rows = rows
+        thread = warp[:, None] * size + np.arange(size)
+        self.exists = thread < launch.threads
+        self.values: dict[Expr, np.ndarray | int] = {v: v.lo for v in (*launch.variables, *place.loops)}
+        self.values |= {v: row[:, None] for v, row in rows.items()}
+        self.values[launch.variables[0]] = np.minimum(thread, launch.threads - 1)
+
+    @staticmethod
+    def sample(body: Body, place: Place, count: int) -> Warps:
+        launch = body.schedule.launch
+        axes = (*launch.variables[:2:-1], *serial_loops(place))
+        last_warp = (launch.threads - 1) // body.schedule.device.warp
+        *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], count)
+        weight = launch.blocks * passes_through(body, place) / len(warp)
+        return Warps(body, place, dict(zip(axes, rows, strict=True)), warp, weight)
+
+    @staticmethod
+    def of_blocks(body: Body, place: Place, blocks: Mapping[Var, np.ndarray]) -> Warps:
+        """Return all the warps of some blocks, block after block."""
+        loops, count = serial_loops(place), passes_through(body, place)
+        last_warp = (body.schedule.launch.threads - 1) // body.schedule.device.warp
+        repeats = len(next(iter(blocks.values())))
+        *rows, warp = (np.tile(r, repeats) for r in spread([*((v.lo, v.hi) for v in loops), (0, last_warp)], count))
+        outer = {v: np.repeat(row, count) for v, row in blocks.items()}
+        return Warps(body, place, outer | dict(zip(loops, rows, strict=True)), warp, 1)
+
+    def block(self, row: int) -> int:
+        launch = self.body.schedule.launch
+        x, y, z = (int(self.rows[v][row]) for v in launch.variables[3:])
+        return (z * launch.grid[1] + y) * launch.grid[0] + x
+
+    def loops(self, row: int) -> dict[str, int]:
+        return {v.name: int(self.rows[v][row]) for v in serial_loops(self.place)}
+
+    def at_lane(self, formulas: Sequence[Expr], element: int) -> dict[Expr, np.ndarray | int]:
+        """Return values for the variables of formulas, at one element of the vector."""
+        lane, runtime = self.place.lane, self.body.runtime
+        values = self.values if lane is None else self.values | {lane: lane.lo + element}
+        for variable in {v for formula in formulas for v in variables(formula) if v in runtime}:
+            key = _source(runtime[variable].node)
+            spot = 0 if key is None else evaluate(key, self.at_lane([key], element)) + 1
+            lowest = max(variable.lo, 0)
+            values = values | {variable: lowest + (spot * SCATTERING >> 7) % max(1, variable.hi - lowest)}
+        return values
+
+    def _holds(self, guards: Guards, element: int) -> np.ndarray:
+        return np.asarray(holds(guards, self.at_lane([guard.expr for guard in guards], element)))
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        """Which threads take part, for each element of the vector; or for just one, if the guards treat all alike."""
+        place = self.place
+        formulas = [guard.expr for guards in (place.guards, *place.unless) for guard in guards]
+        lane = place.lane if place.lane in ast.free_variables(formulas, self.body.runtime) else None
+        masks = []
+        for element in range(1 if lane is None else lane.extent):
+            mask = self.exists & self._holds(place.guards, element)
+            for guards in place.unless:
+                mask &= ~self._holds(guards, element)
+            masks.append(mask)
+        return np.array(masks)
+
+    @cached_property
+    def issues(self) -> float:
+        """How many times a warp runs this place with any lane active."""
+        return float(self.active.any(axis=(0, 2)).sum()) * self.weight
+
+    def requests(self, access: Access) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield, for each instruction of an access, the byte addresses of the warps and the bytes that a lane moves."""
+        size, lane, offset = access.cell.dtype.bytes, self.place.lane, access.cell.offset
+
+        def request(formula: Expr, element: int, mask: np.ndarray) -> np.ndarray:
+            return np.where(mask, evaluate(formula, self.at_lane([formula], element)) * size, IDLE).astype(np.int64)
+
+        if lane is None or not self.body.depends(offset, lane):
+            yield request(offset, 0, self.active.any(axis=0)), size
+            return
+        whole = self.active.all(axis=0) & (access.whole is not None)
+        for run in access.runs if whole.any() else ():
+            yield request(run.offset, run.lanes[0][0], whole), size * run.width
+        for element, mask in enumerate(np.broadcast_to(self.active & ~whole, (lane.extent, *whole.shape))):
+            if mask.any():
+                yield request(offset, element, mask), size
+
+
+def _source(node: Node) -> Expr | None:
+    """Return a formula that is equal in the threads that compute the same run-time index, or None if all do."""
+    while node.free:
+        match node:
+            case ast.Load():
+                return node.cell.offset
+            case ast.Count():
+                return node.index
+            case ast.Lookup():
+                return node.position
+            case ast.Apply():
+                node = max(node.operands, key=lambda operand: len(operand.free))
+            case ast.Choose():
+                node = node.then
+            case _:
+                return min(node.free, key=lambda variable: variable.name)
+    return None

@@ -1,0 +1,108 @@
+"""An estimate of the instructions that a kernel executes, from its body. No compiler is run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import takewhile
+
+from xlaviz.check.costs.warps import serial_loops
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.shape import BF16, F16
+from xlaviz.indexing.expr import Expr, FloorDiv, Mod, Operation, bounds, operations, terms, variables
+from xlaviz.schedule import body as ast
+from xlaviz.schedule.accesses import Place, Trace
+
+FREE = ("parameter", "constant", "tuple", "get-tuple-element", "copy", "bitcast-convert", "real", "imag", "complex")
+FLOAT_COSTS = {
+    **dict.fromkeys(("divide", "sqrt", "exponential"), 8),
+    **dict.fromkeys(("rsqrt", "round-nearest-afz", "sign"), 4),
+    **dict.fromkeys(("tanh", "logistic"), 18),
+    **dict.fromkeys(("log", "log-plus-one", "exponential-minus-one", "erf", "cbrt", "sine", "cosine", "tan"), 25),
+    **dict.fromkeys(("acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh", "atan2", "remainder"), 35),
+    "power": 70,
+}
+INTEGER_COSTS = {"divide": 20, "remainder": 20, "power": 20}
+PACKED = ("add", "subtract", "multiply", "negate")
+"""Operations that take two f16 at a time."""
+
+
+def operation_cost(instruction: Instruction) -> float:
+    """Return about how many instructions one element takes."""
+    opcode, dtype = instruction.opcode, instruction.dtype
+    if opcode in FREE:
+        return 0
+    if dtype.kind not in ("float", "complex"):
+        return INTEGER_COSTS.get(opcode, 1) * (2 if dtype.bits in (8, 64) else 1)
+    if dtype is F16 and opcode in PACKED:
+        return 0.5
+    converts = 2 if dtype in (F16, BF16) and opcode not in ("convert", "select") else 0
+    return FLOAT_COSTS.get(opcode, 1) * (4 if dtype.kind == "complex" else 1) + converts
+
+
+def computation_cost(computation: Computation | None) -> float:
+    return sum(map(operation_cost, computation.instructions)) if computation else 0
+
+
+def index_cost(node: Operation) -> int:
+    """A division is a shift or a mask if the divisor is a power of two, and else a multiplication and shifts."""
+    top, bottom = node.args
+    cost = 1
+    if isinstance(node, FloorDiv | Mod) and not (bottom.is_Integer and int(bottom).bit_count() == 1):
+        cost = (3 if isinstance(node, Mod) else 2) if bottom.is_Integer else 20
+    return cost * (3 if bounds(top)[1] >= 2**31 else 1) + max(0, len(terms(top)[0]) - 1)
+
+
+def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
+    """Return the warp instructions of a launch, given how often warps run each place."""
+    total = 0.0
+    indices: dict[object, float] = {}
+
+    def lanes(place: Place, node: ast.Node | None = None) -> int:
+        return place.lane.extent if place.lane is not None and (node is None or place.lane in node.free) else 1
+
+    def count_indices(place: Place, formulas: Iterable[Expr]) -> None:
+        """What several accesses share is computed once, and outside the loops that it does not depend on."""
+        formulas = list(formulas)
+        parts: list[tuple[Expr, int]] = [(node, index_cost(node)) for node in operations(formulas)]
+        parts += [(atom, 1) for formula in formulas for atom in terms(formula)[0]]
+        for part, cost in parts:
+            times = issues(place) / _repeats(place, part)
+            indices[part, cost] = max(indices.get((part, cost), 0), cost * times)
+
+    for place, node in trace.nodes:
+        match node:
+            case ast.Apply():
+                total += issues(place) * lanes(place, node) * operation_cost(node.instruction)
+            case ast.Call():
+                total += issues(place) * lanes(place, node) * computation_cost(node.computation)
+            case ast.Count() | ast.Lookup():
+                total += issues(place) * lanes(place, node)
+            case ast.Choose():
+                total += issues(place) * (len(node.guards) + 1)
+                count_indices(place, (guard.expr for guard in node.guards))
+            case ast.Fold():
+                total += issues(place.inside(node)) * lanes(place, node) * computation_cost(node.reducer)
+    for place, action in trace.actions:
+        words = shuffled_words(action) if isinstance(action, ast.Exchange) else isinstance(action, ast.Sync)
+        combining = computation_cost(getattr(action, "reducer", None)) * lanes(place)
+        total += issues(place) * (words + combining + 2 * len(place.guards))
+        count_indices(place, (guard.expr for guard in place.guards))
+    for access in trace.accesses:
+        if access.cell.buffer.space != "local":
+            runs, size = access.runs, access.cell.dtype.bytes
+            packing = sum(run.width * size < 4 for run in runs) if len(runs) > 1 else 0
+            total += issues(access.place) * (2 * len(runs) + packing)
+            count_indices(access.place, (run.offset for run in runs))
+    return total + sum(indices.values())
+
+
+def _repeats(place: Place, formula: Expr) -> int:
+    """Return the iterations of the innermost loops that a formula does not depend on."""
+    inner = takewhile(lambda variable: variable not in variables(formula), reversed(serial_loops(place)))
+    return math.prod(variable.extent for variable in inner)
+
+
+def shuffled_words(exchange: ast.Exchange) -> int:
+    """Return how many 32-bit shuffles an exchange takes."""
+    return sum(-(-cell.dtype.bytes // 4) for cell in exchange.cells)

@@ -1,0 +1,254 @@
+"""`kernel.report()`: what a schedule costs. Sectors, passes and lanes are counted; time is modelled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
+
+from xlaviz.check.costs import model, work
+from xlaviz.check.costs.advice import advise
+from xlaviz.check.costs.hardware import SECTOR
+from xlaviz.check.costs.model import Times
+from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
+from xlaviz.check.costs.warps import Warps, passes_through
+from xlaviz.check.tables import format_bytes, format_seconds, table
+from xlaviz.display import Viewable
+from xlaviz.schedule.accesses import Place, Trace
+from xlaviz.schedule.body import Exchange, Sync
+from xlaviz.schedule.expand import expand
+from xlaviz.schedule.steps import Buffer, Schedule
+
+EXACT_ROWS = 2048
+"""A step that warps pass through at most this often is counted in full."""
+SAMPLED_ROWS = 512
+CACHED_SHARE = 1 / 16
+"""An input under this share of the kernel's bytes, such as a bias, is taken to stay in cache."""
+
+
+class Costs:
+    """The figures that a kernel's report and a program's have in common."""
+
+    accesses: tuple[AccessCost, ...]
+    bytes_moved: float
+    least_bytes: float
+    instructions: float
+    modelled_seconds: float
+
+    @property
+    def global_(self) -> tuple[AccessCost, ...]:
+        return tuple(cost for cost in self.accesses if cost.buffer.is_global)
+
+    @property
+    def shared(self) -> tuple[AccessCost, ...]:
+        return tuple(cost for cost in self.accesses if not cost.buffer.is_global)
+
+    @property
+    def sectors(self) -> float:
+        return sum(cost.cost for cost in self.global_)
+
+    @property
+    def sectors_per_request(self) -> float:
+        return _ratio(self.sectors, sum(cost.requests for cost in self.global_), 0)
+
+    @property
+    def sector_efficiency(self) -> float:
+        """Useful bytes over bytes in the sectors requested, 0 to 1."""
+        return _ratio(sum(cost.useful_bytes for cost in self.global_), self.sectors * SECTOR, 1)
+
+    @property
+    def bank_passes(self) -> float:
+        """The worst shared request's passes, over the least that its width allows. 1 is free of conflicts."""
+        return max((cost.worst.cost / cost.worst.least for cost in self.shared), default=1.0)
+
+    @property
+    def wide_share(self) -> float:
+        """The share of the bytes of large arrays that move in 16-byte accesses."""
+        large = [cost for cost in self.global_ if cost.buffer.shape.bytes >= CACHED_SHARE * self.least_bytes]
+        return _ratio(sum(cost.wide_bytes for cost in large), sum(cost.useful_bytes for cost in large), 0)
+
+    @property
+    def wasted_bytes(self) -> float:
+        return max(0.0, self.bytes_moved - self.least_bytes)
+
+    @property
+    def instructions_per_byte(self) -> float:
+        """Estimated instructions of all lanes, busy or idle, over the bytes moved."""
+        return _ratio(self.instructions, self.bytes_moved, 0)
+
+    def figures(self) -> dict[str, str]:
+        """Return the main figures in words, by name."""
+        excess = _ratio(self.bytes_moved, self.least_bytes, 1)
+        return {
+            "bytes moved": f"{format_bytes(self.bytes_moved)} ({excess:.2f} × the least)",
+            "sector efficiency": f"{self.sector_efficiency:.0%}",
+            "sectors per request": f"{self.sectors_per_request:.1f}",
+            "in 16-byte accesses": f"{self.wide_share:.0%}",
+            "bank passes": f"{self.bank_passes:.3g}" if self.shared else "no shared memory",
+            "instructions per byte": f"about {self.instructions_per_byte:.1f}",
+            "modelled time": f"{format_seconds(self.modelled_seconds)} (not measured)",
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Costs, Viewable):
+    """Totals are over the launch. Unless `exact`, they are scaled up from an even sample of its warps."""
+
+    schedule: Schedule
+    accesses: tuple[AccessCost, ...]
+    bytes_moved: float
+    """Bytes of the sectors that blocks touch, each once a block."""
+    least_bytes: float
+    """Each needed byte of the inputs and outputs once."""
+    instructions: float
+    idle_lanes: float
+    """The share of lanes with nothing to do, in the step that handles most elements."""
+    shuffles: float
+    """32-bit shuffles a warp."""
+    barriers: float
+    """Barriers a block."""
+    times: Times
+    modelled_seconds: float
+    exact: bool
+
+    @property
+    def occupancy(self) -> float:
+        """The share of the card's thread slots that the launch fills."""
+        device = self.schedule.device
+        threads = model.resident_blocks(self.schedule) * model.warps_per_block(self.schedule) * device.warp
+        return min(1.0, threads / (device.cores * device.threads_per_core))
+
+    @cached_property
+    def advice(self) -> str:
+        return advise(self)
+
+    def figures(self) -> dict[str, str]:
+        own = {
+            "idle lanes": f"{self.idle_lanes:.0%}",
+            "shuffles a warp": f"{self.shuffles:.3g}",
+            "barriers a block": f"{self.barriers:.3g}",
+            "occupancy": f"{self.occupancy:.0%}",
+        }
+        *common, time = super().figures().items()
+        return dict([*common, *own.items(), time])
+
+    def rows(self) -> list[tuple[str, ...]]:
+        """Return a header and a row for each access."""
+        rows = [("step", "access", "bytes a lane", "requests", "per request", "efficiency", "worst warp")]
+        for cost in self.accesses:
+            unit = "sectors" if cost.buffer.is_global else "passes"
+            counts = f"{cost.requests:,.0f}", f"{cost.per_request:.1f} {unit}", f"{cost.efficiency:.0%}"
+            worst = f"{cost.worst.cost} at {cost.worst}" if cost.worst.cost > cost.worst.least else ""
+            rows.append((str(cost.step), cost.name, str(cost.width), *counts, worst))
+        return rows
+
+    def __repr__(self) -> str:
+        launch, how = self.schedule.launch, "counted" if self.exact else "counted on a sample of warps"
+        title = f"{self.schedule.emitter}, {launch.blocks:,} × {launch.threads} threads on {self.schedule.device.name}"
+        return "\n\n".join([f"{title}, {how}", table(self.rows()), table(self.figures().items()), self.advice])
+
+
+@dataclass(frozen=True, repr=False)
+class ProgramReport(Costs, Viewable):
+    """The kernels of a program, by name. Library calls have no schedule and are left out; loop bodies count once."""
+
+    kernels: Mapping[str, Report]
+    least_bytes: float
+    """Each byte of the arguments and results once, or what the kernels need if that is less."""
+    library_calls: int = 0
+
+    def __post_init__(self) -> None:
+        reports = self.kernels.values()
+        object.__setattr__(self, "accesses", tuple(cost for report in reports for cost in report.accesses))
+        for name in ("bytes_moved", "instructions", "modelled_seconds"):
+            object.__setattr__(self, name, sum(getattr(report, name) for report in reports))
+
+    @property
+    def advice(self) -> str:
+        """The advice for the kernel with the longest modelled time."""
+        name = max(self.kernels, key=lambda name: self.kernels[name].modelled_seconds, default=None)
+        return "It launches no kernel of ours." if name is None else f"{name}: {self.kernels[name].advice}"
+
+    def figures(self) -> dict[str, str]:
+        calls = f", and {self.library_calls} library calls that are not counted" if self.library_calls else ""
+        return {"kernels": f"{len(self.kernels)}{calls}", **super().figures()}
+
+    def rows(self) -> list[tuple[str, ...]]:
+        rows = [("kernel", "emitter", "bytes moved", "sector efficiency", "bank passes", "modelled time")]
+        for name, report in self.kernels.items():
+            quality = f"{report.sector_efficiency:.0%}", f"{report.bank_passes:.3g}"
+            moved, time = format_bytes(report.bytes_moved), format_seconds(report.modelled_seconds)
+            rows.append((name, report.schedule.emitter, moved, *quality, time))
+        return rows
+
+    def __repr__(self) -> str:
+        return "\n\n".join([table(self.rows()), table(self.figures().items()), self.advice])
+
+
+@lru_cache(maxsize=256)
+def report(schedule: Schedule) -> Report:
+    body = expand(schedule)
+    trace, blocks = Trace(body), schedule.launch.blocks
+
+    @cache
+    def sampled(place: Place) -> Warps:
+        is_small = blocks * passes_through(body, place) <= EXACT_ROWS
+        return Warps.sample(body, place, EXACT_ROWS if is_small else SAMPLED_ROWS)
+
+    def warps(place: Place) -> Warps:
+        return sampled(replace(place, step=-1))
+
+    memory = [access for access in trace.accesses if access.cell.buffer.space != "local"]
+    costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
+    moved, least = _bytes(costs)
+    issued = work.instructions(trace, lambda place: warps(place).issues)
+    shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in trace.actions if isinstance(a, Exchange))
+    barriers = sum(warps(place).issues for place, action in trace.actions if isinstance(action, Sync))
+    times, all_warps = model.times(schedule, costs, moved, issued, shuffles), blocks * model.warps_per_block(schedule)
+    places = [cost.access.place for cost in costs if cost.buffer.is_global]
+    return Report(
+        schedule,
+        costs,
+        bytes_moved=moved,
+        least_bytes=least,
+        instructions=issued * schedule.device.warp,
+        idle_lanes=_idle_lanes(map(warps, places)),
+        shuffles=shuffles / all_warps,
+        barriers=barriers / all_warps,
+        times=times,
+        modelled_seconds=times.total,
+        exact=all(warps(access.place).weight == 1 for access in memory),
+    )
+
+
+def _bytes(costs: Sequence[AccessCost]) -> tuple[float, float]:
+    """Return the bytes moved, and the least that would do."""
+    streams: dict[tuple[Buffer, int, bool], list[AccessCost]] = {}
+    for cost in costs:
+        if cost.buffer.is_global:
+            streams.setdefault((cost.buffer, cost.access.cell.field, cost.access.is_write), []).append(cost)
+    needed = {
+        key: min(key[0].shape.bytes, sum(cost.useful_bytes for cost in stream))
+        for key, stream in streams.items()
+        if key[0].space != "scratch"
+    }
+    least, moved = sum(needed.values()), 0.0
+    for (buffer, _, _), stream in streams.items():
+        stays_cached = buffer.space == "input" and buffer.shape.bytes < CACHED_SHARE * least
+        moved += min(buffer.shape.bytes, sum(c.cost for c in stream) * SECTOR) if stays_cached else block_bytes(stream)
+    return moved, least
+
+
+def _idle_lanes(places: Iterable[Warps]) -> float:
+    """Return the idle share of the step that handles most elements."""
+
+    def elements(warps: Warps) -> float:
+        lanes = 1 if warps.place.lane is None else warps.place.lane.extent
+        return float(warps.active.mean()) * warps.exists.size * warps.weight * lanes
+
+    main = max(places, key=elements, default=None)
+    return 0.0 if main is None else 1 - float(main.active.mean())
+
+
+def _ratio(top: float, bottom: float, default: float) -> float:
+    return top / bottom if bottom else default

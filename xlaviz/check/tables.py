@@ -1,0 +1,27 @@
+"""Figures as plain text."""
+
+from collections.abc import Iterable, Sequence
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    lines = list(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def format_bytes(count: float) -> str:
+    """Return a size in decimal units.
+
+    >>> format_bytes(12), format_bytes(1_234_567)
+    ('12 B', '1.23 MB')
+    """
+    return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
+
+
+def format_seconds(seconds: float) -> str:
+    return _scaled(seconds * 1e6, ("µs", "ms", "s"))
+
+
+def _scaled(value: float, units: Sequence[str]) -> str:
+    power = next((n for n in range(len(units)) if value < 999.5 * 1000**n), len(units) - 1)
+    return f"{value / 1000**power:.3g} {units[power]}"

@@ -1,0 +1,58 @@
+"""`xv.compare`: two kernels or two programs side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xlaviz.check.report import ProgramReport, Report
+from xlaviz.check.tables import table
+from xlaviz.display import Viewable
+from xlaviz.errors import ArgumentError
+from xlaviz.program.kernel import Kernel
+from xlaviz.program.program import Program
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Viewable):
+    sides: tuple[Kernel | Program, Kernel | Program]
+
+    @property
+    def reports(self) -> tuple[Report | ProgramReport, ...]:
+        return tuple(side.report() for side in self.sides)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        first, second = map(_label, self.sides)
+        return (first, second) if first != second else (f"{first} (first)", f"{second} (second)")
+
+    @property
+    def modelled_speedup(self) -> float:
+        """The first one's modelled time over the second one's."""
+        first, second = (report.modelled_seconds for report in self.reports)
+        return first / second if second else 1.0
+
+    def rows(self) -> list[tuple[str, ...]]:
+        """Return a header, and a row for each figure that both sides have."""
+        first, second = (report.figures() for report in self.reports)
+        return [("", *self.labels), *((name, first[name], second[name]) for name in first if name in second)]
+
+    def __repr__(self) -> str:
+        advice = (f"{label}: {report.advice}" for label, report in zip(self.labels, self.reports, strict=True))
+        return "\n".join([table(self.rows()), "", *advice])
+
+
+def compare(first: Kernel | Program, second: Kernel | Program) -> Comparison:
+    """Set the costs of two kernels or programs side by side."""
+    for side in (first, second):
+        if not isinstance(side, Kernel | Program):
+            raise ArgumentError(f"compare takes two kernels or programs, not a {type(side).__name__}.")
+    return Comparison((first, second))
+
+
+def _label(side: Kernel | Program) -> str:
+    """A side that holds a stand-in for a Triton kernel says so, lest it be taken for XLA's."""
+    kernels = side.kernels if isinstance(side, Program) else (side,)
+    words = [f"{side.policy} policy" if isinstance(side, Program) else f"{side.name} ({side.emitter})"]
+    words += ["changed"] if any(kernel.edited for kernel in kernels) else []
+    words += ["our kernels in place of XLA's Triton"] if any(kernel.triton for kernel in kernels) else []
+    return ", ".join(words)
