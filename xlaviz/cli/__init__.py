@@ -20,7 +20,9 @@ def _parser() -> argparse.ArgumentParser:
     lab = command("lab", "copy the notebooks to a folder and open JupyterLab on the tour")
     lab.add_argument("folder", type=Path, nargs="?", default=Path("xlaviz-course"), help="default: %(default)s")
     lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
-    lab.epilog = "Files that are already there are kept. Any other option, such as --no-browser, goes to JupyterLab."
+    lab.add_argument("--ip", help="the address that JupyterLab listens on")
+    lab.add_argument("--port", type=int, help="its port")
+    lab.epilog = "Files that are already there are kept. Any other --flag or --name=value goes to JupyterLab."
 
     explain = command("explain", "describe each kernel and library call")
     explain.add_argument("file", type=Path, help="HLO text, or a folder that --xla_dump_to wrote")

@@ -29,7 +29,8 @@ def main(options: Namespace) -> int:
     copied = copy_missing(resources.folder("notebooks"), folder)
     say(f"Copied {counted(copied, 'file')} to {folder}. Any that were there are unchanged.")
     if not options.copy_only:
-        _become_jupyterlab(folder, options.others)
+        address = [f"--{name}={value}" for name in ("ip", "port") if (value := getattr(options, name))]
+        _become_jupyterlab(folder, [*address, *options.others])
     return 0
 
 
@@ -37,5 +38,5 @@ def _become_jupyterlab(folder: Path, options: list[str]) -> None:
     if find_spec("jupyterlab") is None:
         raise UnsupportedError("JupyterLab is not installed: pip install 'xlaviz[lab]'.")
     os.chdir(folder)
-    tour = ["tour.ipynb", "--LabApp.default_url=/lab/tree/tour.ipynb"]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *tour, *options])
+    tour = "--LabApp.default_url=/lab/tree/tour.ipynb"
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", tour, *options])
