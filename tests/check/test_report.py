@@ -20,7 +20,7 @@ def kernel_of(function, *specs, **options):
 
 
 def passes(addresses, width):
-    """`addresses` maps lanes to bytes. Count the words that each bank serves, for the lanes that are served together."""
+    """`addresses` maps lanes to bytes. Count the words that each bank serves to lanes that go together."""
     together = min(32, 128 // width)
     phases = {}
     for lane, address in addresses.items():

@@ -134,7 +134,9 @@ class Report(Costs, Viewable):
 
     def rows(self) -> list[tuple[str, ...]]:
         """Return a header and a row for each access."""
-        rows = [("step", "access", "bytes a lane", "requests", "per request", "efficiency", "worst warp")]
+        rows: list[tuple[str, ...]] = [
+            ("step", "access", "bytes a lane", "requests", "per request", "efficiency", "worst warp")
+        ]
         for cost in self.accesses:
             unit = "sectors" if cost.buffer.is_global else "passes"
             counts = f"{cost.requests:,.0f}", f"{cost.per_request:.1f} {unit}", f"{cost.efficiency:.0%}"
@@ -174,7 +176,9 @@ class ProgramReport(Costs, Viewable):
         return {"kernels": f"{len(self.kernels)}{calls}", **super().figures()}
 
     def rows(self) -> list[tuple[str, ...]]:
-        rows = [("kernel", "emitter", "bytes moved", "sector efficiency", "bank passes", "modelled time")]
+        rows: list[tuple[str, ...]] = [
+            ("kernel", "emitter", "bytes moved", "sector efficiency", "bank passes", "modelled time")
+        ]
         for name, report in self.kernels.items():
             quality = f"{report.sector_efficiency:.0%}", f"{report.bank_passes:.3g}"
             moved, time = format_bytes(report.bytes_moved), format_seconds(report.modelled_seconds)

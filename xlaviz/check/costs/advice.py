@@ -30,7 +30,11 @@ def _bank_conflicts(report: Report) -> str | None:
 
 def _scattered(report: Report) -> str | None:
     worst = max(report.global_, key=lambda cost: cost.cost - cost.least, default=None)
-    if worst is None or worst.efficiency > 0.7 or (worst.cost - worst.least) * SECTOR <= NOTABLE * report.least_bytes:
+    if (
+        worst is None
+        or worst.cost < 1.4 * worst.least
+        or (worst.cost - worst.least) * SECTOR <= NOTABLE * report.least_bytes
+    ):
         return None
     return (
         f"The {worst.name} uses {worst.efficiency:.0%} of the bytes in its sectors ({worst.worst.cost} sectors where "
