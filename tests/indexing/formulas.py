@@ -1,7 +1,5 @@
 """Random index formulas, each with a twin in plain integer arithmetic."""
 
-import itertools
-import operator
 import random
 
 import numpy as np
@@ -97,7 +95,3 @@ def random_factors(rng: random.Random, primes):
     for prime in primes:
         dims[rng.randrange(len(dims))] *= prime
     return dims
-
-
-def strides(dims):
-    return list(itertools.accumulate([1, *dims[:0:-1]], operator.mul))[::-1]

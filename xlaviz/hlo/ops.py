@@ -135,7 +135,6 @@ _ELEMENTWISE: Mapping[str, ShapeRule] = {
     "compare": shape_rules.compare,
     "complex": shape_rules.complex_,
     "convert": shape_rules.convert,
-    "bitcast-convert": shape_rules.bitcast_convert,
     "reduce-precision": shape_rules.reduce_precision,
     "select": shape_rules.select,
     "clamp": shape_rules.clamp,
@@ -157,6 +156,7 @@ _row("constant", "leaf", shape_rules.as_declared)
 _row("iota", "leaf", shape_rules.iota)
 _row("broadcast", "movement", shape_rules.broadcast, "broadcast", dimensions=())
 _row("reshape", "movement", shape_rules.reshape, "reshape")
+_row("bitcast-convert", "elementwise", shape_rules.bitcast_convert, "bitcast_convert")
 _row("bitcast", "movement", shape_rules.bitcast, "bitcast")
 _row("transpose", "movement", shape_rules.transpose, "transpose")
 _row("reverse", "movement", shape_rules.reverse, "reverse")

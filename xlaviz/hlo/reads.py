@@ -26,7 +26,7 @@ class Source(NamedTuple):
     """Where a run-time variable comes from: this element of that operand, clamped to the variable's range."""
 
     operand: int
-    index: tuple[Expr, ...] = ()
+    index: tuple[Expr, ...] = ()  # type: ignore[assignment]
 
 
 class Read(NamedTuple):
@@ -201,7 +201,8 @@ def all_gather(instruction: Instruction) -> tuple[Read, ...]:
 def same_memory(result: Shape, operand: Shape) -> Read:
     """Return what each element of one array overlaps in another that lies in the same memory."""
     dims = numbered("d", result.dims)
-    at, pieces = position(result, dims), ()
+    at = position(result, dims)
+    pieces: tuple[Var, ...] = ()
     if operand.size > result.size > 0:
         pieces = numbered("s", [operand.size // result.size])
         at = at * pieces[0].extent + pieces[0]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from sympy.ntheory.modular import solve_congruence
 
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, Expr, Mod
+from xlaviz.indexing.expr import Constraint, Mod
 from xlaviz.indexing.intervals import ceil, floor
 from xlaviz.indexing.sums import as_one_quotient, at_most, constant_divisor, leads_negative, radix_splits
 
@@ -16,7 +16,7 @@ NEVER = Constraint(ex.ZERO, 1, 1)
 
 def always_holds(constraint: Constraint) -> bool:
     e, lo, hi = constraint
-    if isinstance(lo, Expr) or isinstance(hi, Expr):
+    if ex.is_symbolic(lo, hi):
         return at_most(lo, e) and at_most(e, hi)
     least, most = ex.bounds(e)
     return lo <= least and most <= hi
@@ -30,7 +30,7 @@ def never_holds(constraint: Constraint) -> bool:
 def subject(constraint: Constraint) -> Hashable:
     """Return a key that two simplified constraints share if `merge` can make one of them."""
     e, lo, hi = constraint
-    if isinstance(lo, Expr) or isinstance(hi, Expr):
+    if ex.is_symbolic(lo, hi):
         return constraint
     return (Mod, ex.linear(ex.terms(e.args[0])[0])) if lo == hi and constant_divisor(e, Mod) else e
 

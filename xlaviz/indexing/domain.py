@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, Expr, Mod, Var
+from xlaviz.indexing.expr import Constraint, Mod, Var
 from xlaviz.indexing.intervals import Interval, ceil, floor, is_finite
 from xlaviz.indexing.simplify import Rewrite, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
@@ -35,8 +35,8 @@ def _narrower(constraints: Iterable[Constraint]) -> dict[Var, Var]:
     for constraint in constraints:
         for v, (lo, hi) in _implied_ranges(constraint):
             best = found.get(v, v)
-            lo = best.lo if isinstance(best.lo, Expr) else max(lo, best.lo)
-            hi = best.hi if isinstance(best.hi, Expr) else min(hi, best.hi)
+            lo = best.lo if ex.is_symbolic(best.lo) else max(lo, best.lo)
+            hi = best.hi if ex.is_symbolic(best.hi) else min(hi, best.hi)
             if (lo, hi) != (best.lo, best.hi):
                 found[v] = Var(v.name, lo, hi)
     return found

@@ -49,7 +49,7 @@ def evaluate_all(exprs: Iterable[Expr | int], values: Mapping[Expr, Value]) -> l
     known |= {symbol: known[symbol].astype(wide, copy=False) for symbol in arrays}
     with np.errstate(divide="ignore"):
         for node in nodes:
-            known[node] = _apply(node, *[_sum(argument, known) for argument in node.args], wide)
+            known[node] = _apply(node, _sum(node.args[0], known), _sum(node.args[1], known), wide)
     return [_sum(root, known) for root in roots]
 
 

@@ -53,6 +53,7 @@ class Constraint(NamedTuple):
 class Node:
     """What a variable or an operation knows about itself from birth. Equal nodes are the same object."""
 
+    name: str
     interval: Interval
     order: tuple
     """The key by which both we and sympy sort the terms of a sum."""
@@ -119,8 +120,8 @@ class Operation(Node, sympy.Function):
     is_commutative = True
     precedence = PRECEDENCE["Func"]
     symmetric: ClassVar[bool] = False
-    on_integers: ClassVar[Callable[[int, int], int]]
-    on_intervals: ClassVar[Callable[[Interval, Interval], Interval]]
+    on_integers: ClassVar[Callable[..., int]]
+    on_intervals: ClassVar[Callable[..., Interval]]
 
     symbols: frozenset[Expr]
     inner: tuple[Operation, ...]
@@ -200,6 +201,11 @@ def as_bound(x: Bound) -> Bound:
     if isinstance(x, sympy.Basic):
         return x.p if x.is_Integer else x
     return x if x in (math.inf, -math.inf) else operator.index(x)
+
+
+def is_symbolic(*ends: Bound) -> bool:
+    """Whether any of these ends of ranges is a formula in sizes."""
+    return any(isinstance(end, sympy.Basic) for end in ends)
 
 
 def floordiv(a: Expr | int, b: Expr | int) -> Expr:

@@ -54,7 +54,8 @@ class Formula:
         self._definitions: list[str] = []
 
     def affine(self, e: Expr | int) -> str:
-        e = simplify(e)
+        # A bare variable stays, or the condition that gives it its one value would become a truism.
+        e = e if type(e) is Var else simplify(e)
         for node in ex.operations([e], self._names.__contains__):
             self._names[node] = self._operation(node)
         return self._sum(e)

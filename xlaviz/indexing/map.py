@@ -223,7 +223,7 @@ class IndexingMap(Viewable):
             raise ArgumentError(f"a size may not be negative or depend on a variable: {sizes}")
 
         def end(bound: ex.Bound) -> ex.Bound:
-            return ex.as_bound(ex.substitute(bound, values)) if isinstance(bound, Expr) else bound
+            return ex.as_bound(ex.substitute(bound, values)) if ex.is_symbolic(bound) else bound
 
         m = replace(self, constraints=tuple(Constraint(e, end(lo), end(hi)) for e, lo, hi in self.constraints))
         return m._with_variables((Var(v.name, end(v.lo), end(v.hi)) for v in self.variables), values)

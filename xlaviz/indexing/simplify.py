@@ -108,7 +108,7 @@ def _simplify_sum(e: Expr) -> Expr:
 def _rewrite_constraint(constraint: Constraint, visit: Callable[[Expr], Expr], log: list[Rewrite]) -> Constraint:
     while True:
         constraint = Constraint(visit(ex.wrap(constraint.expr)), ex.as_bound(constraint.lo), ex.as_bound(constraint.hi))
-        if isinstance(constraint.lo, Expr) or isinstance(constraint.hi, Expr):
+        if ex.is_symbolic(constraint.lo, constraint.hi):
             return constraint
         for name, rule in CONSTRAINT_RULES.items():
             if never_holds(constraint) or always_holds(constraint):

@@ -12,7 +12,7 @@ from xlaviz.indexing.expr import Bound, Expr, FloorDiv, Mod, Terms, Var
 _MAX_DIVIDEND = 1 << 62
 
 
-def constant_divisor(atom: Expr, kind: type) -> int:
+def constant_divisor(atom: Expr, kind: type[ex.Operation]) -> int:
     """Return n if `atom` is that kind of operation with a constant n > 0 on its right, else 0."""
     return max(atom.args[1].p, 0) if type(atom) is kind and atom.args[1].is_Integer else 0
 
@@ -114,7 +114,7 @@ def _largest(atom: Expr) -> Expr:
 def _largest_quotient(quotient: FloorDiv) -> Expr:
     """(y * k - 1) // y is k - 1."""
     x, y = quotient.args
-    if not isinstance(most := lowest_and_highest(x)[1], Expr):
+    if not ex.is_symbolic(most := lowest_and_highest(x)[1]):
         return quotient
     count, rest = divide_terms(ex.add(most, 1), y)
     return ex.add(count, -1) if rest is ex.ZERO else FloorDiv(most, y)

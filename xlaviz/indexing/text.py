@@ -72,7 +72,8 @@ def is_name(name: str) -> bool:
 
 def is_too_long(exprs: Iterable[Expr]) -> bool:
     """Whether writing out what the expressions share would take too much room."""
-    roots, written = list(exprs), {}
+    roots = list(exprs)
+    written: dict[Operation, int] = {}
     for node in ex.operations(roots):
         written[node] = 1 + sum(written[inner] for inner in node.inner)
         if written[node] > MAX_WRITTEN_OPERATIONS:
