@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+import xlaviz
 from tests.hlo.samples import DUMP, INSTRUCTIONS, module_around
 from xlaviz.errors import Error, UnsupportedError
 from xlaviz.hlo.ops import OPS
@@ -98,34 +99,42 @@ def assert_shaped(value, shape):
         assert (value.shape, value.dtype) == (shape.dims, shape.dtype.numpy)
 
 
-def exercise(text):
+def simulate(module, arguments, policy):
+    try:
+        result = xlaviz.compile(module, policy=policy, device="h100")(*arguments)
+    except Error:
+        return "evaluated"
+    assert_shaped(result, module.root.shape)
+    return "simulated"
+
+
+def exercise(text, policy=None):
     """Return how far a text got."""
     try:
         module = parse(text + "\n")
     except Error as error:
         assert len(str(error)) < 2000
         return "refused"
-    small = is_quick(module)
-    if small:
-        assert fingerprint(parse(format_module(module)).entry) == fingerprint(module.entry)
+    if not is_quick(module):
+        return "parsed"
+    assert fingerprint(parse(format_module(module)).entry) == fingerprint(module.entry)
+    numbers = np.random.default_rng(0)
+    arguments = [example(parameter.shape, numbers) for parameter in module.entry.parameters]
     try:
-        if small:
-            numbers = np.random.default_rng(0)
-            result = evaluate(module, *(example(p.shape, numbers) for p in module.entry.parameters))
-            assert_shaped(result, module.root.shape)
+        assert_shaped(evaluate(module, *arguments), module.root.shape)
     except UnsupportedError:
         return "parsed"
-    return "evaluated" if small else "parsed"
+    return simulate(module, arguments, policy) if policy else "evaluated"
 
 
-def fuzz(seeds, corpus=CORPUS):
+def fuzz(seeds, corpus=CORPUS, simulating=False):
     """Return a count of the outcomes, and a text for each distinct fault."""
     outcomes, faults = Counter(), {}
     for seed in seeds:
         chance = random.Random(seed)
         text, start = mutate(chance.choice(corpus), chance, corpus), time.process_time()
         try:
-            outcomes[exercise(text)] += 1
+            outcomes[exercise(text, ("xla", "tuned")[seed % 2] if simulating else None)] += 1
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
@@ -140,8 +149,9 @@ if __name__ == "__main__":
     command.add_argument("files", nargs="*", type=Path, help="HLO to mutate, in place of the built-in samples")
     command.add_argument("--seconds", type=float, default=60)
     command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--simulate", action="store_true", help="also compile and run what the reference evaluates")
     options = command.parse_args()
     timely = itertools.takewhile(lambda _: time.process_time() < options.seconds, itertools.count(options.seed))
-    outcomes, faults = fuzz(timely, [file.read_text() for file in options.files] or CORPUS)
+    outcomes, faults = fuzz(timely, [file.read_text() for file in options.files] or CORPUS, options.simulate)
     print(dict(outcomes), *(f"{place}: {example}" for place, example in faults.items()), sep="\n\n")
     sys.exit(bool(faults))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from xlaviz.errors import ArgumentError
+from xlaviz.errors import ArgumentError, UnsupportedError
 from xlaviz.hlo.jax_bridge import find_dump, load
 from xlaviz.hlo.parser import parse
 from xlaviz.hlo.reference import evaluate
@@ -66,6 +66,13 @@ def test_source_lines():
 
     origin = load(function, [X]).module.root.origin
     assert (origin.source_file, origin.source_line) == (__file__, inspect.getsourcelines(function)[1] + 1)
+
+
+def test_callbacks_are_kept_for_explaining():
+    module = load(lambda x: (jax.debug.print("{}", x), x)[1], [X]).module
+    assert "custom-call" in [instruction.opcode for instruction in module.entry.instructions]
+    with pytest.raises(UnsupportedError, match="ordered effects"):
+        load(lambda x: jax.debug.print("{}", x, ordered=True), [X])
 
 
 def test_mistakes():

@@ -94,6 +94,12 @@ def test_literals_keep_every_bit(literal, expected):
         assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
 
 
+@pytest.mark.parametrize("text", ["HloModule m\nx = f32[] negate()", "HloModule m\ne { x = f32[] negate() }"])
+def test_a_mistake_on_the_last_line_is_not_a_cut(text):
+    with pytest.raises(ShapeError, match="takes 1 operand"):
+        parse(text)
+
+
 def test_tuple_and_elided_constants():
     first, second = parse("c = (s32[], (f32[2])) constant(( s32[] 3, ( f32[2] {1, 2} ) ))").root.operands
     assert (first["literal"], second.operands[0]["literal"].tolist()) == (3, [1, 2])

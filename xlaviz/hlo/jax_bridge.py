@@ -15,6 +15,7 @@ import numpy as np
 from xlaviz.errors import ArgumentError, UnsupportedError
 from xlaviz.hlo.module import Module
 from xlaviz.hlo.parser import parse
+from xlaviz.hlo.shape import TOKEN
 
 _DUMP = re.compile(r"(?:^|[._])after_optimizations\.(?:txt|hlo)$")
 
@@ -78,7 +79,10 @@ def _lower(function: Any, examples: Sequence[Any]) -> Any:
             if not hasattr(function, "args_info"):
                 jitted = function if hasattr(function, "trace") else jax.jit(function, keep_unused=True)
                 function = jitted.trace(*examples)
-            return function.lower(lowering_platforms=("cuda",))
+            try:
+                return function.lower(lowering_platforms=("cuda",))
+            except (NotImplementedError, ValueError):  # Callbacks, for one, lower only for a platform that is present.
+                return function.lower()
     except Exception as error:  # The user's function runs here, and may raise anything.
         problem = f"{type(error).__name__}: {error}"
         raise ArgumentError(
@@ -116,6 +120,8 @@ def _from_stage(stage: Any) -> Loaded:
     options = import_module(type(hlo).__module__).HloPrintOptions.short_parsable()  # It keeps large constants.
     options.print_metadata = True
     module = parse(hlo.to_string(options))
+    if any(parameter.dtype is TOKEN for parameter in module.entry.parameters):
+        raise UnsupportedError("The function has ordered effects, such as jax.debug.print(ordered=True). Remove them.")
     kept: Sequence[int] = range(stage.in_tree.num_leaves)
     if len(kept) != len(module.entry.parameters):
         kept = sorted(stage._executable._kept_var_idx if is_compiled else stage._lowering.compile_args["kept_var_idx"])

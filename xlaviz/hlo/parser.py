@@ -19,7 +19,6 @@ from xlaviz.hlo.shape import Shape
 
 _MODULE = re.compile(rf"{GAP}HloModule\b[ \t]*+([^\s,]*+)")
 _COMPUTATION = re.compile(rf"{GAP}(ENTRY\s{GAP})?%?({NAME})")
-_ENTRY_BODY = re.compile(r"ENTRY\s.*\{\s")
 _ARROW = re.compile(rf"{GAP}->")
 _INSTRUCTION = re.compile(rf"{GAP}((ROOT\s{GAP})?%?({NAME})){GAP}=")
 _OPCODE = re.compile(rf"{GAP}([a-z][\w-]*+){GAP}(?=\()")
@@ -62,6 +61,7 @@ def _fusion_shape(declared: Shape, result: Shape) -> Shape:
 class _Parser(Scanner):
     def __init__(self, text: str, file: str) -> None:
         super().__init__(text, file)
+        self.is_bare = False
         self.frames: dict[str, Place] = {}
         self.computations: dict[str, Computation] = {}
         self.depths: dict[Computation, int] = {}
@@ -71,11 +71,10 @@ class _Parser(Scanner):
     def is_cut_off(self) -> bool:
         """Whether the trouble is on the last line of a text that stops before its entry computation has closed."""
         text = self.text.rstrip()
-        if "\n" in text[self.position :].lstrip(", \t\n"):
+        if self.is_bare or "\n" in text[self.position :].lstrip(", \t\n"):
             return False
-        if text.count("{") > text.count("}"):
-            return True
-        return bool(_MODULE.match(text)) and (not text.endswith("}") or not _ENTRY_BODY.search(text))
+        lacks_entry = "entry_computation_layout" in text and "ENTRY" not in text
+        return lacks_entry or text.count("{") > text.count("}") or (bool(_MODULE.match(text)) and text[-1] != "}")
 
     def module(self) -> Module:
         header = self.match(_MODULE)
@@ -102,6 +101,7 @@ class _Parser(Scanner):
         """Read one computation, and return whether it is marked as the entry."""
         start = self.position
         if _INSTRUCTION.match(self.text, start):
+            self.is_bare = True
             return False, self.body("main", "", start)
         head = self.need(_COMPUTATION, "a computation such as ENTRY main { ... }")
         if head[2] in self.computations:

@@ -19,7 +19,7 @@ NAME = r"[A-Za-z_][\w.\-]*+"
 STRING = r'"(?:[^"\\]++|\\(?s:.))*+"'
 
 _GAP = re.compile(GAP)
-_COMMENT = re.compile(COMMENT)
+_COMMENT = re.compile(rf"{COMMENT}|(/\*(?s:.*))")  # One left open is kept, and searched only once.
 _INTEGER = re.compile(r"\s*+-?[0-9]++\s*+")
 _TO_BRACKET = re.compile(rf'(?:[^{{}}()"/]++|{STRING}|/\*(?s:.*?)\*/|/(?!\*))*+([{{}}()])')
 _ARRAY = re.compile(rf"{GAP}([a-z]\w*+) ?\[([^\[\]]*+)\](?:[ \t]*+\{{([\d\s,]*+)(?::[^{{}}]*+)?\}})?")
@@ -61,7 +61,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def without_comments(text: str) -> str:
-    return _COMMENT.sub(" ", text) if "/" in text else text
+    return _COMMENT.sub(r" \1", text) if "/" in text else text
 
 
 def integer(text: str) -> int:
@@ -86,9 +86,9 @@ def _array_shape(type_name: str, sizes: str, order: str | None) -> Shape:
         raise BadText(f"this shape has more than the limit of {MAX_RANK} dimensions.", LimitError)
     dtype, dims = DTYPES[type_name], integers(without_comments(sizes).replace("<=", ""))
     if any(size < 0 for size in dims):
-        raise BadText(f"[{sizes}] has a negative size.")
+        raise BadText(f"[{brief(sizes)}] has a negative size.")
     if math.prod(filter(None, dims)) > MAX_ELEMENTS:
-        raise BadText(f"[{sizes}] is past the limit of {MAX_ELEMENTS:,} elements.", LimitError)
+        raise BadText(f"[{brief(sizes)}] is past the limit of {MAX_ELEMENTS:,} elements.", LimitError)
     if dims and dtype.kind == "other":
         raise BadText(f"{dtype} has no dimensions. Write {dtype}[].")
     row_major = Shape.array(dtype, dims)
