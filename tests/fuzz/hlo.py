@@ -79,7 +79,9 @@ def mutate(text, chance, corpus):
 def example(shape, numbers):
     if shape.is_tuple:
         return tuple(example(part, numbers) for part in shape.parts)
-    return numbers.integers(-3, 9, shape.dims).astype(shape.dtype.numpy if shape.dtype.bits else np.uint8)
+    if not shape.dtype.bits:
+        return np.empty((), shape.dtype.numpy)
+    return numbers.integers(-3, 9, shape.dims).astype(shape.dtype.numpy)
 
 
 def is_quick(module):
