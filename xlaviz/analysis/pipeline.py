@@ -52,6 +52,7 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
         operations_per_byte=2 if device.vendor == "cpu" else 10,
         wide_epilogues=False,
         batch_launches=tuned,
+        drop_unused=tuned,
     )
     fusions = {i.name for computation in module.computations for i in computation.instructions if i.opcode == "fusion"}
     pipeline = Pipeline(not tuned, module.is_scheduled, rules, fusions, build.Names(fusions))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from xlaviz.analysis.library import target
 from xlaviz.analysis.passes.dots import Side, product
+from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.errors import ShapeError
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, ConvDims, Instruction, WindowDim
@@ -164,7 +165,7 @@ def radix_sort(call: Instruction) -> list[Instruction]:
     if keys.dtype.kind == "float":
         order = build.with_attributes(order, type="TOTALORDER")
     shape = build.pack(call.operands).shape.row_major()
-    comparator = Computation.of(f"{call.name}.compare", arguments, order)
+    comparator = with_unique_names(Computation.of(f"{call.name}.compare", arguments, order))
     made = build.op(
         "sort", shape, *call.operands, dimensions=(keys.shape.rank - 1,), is_stable=True, to_apply=comparator
     )
@@ -190,7 +191,7 @@ MEANINGS: dict[str, Callable[[Instruction], list[Instruction] | None]] = {
 
 
 MALFORMED = (ShapeError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-"""What decoding raises if a call's operands or its configuration, which is free-form JSON, are not as XLA writes them."""
+"""What decoding raises if a call's operands, or its free-form configuration, are not as XLA writes them."""
 
 
 def decoded(call: Instruction) -> Computation | None:

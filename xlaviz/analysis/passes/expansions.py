@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
+from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.analysis.support import narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
@@ -70,7 +71,7 @@ def select_and_scatter(i: Instruction) -> Instruction:
         Shape.tuple_of(Shape.array(t, source.shape.dims) for t in (x.dtype, dtype)),
         *(x, build.reshape(build.iota(dtype, [x.shape.size], 0), x.shape.dims), init, build.constant(dtype, -1)),
         window=i.get("window", ()),
-        to_apply=Computation.of(f"{i.name}.select", arguments, picked),
+        to_apply=with_unique_names(Computation.of(f"{i.name}.select", arguments, picked)),
     )
     positions = build.reshape(build.part(windows.replace(origin=i.origin), 1), (source.shape.size, 1))
     flat = build.broadcast(init, [x.shape.size])

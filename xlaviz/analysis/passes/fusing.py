@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.passes.merging import Cluster, merge
 from xlaviz.analysis.passes.placement import Rules, place
@@ -45,9 +47,19 @@ def fused_computation(cluster: Cluster, order: dict[Instruction, int]) -> tuple[
     return Computation("", tuple(post_order([root])), root), operands
 
 
+def with_used_result(cluster: Cluster, computation: Computation) -> Cluster:
+    """Return the cluster of a variadic reduce with just one of its results as the root, if no other is used."""
+    (root, phase), *_ = cluster.roots.items()
+    users = computation.users[root]
+    if root is computation.root or [user.opcode for user in users] != ["get-tuple-element"]:
+        return cluster
+    return replace(cluster, roots={users[0]: phase}, members=cluster.members | {users[0]})
+
+
 def title(cluster: Cluster) -> str:
     """Return a name like XLA's: the kind of fusion, then the operations of its heroes or roots."""
-    opcodes = dict.fromkeys(i.opcode.replace("-", "_") for i in cluster.heroes or cluster.roots)
+    roots = (i.operands[0] if i.opcode == "get-tuple-element" else i for i in cluster.roots)
+    opcodes = {i.opcode.replace("-", "_") for i in cluster.heroes or roots}
     kind = "input" if cluster.heroes or "scatter" in opcodes else "loop"
     return f"{kind}_{'_'.join(sorted(opcodes)[:3])}_fusion"
 
@@ -68,8 +80,11 @@ def fuse(computation: Computation, rules: Rules, names: build.Names) -> Computat
 
     for step in merge(computation, place(computation, rules), rules):
         if isinstance(step, Instruction):
-            made = new[step] = step.replace(operands=tuple(map(stored, step.operands))) if step.operands else step
+            if step not in new:
+                new[step] = step.replace(operands=tuple(map(stored, step.operands))) if step.operands else step
+            made = new[step]
         else:
+            step = with_used_result(step, computation) if rules.drop_unused else step
             body, operands = fused_computation(step, order)
             name = names.fresh(title(step))
             body = Computation(f"{name}_computation", body.instructions, body.root)

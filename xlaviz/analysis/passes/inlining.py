@@ -6,34 +6,18 @@ from collections.abc import Callable
 
 from xlaviz.analysis.library import target
 from xlaviz.analysis.passes.layouts import relayout
-from xlaviz.errors import LimitError
+from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.hlo.shape_rules import ANNOTATIONS
-
-MAX_INSTRUCTIONS = 100_000
-"""The most instructions that inlining may add to one computation."""
 
 TRANSPARENT = ("opt-barrier", "add-dependency", "domain")
 
 
 def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] = lambda _: False) -> Computation:
     """Inline every call, and every fusion but those to `keep`."""
-    sizes: dict[Computation, int] = {}
     bodies: dict[Computation, Computation] = {}
-
-    def callee(instruction: Instruction) -> Computation | None:
-        if instruction.opcode == "call":
-            return instruction["to_apply"]
-        if instruction.opcode == "async-start" or (instruction.opcode == "fusion" and not keep(instruction)):
-            return instruction["calls"]
-        return None
-
-    def size(body: Computation) -> int:
-        if body not in sizes:
-            sizes[body] = sum(size(inner) if (inner := callee(i)) else 1 for i in body.instructions)
-        return sizes[body]
 
     def flatten(body: Computation) -> Computation:
         if body not in bodies:
@@ -54,15 +38,12 @@ def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] =
                 return start.replace(opcode="copy", shape=instruction.shape, attributes={})
             if start.opcode == "async-start":
                 return expansion(start["calls"], start, instruction.shape)
-        elif instruction.opcode != "async-start" and (body := callee(instruction)):
-            return expansion(body, instruction, instruction.shape)
+        elif instruction.opcode == "call":
+            return expansion(instruction["to_apply"], instruction, instruction.shape)
+        elif instruction.opcode == "fusion" and not keep(instruction):
+            return expansion(instruction["calls"], instruction, instruction.shape)
         return unwrap(instruction)
 
-    if size(computation) > len(computation.instructions) + MAX_INSTRUCTIONS:
-        raise LimitError(
-            f"Inlining the calls in %{computation.name} would give {size(computation):,} instructions. "
-            f"The limit is {MAX_INSTRUCTIONS:,} more than it has."
-        )
     return flatten(computation)
 
 
@@ -79,7 +60,7 @@ def unwrap(instruction: Instruction) -> Instruction:
 def with_flat_callees(instruction: Instruction) -> Instruction:
     """Return the instruction with no calls or fusions left in its reducer, comparator or the like."""
     flat = {
-        key: inline_calls(value)
+        key: with_unique_names(inline_calls(value))
         for key, value in instruction.attributes.items()
         if isinstance(value, Computation) and any(i.opcode in ("call", "fusion") for i in value.instructions)
     }

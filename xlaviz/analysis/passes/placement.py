@@ -58,6 +58,8 @@ class Rules:
     """Whether any elementwise operations may follow a reduce hero. XLA takes only those of one operand."""
     batch_launches: bool
     """Whether small kernels of one size are joined even if they share nothing."""
+    drop_unused: bool
+    """Whether a variadic reduce stores only the one result that is used, such as an argmax's position."""
 
     @property
     def small_bytes(self) -> int:
