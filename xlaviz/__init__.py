@@ -10,6 +10,7 @@ from xlaviz.errors import Error
 
 if TYPE_CHECKING:
     from xlaviz.analysis.propagation import input_to_output, output_to_input
+    from xlaviz.check.proofs import prove
     from xlaviz.hlo.parser import parse
     from xlaviz.indexing.map import IndexingMap
     from xlaviz.program import Kernel, Program, compile
@@ -26,6 +27,7 @@ _HOMES = {
     "input_to_output": "analysis.propagation",
     "output_to_input": "analysis.propagation",
     "parse": "hlo.parser",
+    "prove": "check.proofs",
 }
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "input_to_output",
     "output_to_input",
     "parse",
+    "prove",
 ]
 
 

@@ -12,6 +12,9 @@ from xlaviz.schedule.steps import Buffer, Schedule
 
 Status = Literal["proved", "refuted", "unknown"]
 
+TIMEOUT = 30.0
+"""The seconds after which a proof gives up, unless it is given others."""
+
 
 class Actor(NamedTuple):
     """One thread at one step, with the values of the loop and run-time variables around that step.
@@ -89,8 +92,25 @@ class Verdict(Viewable):
     """
 
     answers: tuple[Answer, ...]
-    subjects: tuple[Schedule, ...] | tuple[IndexingMap, ...] = ()
+    subjects: tuple[Schedule | IndexingMap, ...] = ()
     """The kernels or the maps that were asked about."""
+
+    @staticmethod
+    def of(parts: Mapping[str, Verdict]) -> Verdict:
+        """Gather the verdicts on some kernels into one, which has a question for each."""
+        answers = (
+            Answer(
+                f"Is kernel {name} right?", part.status, part.counterexample, part.reason * (part.status == "unknown")
+            )
+            for name, part in parts.items()
+        )
+        return Verdict(tuple(answers), tuple(subject for part in parts.values() for subject in part.subjects))
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """The kernel at fault, or else the last that was asked about."""
+        asked = (subject for subject in reversed(self.subjects) if isinstance(subject, Schedule))
+        return (self.counterexample and self.counterexample.schedule) or next(asked, None)
 
     @property
     def status(self) -> Status:

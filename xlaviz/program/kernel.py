@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from xlaviz.analysis.library import target
 from xlaviz.check.report import Report, report
+from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.codegen.code import Code
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, ScheduleError
@@ -82,6 +83,8 @@ class Kernel(Viewable):
     """The loops and branches around it, outermost first."""
     edited: bool = False
     """Whether it came from `replace`, and not from the policy."""
+    stages: tuple[Code, ...] = ()
+    """The code of all of its fusion's kernels, in the program that it came from."""
 
     @property
     def schedule(self) -> Schedule:
@@ -158,6 +161,13 @@ class Kernel(Viewable):
     def report(self) -> Report:
         """Count sectors, bank passes and idle lanes, model the time, and say what limits the kernel."""
         return report(self.schedule)
+
+    def verify(self, timeout: float = TIMEOUT) -> Verdict:
+        """Prove or refute that it computes its fusion, together with the fusion's other kernels if there are any."""
+        from xlaviz.check import proofs
+
+        codes = (*self.stages[: self.stage], self.code, *self.stages[self.stage + 1 :])
+        return proofs.verify(*(code.schedule for code in codes), timeout=timeout)
 
     def replace(self, schedule: Schedule | None = None, **changes: Any) -> Kernel:
         """Return a copy with another schedule of the same fusion, or with knobs or maps changed."""

@@ -10,6 +10,7 @@ from typing import Any
 from xlaviz.analysis import sorting, support
 from xlaviz.analysis.buffers import Assignment, assign
 from xlaviz.check.report import ProgramReport
+from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.codegen.code import Code
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError
@@ -108,6 +109,11 @@ class Program(Viewable):
         least = min(ends, sum(report.least_bytes for report in reports.values()))
         return ProgramReport(reports, least, len(self.launches) - len(reports))
 
+    def verify(self, timeout: float = TIMEOUT) -> Verdict:
+        """Prove or refute each fusion's kernels, with `timeout` seconds for each. Library calls are not looked into."""
+        last = {kernel.stages: kernel for kernel in self.kernels}
+        return Verdict.of({kernel.name: kernel.verify(timeout) for kernel in last.values()})
+
     def benchmark(self, *arguments: Any, repeats: int = 20) -> Timing:
         """Time calls, on seeded random arguments if none are given, beside a plain copy of as many bytes."""
         values = self._loaded.flatten_arguments(arguments) if arguments else None
@@ -129,6 +135,11 @@ class Program(Viewable):
 
     @cached_property
     def _executable(self) -> Executable:
+        for kernel in self._replaced.values():
+            if kernel.edited:
+                from xlaviz.check.proofs import require_safe
+
+                require_safe(kernel.schedule, kernel.name)
         return self._link(self._backend[1])
 
     def _codes(self, fusion: Instruction) -> list[Code]:
@@ -147,10 +158,11 @@ class Program(Viewable):
             yield LibraryCall(instruction, routine.what, name, inside)
 
     def _kernels(self, fusion: Instruction, inside: tuple[str, ...]) -> Iterator[Kernel]:
-        codes = self._fusions.codes(fusion)
+        codes = tuple(self._codes(fusion))
         for stage, code in enumerate(codes):
             name = fusion.name if stage == len(codes) - 1 else f"{fusion.name}.stage{stage}"
-            yield self._replaced.get((fusion, stage)) or Kernel(name, fusion, code, stage, inside)
+            edited = (fusion, stage) in self._replaced and self._replaced[fusion, stage].edited
+            yield Kernel(name, fusion, code, stage, inside, edited, codes)
 
     def __repr__(self) -> str:
         lines = [f"<program {self.module.name}: {self.policy} policy for {self.device.name}, back end {self.backend}"]

@@ -1,0 +1,42 @@
+"""Proofs about schedules, from their steps alone, and about bare maps. docs/proofs.md explains the method."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
+
+from xlaviz.check.proofs import prove
+from xlaviz.check.proofs.invariants import INVARIANTS, SAFETY, Case, Invariant
+from xlaviz.check.proofs.limits import answer
+from xlaviz.check.proofs.search import Search
+from xlaviz.check.verdict import TIMEOUT, Verdict
+from xlaviz.errors import ArgumentError, ScheduleError
+from xlaviz.schedule.expand import expand
+from xlaviz.schedule.steps import Schedule
+
+__all__ = ["is_safe", "prove", "require_safe", "verify"]
+
+
+def verify(*schedules: Schedule, timeout: float = TIMEOUT) -> Verdict:
+    """Prove or refute that these kernels, launched in this order, compute their fusion."""
+    return _judge(schedules, INVARIANTS, timeout)
+
+
+def is_safe(schedule: Schedule, timeout: float = TIMEOUT) -> Verdict:
+    """Ask only whether a launch can do harm. A safe kernel may still be wrong."""
+    return _judge([schedule], SAFETY, timeout)
+
+
+@lru_cache(maxsize=256)
+def require_safe(schedule: Schedule, name: str) -> None:
+    if not (verdict := is_safe(schedule)):
+        cause = verdict.counterexample or f"it could not be shown to be safe, as {verdict.reason}"
+        raise ScheduleError(f"Kernel {name} was not launched: {cause}.")
+
+
+def _judge(schedules: Sequence[Schedule], invariants: Iterable[Invariant], timeout: float) -> Verdict:
+    if not schedules or not all(isinstance(schedule, Schedule) for schedule in schedules):
+        raise ArgumentError(f"A proof is about one or more schedules, not {schedules!r:.80}.")
+    case = Case(schedules, Search(timeout))
+    for schedule in schedules:
+        expand(schedule)  # A malformed schedule is an error, not a verdict.
+    asked = (invariant for invariant in invariants if invariant.applies(case))
+    return Verdict(tuple(answer(question, partial(refute, case)) for question, refute, _ in asked), tuple(schedules))

@@ -1,0 +1,107 @@
+"""The points of a domain, listed in numpy. Formulas are evaluated axis by axis, and only then spread out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from xlaviz.check.proofs.limits import Undecided, afford
+from xlaviz.indexing.evaluate import Value, evaluate, holds
+from xlaviz.indexing.expr import Constraint, Expr, Var
+
+Point = dict[Var, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The points where `mask` holds, called rows, in lexicographic order.
+
+    >>> i, j = Var("i", 0, 2), Var("j", 0, 2)
+    >>> grid = Grid().times([i, j]).where([Constraint(i + j, 3, 9)])
+    >>> grid[10 * i + j], grid.point(0)
+    (array([12, 21, 22]), {i: 1, j: 2})
+    """
+
+    values: Mapping[Var, Value] = field(default_factory=dict)
+    shape: tuple[int, ...] = ()
+    mask: Value = True
+
+    def along(self, columns: Mapping[Var, np.ndarray]) -> Grid:
+        """Add one axis, along which these variables take their values together."""
+        length = len(next(iter(columns.values())))
+        if length == 1:
+            return self.given({v: int(column[0]) for v, column in columns.items()})
+        afford(math.prod(self.shape) * length)
+        values = {v: _deeper(value) for v, value in self.values.items()}
+        return Grid({**values, **columns}, (*self.shape, length), _deeper(self.mask))
+
+    def times(self, variables: Iterable[Var]) -> Grid:
+        """Add an axis for each variable."""
+        grid = self
+        for v in variables:
+            afford(v.extent)
+            grid = grid.along({v: np.arange(v.lo, v.hi + 1)})
+        return grid
+
+    def given(self, values: Mapping[Var, Value]) -> Grid:
+        return replace(self, values={**self.values, **values})
+
+    def where(self, guards: Iterable[Constraint], unless: Iterable[Sequence[Constraint]] = ()) -> Grid:
+        mask = self.mask & holds(guards, self.values)
+        for excluded in unless:
+            mask = mask & np.logical_not(holds(excluded, self.values))
+        return replace(self, mask=mask)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The place of each row among all points of the axes."""
+        return np.flatnonzero(np.broadcast_to(self.mask, self.shape))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, formula: Expr) -> np.ndarray:
+        try:
+            return self._spread(np.asarray(evaluate(formula, self.values), np.int64))
+        except OverflowError:
+            raise Undecided("an index does not fit in 64 bits") from None
+
+    def table(self, formulas: Sequence[Expr]) -> np.ndarray:
+        """Return a column for each formula."""
+        return np.array([self[e] for e in formulas], np.int64).reshape(len(formulas), len(self)).T
+
+    def holds(self, guards: Iterable[Constraint]) -> np.ndarray:
+        return self._spread(holds(guards, self.values))
+
+    def rows_in(self, outer: Grid) -> np.ndarray:
+        """Return, for each row, the row of the grid that this one was made from by adding axes and guards."""
+        if self is outer:
+            return np.arange(len(self))
+        return np.searchsorted(outer.rows, self.rows // max(1, math.prod(self.shape[len(outer.shape) :])))
+
+    def point(self, row: int) -> Point:
+        at = np.unravel_index(self.rows[row], self.shape)
+        return {v: int(np.broadcast_to(value, self.shape)[at]) for v, value in self.values.items()}
+
+    def _spread(self, value: Value) -> np.ndarray:
+        flat = np.broadcast_to(value, self.shape).ravel()
+        return flat if len(flat) == len(self) else flat[self.rows]
+
+
+def _deeper(value: Value) -> Value:
+    return value[..., None] if np.ndim(value) else value
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the members of some ranges, after the number of the range that each is in.
+
+    >>> ranges(np.array([10, 20]), np.array([1, 2]))
+    (array([0, 1, 1]), array([10, 20, 21]))
+    """
+    afford(total := int(counts.sum()))
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(total) + (starts + counts - np.cumsum(counts))[owners]

@@ -1,0 +1,109 @@
+"""What is stored: each element once, and the right value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlaviz.check.proofs import words
+from xlaviz.check.proofs.goals import Goal, Store
+from xlaviz.check.proofs.grid import Grid, Point
+from xlaviz.check.proofs.limits import Undecided
+from xlaviz.check.proofs.meaning import Terms, as_value, compute, exists, fixed, meet
+from xlaviz.check.proofs.search import Search, equal
+from xlaviz.check.verdict import Counterexample
+from xlaviz.hlo.memory import index_at, position
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Expr, Var
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.indexing.simplify import simplify, simplify_constraints
+from xlaviz.schedule.steps import Accumulate, Element
+from xlaviz.schedule.values import Graph, Values, put_in
+
+
+def written_once(goals: Sequence[Goal], search: Search) -> Counterexample | None:
+    """Each element has one store. Elements are compared by their offsets, in which reshapes cancel."""
+    for goal in goals:
+        stores = [store for store in goal.stores if goal.updater or not isinstance(store.step, Accumulate)]
+        maps = [_offsets(goal, store) for store in stores]
+        if twice := search.repeated(maps):
+            return _written_twice(goal, stores, maps, twice[0], search)
+        if never := search.missing(IndexingMap.identity([goal.shape.size]), maps):
+            index = _index(goal, never[0])
+            text = f"{_name(goal, index)} is never written"
+            text += ", only added to" if len(stores) < len(goal.stores) else ""
+            return Counterexample(text, "never written", buffer=goal.output, index=index)
+        for store in () if goal.updater else goal.stores:
+            formulas = (*store.want.index, *(guard.expr for guard in store.placed.guards))
+            if any(ex.variables(e) & store.step.runtime.keys() for e in formulas) or store not in stores:
+                raise Undecided(f"what step {store.placed.number} leaves in the output depends on the data")
+    return None
+
+
+def _offsets(goal: Goal, store: Store) -> IndexingMap:
+    """Map a step's points to the offsets in the goal, with each run-time variable as near to 0 as it can be."""
+    late = {v: ex.wrap(min(max(0, v.lo), v.hi)) for v in store.step.runtime}
+    offset = simplify(ex.substitute(position(goal.shape, store.want.index).expr, late))
+    guards = put_in((*(store.guards if goal.updater else store.placed.guards), *exists(store.want)), late)
+    return IndexingMap(store.variables, results=(offset,), constraints=tuple(guards))
+
+
+def _index(goal: Goal, offset: int) -> tuple[int, ...]:
+    return tuple(int(digit.expr) for digit in index_at(goal.shape, offset))
+
+
+def _name(goal: Goal, index: tuple[int, ...]) -> str:
+    if goal.updater:
+        return f"element {words.spell(index)} of the update in %{goal.updater.name}"
+    return words.cell(goal.output, index)
+
+
+def _written_twice(
+    goal: Goal, stores: Sequence[Store], maps: Sequence[IndexingMap], offset: int, search: Search
+) -> Counterexample:
+    writers = ((store, point) for store, m in zip(stores, maps, strict=True) for point in search.reaching(m, (offset,)))
+    (earlier, first), (later, second) = next(writers), next(writers)
+    other, who, index = earlier.actor(first), later.actor(second), _index(goal, offset)
+    text = f"{_name(goal, index)} is written twice: by {other} ({words.when(other)}) and by {who} ({words.when(who)})"
+    return Counterexample(text, "written twice", who, other, goal.output, index, later.schedule)
+
+
+def computes_the_root(goals: Sequence[Goal], search: Search) -> Counterexample | None:
+    """A step that stores an HLO value stores the one that belongs there, provided that its bindings are right."""
+    for goal in goals:
+        for store in goal.stores:
+            source = as_value(store.step.source, store.schedule.computation)
+            if source is None or source == store.want or _is_same_code(store, source):
+                continue
+            if point := _first_wrong(store, source, search):
+                who, index = store.actor(point), words.at(store.want.index, point)
+                text = f"{who} stores {words.value(source, point)} in {_name(goal, index)}"
+                text += f", where {words.value(store.want, point)} belongs ({words.when(who)})"
+                return Counterexample(text, "wrong value", who, None, goal.output, index, store.schedule)
+    return None
+
+
+def _is_same_code(store: Store, source: Element) -> bool:
+    """Whether both, pushed back to the inputs, are one formula."""
+    computation = store.schedule.computation
+    values, late = Values(Graph(computation), simplify_constraints(store.guards) or ()), dict[Var, Expr]()
+    for variable, start in store.step.runtime.items():
+        if named := as_value(start, computation):
+            node = compute(values, fixed(named, late))
+            late[variable] = values.graph.clamped(node, named.array.shape.leaves[named.part].dtype, variable)
+    return compute(values, fixed(source, late)) is compute(values, store.want)
+
+
+def _first_wrong(store: Store, source: Element, search: Search) -> Point | None:
+    if any(ex.variables(e) & store.step.runtime.keys() for e in (*source.index, *store.want.index)):
+        raise Undecided(f"step {store.placed.number} has run-time variables that the HLO does not have")
+    guards, terms = (*store.guards, *exists(store.want)), Terms(store.schedule.computation)
+    offsets = meet(source, store.want)
+    agree = [(*equal(offsets[:1], offsets[1:]), *exists(source))] if offsets else []
+    point = search.least(store.variables, guards, agree)
+    if point is None or not terms.same(fixed(source, point), fixed(store.want, point)):
+        return point
+    suspects = Grid().times(store.variables).where(guards, agree)
+    row = terms.first_difference(
+        suspects.table(source.index), source, suspects.table(store.want.index), store.want, search
+    )
+    return None if row is None else suspects.point(row)

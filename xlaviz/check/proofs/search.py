@@ -1,0 +1,233 @@
+"""The three searches behind every proof about formulas: for a point, for a repeated result, for a missing result.
+
+Each is exact and returns the lexicographically least answer. It tries algebra, then a list of the points if they are
+few, then isl. Symbolic sizes count as coordinates that come before all others.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from xlaviz.check.proofs import process
+from xlaviz.check.proofs.grid import Grid, Point
+from xlaviz.check.proofs.limits import MAX_POINTS, Deadline, Undecided
+from xlaviz.check.proofs.straighten import straighten
+from xlaviz.errors import UnsupportedError
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Constraint, Expr, Size, Var
+from xlaviz.indexing.isl import Formula
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.indexing.simplify import simplify_constraints
+
+FEW = 1 << 18
+"""Up to this many points, listing them is quicker than isl."""
+
+Guards = Sequence[Constraint]
+Result = tuple[int, ...]
+
+
+def equal(left: Iterable[Expr], right: Iterable[Expr | int]) -> tuple[Constraint, ...]:
+    return tuple(Constraint(ex.subtract(a, b), 0, 0) for a, b in zip(left, right, strict=True))
+
+
+class Search(Deadline):
+    """Searches that share one time limit."""
+
+    def least(
+        self, variables: Sequence[Var], guards: Guards, unless: Sequence[Guards] = (), sizes: Sequence[Size] = ()
+    ) -> Point | None:
+        """Return the first point at which all guards hold, and no set in `unless` holds as a whole.
+
+        >>> b, t = Var("b", 0, 2**30), Var("t", 0, 127)
+        >>> Search(10).least([b, t], [], unless=[[Constraint(b * 128 + t, 0, 1002)]])
+        {b: 7, t: 107}
+        """
+        order = (*sizes, *variables)
+        found = (self._least(variables, case, sizes) for case in self._cases(guards, unless))
+        best = min((point for point in found if point is not None), default=None)
+        return None if best is None else dict(zip(order, best, strict=True))
+
+    def reaching(self, m: IndexingMap, result: Result) -> Iterator[Point]:
+        """Yield the first two points at which a map gives a result, as far as there are any."""
+        here = (*m.constraints, *equal(m.results, result))
+        if (first := self.least(m.variables, here)) is not None:
+            yield first
+            if (second := self.least(m.variables, here, [equal(first, first.values())])) is not None:
+                yield second
+
+    def repeated(self, maps: Sequence[IndexingMap]) -> Result | None:
+        """Return the first result that two points give, of one map or of two."""
+        sizes, maps = sizes_of(maps), _straight(maps)
+        if not maps:
+            return None
+        if (spans := _spans(maps)) is not None:
+            return next(((b.start,) for a, b in itertools.pairwise(spans) if b.start < a.stop), None)
+        if _is_listed(maps):
+            results = _sorted(np.concatenate([_results(m) for m in maps]))
+            return _first(results[1:][(results[1:] == results[:-1]).all(axis=1)])
+        pairs = itertools.combinations_with_replacement(range(len(maps)), 2)
+        found = (self._isl(both, sizes) for a, b in pairs for both in _two_points(maps[a], maps[b], a == b))
+        return min((result for result in found if result is not None), default=None)
+
+    def missing(self, wanted: IndexingMap, maps: Sequence[IndexingMap]) -> Result | None:
+        """Return the first result of `wanted` that none of the maps gives."""
+        sizes, goals, maps = sizes_of([wanted, *maps]), _straight([wanted]), _straight(maps)
+        if not goals:
+            return None
+        if not sizes and (goal := _spans(goals)) and (spans := _spans(maps)) is not None:
+            reached = goal[0].start
+            for span in spans:
+                reached = span.stop if reached in span else reached
+            return (reached,) if reached in goal[0] else None
+        if sizes or not _is_listed([*goals, *maps]):
+            return self._isl(goals[0], sizes, maps)
+        lists = [_results(m) for m in (*maps, *goals)]
+        is_goal = np.repeat(np.arange(len(lists)) == len(maps), list(map(len, lists)))
+        marked = _sorted(np.column_stack([np.concatenate(lists), is_goal]))
+        is_new = np.append(True, (marked[1:, :-1] != marked[:-1, :-1]).any(axis=1))[: len(marked)]
+        return _first(marked[is_new & (marked[:, -1] == 1), :-1])
+
+    def _cases(self, guards: Guards, unless: Sequence[Guards]) -> Iterator[tuple[Constraint, ...]]:
+        """Yield sets of constraints whose union is the domain: one for each way in which all of `unless` can fail."""
+        failures = [[[c] for one in excluded for c in _opposites(one)] for excluded in unless]
+        pending = [(list(guards), 0)]
+        while pending:
+            self.left()
+            case, depth = pending.pop()
+            if (simpler := simplify_constraints(case)) is not None:
+                if depth == len(failures):
+                    yield simpler
+                else:
+                    pending += [([*simpler, *failure], depth + 1) for failure in failures[depth]]
+
+    def _least(self, variables: Sequence[Var], case: tuple[Constraint, ...], sizes: Sequence[Size]) -> Result | None:
+        if sizes:
+            return self._isl(IndexingMap(tuple(variables), results=tuple(variables), constraints=case), sizes)
+        if not all(v.extent for v in variables):
+            return None
+        used = _used(variables, case)
+        if not (straight := _straight([IndexingMap(used, constraints=case)])) or _fails_in_part(straight[0]):
+            return None
+        points = IndexingMap(used, results=used, constraints=case)
+        if _is_listed([points]):
+            grid = _grid(points)
+            found = grid.point(0).values() if len(grid) else None
+        else:
+            found = None if self._isl(straight[0], (), least=False) is None else self._isl(points, ())
+        point = None if found is None else dict(zip(used, found, strict=True))
+        return None if point is None else tuple(point.get(v, v.lo) for v in variables)
+
+    def _isl(
+        self, m: IndexingMap, sizes: Sequence[Size], without: Sequence[IndexingMap] = (), least: bool = True
+    ) -> Result | None:
+        try:
+            whole, *parts = (_image(one, sizes) for one in (m, *without))
+        except UnsupportedError as reason:
+            raise Undecided(str(reason)) from None
+        found = process.ask(whole, parts, least, self)
+        return None if found is None else tuple(found)
+
+
+def _opposites(constraint: Constraint) -> list[Constraint]:
+    e, lo, hi = constraint
+    below = [] if lo == -math.inf else [Constraint(ex.subtract(lo, e), 1, math.inf)]
+    return below + ([] if hi == math.inf else [Constraint(ex.subtract(e, hi), 1, math.inf)])
+
+
+def sizes_of(maps: Iterable[IndexingMap]) -> tuple[Size, ...]:
+    return tuple(sorted({size for m in maps for size in m.sizes}, key=str))
+
+
+def _used(variables: Iterable[Var], constraints: Iterable[Constraint]) -> tuple[Var, ...]:
+    named = frozenset().union(*(ex.variables(c.expr) for c in constraints))
+    return tuple(v for v in variables if v in named)
+
+
+def _straight(maps: Sequence[IndexingMap]) -> list[IndexingMap]:
+    return list(maps) if sizes_of(maps) else [m for m in map(straighten, maps) if m is not None]
+
+
+def _fails_in_part(m: IndexingMap) -> bool:
+    """Whether the constraints on just a few variables, such as those of one block, already leave no point."""
+    for named in {ex.variables(c.expr) for c in m.constraints} | {frozenset(m.variables)}:
+        part = IndexingMap(tuple(named), constraints=tuple(c for c in m.constraints if ex.variables(c.expr) <= named))
+        if _volume([part]) <= FEW and not len(_grid(part)):
+            return True
+    return False
+
+
+def _spans(maps: Iterable[IndexingMap]) -> list[range] | None:
+    """Return the results of straightened maps in order, if each gives every number of a range once."""
+    spans = []
+    for m in maps:
+        if m.sizes or m.constraints or len(m.results) != 1 or len(m.variables) > 1:
+            return None
+        if {atom: abs(c) for atom, c in ex.terms(m.results[0])[0].items()} != dict.fromkeys(m.variables, 1):
+            return None
+        lo, hi = ex.bounds(m.results[0])
+        spans.append(range(lo, hi + 1))
+    return sorted(spans, key=lambda span: span.start)
+
+
+def _two_points(a: IndexingMap, b: IndexingMap, is_same: bool) -> Iterator[IndexingMap]:
+    """Yield maps from the pairs of different points with one result, to that result."""
+    twins = {v: Var(f"{v.name} again", v.lo, v.hi) for v in b.variables}
+    guards = [c._replace(expr=ex.substitute(c.expr, twins)) for c in b.constraints]
+    agree = (*a.constraints, *guards, *equal(a.results, ex.substitute_all(b.results, twins)))
+    both = IndexingMap((*a.variables, *twins.values()), results=a.results, constraints=agree)
+    if not is_same:
+        yield both
+    for n, v in enumerate(a.variables if is_same else ()):
+        earlier = (*equal(a.variables[:n], list(twins.values())[:n]), Constraint(ex.subtract(twins[v], v), 1, math.inf))
+        yield replace(both, constraints=agree + earlier)
+
+
+def _volume(maps: Iterable[IndexingMap]) -> int:
+    return sum(math.prod(v.extent for v in m.variables) for m in maps)
+
+
+def _is_listed(maps: Sequence[IndexingMap]) -> bool:
+    """Whether to list the points: they are few, or isl cannot express the maps and they are not too many."""
+    if sizes_of(maps) or _volume(maps) > MAX_POINTS:
+        return False
+    if _volume(maps) <= FEW:
+        return True
+    try:
+        for m in maps:
+            _image(m, ())
+    except UnsupportedError:
+        return True
+    return False
+
+
+def _grid(m: IndexingMap) -> Grid:
+    return Grid().times(m.variables).where(m.constraints)
+
+
+def _results(m: IndexingMap) -> np.ndarray:
+    return _grid(m).table(m.results)
+
+
+def _sorted(rows: np.ndarray) -> np.ndarray:
+    return rows[np.lexsort(rows.T[::-1])] if rows.shape[1] else rows
+
+
+def _first(rows: np.ndarray) -> Result | None:
+    return tuple(rows[0].tolist()) if len(rows) else None
+
+
+def _image(m: IndexingMap, sizes: Sequence[Size]) -> str:
+    """Return, in isl's syntax, the set of a map's results, each after the sizes for which it is one."""
+    hidden, shown = {v: f"h{n}" for n, v in enumerate(m.variables)}, {s: f"n{n}" for n, s in enumerate(sizes)}
+    formula, results = Formula(hidden | shown), [f"o{n}" for n in range(len(m.results))]
+    facts = [f"{name} = {formula.affine(e)}" for name, e in zip(results, m.results, strict=True)]
+    facts += [f"{name} >= 0" for name in shown.values()]
+    for v, name in hidden.items():
+        facts.append(f"{formula.affine(v.lo)} <= {name} <= {formula.affine(v.hi)}")
+    facts += map(formula.condition, m.constraints)
+    return f"{{ [{', '.join([*shown.values(), *results])}] : {formula.closed(facts, hidden.values())} }}"

@@ -1,0 +1,114 @@
+"""Where the updates of a dynamic-update-slice or a scatter land, whatever their starts are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xlaviz.check.proofs import words
+from xlaviz.check.proofs.goals import Goal, Store, starts
+from xlaviz.check.proofs.grid import Point
+from xlaviz.check.proofs.limits import Undecided
+from xlaviz.check.proofs.meaning import as_value, compute, exists, fixed
+from xlaviz.check.proofs.search import Guards, Search, equal
+from xlaviz.check.verdict import Counterexample
+from xlaviz.hlo.memory import position
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.printer import fingerprint
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Expr, Var
+from xlaviz.indexing.index import Index
+from xlaviz.schedule.body import Constant, Node
+from xlaviz.schedule.steps import Element, Schedule
+from xlaviz.schedule.values import Graph, Values, put_in
+from xlaviz.schedule.xla.scatter import landing
+
+
+def updates_land(schedules: Sequence[Schedule], goals: Sequence[Goal], search: Search) -> Counterexample | None:
+    """Each update is combined as the HLO says, where it says, and only if it fits; and after the output is filled."""
+    for goal in goals:
+        for store in goal.stores if goal.updater else ():
+            fills = (s for other in goals if other.output == goal.output and not other.updater for s in other.stores)
+            if any(schedules.index(fill.schedule) >= schedules.index(store.schedule) for fill in fills):
+                raise Undecided("the output is not filled by an earlier kernel than the one that scatters")
+            if witness := _wrongly_combined(goal, store, search) or _misplaced(goal, store, search):
+                return witness
+    return None
+
+
+def _wrongly_combined(goal: Goal, store: Store, search: Search) -> Counterexample | None:
+    assert goal.updater
+    have, want = getattr(store.step, "atomic", None), goal.updater.get("to_apply")
+    if have is want or (have and want and fingerprint(have) == fingerprint(want)):
+        return None
+    if not (point := search.least(store.variables, store.guards)):
+        return None
+    if have or goal.updater.get("unique_indices"):
+        raise Undecided(f"step {store.placed.number} combines updates in another way than %{goal.updater.name} does")
+    who = store.actor(point)
+    text = f"{who} stores an update of %{goal.updater.name} without an atomic operation ({words.when(who)})"
+    return Counterexample(text, "not atomic", who, buffer=goal.output, schedule=store.schedule)
+
+
+def _place(updater: Instruction, update: Element) -> tuple[Sequence[Index], Mapping[Var, Element], Guards]:
+    """Return where an update belongs, the starts in that formula, and the guards under which it is not dropped."""
+    if updater.opcode == "scatter":
+        return landing(updater, list(map(Index, update.index)))
+    found = dict(starts(updater))
+    return [Index(v) + i for v, i in zip(found, update.index, strict=True)], found, ()
+
+
+def _misplaced(goal: Goal, store: Store, search: Search) -> Counterexample | None:
+    """Starts that differ as formulas are taken to be unrelated, so a witness counts only if they differ there too."""
+    if not (suspect := _disagreement(goal, store, {}, search)):
+        return None
+    point = {v: suspect[0][v] for v in store.variables}
+    if not (found := _disagreement(goal, store, point, search)):
+        raise Undecided(f"step {store.placed.number} reads its starts by other formulas than the HLO does")
+    (point, verb), who = found, store.actor(point)
+    index, update = words.at(store.step.dest.index, point), words.value(store.want, point)
+    text = f"{who} {verb.format(update=update, cell=words.cell(goal.output, index))} ({words.when(who)})"
+    who = who._replace(loops={**who.loops, **{v.name: point[v] for v in store.step.runtime}})
+    return Counterexample(text, "misplaced update", who, None, goal.output, index, store.schedule)
+
+
+def _disagreement(goal: Goal, store: Store, point: Point, search: Search) -> tuple[Point, str] | None:
+    assert goal.updater
+    target, wanted_starts, fits = _place(goal.updater, store.want)
+    data, (ours, theirs) = _clamps(store, [store.step.runtime, wanted_starts], point)
+    here = (*store.guards, *equal(point, point.values()))
+    goes, fits = put_in(store.placed.guards, ours), put_in(fits, theirs)
+    have = ex.substitute(position(goal.output.shape, store.step.dest.index).expr, ours)
+    want = ex.substitute(position(goal.updater.shape, target).expr, theirs)
+    for guards, needed, verb in (
+        (goes, (*exists(store.want), *equal([have], [want])), "puts {update} in {cell}, where it does not belong"),
+        (goes, fits, "puts {update} in {cell}, though its window does not fit"),
+        (fits, goes, "drops {update}, though its window fits"),
+    ):
+        if found := search.least((*store.variables, *data), (*here, *guards), [needed]):
+            read = ", ".join(f"{words.value(named, found)} = {found[v]}" for v, named in data.items())
+            late = dict(zip(ours, words.at(ours.values(), found), strict=True))
+            return found | late, verb + (f", if {read}".replace("{", "{{").replace("}", "}}") if read else "")
+    return None
+
+
+def _clamps(
+    store: Store, sides: Sequence[Mapping[Var, Element]], point: Point
+) -> tuple[dict[Var, Element], list[dict[Var, Expr]]]:
+    """Return a variable for each integer that is read, and each side's run-time variables as clamps of those."""
+    computation = store.schedule.computation
+    values, nodes = Values(Graph(computation)), dict[Element, Node]()
+    readers: dict[Node, list[tuple[Var, Element]]] = {}
+    for variable, start in (pair for side in sides for pair in side.items()):
+        named = as_value(start, computation)
+        if named is None or any(ex.variables(e) & store.step.runtime.keys() for e in named.index):
+            raise Undecided(f"step {store.placed.number} does not take {variable.name} straight from an HLO value")
+        nodes[start] = compute(values, fixed(named, point))
+        readers.setdefault(nodes[start], []).append((variable, named))
+    data, numbers = {}, dict[Node, Expr]()
+    for node, found in readers.items():
+        if isinstance(node, Constant):
+            numbers[node] = ex.wrap(int(node.value))
+        else:
+            numbers[node] = Var(f"read{len(data)}", min(v.lo for v, _ in found), max(v.hi for v, _ in found))
+            data[numbers[node]] = found[0][1]
+    return data, [{v: ex.minimum(ex.maximum(numbers[nodes[e]], v.lo), v.hi) for v, e in side.items()} for side in sides]

@@ -1,0 +1,48 @@
+"""How witnesses name threads and elements."""
+
+from collections.abc import Iterable, Sequence
+
+from xlaviz.check.proofs.grid import Point
+from xlaviz.check.verdict import Actor
+from xlaviz.indexing.evaluate import evaluate_all
+from xlaviz.indexing.expr import Expr, Var
+from xlaviz.schedule.steps import Buffer, Element, Launch
+
+
+def in_order(launch: Launch) -> tuple[Var, ...]:
+    """Return the launch's variables in the order in which witnesses are smallest: by block, then by thread."""
+    return launch.variables[::-1]
+
+
+def actor(launch: Launch, step: int, point: Point, loops: Iterable[Var] = ()) -> Actor:
+    thread, _, _, x, y, z = (point.get(v, 0) for v in launch.variables)
+    return Actor(x + launch.grid[0] * (y + launch.grid[1] * z), thread, step, {v.name: point[v] for v in loops})
+
+
+def at(index: Iterable[Expr], point: Point) -> tuple[int, ...]:
+    return tuple(evaluate_all(index, point))
+
+
+def when(who: Actor) -> str:
+    return ", ".join([f"step {who.step}", *(f"{name} = {value}" for name, value in who.loops.items())])
+
+
+def spell(index: Sequence[int]) -> str:
+    """
+    >>> spell((7,)), spell((0, 45))
+    ('7', '(0, 45)')
+    """
+    return str(index[0] if len(index) == 1 else tuple(index))
+
+
+def describe(buffer: Buffer) -> str:
+    kinds = {"input": f"input %{buffer.name}", "output": f"output {buffer.number}"}
+    return kinds.get(buffer.space, f"{buffer.space} buffer `{buffer.name}`")
+
+
+def cell(buffer: Buffer, index: Sequence[int]) -> str:
+    return f"element {spell(index)} of {describe(buffer)}" if index else describe(buffer)
+
+
+def value(named: Element, point: Point) -> str:
+    return f"%{named.array.name}" + (str(list(at(named.index, point))) if named.index else "")
