@@ -97,6 +97,11 @@ def test_what_is_no_index_formula_is_refused(misuse):
         misuse(Index(I))
 
 
+def test_min_and_max_clamp():
+    values = grid((I, J))
+    assert np.all(evaluate(Index(I).max(J).min(50).expr, values) == np.clip(values[I], values[J], 50))
+
+
 def test_ravel_and_unravel_are_numpys():
     dims, values = (4, 5, 1, 5), {I: np.arange(100)}
     digits = unravel(I, dims)

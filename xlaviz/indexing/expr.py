@@ -47,7 +47,10 @@ class Constraint(NamedTuple):
     hi: Bound
 
     def __bool__(self) -> bool:
-        raise ArgumentError("a comparison of indices has no truth value. For `a <= i <= b`, write `i.within(a, b)`.")
+        raise ArgumentError(
+            "a comparison of indices has no truth value. For `a <= i <= b` write `i.within(a, b)`, "
+            "for `min(i, n)` write `i.min(n)`, and for `and` give a list of comparisons."
+        )
 
 
 class Node:
@@ -242,13 +245,7 @@ def mul(a: Expr | int, b: Expr | int) -> Expr:
 
 def combine(weighted: Iterable[tuple[Expr | int, int]], constant: int = 0) -> Expr:
     """Return the sum of some expressions, each times its weight."""
-    total: dict[Expr, int] = {}
-    for e, weight in weighted:
-        parts, offset = terms(e)
-        constant += offset * weight
-        for atom, coefficient in parts.items():
-            total[atom] = total.get(atom, 0) + coefficient * weight
-    return linear(total, constant)
+    return linear(*_collect(weighted, constant))
 
 
 def linear(parts: Terms, constant: int = 0) -> Expr:
@@ -281,13 +278,7 @@ def terms(e: Expr | int) -> tuple[Terms, int]:
     if not isinstance(e, sympy.Basic) or e.is_Integer:
         return {}, operator.index(e)
     if e.is_Add:
-        total: dict[Expr, int] = {}
-        constant = 0
-        for summand in e.args:
-            parts, offset = terms(summand)
-            constant += offset
-            for atom, coefficient in parts.items():
-                total[atom] = total.get(atom, 0) + coefficient
+        total, constant = _collect([(summand, 1) for summand in e.args], 0)
         return {atom: c for atom, c in total.items() if c}, constant
     if e.is_Mul:
         coefficient, rest = (e.args[0].p, e.args[1:]) if e.args[0].is_Integer else (1, e.args)
@@ -383,6 +374,19 @@ def substitute_all(exprs: Iterable[Expr | int], values: Mapping[Expr, Expr | int
 
 
 _integer = cached(Integer)
+
+
+def _collect(weighted: Iterable[tuple[Expr | int, int]], constant: int) -> tuple[Terms, int]:
+    total: dict[Expr, int] = {}
+    for e, weight in weighted:
+        if type(e) is int:
+            constant += e * weight
+            continue
+        parts, offset = terms(e)
+        constant += offset * weight
+        for atom, coefficient in parts.items():
+            total[atom] = total.get(atom, 0) + coefficient * weight
+    return total, constant
 
 
 @cached

@@ -83,6 +83,12 @@ class Index:
 
     __radd__, __rmul__, __rxor__, __rand__, __rtruediv__ = __add__, __mul__, __xor__, __and__, __truediv__
 
+    def min(self, other: IndexLike) -> Index:
+        return Index(ex.minimum(self.expr, as_expr(other)))
+
+    def max(self, other: IndexLike) -> Index:
+        return Index(ex.maximum(self.expr, as_expr(other)))
+
     def __le__(self, other: IndexLike) -> Constraint:
         limit = as_expr(other)
         if ex.variables(limit):

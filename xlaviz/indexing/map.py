@@ -27,6 +27,7 @@ from xlaviz.indexing.solve import solve
 from xlaviz.indexing.sums import lowest_and_highest
 
 MAX_IMAGE = 1 << 22
+MAX_SHOWN_OPERATIONS = 300
 
 
 @dataclass(frozen=True, repr=False)
@@ -250,11 +251,11 @@ class IndexingMap(Viewable):
 
     def __repr__(self) -> str:
         if self._is_too_long():
-            return f"<a map of {len(ex.operations(self.results))} nested operations, too long to write out>"
+            return f"<a map of {len(ex.operations(self.results))} nested operations, too long to show>"
         return str(self)
 
     def _is_too_long(self) -> bool:
-        return text.is_too_long((*self.results, *(c.expr for c in self.constraints)))
+        return text.is_too_long((*self.results, *(c.expr for c in self.constraints)), MAX_SHOWN_OPERATIONS)
 
     def _simplified(self, log: list[Rewrite] | None) -> IndexingMap:
         if (found := tighten(self.variables, self.constraints, log)) is None:

@@ -70,15 +70,15 @@ def is_name(name: str) -> bool:
     return name.isidentifier() and name not in KEYWORDS
 
 
-def is_too_long(exprs: Iterable[Expr]) -> bool:
-    """Whether writing out what the expressions share would take too much room."""
+def is_too_long(exprs: Iterable[Expr], limit: int = MAX_WRITTEN_OPERATIONS) -> bool:
+    """Whether writing out what the expressions share would take more than `limit` operations."""
     roots = list(exprs)
     written: dict[Operation, int] = {}
     for node in ex.operations(roots):
         written[node] = 1 + sum(written[inner] for inner in node.inner)
-        if written[node] > MAX_WRITTEN_OPERATIONS:
+        if written[node] > limit:
             return True
-    return sum(written[node] for root in roots for node in ex.outermost(root)) > MAX_WRITTEN_OPERATIONS
+    return sum(written[node] for root in roots for node in ex.outermost(root)) > limit
 
 
 def format_expr(e: Bound, notation: Notation = XLA) -> str:
