@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import xlaviz as xv
-from xlaviz.check.costs import hardware
 from xlaviz.indexing.evaluate import evaluate, holds
+from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import accesses
 
 

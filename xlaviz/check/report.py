@@ -8,7 +8,6 @@ from functools import cache, cached_property, lru_cache
 
 from xlaviz.check.costs import model, work
 from xlaviz.check.costs.advice import advise
-from xlaviz.check.costs.hardware import SECTOR
 from xlaviz.check.costs.model import Times
 from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
 from xlaviz.check.costs.warps import Warps, passes_through
@@ -17,6 +16,7 @@ from xlaviz.display import Viewable
 from xlaviz.schedule.accesses import Place, Trace
 from xlaviz.schedule.body import Exchange, Sync
 from xlaviz.schedule.expand import expand
+from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.steps import Buffer, Schedule
 
 EXACT_ROWS = 2048

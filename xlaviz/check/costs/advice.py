@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from xlaviz.check.costs.hardware import SECTOR
 from xlaviz.check.costs.model import LAUNCH_SECONDS
+from xlaviz.schedule.hardware import SECTOR
 
 if TYPE_CHECKING:
     from xlaviz.check.report import Report

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlaviz.check.costs import hardware
-from xlaviz.check.costs.hardware import IDLE, SECTOR
 from xlaviz.check.costs.warps import Warps, passes_through, spread
+from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import Access
+from xlaviz.schedule.hardware import IDLE, SECTOR
 from xlaviz.schedule.steps import Buffer
 from xlaviz.schedule.validate import ALIGNMENT
 

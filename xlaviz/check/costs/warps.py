@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from xlaviz.check.costs.hardware import IDLE
 from xlaviz.indexing.evaluate import evaluate, holds
 from xlaviz.indexing.expr import Expr, Var, variables
 from xlaviz.schedule import body as ast
 from xlaviz.schedule.accesses import Access, Place
 from xlaviz.schedule.body import Body, Guards, Node
+from xlaviz.schedule.hardware import IDLE
 
 SCATTERING = 2654435761
 """Indices known only at run time are taken to be spread about, by this multiplier."""
