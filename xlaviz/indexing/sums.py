@@ -17,6 +17,13 @@ def constant_divisor(atom: Expr, kind: type[ex.Operation]) -> int:
     return max(atom.args[1].p, 0) if type(atom) is kind and atom.args[1].is_Integer else 0
 
 
+def period(operation: ex.Operation, variable: Var) -> int:
+    """Return by how much a variable must grow for a dividend to grow by a multiple of its constant divisor; else 0."""
+    n = constant_divisor(operation, FloorDiv) or constant_divisor(operation, Mod)
+    c = ex.terms(operation.args[0])[0].get(variable, 0)
+    return n // math.gcd(n, c) if n and c else 0
+
+
 def leads_negative(parts: Terms) -> bool:
     """Whether the largest coefficient is negative. Of a sum and its negation, exactly one leads negative."""
     if min(parts.values(), default=0) >= 0:

@@ -16,11 +16,11 @@ import numpy as np
 
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.proofs.limits import Deadline, afford
-from xlaviz.check.proofs.straighten import period
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var
 from xlaviz.indexing.intervals import ceil
 from xlaviz.indexing.simplify import simplify, simplify_constraints
+from xlaviz.indexing.sums import period
 
 _MAX_REGIONS = 400
 _FEW_VALUES = 8

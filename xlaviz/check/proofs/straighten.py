@@ -7,15 +7,14 @@ taken apart becomes its digits. Most schedules come down to `p -> p` for p in a 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.domain import tighten
-from xlaviz.indexing.expr import Expr, FloorDiv, Mod, Var
+from xlaviz.indexing.expr import Expr, Var
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
-from xlaviz.indexing.sums import constant_divisor
+from xlaviz.indexing.sums import period
 
 _MAX_ROUNDS = 40
 
@@ -47,13 +46,6 @@ def straighten(m: IndexingMap) -> IndexingMap | None:
         results = ex.substitute_all(results, values)
         constraints = tuple(c._replace(expr=ex.substitute(c.expr, values)) for c in constraints)
     return IndexingMap(variables, results=results, constraints=constraints)
-
-
-def period(operation: ex.Operation, variable: Var) -> int:
-    """Return by how much a variable must grow for a dividend to grow by a multiple of its constant divisor; else 0."""
-    n = constant_divisor(operation, FloorDiv) or constant_divisor(operation, Mod)
-    c = ex.terms(operation.args[0])[0].get(variable, 0)
-    return n // math.gcd(n, c) if n and c else 0
 
 
 def _from_zero(variables: tuple[Var, ...]) -> Change | None:

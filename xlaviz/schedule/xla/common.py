@@ -30,12 +30,14 @@ def is_power_of_two(n: int) -> bool:
 class Why(list[str]):
     """The sentences that explain a schedule, gathered as its sizes are chosen."""
 
+    rule = "XLA's rule"
+
     def choose(self, name: str, knob: int | None, default: int, reason: str) -> int:
-        """Return the knob if it is set, else XLA's choice, and say which it was."""
+        """Return the knob if it is set, else the rule's choice, and say which it was."""
         if knob is None or knob == default:
             self.append(f"{name} = {default}: {reason}.")
             return default
-        self.append(f"{name} = {knob}, as asked. XLA's rule gives {default}: {reason}.")
+        self.append(f"{name} = {knob}, as asked. {self.rule} gives {default}: {reason}.")
         return knob
 
 

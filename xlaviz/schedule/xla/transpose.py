@@ -44,7 +44,7 @@ def emit_transpose(
     packed: bool | None = None,
 ) -> Schedule:
     """`tile` is the edge of the plain form's square. Setting it, or another vector size, leaves the packed form."""
-    staging = _staging(fusion)
+    staging = find_staging(fusion)
     shape, words, why = staging.shape, staging.shape.packed_tile, Why(staging.why)
     threads = why.choose("Threads per block", threads, 4 * device.warp, "four warps share one tile")
     can_pack = words and tile is None and vector_size in (None, words.vector)
@@ -59,7 +59,7 @@ def emit_transpose(
         tiling = _plain(shape, device, threads, edge, v, why)
     if staging.side_outputs:
         why.append(f"Stored while the tile is loaded, as side outputs: {names(r.value for r in staging.side_outputs)}.")
-    steps = _steps(fusion, staging, tiling)
+    steps = through_tile(fusion, staging, tiling)
     return Schedule(fusion.computation, device, tiling.launch, steps, "transpose", tiling.vector_size, tuple(why))
 
 
@@ -138,7 +138,7 @@ def _packed(shape: Transposition, words: PackedTile, device: Device, threads: in
     return Tiling(launch, v, (edge, edge), load, unload)
 
 
-def _staging(fusion: Fusion) -> Staging:
+def find_staging(fusion: Fusion) -> Staging:
     """Prefer XLA's heroes, then transposes that the parameters' layouts imply, then a transpose of any size."""
     reasons = []
     for stage in (stage_transposes,) if fusion.transposes else (stage_parameters, stage_transposes):
@@ -148,7 +148,7 @@ def _staging(fusion: Fusion) -> Staging:
     raise Refusal(", and ".join(reversed(reasons)))
 
 
-def _steps(fusion: Fusion, staging: Staging, tiling: Tiling) -> tuple[Step, ...]:
+def through_tile(fusion: Fusion, staging: Staging, tiling: Tiling) -> tuple[Step, ...]:
     shape, load, unload = staging.shape, tiling.load, tiling.store
     tiles, writes, stores = {}, [], []
     for value in staging.values:
