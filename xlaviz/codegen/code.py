@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from xlaviz.codegen import watch
 from xlaviz.codegen.lower import lower
 from xlaviz.codegen.sites import Site, Sites
 from xlaviz.codegen.targets.amdgpu import Amdgpu
 from xlaviz.codegen.targets.base import Field, Target, arguments
+from xlaviz.codegen.targets.checked import Checked
 from xlaviz.codegen.targets.gpu import dynamic_shared
 from xlaviz.codegen.targets.host import Host
 from xlaviz.codegen.targets.nvptx import Nvptx
@@ -85,6 +87,11 @@ class Code:
     def native(self) -> host.Native:
         """The same body for the host: the simulator's code."""
         return host.jit(lower(Host(self.schedule, self.entry)))
+
+    @cached_property
+    def checked(self) -> host.Native:
+        """The simulator's code, with every access watched."""
+        return host.jit(lower(Checked(self.schedule, self.entry)), watch.symbols())
 
     @cached_property
     def traced(self) -> Traced:

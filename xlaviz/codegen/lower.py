@@ -8,6 +8,7 @@ from itertools import groupby
 
 from llvmlite import ir
 
+from xlaviz.codegen import log
 from xlaviz.codegen.flow import I32
 from xlaviz.codegen.nodes import Nodes
 from xlaviz.codegen.sites import Sites
@@ -17,6 +18,7 @@ from xlaviz.schedule.body import (
     For,
     Guards,
     If,
+    Print,
     Statement,
     Store,
     Sync,
@@ -112,6 +114,12 @@ class _Lowering(Nodes):
         match statement:
             case Store():
                 yield from self.store(statement)
+            case Print(step, numbers):
+                self.begin(step)
+                values = yield from self.values((node for node, _ in numbers), as_vectors=False)
+                log.append(
+                    self.target, self.elemental, [(v, dtype) for v, (_, dtype) in zip(values, numbers, strict=True)]
+                )
             case For(variable, body, unroll):
                 with self.loop(variable, unroll):
                     yield self.statements(body)

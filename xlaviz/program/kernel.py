@@ -17,6 +17,7 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.schedule import maps
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.edit import edit
+from xlaviz.schedule.probes import Threads, with_printf
 from xlaviz.schedule.steps import Launch, Schedule
 
 
@@ -179,7 +180,20 @@ class Kernel(Viewable):
             raise ScheduleError(
                 f"This schedule is for %{schedule.computation.name}, not for kernel {self.name}'s fusion."
             )
+        schedule = replace(schedule, probes=()) if schedule.probes else schedule
         return replace(self, code=Code(edit(schedule, **changes) if changes else schedule), edited=True)
+
+    def printf(
+        self, where: int | str, format: str | None = None, *arguments: str, block: Threads = 0, thread: Threads = 0
+    ) -> Kernel:
+        """Return a copy that prints as it runs, until the next `replace`.
+
+        `where` is a step's number, or a map's name such as "shared_read". The arguments of C's `format` are "index"
+        (that map's, or the one that the step writes), "value" (what the step moves), or formulas such as "th_x mod 32".
+        With no format it prints the loop variables, the index and the value. `block` and `thread` choose who prints:
+        a number, a range, or None for all.
+        """
+        return replace(self, code=Code(with_printf(self.schedule, where, format, arguments, block, thread)))
 
     @property
     def summary(self) -> str:

@@ -20,7 +20,8 @@ from xlaviz.hlo.printer import fingerprint
 from xlaviz.program.fusions import Fusions
 from xlaviz.program.kernel import Kernel, LibraryCall
 from xlaviz.runtime import library
-from xlaviz.runtime.backend import Backend
+from xlaviz.runtime.backend import Backend, Host
+from xlaviz.runtime.checker import Checker
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.executor import Executable, scratch_of
 from xlaviz.runtime.timing import Timing, measure
@@ -101,6 +102,16 @@ class Program(Viewable):
         """Run. Results are new C-contiguous arrays: numpy's, or CuPy's if any argument is on the GPU."""
         loaded = self._loaded
         return loaded.unflatten_results(self._executable(loaded.flatten_arguments(arguments)))
+
+    def simulate(self, *arguments: Any) -> Any:
+        """Run on the simulator, whatever the back end, and return numpy arrays.
+
+        Every run finds the same faults: an access out of bounds, a race, a read of what nothing has written, a barrier
+        or shuffle that only some threads reach, an output left unwritten. The first raises `SimulationError`.
+        """
+        checker = Checker({kernel.code: (kernel.name, kernel.stages) for kernel in reversed(self.kernels)})
+        loaded = self._loaded
+        return loaded.unflatten_results(self._link(Host(checker))(loaded.flatten_arguments(arguments)))
 
     def report(self) -> ProgramReport:
         """Add up the kernels' reports."""

@@ -15,6 +15,7 @@ from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import PRED, TOKEN, Shape
 from xlaviz.runtime import arguments, library
 from xlaviz.runtime.backend import Array, Backend, Pointer, storage
+from xlaviz.runtime.printing import printing_launcher
 
 if TYPE_CHECKING:
     from xlaviz.codegen.code import Code
@@ -195,7 +196,7 @@ class Executable:
                 else slots[numbers[buffer.space][buffer.number]][:2]
                 for buffer, field in code.arguments
             ]
-            launcher = self.backend.launcher(code)
+            launcher = printing_launcher(self.backend, code) if code.schedule.probes else self.backend.launcher(code)
             return lambda memory, pointers: launcher([pointers[n] + at if at else pointers[n] for n, at in places])
 
         return [launch(code) for code in codes]

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from threading import Event, Lock
 
 import numpy as np
 
 from xlaviz.codegen.code import Code
 from xlaviz.codegen.targets.host import GARBAGE, workspace
-from xlaviz.schedule.steps import Accumulate
+from xlaviz.codegen.toolchain.host import Native
+from xlaviz.errors import LimitError
+from xlaviz.schedule.accesses import Trace
+from xlaviz.schedule.expand import expand
+from xlaviz.schedule.steps import Accumulate, Schedule
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
@@ -21,18 +27,39 @@ SLICE_SECONDS = 0.02
 """Native code is left about this often, so that a run can be interrupted."""
 ALONE_SECONDS = 0.001
 """Other cores join a run only if it would take longer than this."""
+MAX_WORK = 2**37
+MAX_BLOCK_WORK = 2**33
 
 
-class _Blocks:
+@lru_cache(maxsize=256)
+def require_feasible(schedule: Schedule) -> None:
+    """Refuse a GPU kernel that would take hours here, or whose single block could not be interrupted."""
+    if schedule.device.vendor == "cpu":
+        return
+    trace, launch = Trace(expand(schedule)), schedule.launch
+    places = {place for place, _ in (*trace.nodes, *trace.actions)}
+    longest = max((math.prod(v.extent for v in p.loops if v not in p.hoisted) for p in places), default=1)
+    for what, steps, limit in (
+        ("a block", launch.threads, MAX_BLOCK_WORK),
+        ("all", launch.threads * launch.blocks, MAX_WORK),
+    ):
+        if steps * longest > limit:
+            raise LimitError(
+                f"%{schedule.computation.name} takes {steps * longest:.2g} thread steps in {what}, and the simulator "
+                f"runs at most {limit:.2g}. Use smaller arrays; report() and verify() work at any size."
+            )
+
+
+class Blocks:
     """Hands out a launch's blocks in slices."""
 
-    def __init__(self, code: Code, addresses: Sequence[int]) -> None:
+    def __init__(self, code: Code, native: Native, addresses: Sequence[int]) -> None:
         self.code, self.addresses = code, addresses
-        self.entry = Entry(code.native.address(code.entry))
+        self.entry = Entry(native.address(code.entry))
         self.total, self.taken = code.schedule.launch.blocks, 0
         self.lock, self.stopped = Lock(), Event()
 
-    def slices(self, cores: int) -> Iterator[float]:
+    def slices(self, cores: int) -> Generator[float, None, None]:
         """Run slices until none is left, and yield after each how long the rest would take on one core."""
         arrays = [np.full(size, GARBAGE, np.uint8) for size in workspace(self.code.schedule).values()]
         pointers = [*self.addresses, *(array.ctypes.data for array in arrays)]
@@ -56,7 +83,8 @@ class _Blocks:
 
 def run(code: Code, addresses: Sequence[int]) -> None:
     """Run a kernel on arrays at these addresses. One with atomics stays on one core, so that it repeats bit for bit."""
-    blocks = _Blocks(code, addresses)
+    require_feasible(code.schedule)
+    blocks = Blocks(code, code.native, addresses)
     has_atomics = any(isinstance(placed.step, Accumulate) and placed.step.atomic for placed in code.schedule.actions)
     cores = 1 if has_atomics else os.cpu_count() or 1
     slices = blocks.slices(cores)

@@ -84,7 +84,7 @@ class Trace:
         self.body = body
         self.accesses: list[Access] = []
         self.nodes: list[tuple[Place, Node]] = []
-        self.actions: list[tuple[Place, ir.Store | ir.Exchange | ir.Sync]] = []
+        self.actions: list[tuple[Place, ir.Leaf]] = []
         finish(self._statements(body.statements, Place(), set()))
 
     def _statements(self, statements: Iterable[Statement], place: Place, seen: set[Node]) -> Task[None]:

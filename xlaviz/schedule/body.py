@@ -150,6 +150,13 @@ class Sync(NamedTuple):
     step: int
 
 
+class Print(NamedTuple):
+    """Log a block, a thread, the number of one of the schedule's probes, and what that prints."""
+
+    step: int
+    numbers: tuple[tuple[Node, DType], ...]
+
+
 class If(NamedTuple):
     guards: Guards
     body: tuple[Statement, ...]
@@ -170,7 +177,7 @@ class Vector(NamedTuple):
     body: tuple[Statement, ...]
 
 
-Leaf = Store | Exchange | Sync
+Leaf = Store | Exchange | Sync | Print
 Statement = Leaf | If | For | Vector
 
 

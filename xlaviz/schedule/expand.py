@@ -9,7 +9,9 @@ from itertools import count
 
 from xlaviz.analysis.reducers import partial_reducer
 from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.shape import S64
 from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, terms, variables
+from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.body import (
     FULL_UNROLL,
@@ -21,6 +23,7 @@ from xlaviz.schedule.body import (
     For,
     Guards,
     If,
+    Print,
     Statement,
     Store,
     Sync,
@@ -43,7 +46,7 @@ from xlaviz.schedule.steps import (
     own_loops,
 )
 from xlaviz.schedule.trampoline import finish
-from xlaviz.schedule.validate import validate
+from xlaviz.schedule.validate import element_dtypes, validate
 from xlaviz.schedule.values import Graph, Nodes, Values, cells, put_in, undecided
 
 
@@ -134,13 +137,17 @@ class _Expansion:
     def action(self, number: int, step: Action, facts: Guards) -> tuple[Statement, ...]:
         if isinstance(step, Barrier):
             self.forget(self.writable)
-            return (Sync(number),)
+            return (Sync(number), *self.prints(number, (), (), {}))
         if isinstance(step, Shuffle):
             shuffled = self.cells(step.cell, {})
             reduce = shuffled[0].buffer.reduce
             self.forget([shuffled[0].buffer])
             reducer = partial_reducer(reduce) if step.combine and reduce else None
-            return (Exchange(number, shuffled, simplify(step.lane), reducer),)
+            fetched = tuple(map(self.graph.load, shuffled)) if self.schedule.probes else ()
+            return (
+                Exchange(number, shuffled, simplify(step.lane), reducer),
+                *self.prints(number, fetched, shuffled, {}),
+            )
         return self.store(number, step, facts)
 
     def store(self, number: int, step: Move | Accumulate, facts: Guards) -> tuple[Statement, ...]:
@@ -163,10 +170,26 @@ class _Expansion:
         else:
             nodes = self.read(source, values, late)
         self.forget([dest[0].buffer])
-        if isinstance(step, Move):
-            return _guarded(guards, (Store(number, dest, nodes),))
-        reducer = partial_reducer(reduce) if reduce else step.atomic
-        return _guarded(guards, (Store(number, dest, nodes, reducer, step.atomic is not None),))
+        store = Store(number, dest, nodes)
+        if isinstance(step, Accumulate):
+            reducer = partial_reducer(reduce) if reduce else step.atomic
+            store = Store(number, dest, nodes, reducer, step.atomic is not None)
+        return _guarded(guards, (*self.prints(number, nodes, dest[: len(element_dtypes(source))], late), store))
+
+    def prints(self, number: int, nodes: Nodes, like: Sequence[Cell], late: dict[Var, Expr]) -> Iterator[Statement]:
+        """Yield the probes of a step, given the value that it moves and cells of that value's types."""
+        graph = self.graph
+        for n, probe in enumerate(self.schedule.probes):
+            if probe.step == number and (guards := undecided(probe.guards, ())) is not None:
+                launch, numbers = self.schedule.launch, []
+                for item in (launch.number.expr, launch.thread.expr, as_expr(n), *probe.items):
+                    if item == "value":
+                        numbers += [
+                            part for v, cell in zip(nodes, like, strict=False) for part in graph.parts(v, cell.dtype)
+                        ]
+                    else:
+                        numbers.append((graph.count(*_simplified([item], late), S64), S64))
+                yield from _guarded(guards, (Print(number, tuple(numbers)),))
 
     def read(self, named: Element, values: Values, late: dict[Var, Expr]) -> Nodes:
         if isinstance(named.array, Buffer):
@@ -187,8 +210,8 @@ class _Expansion:
 
 
 def _is_parallel(lane: Var, body: Sequence[Statement], loaded: Sequence[Cell]) -> bool:
-    """Whether no iteration of a loop reads what another one writes, or waits for other threads."""
-    if any(map(is_collective, body)) or any(isinstance(s, Store) and s.atomic for s in walk(body)):
+    """Whether no iteration of a loop reads what another one writes, prints, or waits for other threads."""
+    if any(map(is_collective, body)) or any(isinstance(s, Print) or getattr(s, "atomic", False) for s in walk(body)):
         return False
     written = _written(body)
     for buffer in {cell.buffer for cell in written} & {cell.buffer for cell in loaded}:

@@ -43,6 +43,11 @@ class Launch:
         return Index(self.variables[3]) + Index(self.variables[4]) * self.grid[0]
 
     @property
+    def number(self) -> Index:
+        """The block's number in the whole grid, groups included."""
+        return self.block + self.group * (self.grid[0] * self.grid[1])
+
+    @property
     def group(self) -> Index:
         return Index(self.variables[5])
 
@@ -221,6 +226,15 @@ class Placed(NamedTuple):
         return IndexingMap(self.launch.variables, self.loops, runtime, tuple(index), self.guards)
 
 
+class Probe(NamedTuple):
+    """A printf at a step, wherever the guards hold. Items are formulas, or the value that it moves."""
+
+    step: int
+    format: str
+    items: tuple[Expr | Literal["value"], ...]
+    guards: tuple[Constraint, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule(_Listed):
     """One kernel: which thread does what, for a fused computation on a device.
@@ -237,6 +251,7 @@ class Schedule(_Listed):
     why: tuple[str, ...] = ()
     knobs: Mapping[str, object] = field(default_factory=dict)
     """The keyword arguments with which the emitter would write this schedule again."""
+    probes: tuple[Probe, ...] = ()
 
     @cached_property
     def actions(self) -> tuple[Placed, ...]:

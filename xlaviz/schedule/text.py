@@ -15,6 +15,7 @@ from xlaviz.schedule.steps import (
     Element,
     Launch,
     Loop,
+    Probe,
     Schedule,
     Shuffle,
     Step,
@@ -43,7 +44,16 @@ def format_schedule(schedule: Schedule) -> str:
         holds = f", partial results of %{buffer.reduce.name}" if buffer.reduce else ""
         header.append(f"    {buffer.name}: {buffer.space} {buffer.shape.dtype}{list(buffer.shape.dims)}{holds}")
     lines = _lines(schedule.steps, launch.variables, count(), 0)
-    return "\n".join([*header, *(f"{'' if n is None else n:>2}  {'    ' * depth}{text}" for n, depth, text in lines)])
+    for n, depth, text in lines:
+        header.append(f"{'' if n is None else n:>2}  {'    ' * depth}{text}")
+        header += [f"    {'    ' * depth}{format_probe(probe)}" for probe in schedule.probes if probe.step == n]
+    return "\n".join(header)
+
+
+def format_probe(probe: Probe) -> str:
+    arguments = (repr(probe.format), *(item if item == "value" else _python(item) for item in probe.items))
+    condition = format_guards(probe.guards)
+    return f"{f'if {condition}: ' if condition else ''}printf({', '.join(arguments)})"
 
 
 def format_step(step: Step) -> str:

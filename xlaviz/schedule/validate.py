@@ -64,7 +64,7 @@ def _limits(schedule: Schedule) -> Iterator[str]:
         yield f"needs {local} bytes of local buffers a thread, but the limit is {MAX_LOCAL_BYTES}"
 
 
-def _dtypes(named: Element) -> tuple[DType, ...]:
+def element_dtypes(named: Element) -> tuple[DType, ...]:
     if isinstance(named.array, Buffer):
         return field_dtypes(named.array)
     return (named.array.shape.leaves[named.part].dtype,)
@@ -98,7 +98,7 @@ def _transfer_problems(step: Move | Accumulate) -> Iterator[str]:
     if not isinstance(dest, Buffer) or dest.space == "input":
         yield f"writes to {dest.name}, which is read only"
         return
-    have, want = _dtypes(step.source), _dtypes(step.dest)
+    have, want = element_dtypes(step.source), element_dtypes(step.dest)
     if dest.reduce and isinstance(source, Instruction):
         want = want[:1]
     if have != want:
@@ -113,8 +113,8 @@ def _transfer_problems(step: Move | Accumulate) -> Iterator[str]:
             yield f"binds {value.name} to {cell.array.name}, which is no buffer"
         elif cell.array.reduce not in (None, value):
             yield f"binds {value.name} to {cell.array.name}, which holds partial results of another reduce"
-        elif cell.array.reduce is None and _dtypes(cell) != tuple(leaf.dtype for leaf in value.shape.leaves):
+        elif cell.array.reduce is None and element_dtypes(cell) != tuple(leaf.dtype for leaf in value.shape.leaves):
             yield f"binds {value.name}, which is {value.shape}, to {cell.array.name}, which is {cell.array.shape}"
     for variable, start in step.runtime.items():
-        if len(_dtypes(start)) != 1 or not _dtypes(start)[0].is_integer:
+        if len(element_dtypes(start)) != 1 or not element_dtypes(start)[0].is_integer:
             yield f"takes {variable.name} from {start.array.name}, which is no integer"

@@ -14,7 +14,7 @@ from xlaviz.hlo import ops
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.reads import Read
-from xlaviz.hlo.shape import BF16, F16, F32, PRED, DType, Shape
+from xlaviz.hlo.shape import BF16, F16, F32, F64, PRED, DType, Shape
 from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, variables
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify, simplify_constraints
@@ -103,6 +103,16 @@ class Graph:
     def convert(self, value: Node, source: DType, dest: DType) -> Node:
         return value if source is dest else self.apply(scalar_op("convert", dest, source), value)
 
+    def count(self, formula: Expr, dtype: DType) -> Node:
+        return self.node(body.Count, dtype, formula, formulas=[formula])
+
+    def parts(self, value: Node, dtype: DType) -> list[tuple[Node, DType]]:
+        """Return a number with its type or, for a complex one, its real and imaginary parts."""
+        if dtype.kind != "complex":
+            return [(value, dtype)]
+        real = F32 if dtype.bits == 64 else F64
+        return [(self.apply(scalar_op(part, real, dtype), value), real) for part in ("real", "imag")]
+
     def picks(self, results: body.Call | body.Fold, count: int) -> Nodes:
         return tuple(self.node(body.Pick, results, part, uses=[results]) for part in range(count))
 
@@ -185,8 +195,7 @@ class Values:
         if instruction.opcode == "parameter":
             return (graph.load(*cells(graph.inputs[instruction["number"]], index)),)
         if instruction.opcode == "iota":
-            count = index[instruction["iota_dimension"]]
-            return (graph.node(body.Count, instruction.dtype, count, formulas=[count]),)
+            return (graph.count(index[instruction["iota_dimension"]], instruction.dtype),)
         literal = instruction["literal"]
         if literal is None:
             raise UnsupportedError(f"{instruction.place}: the dump leaves out this constant's value.")

@@ -12,6 +12,7 @@ from llvmlite import ir
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.codegen.elemental import storage_type
 from xlaviz.codegen.flow import I8, Flow
+from xlaviz.codegen.log import log_buffer
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import Expr
 from xlaviz.schedule.body import Cell, field_dtypes
@@ -46,6 +47,11 @@ def arguments(schedule: Schedule) -> tuple[Field, ...]:
     """Return the arrays that a kernel is passed: inputs, outputs, then scratch."""
     buffers = (*inputs(schedule.computation), *outputs(schedule.computation), *schedule.buffers)
     return fields(buffers, "input", "output", "scratch")
+
+
+def printed_to(schedule: Schedule) -> tuple[Field, ...]:
+    """Return the one more argument of a kernel that prints."""
+    return ((log_buffer(schedule), 0),) if schedule.probes else ()
 
 
 class Target(ABC):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from xlaviz.codegen.flow import I8, I32
-from xlaviz.codegen.targets.base import Target, arguments, bit_width, field_type, fields
+from xlaviz.codegen.targets.base import Target, arguments, bit_width, field_type, fields, printed_to
 from xlaviz.indexing.expr import Expr
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.validate import ALIGNMENT, bytes_in, field_bytes
@@ -27,7 +27,7 @@ class Gpu(Target):
     global_space = 1
 
     def __init__(self, schedule: Schedule, module: ir.Module, name: str) -> None:
-        super().__init__(schedule, module, name, arguments(schedule))
+        super().__init__(schedule, module, name, (*arguments(schedule), *printed_to(schedule)))
         builder = self.flow.builder
         for field in fields(schedule.buffers, "local"):
             array = self.flow.variable(ir.ArrayType(field_type(field), field[0].shape.size), "local")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from xlaviz.codegen.flow import I8, I32, I64
-from xlaviz.codegen.targets.base import Field, Target, Use, arguments, bit_width, fields
+from xlaviz.codegen.targets.base import Field, Target, Use, arguments, bit_width, fields, printed_to
 from xlaviz.codegen.toolchain import host
 from xlaviz.indexing.expr import Expr
 from xlaviz.schedule.body import Cell
@@ -31,8 +31,8 @@ class Host(Target):
     takes_turns = True
     math = staticmethod(host.math)
 
-    def __init__(self, schedule: Schedule, name: str) -> None:
-        passed = (*arguments(schedule), *workspace(schedule))
+    def __init__(self, schedule: Schedule, name: str, more: Sequence[Field] = ()) -> None:
+        passed = (*arguments(schedule), *printed_to(schedule), *more, *workspace(schedule))
         super().__init__(schedule, host.new_module(), f"{name}.blocks", passed, I64, I64)
         self.unrolls = schedule.device.vendor == "cpu"
         self.aligns_vectors = False
@@ -60,6 +60,7 @@ class Host(Target):
     def blocks(self) -> Iterator[None]:
         builder, (first, last) = self.flow.builder, self.function.args[-2:]
         with self.flow.loop("block", first, last, unroll=1) as number:
+            self.block = number
             for variable in self.schedule.launch.variables[3:]:
                 self.flow.known[variable] = builder.trunc(builder.urem(number, I64(variable.extent)), I32)
                 number = builder.udiv(number, I64(variable.extent))

@@ -1,0 +1,55 @@
+"""Show what a kernel printed. Lines come back in a buffer, so they reach the notebook's cell on every back end."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xlaviz.codegen.log import HEADER, MAX_LINES, log_buffer, record_words
+from xlaviz.hlo.shape import F64
+from xlaviz.schedule.probes import CONVERSION, printed_dtypes
+from xlaviz.schedule.steps import Probe, Schedule
+
+if TYPE_CHECKING:
+    from xlaviz.codegen.code import Code
+    from xlaviz.runtime.backend import Backend, Launcher, Pointer
+
+
+def printing_launcher(backend: Backend, code: Code) -> Launcher:
+    """Return a launcher that prints at most `MAX_LINES` lines a launch, by block and thread."""
+    launch, schedule = backend.launcher(code), code.schedule
+
+    def launch_and_print(pointers: list[Pointer]) -> None:
+        log = backend.xp.zeros(log_buffer(schedule).shape.dims, np.int64)
+        launch([*pointers, backend.pointer(log)])
+        for line in _lines(schedule, backend.to_host(log)):
+            print(line)
+
+    return launch_and_print
+
+
+def _lines(schedule: Schedule, log: np.ndarray) -> Iterator[str]:
+    count = int(log[0])
+    records = log[1:].reshape(MAX_LINES, record_words(schedule))[:count]
+    for record in sorted(records, key=lambda record: tuple(record[:2])):
+        block, thread, probe = record[:HEADER]
+        yield f"block {block}, thread {thread}: {_format(schedule, schedule.probes[probe], record[HEADER:])}"
+    if count > MAX_LINES:
+        yield f"... and {count - MAX_LINES:,} more lines, which were not kept."
+
+
+def _format(schedule: Schedule, probe: Probe, words: np.ndarray) -> str:
+    arguments = zip(words, printed_dtypes(schedule.actions[probe.step], probe.items), strict=False)
+
+    def convert(conversion: re.Match[str]) -> str:
+        if conversion[0] == "%%":
+            return "%"
+        (word, dtype), letter = next(arguments), conversion["letter"]
+        reading = "f8" if dtype is F64 else f"{'i' if letter in 'di' else 'u'}{dtype.bytes}"
+        value = word.view(reading) if dtype is F64 else word.astype(reading)
+        return f"%{conversion['style']}{letter}" % value.item()
+
+    return CONVERSION.sub(convert, probe.format).rstrip("\n")
