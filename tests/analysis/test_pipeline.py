@@ -38,6 +38,14 @@ def test_random_modules_keep_their_results(policy, first):
         prepared(random_module(seed, steps=None if seed % 4 else 20), policy, TINY if seed % 3 else H100)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_a_scheduled_module_keeps_its_result_layouts_when_opened_or_fused_again(seed):
+    triton = 'kind=kCustom, backend_config={"fusion_backend_config":{"kind":"__triton"}}'
+    text = random_module(seed, fused=True).replace("kind=kLoop", triton).replace("\n", ", is_scheduled=true\n", 1)
+    opened = prepared(text, "xla")
+    assert opened.root.shape == prepared(format_module(opened), "tuned").root.shape == parse(text).root.shape
+
+
 def test_prepared_modules_print_and_parse_the_same_every_time():
     for seed in range(20):
         once, again = (format_module(prepare(parse(random_module(seed, steps=12)), "tuned", H100)) for _ in range(2))

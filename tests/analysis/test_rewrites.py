@@ -31,7 +31,7 @@ def test_a_copy_and_a_bitcast_give_a_layout_its_meaning():
         ("t = f32[6,4] transpose(x), dimensions={1,0}", "u = f32[4,6] transpose(t), dimensions={1,0}"),
         ("c = f32[] constant(-inf)", "b = f32[4,6] broadcast(c), dimensions={}", "m = f32[4,6] maximum(b, x)"),
         ("b = f32[4,1,6] broadcast(x), dimensions={0,2}",),
-        ("w = f64[4,6] convert(x)", "n = f32[4,6] convert(w)"),
+        ("w = f64[4,6] convert(x)", "r = f64[24] reshape(w)", "n = f32[24] convert(r)"),
         ("t = (f32[4,6]) tuple(x)", "o = (f32[4,6]) opt-barrier(t)", "g = f32[4,6] get-tuple-element(o), index=0"),
         ("e = f32[0,6] slice(x), slice={[1:1], [0:6]}", "c = f32[4,6] concatenate(e, x), dimensions={0}"),
     ],

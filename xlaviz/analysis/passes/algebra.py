@@ -34,7 +34,7 @@ def splat(x: Instruction) -> np.ndarray | None:
 
 
 def is_reshape(x: Instruction) -> bool:
-    return x.opcode == "bitcast" and x.shape.is_row_major and x.operands[0].shape.is_row_major
+    return x.opcode == "bitcast" and all(y.shape.is_row_major and y.dtype is x.dtype for y in (x, *x.operands))
 
 
 def long_dims(shape: Shape) -> list[int]:
@@ -199,10 +199,12 @@ def with_identity(i: Instruction) -> Instruction | None:
 
 
 def round_trip(i: Instruction) -> Instruction | None:
-    """A conversion to a wider type of the same kind, and back."""
-    (x,) = i.operands
+    """A conversion to a wider type of the same kind, and back, with at most a reshape between."""
+    x = i.operands[0].operands[0] if is_reshape(i.operands[0]) else i.operands[0]
     is_wider = x.dtype.kind == i.dtype.kind and x.dtype.bits > i.dtype.bits
-    return x.operands[0] if x.opcode == "convert" and is_wider and x.operands[0].shape == i.shape else None
+    if x.opcode == "convert" and is_wider and x.operands[0].dtype is i.dtype:
+        return build.reshape(x.operands[0], i.shape.dims)
+    return None
 
 
 def constant_select(i: Instruction) -> Instruction | None:
