@@ -6,10 +6,18 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.offer import Offer
+from xlaviz.schedule.tuned.reductions.columns import emit_columns
+from xlaviz.schedule.tuned.reductions.rows import emit_rows
+from xlaviz.schedule.tuned.reductions.rules import reduction_offers
+from xlaviz.schedule.tuned.reductions.slabs import emit_slabs
 
-TUNED_EMITTERS: dict[str, Callable[..., Schedule | tuple[Schedule, ...]]] = {}
+TUNED_EMITTERS: dict[str, Callable[..., Schedule | tuple[Schedule, ...]]] = {
+    "rows": emit_rows,
+    "columns": emit_columns,
+    "slabs": emit_slabs,
+}
 
-RULES: tuple[Callable[[Fusion, Device], Iterator[Offer]], ...] = ()
+RULES: tuple[Callable[[Fusion, Device], Iterator[Offer]], ...] = (reduction_offers,)
 """Each yields offers, best first, and none for a fusion that is not of its kind."""
 
 

@@ -1,0 +1,17 @@
+"""What the emitters that only move and map elements have in common."""
+
+from xlaviz.analysis.fusion import Fusion
+from xlaviz.analysis.in_place import in_place_operands
+from xlaviz.schedule.xla.common import Why, require
+
+
+class TunedWhy(Why):
+    rule = "The tuned rule"
+
+
+def require_plain(fusion: Fusion) -> None:
+    """Refuse unless each element of each output is a function of its index, and has bytes of its own."""
+    for instruction in fusion.computation.instructions:
+        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which goes from inputs to outputs")
+    require(not in_place_operands(fusion.computation), "the fusion updates an operand in place")
+    require(min(fusion.bits_in, fusion.bits_out) >= 8, "elements share bytes")
