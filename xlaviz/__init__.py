@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xlaviz.program import Kernel, Program, compile
     from xlaviz.program.comparison import compare
     from xlaviz.schedule.device import Device
+    from xlaviz.view.handle import explore
 
 _HOMES = {
     "Device": "schedule.device",
@@ -24,6 +25,7 @@ _HOMES = {
     "Program": "program",
     "compare": "program.comparison",
     "compile": "program",
+    "explore": "view.handle",
     "input_to_output": "analysis.propagation",
     "output_to_input": "analysis.propagation",
     "parse": "hlo.parser",
@@ -38,6 +40,7 @@ __all__ = [
     "Program",
     "compare",
     "compile",
+    "explore",
     "input_to_output",
     "output_to_input",
     "parse",

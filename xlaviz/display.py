@@ -14,3 +14,7 @@ class Viewable:
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:
         return import_module("xlaviz.view.hooks").mimebundle(self)
+
+    def explore(self, *arrays: Any, **options: Any) -> Any:
+        """Open the view with options, as `xlaviz.explore` does."""
+        return import_module("xlaviz.view.handle").explore(self, *arrays, **options)

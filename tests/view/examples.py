@@ -1,0 +1,97 @@
+"""Small programs that reach every emitter."""
+
+import functools
+
+import xlaviz as xv
+
+ADD = "add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }\n"
+
+
+def entry(*lines, before=""):
+    return before + "ENTRY main {\n" + "\n".join(lines) + "\n}"
+
+
+def total(shape, result, dims):
+    lines = f"x = f32[{shape}] parameter(0)", "zero = f32[] constant(0)"
+    return entry(*lines, f"ROOT sum = f32[{result}] reduce(x, zero), dimensions={{{dims}}}, to_apply=add", before=ADD)
+
+
+def transpose(rows, columns, dtype="f32"):
+    return entry(
+        f"x = {dtype}[{rows},{columns}] parameter(0)",
+        f"e = {dtype}[{rows},{columns}] negate(x)",
+        f"ROOT t = {dtype}[{columns},{rows}] transpose(e), dimensions={{1,0}}",
+    )
+
+
+SOURCES = {
+    "transpose": transpose(130, 200),
+    "packed": transpose(128, 192, "f16"),
+    "batched": entry("x = f32[3,70,45] parameter(0)", "ROOT t = f32[3,45,70] transpose(x), dimensions={0,2,1}"),
+    "naive": transpose(100, 12),
+    "loop": entry(
+        "x = f32[17,59] parameter(0)",
+        "bias = f32[59] parameter(1)",
+        "b = f32[17,59] broadcast(bias), dimensions={1}",
+        "ROOT y = f32[17,59] add(x, b)",
+    ),
+    "pad": entry(
+        "x = f32[5,6] parameter(0)", "z = f32[] constant(0)", "ROOT p = f32[9,14] pad(x, z), padding=2_2x1_2_1"
+    ),
+    "row": total("6,2000", "6", "1"),
+    "multirow": total("64,8", "64", "1"),
+    "column": total("200,65", "65", "0"),
+    "small_column": total("300,4", "4", "0"),
+    "concatenate": entry(
+        "x = f32[10,20] parameter(0)",
+        "y = f32[10,30] parameter(1)",
+        "ROOT c = f32[10,50] concatenate(x, y), dimensions={1}",
+    ),
+    "slices": entry(
+        "x = f32[20,30] parameter(0)",
+        "ROOT f = (f32[10,10], f32[5,15]) fusion(x), kind=kInput, calls=cut",
+        before="""HloModule m, is_scheduled=true
+        cut { x = f32[20,30] parameter(0)
+          a = f32[10,10] slice(x), slice={[0:10], [5:15]}
+          b = f32[5,15] slice(x), slice={[10:20:2], [0:30:2]}
+          ROOT t = (f32[10,10], f32[5,15]) tuple(a, b) }\n""",
+    ),
+    "dus": entry(
+        "cache = f32[24,16] parameter(0)",
+        "new = f32[3,16] parameter(1)",
+        "at = s32[] parameter(2)",
+        "zero = s32[] constant(0)",
+        "ROOT u = f32[24,16] dynamic-update-slice(cache, new, at, zero)",
+    ),
+    "gather": entry(
+        "table = f32[20,8] parameter(0)",
+        "ids = s32[6,1] parameter(1)",
+        "ROOT g = f32[6,1,8] gather(table, ids), offset_dims={1,2}, collapsed_slice_dims={}, start_index_map={0},"
+        " index_vector_dim=1, slice_sizes={1,8}",
+    ),
+    "scatter": entry(
+        "table = f32[20,8] parameter(0)",
+        "ids = s32[6,1] parameter(1)",
+        "rows = f32[6,8] parameter(2)",
+        "ROOT s = f32[20,8] scatter(table, ids, rows), update_window_dims={1}, inserted_window_dims={0},"
+        " scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add",
+        before=ADD,
+    ),
+    "argmax": entry(
+        "x = f32[4,100] parameter(0)",
+        "i = s32[4,100] iota(), iota_dimension=1",
+        "low = f32[] constant(-inf)",
+        "zero = s32[] constant(0)",
+        "ROOT r = (f32[4], s32[4]) reduce(x, i, low, zero), dimensions={1}, to_apply=best",
+        before="""best { a = f32[] parameter(0)\n i = s32[] parameter(1)\n b = f32[] parameter(2)\n j = s32[] parameter(3)
+          p = pred[] compare(a, b), direction=GE\n v = f32[] select(p, a, b)\n k = s32[] select(p, i, j)
+          ROOT t = (f32[], s32[]) tuple(v, k) }\n""",
+    ),
+    "serial": total("40,3,7", "3", "0,2"),
+    "huge": transpose(131072, 65536),
+}
+
+
+@functools.cache
+def kernel(name, policy="xla", device="h100"):
+    return xv.compile(SOURCES[name], policy=policy, device=device).kernels[-1]

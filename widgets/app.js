@@ -1,0 +1,24 @@
+// The frame around every view, and the table of views.
+
+import { button, h, put } from "./dom.js";
+import { kernelView } from "./kernel.js";
+import { save } from "./save.js";
+
+const VIEWS = { kernel: kernelView };
+
+/** A scene under its title. A view returns its body, and may fill `header.tabs` and rewrite `header.summary`. */
+function framed(scene, host) {
+  const header = { summary: h("span.summary", scene.summary), tabs: h("span.tabs") };
+  const body = VIEWS[scene.kind](scene, host, header, framed);
+  const element = h("section.view", { "data-kind": scene.kind });
+  const saves = ["svg", "png"].map((type) => button(type.toUpperCase(), `Save as ${type.toUpperCase()}`, () => save(element, scene.title, type)));
+  return put(element, h("header", h("b.title", scene.title), header.summary, header.tabs, h("span.saves", saves)), body);
+}
+
+export function createRoot() {
+  return h(".root", { "data-lm-suppress-shortcuts": "true", onkeydown: (event) => event.key !== "Tab" && !event.shiftKey && event.stopPropagation() });
+}
+
+export function mount(root, scene, host) {
+  put(root, framed(scene, host));
+}

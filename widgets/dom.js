@@ -1,0 +1,84 @@
+// Elements and controls. Strings always become text nodes, so names from HLO stay text.
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return put(element, ...children);
+}
+
+/** Replace an element's children. Arrays are flattened, and null and false are left out. */
+export function put(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  return element;
+}
+
+const classes = (names) => (names.length ? { class: names.map((name) => `xv-${name}`).join(" ") } : {});
+
+function maker(create) {
+  return (selector, ...rest) => {
+    const [tag, ...names] = selector.split(".");
+    const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+    return fill(create(tag || "div"), { ...classes(names), ...attributes }, rest);
+  };
+}
+
+/** `h("span.note", {title}, ...children)` is a span of class xv-note. The tag defaults to div. */
+export const h = maker((tag) => document.createElement(tag));
+export const svg = maker((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+
+export const clamp = (x, lo, hi) => Math.max(lo, Math.min(hi, x));
+export const range = (n) => Array.from({ length: n }, (_, k) => k);
+export const grouped = (n) => n.toLocaleString("en-US");
+export const counted = (n, noun, nouns = `${noun}s`) => `${grouped(n)} ${n === 1 ? noun : nouns}`;
+export const subscripted = (name, index) => (index.length ? `${name}[${index.join(", ")}]` : name);
+
+export function button(label, title, onclick) {
+  return h("button.button", { type: "button", title, "aria-label": title, onclick }, label);
+}
+
+/** Buttons of which one is pressed. `set(value)` moves the mark without calling back. */
+export function choice(label, values, onchange, text = String) {
+  const buttons = values.map((value) => h("button", { type: "button", onclick: () => onchange(value) }, text(value)));
+  const element = h(".choice", { role: "group", "aria-label": label }, buttons);
+  element.set = (chosen) => buttons.forEach((one, n) => one.setAttribute("aria-pressed", values[n] === chosen));
+  return element;
+}
+
+export function menu(label, entries, chosen, onchange) {
+  const options = entries.map(([value, text]) => h("option", { selected: value === chosen }, text));
+  const element = h("select", { "aria-label": label, title: label }, options);
+  element.addEventListener("change", () => onchange(entries[element.selectedIndex][0]));
+  return element;
+}
+
+/** A slider with a box for exact numbers. An empty box stands for null, and shows `blank`. */
+export function slider(label, lo, hi, onchange, blank = "") {
+  const send = ({ target }) => {
+    const number = Math.round(Number(target.value));
+    if (target.value !== "" && Number.isFinite(number)) onchange(clamp(number, lo, hi));
+    else if (blank) onchange(null);
+  };
+  const ends = { min: lo, max: hi, step: 1 };
+  const track = h("input", { type: "range", ...ends, "aria-label": `${label} slider`, oninput: send });
+  const box = h("input", { type: "number", ...ends, "aria-label": label, placeholder: blank, onchange: send });
+  box.style.width = `${Math.max(3, String(hi).length) + 4}ch`;
+  const element = h(".slider", h("span.label", label), track, box);
+  element.set = (value) => {
+    track.value = value ?? lo;
+    box.value = value ?? "";
+  };
+  return element;
+}
+
+/** A formula from Python, its variables in italics or, where `values` has them, replaced by their numbers. */
+export function formula(text, names, values) {
+  const pieces = text.split(/([\p{L}_][\p{L}\p{N}_]*)/u).map((piece) => {
+    const n = names.indexOf(piece);
+    if (n < 0) return piece;
+    if (!values) return h("i", piece);
+    return h("b", { title: piece }, values[n] < 0 ? `(${values[n]})` : String(values[n]));
+  });
+  return h("span.formula", pieces);
+}

@@ -1,0 +1,135 @@
+// Drawing a frame's cells, its rulers and its highlights on canvases.
+
+const EMPTY = [128, 136, 150, 36];
+const LEAST_FONT = 7;
+const MOST_OUTLINES = 1500;
+const MONO = "ui-monospace, 'DejaVu Sans Mono', Menlo, Consolas, monospace";
+
+export const css = (color) => `rgb(${color.join(",")})`;
+export const isDark = ([r, g, b]) => 0.3 * r + 0.59 * g + 0.11 * b < 140;
+export const pick = (colors, n) => colors[((n % colors.length) + colors.length) % colors.length];
+
+export function themeOf(element) {
+  const style = getComputedStyle(element);
+  const names = ["ink", "muted", "paper", "bad"];
+  return Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--xv-${name}`)]));
+}
+
+/** Size a canvas for the screen's density, and return its cleared context with the origin at the first cell. */
+export function prepare(canvas, { width, height, x, y }) {
+  const density = window.devicePixelRatio;
+  const [across, down] = [Math.round(width * density), Math.round(height * density)];
+  if (canvas.width !== across || canvas.height !== down) {
+    Object.assign(canvas, { width: across, height: down });
+    Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  }
+  const context = canvas.getContext("2d");
+  context.setTransform(density, 0, 0, density, x * density, y * density);
+  context.clearRect(-x, -y, width, height);
+  return context;
+}
+
+const corner = (frame, { w, h }, cell) => [(cell % frame.columns) * w, Math.floor(cell / frame.columns) * h];
+
+/** `look(cell)` is null for an empty cell, or {color, strength, label, flag}; a flag is "cross" or "dot". */
+export function drawCells(context, frame, size, look, theme) {
+  const pixels = new ImageData(frame.columns, frame.rows);
+  const detailed = [];
+  const hasRoom = size.w >= 11 && size.h >= 10;
+  for (let cell = 0; cell < frame.size; cell++) {
+    if (!frame.axes && cell >= frame.size - frame.columns && !frame.indexOf(cell)) break;
+    const style = look(cell);
+    pixels.data.set(style?.color ?? EMPTY, 4 * cell);
+    if (style?.color) pixels.data[4 * cell + 3] = 255 * (style.strength ?? 1);
+    if (style?.flag || (hasRoom && style?.label != null)) detailed.push([cell, style]);
+  }
+  const small = new OffscreenCanvas(frame.columns, frame.rows);
+  small.getContext("2d").putImageData(pixels, 0, 0);
+  const [width, height] = [frame.columns * size.w, frame.rows * size.h];
+  context.imageSmoothingEnabled = false;
+  context.drawImage(small, 0, 0, width, height);
+  const gap = Math.min(size.w, size.h) >= 9 ? 1 : 0.5;
+  if (size.w >= 4) for (let n = 1; n <= frame.columns; n++) context.clearRect(n * size.w - gap, 0, gap, height);
+  if (size.h >= 4) for (let n = 1; n <= frame.rows; n++) context.clearRect(0, n * size.h - gap, width, gap);
+  Object.assign(context, { textAlign: "center", textBaseline: "middle", lineWidth: 1 });
+  for (const [cell, style] of detailed) {
+    const [x, y] = corner(frame, size, cell);
+    if (hasRoom && style.label != null) drawLabel(context, x, y, size, style, theme);
+    if (style.flag) drawFlag(context, x, y, size, style.flag, theme);
+  }
+}
+
+function drawLabel(context, x, y, { w, h }, { label, color, strength = 1 }, theme) {
+  const text = String(label);
+  const font = Math.floor(Math.min(12, h - 3, (w - 2) / (0.6 * Math.max(2, text.length))));
+  if (font < LEAST_FONT) return;
+  if (!context.font.startsWith(`${font}px ui`)) context.font = `${font}px ${MONO}`;
+  context.fillStyle = !color || strength < 0.7 ? theme.muted : isDark(color) ? "#fff" : "#14181f";
+  context.fillText(text, x + (w - 1) / 2, y + h / 2);
+}
+
+function drawFlag(context, x, y, { w, h }, flag, theme) {
+  const r = Math.min(w, h) / 4;
+  context.beginPath();
+  if (flag === "dot") {
+    const radius = Math.max(1, Math.min(3.5, r));
+    context.arc(x + w - radius - 1.5, y + radius + 0.5, radius, 0, 2 * Math.PI);
+    Object.assign(context, { fillStyle: theme.bad, strokeStyle: theme.paper });
+    if (r > 1.5) context.stroke();
+    return context.fill();
+  }
+  for (const sign of [1, -1]) {
+    context.moveTo(x + w / 2 - r, y + h / 2 - sign * r);
+    context.lineTo(x + w / 2 + r, y + h / 2 + sign * r);
+  }
+  context.strokeStyle = flag === "fault" ? theme.bad : theme.muted;
+  context.stroke();
+}
+
+/** Number rows and columns at powers of two. `labels` turns a row or a column of the array into text. */
+export function drawRulers(context, frame, size, labels, theme) {
+  Object.assign(context, { font: `9px ${MONO}`, fillStyle: theme.muted });
+  const ticks = (first, count, pitch, room) => {
+    const step = 2 ** Math.max(0, Math.ceil(Math.log2(room / pitch)));
+    return Array.from({ length: count }, (_, n) => n).filter((n) => (first + n) % step === 0);
+  };
+  Object.assign(context, { textAlign: "right", textBaseline: "middle" });
+  for (const n of ticks(frame.top, frame.rows, size.h, 13)) {
+    context.fillText(labels.row(frame.top + n), -4, Math.min((n + 0.5) * size.h, frame.rows * size.h - 4));
+  }
+  const room = 6 * labels.column(frame.left + frame.columns).length + 8;
+  Object.assign(context, { textAlign: "center", textBaseline: "bottom" });
+  for (const n of ticks(frame.left, frame.columns, size.w, room)) {
+    if ((frame.columns - n - 0.5) * size.w > room / 2 - 8) context.fillText(labels.column(frame.left + n), (n + 0.5) * size.w, -2);
+  }
+}
+
+/** Veil all but the marked cells, outline those, and ring the ones in focus. */
+export function drawMarks(context, frame, size, marked, ringed, theme) {
+  if (marked.length) {
+    Object.assign(context, { fillStyle: theme.paper, globalAlpha: 0.45 });
+    context.fillRect(0, 0, frame.columns * size.w, frame.rows * size.h);
+    Object.assign(context, { globalAlpha: 1, strokeStyle: theme.ink, lineWidth: 1.25 });
+    const set = new Set(marked);
+    context.beginPath();
+    for (const cell of set) {
+      const [x, y] = corner(frame, size, cell);
+      context.clearRect(x, y, size.w, size.h);
+      if (set.size > MOST_OUTLINES) continue;
+      const column = cell % frame.columns;
+      if (!set.has(cell - frame.columns)) context.rect(x, y, size.w, 0);
+      if (!set.has(cell + frame.columns)) context.rect(x, y + size.h, size.w, 0);
+      if (column === 0 || !set.has(cell - 1)) context.rect(x, y, 0, size.h);
+      if (column === frame.columns - 1 || !set.has(cell + 1)) context.rect(x + size.w, y, 0, size.h);
+    }
+    context.stroke();
+  }
+  for (const cell of ringed) {
+    const [x, y] = corner(frame, size, cell);
+    context.clearRect(x, y, size.w, size.h);
+    for (const [strokeStyle, lineWidth] of [[theme.paper, 4], [theme.ink, 2]]) {
+      Object.assign(context, { strokeStyle, lineWidth });
+      context.strokeRect(x - 2, y - 2, size.w + 3.5, size.h + 3.5);
+    }
+  }
+}

@@ -1,0 +1,260 @@
+"""What a kernel's threads do, cut into phases that can be drawn. It reads only steps and accesses, never an emitter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from xlaviz.hlo.misfit import plain
+from xlaviz.indexing.expr import Expr, variables
+from xlaviz.schedule.accesses import Access, Place, Trace
+from xlaviz.schedule.body import Exchange, Sync
+from xlaviz.schedule.expand import expand
+from xlaviz.schedule.steps import Accumulate, Buffer, Loop, Schedule, Step
+from xlaviz.view.arrays import Array
+from xlaviz.view.relation import Data, Relation
+
+SAMPLE = 1 << 14
+MOST_TOUCHES = 400
+"""A kernel with more accesses than this shows only the first, and its stores."""
+
+
+class Touch(NamedTuple):
+    """An access to the first field of a buffer. A register's index starts with the thread."""
+
+    access: Access
+    relation: Relation
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.access.cell.buffer
+
+    @property
+    def kind(self) -> str:
+        if self.buffer.space == "local":
+            return "registers"
+        if self.buffer.space == "shared":
+            return "shared write" if self.access.is_write else "shared read"
+        return "store" if self.access.is_write else "load"
+
+
+class Panel(NamedTuple):
+    """One buffer, as it is written or as it is read."""
+
+    buffer: Buffer
+    is_write: bool
+    array: Array
+    touches: tuple[int, ...]
+
+    @property
+    def column(self) -> int:
+        """Data flows from column 0 to column 3."""
+        return (0, 3)[self.is_write] if self.buffer.is_global else (2, 1)[self.is_write]
+
+    @property
+    def role(self) -> str:
+        space = {"local": "registers", "shared": "shared memory"}.get(self.buffer.space, self.buffer.space)
+        is_plain = (self.buffer.space, self.is_write) in (("input", False), ("output", True), ("local", True))
+        return space if is_plain else f"{space}, as {'written' if self.is_write else 'read'}"
+
+    @property
+    def shape(self) -> str:
+        shape = self.buffer.shape
+        return plain(shape) if shape.is_row_major else str(shape)
+
+
+class Phase(NamedTuple):
+    """A part of a step: a Move from an input to shared memory is a "load" and then a "shared write"."""
+
+    step: int
+    kind: str
+    words: str
+    touches: tuple[int, ...] = ()
+    lanes: Relation | None = None
+    """For a shuffle, the lane that each thread fetches from."""
+    detail: str = ""
+    tree: int | None = None
+    """Shuffles of one register that follow each other are one tree, known by its first step."""
+    combines: bool = False
+    buffer: str | None = None
+
+
+_ORDER = ("load", "shared read", "registers", "shared write", "store")
+_WORDS = {
+    "load": "Threads load from {} in global memory",
+    "shared read": "Threads read {} in shared memory",
+    "registers": "Each thread updates {} in its own registers",
+    "shared write": "Threads write to {}, which their whole block can see",
+    "store": "Threads store to {} in global memory",
+}
+_BARRIER = "Each thread waits until its whole block is here. Only then may one read what another wrote."
+
+
+@dataclass(frozen=True)
+class Activity:
+    schedule: Schedule
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(expand(self.schedule))
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return [access for access in self.trace.accesses if access.cell.field == 0]
+
+    @cached_property
+    def touches(self) -> tuple[Touch, ...]:
+        shown = (a for n, a in enumerate(self.accesses) if n < MOST_TOUCHES or (a.is_write and n < 2 * MOST_TOUCHES))
+        thread = self.schedule.launch.variables[0]
+        return tuple(
+            Touch(a, self.relation(a.place, (thread,) * (a.cell.buffer.space == "local") + a.cell.index)) for a in shown
+        )
+
+    def relation(self, place: Place, results: Iterable[Expr]) -> Relation:
+        """Return a relation over th_x, bl_x, bl_y, bl_z, the loops of a place, and then run-time variables."""
+        results, (thread, _, _, *blocks) = tuple(results), self.schedule.launch.variables
+        formulas = (*results, *(guard.expr for guards in (place.guards, *place.unless) for guard in guards))
+        named = frozenset().union(*map(variables, formulas))
+        late = [variable for variable in self.trace.body.runtime if variable in named]
+        return Relation((thread, *blocks, *place.loops, *late), results, place.guards, place.unless, len(late))
+
+    def in_block(self, block: int) -> dict[str, int]:
+        """Return the block variables of a block's number."""
+        x, y, _ = self.schedule.launch.grid
+        return {"bl_x": block % x, "bl_y": block // x % y, "bl_z": block // (x * y)}
+
+    @cached_property
+    def panels(self) -> tuple[Panel, ...]:
+        groups: dict[tuple[Buffer, bool], list[int]] = {}
+        for n, touch in enumerate(self.touches):
+            if touch.access.is_write or touch.buffer.space != "local":
+                groups.setdefault((touch.buffer, touch.access.is_write), []).append(n)
+        panels = (Panel(*key, self._array(self.touches[group[0]]), tuple(group)) for key, group in groups.items())
+        return tuple(sorted(panels, key=lambda panel: panel.column))
+
+    def _array(self, touch: Touch) -> Array:
+        buffer = touch.buffer
+        if buffer.space == "local":
+            ranges = [range(n) for n in (self.schedule.launch.threads, *buffer.shape.dims)]
+            array = Array.box(buffer.name, ranges, ["thread", *(f"axis {d}" for d in range(buffer.shape.rank))])
+            return array.around()
+        array = Array.of(buffer.name, buffer.shape)
+        return array.around(touch.relation.sample(self.in_block(0), SAMPLE).index)
+
+    @cached_property
+    def phases(self) -> tuple[Phase, ...]:
+        by_step = groupby(range(len(self.touches)), lambda n: self.touches[n].access.place.step)
+        found = [phase for step, group in by_step for phase in self._transfers(step, list(group))]
+        tree, last = 0, (0, None)
+        for place, action in self.trace.actions:
+            if isinstance(action, Sync):
+                found.append(Phase(action.step, "barrier", _BARRIER))
+            elif isinstance(action, Exchange):
+                buffer = action.cells[0].buffer
+                tree, last = tree if last == (action.step - 1, buffer) else action.step, (action.step, buffer)
+                found.append(self._shuffle(place, action)._replace(tree=tree))
+        return tuple(sorted(found, key=lambda phase: phase.step))
+
+    def phase(self, step: int | None, kind: str | None) -> Phase | None:
+        """Return the phase that a selection names, or the nearest thing to it."""
+        found = [phase for phase in self.phases if (phase.kind == kind if step is None else phase.step == step)]
+        return next((phase for phase in found if phase.kind == kind), found[0] if found else None)
+
+    @staticmethod
+    def writes_once(touch: Touch) -> bool:
+        """Whether it is a fault for two points to reach one element."""
+        return touch.buffer.space == "output" and touch.access.is_write and not touch.access.atomic
+
+    def _transfers(self, step: int, numbers: list[int]) -> Iterator[Phase]:
+        """What goes to registers belongs to the phase that brought it, and what comes from them to the one it feeds."""
+        groups = {kind: [n for n in numbers if self.touches[n].kind == kind] for kind in _ORDER}
+        registers = [n for n in groups.pop("registers") if self.touches[n].access.is_write]
+        groups = {kind: group for kind, group in groups.items() if group} or {"registers": registers}
+        action = self.schedule.actions[step].step
+        for kind, group in groups.items():
+            words = _WORDS[kind].format(_names(self.touches[n].buffer for n in group))
+            if kind == list(groups)[-1] != "registers" and registers:
+                verb = "combine what they get into" if isinstance(action, Accumulate) else "keep what they get in"
+                words, group = f"{words}, and {verb} {self.touches[registers[0]].buffer.name}", group + registers
+            is_atomic = any(self.touches[n].access.atomic for n in group)
+            words += ", atomically, for several may name one element." if is_atomic else "."
+            yield Phase(step, kind, words, tuple(group), detail="atomic" * is_atomic)
+
+    def _shuffle(self, place: Place, action: Exchange) -> Phase:
+        lanes, name = self.relation(place, [action.lane]), action.cells[0].buffer.name
+        points = replace(lanes, guards=()).sample(self.in_block(0), SAMPLE)
+        own, other = points.values["th_x"] % self.schedule.device.warp, points.index[0]
+        patterns = (("{:+}", "the lane {} away", other - own), ("^{}", "lane (its own xor {})", other ^ own))
+        found = (
+            (short.format(k), long.format(k))
+            for short, long, differences in (*patterns, ("={}", "lane {}", other))
+            if len(np.unique(differences)) == 1
+            for k in [int(differences[0])]
+        )
+        detail, whom = next(found, ("", "another lane"))
+        then = "combines it with its own" if action.reducer else "keeps it in place of its own"
+        words = f"Each lane fetches {name} from {whom} in its warp, and {then}. No memory is touched."
+        return Phase(action.step, "shuffle", words, (), lanes, detail, combines=bool(action.reducer), buffer=name)
+
+    @cached_property
+    def _scopes(self) -> list[dict[str, int]]:
+        """For each step, the variables of the `Loop`s around it, each with the number of its loop's first step."""
+        found: list[dict[str, int]] = []
+
+        def walk(steps: Iterable[Step], around: dict[str, int]) -> None:
+            for step in steps:
+                if isinstance(step, Loop):
+                    walk(step.steps, around | {variable.name: len(found) for variable in step.variables})
+                else:
+                    found.append(around)
+
+        walk(self.schedule.steps, {})
+        return found
+
+    def data(self) -> Data:
+        launch, device = self.schedule.launch, self.schedule.device
+        return {
+            "threads": launch.threads,
+            "grid": launch.grid,
+            "blocks": launch.blocks,
+            "warp": device.warp,
+            "omitted": len(self.accesses) - len(self.touches),
+            "touches": [self._touch_data(touch) for touch in self.touches],
+            "panels": [
+                {"array": p.array.data(), "role": p.role, "shape": p.shape, "column": p.column, "touches": p.touches}
+                for p in self.panels
+            ],
+            "phases": [phase._asdict() | {"lanes": phase.lanes and phase.lanes.data()} for phase in self.phases],
+        }
+
+    def _touch_data(self, touch: Touch) -> Data:
+        access, buffer = touch.access, touch.buffer
+        data = {
+            "relation": touch.relation.data(),
+            "buffer": buffer.name,
+            "space": buffer.space,
+            "kind": touch.kind,
+            "step": access.place.step,
+            "scopes": self._scopes[access.place.step],
+            "isWrite": access.is_write,
+            "once": self.writes_once(touch),
+            "lane": access.place.lane and access.place.lane.name,
+            "bytes": access.cell.dtype.bytes,
+        }
+        if buffer.space != "local" and access.place.lane and access.whole is not None:
+            place = replace(access.place, guards=access.whole, unless=())
+            whole = self.relation(place, (run.offset for run in access.runs))
+            whole = replace(whole, variables=touch.relation.variables, late=touch.relation.late)
+            data["vector"] = {"relation": whole.data(), "lanes": [run.lanes for run in access.runs]}
+        return data
+
+
+def _names(buffers: Iterable[Buffer]) -> str:
+    names = list(dict.fromkeys(buffer.name for buffer in buffers))
+    names = [*names[:4], f"{len(names) - 4} more"] if len(names) > 5 else names
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

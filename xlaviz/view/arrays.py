@@ -1,0 +1,81 @@
+"""How an array is laid out on a grid of cells when it first appears."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xlaviz.errors import LimitError
+from xlaviz.hlo.shape import Shape
+from xlaviz.view.relation import EXACT, Data
+
+FOLD = 32
+SHOWN_WHOLE = 48
+"""An axis of up to this many elements is shown from end to end."""
+LONGEST_SPAN = 72
+
+
+@dataclass(frozen=True)
+class Array:
+    """Indices run from `lows`. `axes` go down and across; None shows memory instead, in rows of `fold` elements."""
+
+    name: str
+    dims: tuple[int, ...]
+    lows: tuple[int, ...]
+    strides: tuple[int, ...]
+    axis_names: tuple[str, ...]
+    fold: int = FOLD
+    axes: tuple[int, int] | None = None
+    span: tuple[int, int] = (1, 1)
+    """The rows and columns worth seeing at once."""
+
+    @staticmethod
+    def of(name: str, shape: Shape) -> Array:
+        return replace(Array.box(name, [range(n) for n in shape.dims]), strides=shape.strides)
+
+    @staticmethod
+    def box(name: str, ranges: Sequence[range], axis_names: Sequence[str] = ()) -> Array:
+        """Return a row-major array over these indices."""
+        dims = tuple(map(len, ranges))
+        if math.prod(dims) >= EXACT:
+            raise LimitError(f"{name} has 2**52 elements or more, past which a picture would not be exact.")
+        strides = tuple(math.prod(dims[d + 1 :]) for d in range(len(dims)))
+        names = tuple(axis_names) or tuple(f"axis {d}" for d in range(len(dims)))
+        return Array(name, dims, tuple(r.start for r in ranges), strides, names)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The rows and columns in all."""
+        if self.axes:
+            return self.dims[self.axes[0]], self.dims[self.axes[1]]
+        size = math.prod(self.dims)
+        return -(-size // self.fold), min(size, self.fold)
+
+    def place(self, index: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the row and the column of each index."""
+        relative = [x - low for x, low in zip(index, self.lows, strict=True)]
+        if self.axes:
+            return relative[self.axes[0]], relative[self.axes[1]]
+        offset = np.asarray(sum(x * stride for x, stride in zip(relative, self.strides, strict=True)))
+        return offset // self.fold, offset % self.fold
+
+    def around(self, index: Sequence[np.ndarray] | None = None, in_memory: bool = False) -> Array:
+        """Choose the axes along which some indices spread most, and a span with room for them and their neighbours."""
+        index = index if index and index[0].size else None
+        spread = [len(np.unique(x)) for x in index] if index else [1] * len(self.dims)
+        long = sorted((d for d, n in enumerate(self.dims) if n > 1), key=lambda d: (-spread[d], self.strides[d]))
+        axes = (min(long[:2]), max(long[:2])) if len(long) > 1 and not in_memory else None
+        array = replace(self, axes=axes)
+        used = [int(np.ptp(x)) + 1 for x in array.place(index)] if index else (SHOWN_WHOLE * 2 // 3,) * 2
+        down, across = (
+            max(1, n if n <= SHOWN_WHOLE else min(n, LONGEST_SPAN, max(24, wanted * 3 // 2)))
+            for n, wanted in zip(array.extent, used, strict=True)
+        )
+        return replace(array, span=(down, across))
+
+    def data(self) -> Data:
+        fields = ("name", "dims", "lows", "strides", "fold", "axes", "span")
+        return {name: getattr(self, name) for name in fields} | {"axisNames": self.axis_names}

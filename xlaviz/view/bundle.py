@@ -1,0 +1,58 @@
+"""The modules in widgets/, joined into one script for a widget or for a page that needs no network."""
+
+from __future__ import annotations
+
+import html
+import json
+import re
+from functools import cache
+
+from xlaviz.resources import folder
+from xlaviz.view.relation import Data
+
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:async function|function|class|const) (\w+))", re.MULTILINE)
+
+_PAGE = """<!doctype html>
+<html lang="en" class="xv-page">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'unsafe-inline'; \
+style-src 'unsafe-inline'; img-src data: blob:">
+<title>{title}</title>
+<style>{style}</style>
+<body>
+<script type="application/json" id="views">{views}</script>
+<script type="module">{script}</script>
+</html>
+"""
+
+
+@cache
+def script(entry: str) -> str:
+    """Return a module and all that it imports, each in a scope of its own. Only named imports are understood."""
+    scopes: dict[str, str] = {}
+
+    def linked(name: str) -> str:
+        source = (folder("widgets") / f"{name}.js").read_text(encoding="utf-8")
+        for _, needed in _IMPORT.findall(source):
+            if needed not in scopes:
+                inner = linked(needed)
+                exported = ", ".join(symbol for _, symbol in _EXPORT.findall(inner))
+                body = _EXPORT.sub(r"\1", inner)
+                scopes[needed] = f"const ${needed} = (() => {{\n{body}\nreturn {{ {exported} }};\n}})();\n"
+        return _IMPORT.sub(r"const \1 = $\2;", source)
+
+    main = linked(entry)
+    return "".join(scopes.values()) + main
+
+
+@cache
+def style() -> str:
+    return "\n".join(path.read_text(encoding="utf-8") for path in sorted(folder("widgets").glob("*.css")))
+
+
+def page(title: str, views: list[Data]) -> str:
+    """Return one HTML file that shows each view, given as its scene, its selection and the answers that it may need."""
+    text = json.dumps(views, separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c")
+    return _PAGE.format(title=html.escape(title), style=style(), views=text, script=script("page"))

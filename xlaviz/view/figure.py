@@ -1,0 +1,197 @@
+"""A still picture as a list of marks, written as a small PNG or as SVG."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass, field
+from functools import cache
+from html import escape
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from xlaviz.view.palette import Color
+
+INK, MUTED, RULE, EMPTY, PAPER = (28, 33, 43), (98, 108, 124), (205, 210, 218), (237, 238, 240), (255, 255, 255)
+ACCENT, GOOD, BAD = (0, 114, 178), (0, 125, 90), (200, 40, 40)
+WIDTH, MARGIN = 860, 12
+
+Face = Literal["plain", "bold", "mono"]
+_FILES = {"plain": "DejaVuSans", "bold": "DejaVuSans-Bold", "mono": "DejaVuSansMono"}
+_STYLES = {"plain": "", "bold": ' font-weight="bold"', "mono": ' font-family="DejaVu Sans Mono, monospace"'}
+
+
+class Box(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+    fill: Color | None
+    outline: Color | None
+
+
+class Line(NamedTuple):
+    points: tuple[tuple[float, float], ...]
+    color: Color
+    width: int
+
+
+class Text(NamedTuple):
+    """`y` is the middle of the line, and `x` its left end."""
+
+    x: float
+    y: float
+    text: str
+    size: int
+    color: Color
+    face: Face
+
+
+class Cells(NamedTuple):
+    """A grid of colours, rows by columns by 3."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    colors: np.ndarray
+
+
+@cache
+def _font(face: Face, size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib ships these fonts. Importing it would take longer than drawing does."""
+    spec = find_spec("matplotlib")
+    assert spec and spec.origin
+    path = Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / f"{_FILES[face]}.ttf"
+    return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
+
+
+def text_width(text: str, size: int = 12, face: Face = "plain") -> float:
+    return _font(face, size).getlength(text)
+
+
+@dataclass
+class Figure:
+    """Marks in pixels from the top left. `height` is where the next thing can go."""
+
+    width: int = WIDTH
+    height: int = MARGIN
+    marks: list[Box | Line | Text | Cells] = field(default_factory=list)
+
+    def box(self, x: float, y: float, w: float, h: float, fill: Color | None, outline: Color | None = None) -> None:
+        self.marks.append(Box(round(x), round(y), max(1, round(w)), max(1, round(h)), fill, outline))
+
+    def line(self, *points: tuple[float, float], color: Color = RULE, width: int = 1) -> None:
+        self.marks.append(Line(points, color, width))
+
+    def cells(self, x: int, y: int, width: int, height: int, colors: np.ndarray) -> None:
+        self.marks.append(Cells(x, y, width, height, colors))
+
+    def text(
+        self,
+        x: float,
+        y: float,
+        text: str,
+        size: int = 12,
+        color: Color = INK,
+        face: Face = "plain",
+        align: float = 0,
+        room: float = WIDTH,
+    ) -> float:
+        """Write one line, cut to `room`, and return where it ends. `align` is 0.5 to centre it, and 1 to end at x."""
+        text = " ".join(text[:400].split("\n"))
+        while (width := text_width(text, size, face)) > room and len(text) > 1:
+            text = text[: min(len(text) - 2, int(len(text) * room / width))] + "…"
+        self.marks.append(Text(x - align * width, y, text, size, color, face))
+        return x + (1 - align) * width
+
+    def paragraph(self, text: str, size: int = 12, color: Color = INK, face: Face = "plain", most: int = 6) -> None:
+        """Add wrapped text at the bottom."""
+        lines, room = [""], self.width - 2 * MARGIN
+        for word in text[:2000].split():
+            if lines[-1] and len(lines) < most and text_width(f"{lines[-1]} {word}", size, face) > room:
+                lines.append(word)
+            else:
+                lines[-1] = f"{lines[-1]} {word}".lstrip()
+        for line in lines:
+            self.text(MARGIN, self.height + size * 0.7, line, size, color, face, room=room)
+            self.height += round(size * 1.45)
+
+    def heading(self, title: str, summary: str) -> None:
+        end = self.text(MARGIN, self.height + 9, title, 14, face="bold", room=self.width / 2)
+        self.text(end + 10, self.height + 10, summary, color=MUTED, room=self.width - end - 10 - MARGIN)
+        self.height += 26
+
+    def append(self, other: Figure) -> None:
+        """Put another figure below this one."""
+        for mark in other.marks:
+            if isinstance(mark, Line):
+                self.marks.append(mark._replace(points=tuple((x, y + self.height) for x, y in mark.points)))
+            else:
+                self.marks.append(mark._replace(y=mark.y + self.height))  # type: ignore[arg-type]
+        self.height += other.height
+
+    def png(self) -> bytes:
+        image = Image.new("RGB", (self.width, self.height + MARGIN), PAPER)
+        draw = ImageDraw.Draw(image)
+        for mark in self.marks:
+            match mark:
+                case Box(x, y, width, height, fill, outline):
+                    draw.rectangle((x, y, x + width - 1, y + height - 1), fill, outline)
+                case Line(points, color, width):
+                    draw.line(points, color, width)
+                case Text(left, middle, text, size, color, face):
+                    draw.text((round(left), round(middle)), text, color, _font(face, size), anchor="lm")
+                case Cells(x, y):
+                    image.paste(Image.fromarray(_pixels(mark)), (x, y))
+        file = io.BytesIO()
+        image.quantize(255, Image.Quantize.FASTOCTREE).save(file, "PNG", compress_level=6)
+        return file.getvalue()
+
+    def svg(self) -> str:
+        size = f'width="{self.width}" height="{self.height + MARGIN}"'
+        head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="DejaVu Sans, sans-serif">'
+        return "\n".join([head, f'<rect {size} fill="#fff"/>', *map(_element, self.marks), "</svg>\n"])
+
+
+def _gap(cells: Cells) -> tuple[int, int]:
+    """The paper that shows between cells, across and down, once they are large enough."""
+    return int(cells.width >= 5), int(cells.height >= 5)
+
+
+def _pixels(cells: Cells) -> np.ndarray:
+    pixels = cells.colors.astype(np.uint8).repeat(cells.height, 0).repeat(cells.width, 1)
+    across, down = _gap(cells)
+    if across:
+        pixels[:, cells.width - 1 :: cells.width] = PAPER
+    if down:
+        pixels[cells.height - 1 :: cells.height] = PAPER
+    return pixels
+
+
+def _hex(color: Color | None) -> str:
+    return "none" if color is None else "#{:02x}{:02x}{:02x}".format(*color)
+
+
+def _element(mark: Box | Line | Text | Cells) -> str:
+    match mark:
+        case Box(x, y, width, height, fill, outline):
+            paint = f'fill="{_hex(fill)}" stroke="{_hex(outline)}"'
+            return f'<rect x="{x}" y="{y}" width="{width}" height="{height}" {paint}/>'
+        case Line(points, color, width):
+            path = " ".join(f"{x:g},{y:g}" for x, y in points)
+            return f'<polyline points="{path}" fill="none" stroke="{_hex(color)}" stroke-width="{width}"/>'
+        case Text(left, middle, text, size, color, face):
+            place = f'x="{left:.1f}" y="{middle + 0.36 * size:.1f}" font-size="{size}" xml:space="preserve"'
+            printable = "".join(character for character in text if character.isprintable())
+            return f'<text {place} fill="{_hex(color)}"{_STYLES[face]}>{escape(printable)}</text>'
+    across, down = _gap(mark)
+    width, height, paths = mark.width - across, mark.height - down, dict[str, list[str]]()
+    for row, colors in enumerate(mark.colors.astype(int).tolist()):
+        for column, color in enumerate(colors):
+            corner = f"M{mark.x + column * mark.width} {mark.y + row * mark.height}"
+            paths.setdefault(_hex(color), []).append(f"{corner}h{width}v{height}h-{width}z")
+    return "\n".join(f'<path fill="{fill}" d="{"".join(path)}"/>' for fill, path in paths.items())

@@ -1,0 +1,150 @@
+"""`explore`, and the View through which Python steers a picture and reads it back."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xlaviz.errors import ArgumentError, Error
+from xlaviz.view import bundle
+from xlaviz.view.relation import Data
+from xlaviz.view.scenes.table import scene_of
+
+if TYPE_CHECKING:
+    from xlaviz.view.widget import Explorer
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def explore(value: Any, /, *arrays: Any, **options: Any) -> View:
+    """Open the view of a map, a propagation, a kernel, a program, a comparison, a report or a verdict.
+
+    `arrays` are a kernel's inputs, and put real values in its picture. docs/explorer.md lists the options.
+
+    >>> import xlaviz as xv
+    >>> program = xv.compile("ENTRY e { x = f32[64,64] parameter(0) \\n ROOT t = f32[64,64] transpose(x), "
+    ...                      "dimensions={1,0} }", policy="xla", device="t4")
+    >>> view = program.kernels[0].explore(step="shared read", thread=37)
+    >>> view.selection["step"], view.selection["thread"]
+    (2, 37)
+    """
+    return View(value, arrays, options)
+
+
+def has_widgets() -> bool:
+    """Whether displays are live. With XLAVIZ_WIDGETS=0 they are pictures alone, and open no widget."""
+    return os.environ.get("XLAVIZ_WIDGETS") != "0"
+
+
+class View:
+    """A value with a selection. As a cell's last line it is a widget, and a PNG wherever widgets do not show."""
+
+    def __init__(self, value: Any, arrays: tuple[Any, ...], options: Data) -> None:
+        self._serial = 0
+        self._widget: Explorer | None = None
+        self._scene = scene_of(value, arrays, options)
+        self._selection = self._selected(self._scene.first_selection(), options)
+
+    @property
+    def value(self) -> Any:
+        """What is shown, with any change made through the knobs."""
+        return self._scene.value
+
+    @property
+    def kernel(self) -> Any:
+        """The kernel that is shown, as the knobs have left it. In a program's view, the one that is open."""
+        scene = self._scene.child(key) if (key := self.selection.get("open")) else self._scene
+        if not hasattr(scene, "kernel"):
+            raise ArgumentError("This view shows no single kernel. `value` is what it shows.")
+        return scene.kernel
+
+    @property
+    def selection(self) -> Data:
+        """What was last clicked or set, under the names of the options."""
+        return dict(self._widget.selection if self._widget else self._selection)
+
+    @property
+    def widget(self) -> Explorer:
+        """The ipywidget, for boxes and links. Its traits `selection` and `value` can be observed."""
+        if self._widget is None:
+            from xlaviz.view.widget import Explorer
+
+            self._widget = Explorer(self._answer, scene=self._data, selection=self._selection, value=self.value)
+        return self._widget
+
+    def select(self, **options: Any) -> None:
+        """Change some options, and keep the others."""
+        self._selection = self._selected(self.selection, options)
+        if self._widget:
+            self._widget.selection = self._selection
+
+    def show(self, value: Any, /, *arrays: Any, **options: Any) -> None:
+        """Show another value in the same place."""
+        new = View(value, arrays, options)
+        self._scene, self._selection, self._serial = new._scene, new._selection, self._serial + 1
+        self._refresh(selection=self._selection)
+
+    def png(self) -> bytes:
+        return self._scene.figure(self.selection).png()
+
+    def svg(self) -> str:
+        return self._scene.figure(self.selection).svg()
+
+    def html(self) -> str:
+        """Return a page that works offline. Hover and stepping work there; the knobs need Python."""
+        return bundle.page(self._data["title"], [self.stored()])
+
+    def stored(self) -> Data:
+        """Return all that a page needs to show this view with no Python behind it."""
+        return {"scene": self._data, "selection": self.selection, "answers": list(self._scene.answers())}
+
+    def save(self, path: str | os.PathLike) -> Path:
+        """Write a .png, an .svg or an .html file."""
+        writers = {".png": self.png, ".svg": lambda: self.svg().encode(), ".html": lambda: self.html().encode()}
+        if not isinstance(path, str | os.PathLike) or (file := Path(path)).suffix.lower() not in writers:
+            raise ArgumentError(f"Cannot save to {path!r:.80}: the name must end in .png, .svg or .html.")
+        try:
+            file.write_bytes(writers[file.suffix.lower()]())
+        except OSError as error:
+            raise Error(f"Cannot write {file}: {error.strerror}.") from None
+        return file
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> tuple[Data, Data]:
+        figure = self._scene.figure(self.selection)
+        data = {"text/plain": repr(self), "image/png": figure.png()}
+        if has_widgets():
+            data[WIDGET] = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
+        return data, {"image/png": {"width": figure.width}}
+
+    @cached_property
+    def _data(self) -> Data:
+        return self._scene.data() | {"serial": self._serial}
+
+    def _selected(self, selection: Data, options: Data) -> Data:
+        if unknown := [name for name in options if name not in self._scene.options]:
+            raise ArgumentError(
+                f"This view has no option {unknown[0]}. It has: {', '.join(self._scene.options) or 'none'}."
+            )
+        return self._scene.select(selection, options)
+
+    def _refresh(self, **traits: Any) -> None:
+        self.__dict__.pop("_data", None)
+        if self._widget:
+            with self._widget.hold_sync():
+                for name, value in {"scene": self._data, **traits, "value": self.value}.items():
+                    setattr(self._widget, name, value)
+
+    def _answer(self, path: list[str], question: str, details: Data) -> Any:
+        scene = self._scene
+        for key in path:
+            scene = scene.child(key)
+        before = scene.value
+        answer = getattr(scene, f"answer_{question}")(**details)
+        if scene.value is not before:
+            self._refresh()
+        return answer

@@ -1,0 +1,1 @@
+"""Still pictures of the scenes, for readers who have no widgets."""

@@ -1,0 +1,165 @@
+"""A kernel's arrays from input to output, coloured as the explorer colours them."""
+
+from __future__ import annotations
+
+import math
+from itertools import groupby
+
+import numpy as np
+
+from xlaviz.view.activity import SAMPLE, Activity, Panel, Phase, Touch
+from xlaviz.view.figure import INK, MARGIN, MUTED, PAPER, RULE, Figure
+from xlaviz.view.palette import thread_colors
+from xlaviz.view.pictures.grid import Grid, colors_of, faint
+from xlaviz.view.relation import Data, Points
+
+MOST_IN_COLUMN, MOST_TOUCHES, CONTEXT = 3, 16, 1 << 16
+_LEGENDS = {
+    "thread": "a hue is a warp and a shade a lane",
+    "lane": "dark is lane 0",
+    "warp": "a colour is a warp",
+    "block": "a colour is a block",
+    "iteration": "a colour is one pass through the loops",
+}
+
+
+class KernelPicture:
+    """`values` gives the text of each point of a touch, where arrays were given."""
+
+    def __init__(self, activity: Activity, selection: Data, replay: Data | None) -> None:
+        self.activity, self.replay = activity, replay
+        self.launch, self.warp = activity.schedule.launch, activity.schedule.device.warp
+        self.color, self.block, self.thread = selection["color"], selection["block"], selection["thread"]
+        self.loops, self.element = selection["loops"], selection["element"]
+        self.phase = activity.phase(selection["step"], selection["phase"])
+        self.table = thread_colors(self.warp)[self.color]
+
+    def draw(self, figure: Figure, height: int = 200) -> None:
+        if self.phase:
+            figure.paragraph(f"Step {self.phase.step}, {self.phase.kind}. {self.phase.words}")
+        shuffled = {phase.buffer for phase in self.activity.phases}
+        panels = (panel for panel in self.activity.panels if panel.buffer.name not in shuffled)
+        columns = [list(group) for _, group in groupby(panels, lambda panel: panel.column)]
+        pitch, top = (figure.width - 2 * MARGIN) // max(2, len(columns)), figure.height + 4
+        height = height * 2 // (1 + min(MOST_IN_COLUMN, max(map(len, columns), default=1)))
+        for n, column in enumerate(columns):
+            x, y = MARGIN + n * pitch, top
+            for panel in column[:MOST_IN_COLUMN]:
+                name = f"{panel.buffer.name}  {panel.shape}"
+                y = self._grid(panel, pitch - 20, height).draw(figure, x, y, panel.role, name, pitch - 12) + 8
+            if len(column) > MOST_IN_COLUMN:
+                figure.text(x, (y := y + 12) - 6, f"and {len(column) - MOST_IN_COLUMN} more", 10, MUTED)
+            figure.height = max(figure.height, y)
+            if n and column[0].column == 2 and any(phase.kind == "barrier" for phase in self.activity.phases):
+                for dash in range(top + 34, y - 12, 8):
+                    figure.line((x - 10, dash), (x - 10, dash + 4), color=MUTED)
+                figure.text(x - 10, y - 2, "barrier", 10, MUTED, align=0.5)
+                figure.height = max(figure.height, y + 6)
+        self._legend(figure)
+
+    def _active(self, panel: Panel) -> list[int]:
+        """Return the touches that have happened by the phase: those of the phase alone, if it has any."""
+        phases = self.activity.phases
+        if self.phase is None:
+            return list(panel.touches[:MOST_TOUCHES])
+        earlier = {n for phase in phases[: phases.index(self.phase)] for n in phase.touches}
+        chosen = [n for n in panel.touches if n in self.phase.touches] or [n for n in panel.touches if n in earlier]
+        return chosen[:MOST_TOUCHES]
+
+    def _grid(self, panel: Panel, width: int, height: int) -> Grid:
+        touches, fixed = self.activity.touches, self.activity.in_block(self.block)
+        late = {v.name: self.loops[v.name] for v in self.activity.trace.body.runtime if v.name in self.loops}
+        active = self._active(panel)
+        own = {n: self._sample(n, fixed | late) for n in active or panel.touches[:1]}
+        mine = [self._sample(n, fixed | late | {"th_x": self.thread}) for n in active if self.thread is not None]
+        is_pointed = self.element and (self.element["array"], len(self.element["index"])) == (
+            panel.buffer.name,
+            len(panel.array.dims),
+        )
+        pointed = [np.array([x]) for x in self.element["index"]] if is_pointed else None
+        focus = next((points.index for points in own.values() if points.size), None)
+        grid = Grid(panel.array, focus, width, height)
+        wanted = pointed or next(([x[:1] for x in points.index] for points in mine if points.size), None)
+        if wanted and not grid.cells(wanted, 1)[0].all():
+            grid = Grid(panel.array, wanted, width, height)
+        for n in active:
+            self._paint(grid, n, own[n], is_own=True)
+        if panel.buffer.is_global and not (self.replay and any(self.replay["late"].get(n) for n in active)):
+            self._paint_others(grid, active, late)
+        if all(self.activity.writes_once(touches[n]) for n in active):
+            grid.flag(np.flatnonzero(grid.counts > 1), "dot")
+        for points in mine:
+            grid.outline(points.index, points.size)
+        if pointed:
+            grid.flag(grid.cells(pointed, 1)[1], "fault" if not grid.counts[grid.cells(pointed, 1)[1]].any() else "")
+            grid.outline(pointed, 1)
+        return grid
+
+    def _sample(self, n: int, fixed: Data) -> Points:
+        """Return the points of a touch, with the run-time values of the replay if there is one."""
+        touch, tables = self.activity.touches[n], self.replay and self.replay["late"].get(n)
+        if not tables:
+            return touch.relation.sample(fixed, 4 * SAMPLE)
+        return touch.relation.sample(fixed, 4 * SAMPLE, lambda values: self._looked_up(touch, tables, values))
+
+    def _looked_up(self, touch: Touch, tables: list[list], values: dict[str, np.ndarray]) -> list[np.ndarray]:
+        position = np.zeros((), int)
+        for loop in touch.access.place.loops:
+            position = position * loop.extent + values[loop.name] - loop.lo
+        return [np.array(table, object)[position * self.launch.threads + values["th_x"]] for table in tables]
+
+    def _paint_others(self, grid: Grid, active: list[int], late: Data) -> None:
+        """Add the other blocks, if all can be afforded. Colouring by block takes as many as can."""
+        for n in active:
+            relation = self.activity.touches[n].relation
+            size = math.prod(v.extent for v in relation.variables[: len(relation.variables) - relation.late])
+            if size <= CONTEXT // len(active) * 2 or self.color == "block":
+                self._paint(grid, n, relation.sample(late, CONTEXT * 2), is_own=False)
+
+    def _paint(self, grid: Grid, n: int, points: Points, is_own: bool) -> None:
+        touch, x, y = self.activity.touches[n], *self.launch.grid[:2]
+        values = points.values
+        block = values["bl_x"] + x * (values["bl_y"] + y * values["bl_z"])
+        kept = np.flatnonzero((block == self.block) == is_own)
+        values, block = {name: column[kept] for name, column in values.items()}, block[kept]
+        iteration, is_later = np.zeros_like(block), np.zeros(len(block), bool)
+        for loop in touch.access.place.loops:
+            if loop != touch.access.place.lane:
+                iteration = iteration * loop.extent + values[loop.name] - loop.lo
+            if self.phase and n in self.phase.touches:
+                is_later |= values[loop.name] > self.loops.get(loop.name, loop.hi)
+        thread = values["th_x"]
+        by = {"thread": thread, "lane": thread % self.warp, "warp": thread // self.warp, "block": block}
+        labels = numbers = by.get(self.color, iteration)
+        if self.replay:
+            table = is_own and self.replay["values"].get(n)
+            labels = self._looked_up(touch, [table], values)[0] if table else None
+        strength = faint(is_later | (not is_own and self.color != "block"))
+        grid.paint([x[kept] for x in points.index], colors_of(self.table, numbers, strength), labels)
+
+    def _legend(self, figure: Figure) -> None:
+        counts = {"thread": self.launch.threads, "lane": self.warp, "warp": -(-self.launch.threads // self.warp)}
+        count, y = min(counts.get(self.color, len(self.table)), 256), figure.height + 2
+        count = min(count, self.launch.blocks) if self.color == "block" else count
+        pitch = min(16, 256 // count)
+        x = round(figure.text(MARGIN, y + 6, f"{self.color} 0", 10, INK)) + 5
+        for n in range(count):
+            figure.box(x + n * pitch, y, pitch, 12, self.table[n % len(self.table)], PAPER if pitch > 8 else None)
+        end = figure.text(x + count * pitch + 5, y + 6, f"{count - 1}:", 10, INK)
+        words = [_LEGENDS[self.color]]
+        words += [f"block {self.block} is in full colour"] * (self.launch.blocks > 1 and self.color != "block")
+        words += [f"thread {self.thread} is outlined"] * (self.thread is not None)
+        figure.text(end + 5, y + 6, "; ".join(words), 10, MUTED, room=figure.width - end - MARGIN)
+        figure.height += 22
+
+    def shuffles(self) -> list[Phase]:
+        """Return the tree that the phase is in or, with no phase, the first."""
+        trees = [
+            phase.tree for phase in ([self.phase] if self.phase else self.activity.phases) if phase.tree is not None
+        ]
+        return [phase for phase in self.activity.phases if trees and phase.tree == trees[0]]
+
+
+def rule(figure: Figure) -> None:
+    figure.line((MARGIN, figure.height), (figure.width - MARGIN, figure.height), color=RULE)
+    figure.height += 8

@@ -1,0 +1,157 @@
+"""One warp: its addresses over sectors and banks, and its tree of shuffles."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from xlaviz.schedule.hardware import BANKS, SECTOR, WORD
+from xlaviz.check.costs.traffic import AccessCost, Request
+from xlaviz.view.activity import Activity, Phase
+from xlaviz.view.figure import ACCENT, BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, Figure
+from xlaviz.view.palette import HUES, Color, ramp
+from xlaviz.view.relation import Data
+
+CARD, LANES_Y, TARGET_Y = 124, 32, 68
+
+
+def draw_requests(figure: Figure, costs: Sequence[AccessCost]) -> None:
+    """Draw the worst request of each access, as the report counts it."""
+    across = max(1, figure.width // 400)
+    width = (figure.width - 2 * MARGIN + 24) // across - 24
+    for n, cost in enumerate(costs):
+        x, y, worst = MARGIN + n % across * (width + 24), figure.height + n // across * CARD, cost.worst
+        units = ("sector", "sectors") if cost.buffer.is_global else ("pass", "passes")
+        verdict = f"{worst.cost} {units[worst.cost != 1]}" + f", where {worst.least} would do" * (
+            worst.cost > worst.least
+        )
+        is_good = worst.cost <= worst.least + (cost.buffer.is_global and worst.least > 2)
+        figure.text(x, y + 8, cost.name, 11, face="bold", room=width / 2)
+        figure.text(x + width, y + 8, verdict, 11, GOOD if is_good else BAD, "bold", align=1)
+        figure.text(x, y + 23, f"the lanes of {worst}, {worst.width} bytes each", 9, MUTED, room=width)
+        colors, pitch = ramp(len(worst.addresses)), width / len(worst.addresses)
+        lanes = {lane: address for lane, address in enumerate(worst.addresses) if address is not None}
+        targets = (_sectors if cost.buffer.is_global else _banks)(figure, x, y + TARGET_Y, width, worst, lanes, colors)
+        for lane in range(len(colors)):
+            figure.box(x + lane * pitch, y + LANES_Y, pitch - 1, 7, colors[lane] if lane in lanes else EMPTY)
+        for lane, target in targets.items():
+            figure.line((x + (lane + 0.5) * pitch, y + LANES_Y + 7), (target, y + TARGET_Y - 1), color=colors[lane])
+    figure.height += -(-len(costs) // across) * CARD
+
+
+def _sectors(
+    figure: Figure, x: int, y: int, width: int, request: Request, lanes: dict[int, int], colors: Sequence[Color]
+) -> dict[int, float]:
+    sectors = sorted({address // SECTOR for address in lanes.values()})
+    slots = list(accumulate((1.35 if b - a > 1 else 1.0 for a, b in pairwise(sectors)), initial=0.0))
+    pitch = min(100, width / (slots[-1] + 1))
+    starts = {
+        s: x + (width - pitch * (slots[-1] + 1)) / 2 + pitch * slot for s, slot in zip(sectors, slots, strict=True)
+    }
+    lefts = {lane: starts[a // SECTOR] + pitch * (a % SECTOR) / SECTOR for lane, a in lanes.items()}
+    for start in starts.values():
+        figure.box(start, y, pitch, 20, EMPTY)
+    for lane, left in lefts.items():
+        figure.box(left, y, pitch * request.width / SECTOR + 0.5, 20, colors[lane])
+    for start in starts.values():
+        figure.box(start, y, pitch + 1, 20, None, INK if pitch > 20 else RULE)
+    figure.text(x + width / 2, y + 30, f"sectors of {SECTOR} bytes; grey is fetched and not used", 9, MUTED, align=0.5)
+    return {lane: left + pitch * request.width / SECTOR / 2 for lane, left in lefts.items()}
+
+
+def _banks(
+    figure: Figure, x: int, y: int, width: int, request: Request, lanes: dict[int, int], colors: Sequence[Color]
+) -> dict[int, float]:
+    words = {a // WORD + k: lane for lane, a in reversed(lanes.items()) for k in range(max(1, request.width // WORD))}
+    tallest = max(Counter(word % BANKS for word in words).values())
+    pitch, tall, stacked = width / BANKS, min(10, max(1, 32 // tallest)), Counter[int]()
+    for bank in range(BANKS):
+        figure.box(x + bank * pitch, y, pitch - 1, max(10, tall * tallest), EMPTY)
+    for word in sorted(words, key=words.__getitem__):
+        figure.box(
+            x + word % BANKS * pitch,
+            y + stacked[word % BANKS] * tall,
+            pitch - 1,
+            tall - (tall > 2),
+            colors[words[word]],
+        )
+        stacked[word % BANKS] += 1
+    figure.text(
+        x + width / 2,
+        y + max(10, tall * tallest) + 9,
+        f"{BANKS} banks, and the words asked of each",
+        9,
+        MUTED,
+        align=0.5,
+    )
+    return {lane: x + (address // WORD % BANKS + 0.5) * pitch for lane, address in lanes.items()}
+
+
+def draw_tree(
+    figure: Figure, activity: Activity, phases: Sequence[Phase], selection: Data, replay: Data | None
+) -> None:
+    """Draw a run of shuffles in the selected warp, in colour where a later step needs the result."""
+    warp, threads = activity.schedule.device.warp, activity.schedule.launch.threads
+    first = (selection["thread"] or 0) // warp * warp
+    fixed = activity.in_block(selection["block"]) | {"th_x": range(first, first + warp)}
+    lanes, fetches = range(min(warp, threads - first)), []
+    for phase in phases:
+        assert phase.lanes
+        points = phase.lanes.sample({v.name: v.lo for v in phase.lanes.variables} | fixed, warp)
+        fetches.append(dict(zip((points.values["th_x"] - first).tolist(), points.index[0].tolist(), strict=True)))
+    later = (t for t in activity.touches if t.buffer.name == phases[0].buffer and t.access.place.step > phases[-1].step)
+    used = {
+        x - first
+        for t in later
+        if not t.access.is_write
+        for x in t.relation.sample(fixed, 4096).values["th_x"].tolist()
+    }
+    goals = [{lane: n * (len(used) < len(lanes)) for n, lane in enumerate(sorted(used) or [0])}]
+    for phase, fetch in zip(reversed(phases), reversed(fetches), strict=True):
+        kept = {lane: goal for lane, goal in goals[0].items() if phase.combines or lane not in fetch}
+        goals.insert(0, {fetch[lane]: goal for lane, goal in goals[0].items() if lane in fetch} | kept)
+
+    meaning = "each number is what the register holds" if replay else "each number counts the lanes combined so far"
+    end = figure.text(MARGIN, figure.height + 8, f"shuffles of {phases[0].buffer}", 11, face="bold")
+    figure.text(
+        end + 8,
+        figure.height + 8,
+        f"warp {first // warp}: {meaning}; grey is never used",
+        10,
+        MUTED,
+        room=figure.width - end - 20,
+    )
+    left, top = MARGIN + 44, figure.height + 22
+    pitch, counts = (figure.width - MARGIN - left) / warp, dict.fromkeys(lanes, 1)
+    for row, goal in enumerate(goals):
+        y, phase = top + 26 * row, phases[max(0, row - 1)]
+        is_now = row and phase.step == selection["step"]
+        figure.text(
+            MARGIN,
+            y + 6,
+            (phase.detail or "shuffle") if row else "before",
+            10,
+            ACCENT if is_now else MUTED,
+            "bold" if is_now else "plain",
+        )
+        if row:
+            fetch = fetches[row - 1]
+            sources = {
+                lane: [lane] * (phase.combines or lane not in fetch) + [fetch[lane]] if lane in fetch else [lane]
+                for lane in lanes
+            }
+            counts = {lane: sum(counts.get(source, 0) for source in sources[lane]) for lane in lanes}
+            for lane in goal.keys() & sources.keys():
+                for source in set(sources[lane]).intersection(lanes):
+                    ends = (left + (source + 0.5) * pitch, y - 13), (left + (lane + 0.5) * pitch, y)
+                    figure.line(*ends, color=HUES[goal[lane] % len(HUES)])
+        table = replay and replay["shuffles"].get(phase.step)
+        for lane in lanes:
+            figure.box(
+                left + lane * pitch + 1, y, pitch - 2, 13, HUES[goal[lane] % len(HUES)] if lane in goal else EMPTY
+            )
+            label = str(table[bool(row)][first + lane] if table else counts[lane])
+            if lane in goal and (size := int(min(9, (pitch - 2) / (0.6 * len(label))))) >= 6:
+                figure.text(left + (lane + 0.5) * pitch, y + 6, label, size, PAPER, "mono", 0.5)
+    figure.height = top + 26 * len(goals)

@@ -1,0 +1,176 @@
+"""Formulas as the views read them: exported for the browser, or evaluated in numpy for a still picture."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlaviz.errors import LimitError
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.evaluate import evaluate_all, holds
+from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.indexing.text import XLA, format_expr, is_too_long
+
+Data = dict[str, Any]
+"""What travels to the browser as JSON."""
+
+Resolve = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
+"""From the other variables' values to those of each run-time variable, None where there is none."""
+
+EXACT = 2**52
+"""Below this, the browser's doubles add, multiply and divide integers without rounding."""
+LONGEST_FORMULA = 400
+
+TYPESET = XLA._replace(
+    scaled="{weight}·{term}",
+    times="·",
+    operations={**XLA.operations, FloorDiv: "⌊{A}/{B}⌋", Xor: "{A} ⊕ {B}"},
+    infix=(Mod, Xor),
+)
+
+
+def typeset(formula: Expr) -> str:
+    """Write a formula for reading.
+
+    >>> t = Var("t", 0, 127)
+    >>> typeset(ex.add(ex.floordiv(t, 32), ex.mul(ex.mod(t, 32), 33)))
+    '33·(t mod 32) + ⌊t/32⌋'
+    """
+    text = "" if is_too_long([formula]) else format_expr(formula, TYPESET)
+    return text if 0 < len(text) <= LONGEST_FORMULA else "…"
+
+
+def typeset_guard(guard: Constraint) -> str:
+    text, (lowest, highest) = typeset(guard.expr), ex.bounds(guard.expr)
+    if guard.lo == guard.hi:
+        return f"{text} = {guard.lo}"
+    if guard.lo <= lowest:
+        return f"{text} < {guard.hi + 1}"
+    return f"{text} ≥ {guard.lo}" if guard.hi >= highest else f"{guard.lo} ≤ {text} < {guard.hi + 1}"
+
+
+class Points(NamedTuple):
+    """Points that pass the guards: each variable's values, and the index that they reach."""
+
+    values: dict[str, np.ndarray]
+    index: list[np.ndarray]
+    size: int
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Points of `variables` at which `guards` hold and no set in `unless` does, and the index that each reaches.
+
+    The last `late` variables are known only at run time.
+    """
+
+    variables: tuple[Var, ...]
+    results: tuple[Expr, ...]
+    guards: tuple[Constraint, ...] = ()
+    unless: tuple[tuple[Constraint, ...], ...] = ()
+    late: int = 0
+
+    @staticmethod
+    def of(m: IndexingMap) -> Relation:
+        return Relation(m.variables, m.results, m.constraints, late=len(m.runtime))
+
+    def data(self) -> Data:
+        """Return the straight-line program that widgets/relation.js runs."""
+        slots = _Slots(self.variables)
+        conditions = (guard.expr for guards in (self.guards, *self.unless) for guard in guards)
+        for node in ex.operations([*self.results, *conditions]):
+            slots.add(node, [type(node).__name__.lower(), *map(slots.of, node.args)])
+        return {
+            "variables": [{"name": v.name, "lo": v.lo, "hi": v.hi} for v in self.variables],
+            "late": self.late,
+            "results": [slots.of(result) for result in self.results],
+            "guards": slots.of_guards(self.guards),
+            "unless": [slots.of_guards(guards) for guards in self.unless],
+            "nodes": slots.nodes,
+            "formulas": [typeset(result) for result in self.results],
+            "conditions": [typeset_guard(guard) for guard in self.guards],
+        }
+
+    def sample(self, fixed: Mapping[str, int | range], limit: int, resolve: Resolve | None = None) -> Points:
+        """Evaluate everywhere that `fixed` leaves open, but cut the longest ranges short to stay within `limit` points.
+
+        Run-time variables come from `resolve`. Without it, one that is not fixed takes its least value.
+        """
+        late = {v.name: v.lo for v in self.variables[len(self.variables) - self.late :]}
+        ranges = [_range_of(v, {**late, **fixed}.get(v.name)) for v in self.variables]
+        complete = math.prod(map(len, ranges)) <= limit
+        while math.prod(map(len, ranges)) > limit:
+            n = max(
+                range(len(ranges)), key=lambda n: len(ranges[n]) / (1024 if self.variables[n].name == "th_x" else 1)
+            )
+            ranges[n] = ranges[n][: (len(ranges[n]) + 1) // 2]
+        shape = tuple(map(len, ranges))
+        if 0 in shape:
+            nothing = np.zeros(0, int)
+            return Points({v.name: nothing for v in self.variables}, [nothing] * len(self.results), 0, True)
+        values = dict(zip(self.variables, np.ix_(*(np.arange(r.start, r.stop) for r in ranges)), strict=True))
+        passed = np.ones(shape, bool)
+        found = resolve({v.name: x for v, x in values.items()}) if resolve else []
+        for variable, table in zip(self.variables[len(self.variables) - self.late :], found, strict=False):
+            passed &= (is_known := np.not_equal(table, None))
+            values[variable] = np.where(is_known, table, variable.lo).astype(np.int64)
+        passed &= holds(self.guards, values)
+        for guards in self.unless:
+            passed &= np.logical_not(holds(guards, values))
+
+        def kept(array: Any) -> np.ndarray:
+            return np.broadcast_to(array, shape)[passed].astype(np.int64, copy=False)
+
+        index = [kept(result) for result in evaluate_all(self.results, values)]
+        return Points({v.name: kept(x) for v, x in values.items()}, index, int(passed.sum()), complete)
+
+
+def _range_of(variable: Var, fixed: int | range | None) -> range:
+    if isinstance(fixed, range):
+        return range(max(variable.lo, fixed.start), min(variable.hi + 1, fixed.stop))
+    if fixed is None or variable.hi < variable.lo:
+        return range(variable.lo, variable.hi + 1)
+    value = min(max(fixed, variable.lo), variable.hi)
+    return range(value, value + 1)
+
+
+class _Slots:
+    """Numbers the variables, and then each value that the program computes from earlier ones."""
+
+    def __init__(self, variables: Iterable[Var]) -> None:
+        self.slots: dict[Expr, int] = {_exact(variable): n for n, variable in enumerate(variables)}
+        self.first = len(self.slots)
+        self.nodes: list[list] = []
+
+    def add(self, e: Expr | None, node: list) -> int:
+        self.nodes.append(node)
+        slot = self.first + len(self.nodes) - 1
+        if e is not None:
+            self.slots[_exact(e)] = slot
+        return slot
+
+    def of(self, e: Expr) -> int:
+        if e in self.slots:
+            return self.slots[e]
+        parts, constant = ex.terms(e)
+        return self.add(e, ["sum", constant, *(x for atom, c in parts.items() for x in (c, self._product(atom)))])
+
+    def of_guards(self, guards: Iterable[Constraint]) -> list[list[int]]:
+        return [[self.of(e), max(lo, -EXACT), min(hi, EXACT)] for e, lo, hi in guards]
+
+    def _product(self, atom: Expr) -> int:
+        return reduce(lambda a, b: self.add(None, ["mul", a, b]), (self.slots[factor] for factor in ex.factors(atom)))
+
+
+def _exact(e: Expr) -> Expr:
+    parts, constant = ex.terms(e)
+    if abs(constant) + sum(abs(c) * max(map(abs, ex.bounds(atom))) for atom, c in parts.items()) >= EXACT:
+        raise LimitError(f"{typeset(e)} can reach 2**52, past which a picture would not be exact.")
+    return e

@@ -1,0 +1,68 @@
+"""What every scene offers to the widget, the page and the still picture."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from numbers import Integral
+from typing import Any, ClassVar
+
+from xlaviz.errors import ArgumentError, Error
+from xlaviz.view.figure import Figure
+from xlaviz.view.relation import Data
+
+
+class Scene(ABC):
+    """A value, ready to be drawn. The browser's question "x" is answered by the method `answer_x`."""
+
+    options: ClassVar[tuple[str, ...]] = ()
+    """The keywords of `select`."""
+    stored: ClassVar[tuple[str, ...]] = ()
+    """The questions that an offline page carries the answers to."""
+    value: Any
+
+    @abstractmethod
+    def data(self) -> Data:
+        """Return all that the first picture needs. Its "kind" names the module in widgets/ that draws it."""
+
+    @abstractmethod
+    def figure(self, selection: Data) -> Figure: ...
+
+    def select(self, selection: Data, options: Data) -> Data:
+        """Return a selection with these options, which are among `self.options`, checked and put in."""
+        return selection | options
+
+    def first_selection(self) -> Data:
+        return {}
+
+    def child(self, key: str) -> Scene:
+        """Return a scene that is shown inside this one."""
+        raise ArgumentError(f"This view has no part {key!r}.")
+
+    def children(self) -> Collection[str]:
+        return ()
+
+    def answer_scene(self) -> Data:
+        return self.data()
+
+    def answers(self, path: tuple[str, ...] = ()) -> Iterator[tuple[list[str], Data]]:
+        """Yield each stored question, with the path to the scene that it is about, and the reply."""
+        for question in ("scene",) * bool(path) + self.stored:
+            try:
+                yield [*path, question], {"answer": getattr(self, f"answer_{question}")()}
+            except Error as error:
+                yield [*path, question], {"error": str(error)}
+        for key in self.children():
+            yield from self.child(key).answers((*path, key))
+
+
+def one_of(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ArgumentError(f"{name}={value!r:.60} must be one of: {', '.join(allowed)}.")
+    return value
+
+
+def within(name: str, value: Any, lo: int, hi: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not lo <= int(value) <= hi:
+        raise ArgumentError(f"{name}={value!r:.60} must be a whole number from {lo} to {hi}.")
+    return int(value)

@@ -1,0 +1,38 @@
+"""The anywidget that carries a view to the browser, and its questions back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import traitlets
+
+from xlaviz.errors import Error
+from xlaviz.view import bundle
+from xlaviz.view.relation import Data
+
+
+class Explorer(anywidget.AnyWidget):
+    """`selection` goes both ways, so it can be observed, set and linked like any other trait."""
+
+    _esm = traitlets.Unicode(bundle.script("widget")).tag(sync=True)
+    _css = traitlets.Unicode(bundle.style()).tag(sync=True)
+    scene = traitlets.Dict().tag(sync=True)
+    selection = traitlets.Dict().tag(sync=True)
+    value = traitlets.Any()
+    """What is shown, as the knobs have left it. It stays in Python."""
+
+    def __init__(self, answer: Callable[[list[str], str, Data], Any], **traits: Any) -> None:
+        super().__init__(**traits)
+        self._answer = answer
+        self.on_msg(self._reply)
+
+    def _reply(self, _widget: object, message: Data, _buffers: object) -> None:
+        reply = {"error": "Python failed to answer. The notebook's log has the traceback."}
+        try:
+            reply = {"answer": self._answer(message["path"], message["question"], message["details"])}
+        except Error as error:
+            reply = {"error": str(error)}
+        finally:
+            self.send({"id": message["id"], **reply})
