@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 
 from xlaviz.check.costs import model, work
-from xlaviz.check.costs.advice import advise
+from xlaviz.check.costs.advice import advise, blame
 from xlaviz.check.costs.model import Times
 from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
 from xlaviz.check.costs.warps import Warps, passes_through
@@ -69,7 +69,9 @@ class Costs:
 
     @property
     def wasted_bytes(self) -> float:
-        return max(0.0, self.bytes_moved - self.least_bytes)
+        """Bytes in the sectors requested that nobody asked for, or bytes moved past the least, whichever is more."""
+        unasked = sum((cost.cost - cost.least) * SECTOR for cost in self.global_)
+        return max(unasked, self.bytes_moved - self.least_bytes)
 
     @property
     def instructions_per_byte(self) -> float:
@@ -120,7 +122,13 @@ class Report(Costs, Viewable):
 
     @cached_property
     def advice(self) -> str:
+        """One sentence on what limits the kernel, and what to try."""
         return advise(self)
+
+    @property
+    def cause(self) -> str:
+        """One sentence on where its wasted bytes go, whether or not they limit it."""
+        return blame(self)
 
     def figures(self) -> dict[str, str]:
         own = {

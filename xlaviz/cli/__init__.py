@@ -24,8 +24,9 @@ def _parser() -> argparse.ArgumentParser:
     lab.add_argument("--port", type=int, help="its port")
     lab.epilog = "Files that are already there are kept. Any other --flag or --name=value goes to JupyterLab."
 
-    explain = command("explain", "describe each kernel and library call")
+    explain = command("explain", "rank the kernels by wasted bytes, and describe each kernel and library call")
     explain.add_argument("file", type=Path, help="HLO text, or a folder that --xla_dump_to wrote")
+    explain.add_argument("--json", action="store_true", help="print the same as JSON")
 
     run = command("run", "execute a module, on the GPU if there is one and else on the simulator")
     run.add_argument("file", type=Path, help="HLO text")

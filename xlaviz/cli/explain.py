@@ -1,21 +1,46 @@
 """`xlaviz explain`."""
 
+import json
 from argparse import Namespace
+from typing import Any
 
+from xlaviz.check.tables import format_bytes
 from xlaviz.cli.terminal import counted, say
 from xlaviz.errors import Error
 from xlaviz.hlo.jax_bridge import find_dump
 from xlaviz.program import Kernel, LibraryCall, Program, compile
+from xlaviz.program.findings import Finding, rank
+
+HEADLINES = 5
+FIGURES = (
+    *("bytes_moved", "least_bytes", "wasted_bytes", "sector_efficiency", "sectors_per_request", "bank_passes"),
+    *(
+        "idle_lanes",
+        "shuffles",
+        "barriers",
+        "occupancy",
+        "instructions_per_byte",
+        "modelled_seconds",
+        "exact",
+        "advice",
+    ),
+)
 
 
 def main(options: Namespace) -> int:
     """Explain a file, or each module of a dump. One that cannot be read does not stop the others."""
-    failures = []
+    failures, records = [], []
     for path in find_dump(options.file) if options.file.is_dir() else [options.file]:
         try:
-            describe(compile(path, policy=options.policy, device=options.device), str(path))
+            program = compile(path, policy=options.policy, device=options.device)
+            if options.json:
+                records.append(record(program, str(path)))
+            else:
+                describe(program, str(path))
         except Error as error:
             failures.append(str(error))
+    if options.json:
+        print(json.dumps({"modules": records}, indent=1))
     if failures:
         raise Error("\n".join(dict.fromkeys(failures)))
     return 0
@@ -31,12 +56,63 @@ def describe(program: Program, file: str) -> None:
     if program.unsupported:
         say(("\nIt cannot be run, because of:", "bold red"))
         say("\n".join(f"  {instruction.place}: {reason}" for instruction, reason in program.unsupported))
-    for launch in program.launches:
-        say("\n", (launch.name, "bold"), f": {launch.summary}\n", "\n".join(f"  {line}" for line in _details(launch)))
-    say()
+    worst = [finding for finding in rank(program.kernels)[:HEADLINES] if finding.wasted_bytes]
+    if worst:
+        say(("\nThe kernels that waste the most bytes", "bold underline"))
+    for place, finding in enumerate(worst, 1):
+        say(f"\n{place}. ", (finding.kernels[0].name, "bold"), _indented(_headline(finding, program.policy)))
+    say(("\nIn launch order", "bold underline"))
+    parts = (
+        ("\n", (launch.name, "bold"), f": {launch.summary}", _indented(_details(launch)), "\n")
+        for launch in program.launches
+    )
+    say(*(part for launch in parts for part in launch))
+
+
+def _indented(lines: list[str]) -> str:
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def _origin(launch: Kernel | LibraryCall) -> list[str]:
+    source = [f"From {launch.source_line}"] if launch.source_line else []
+    return source + ([f"In the {', in the '.join(reversed(launch.inside))}"] if launch.inside else [])
+
+
+def _headline(finding: Finding, policy: str) -> list[str]:
+    first, *others = finding.kernels
+    waste = f"Wastes {format_bytes(finding.wasted_bytes)}" + (f", with {len(others)} more like it" if others else "")
+    remedy = [finding.remedy] if policy == "xla" else []
+    return [f"{waste}: {first.summary}", *_origin(first), finding.report.cause, *remedy]
 
 
 def _details(launch: Kernel | LibraryCall) -> list[str]:
-    source = [f"From {launch.source_line}"] if launch.source_line else []
-    inside = [f"In the {', in the '.join(reversed(launch.inside))}"] if launch.inside else []
-    return [*source, *inside, *launch.why]
+    lines = [*_origin(launch), *launch.why]
+    if isinstance(launch, Kernel):
+        figures = launch.report().figures()
+        shown = ("bytes moved", "sector efficiency", "bank passes", "modelled time")
+        lines += ["; ".join(f"{name}: {figures[name]}" for name in shown), launch.report().advice]
+    return lines
+
+
+def record(program: Program, file: str) -> dict[str, Any]:
+    """Return what `--json` prints for one module. Its kernels are ranked, the most wasteful first."""
+    order = {launch: n for n, launch in enumerate(program.launches)}
+
+    def common(launch: Kernel | LibraryCall) -> dict[str, Any]:
+        named = ("name", "summary", "source_line", "inside", "why")
+        return {"launch_order": order[launch], **{name: getattr(launch, name) for name in named}}
+
+    def own(kernel: Kernel, finding: Finding) -> dict[str, Any]:
+        sizes = {"blocks": kernel.launch.blocks, "threads": kernel.launch.threads, "vector_size": kernel.vector_size}
+        report = {name: getattr(finding.report, name) for name in FIGURES}
+        return {"emitter": kernel.emitter, **sizes, "replaces_triton": bool(kernel.triton), "report": report}
+
+    return {
+        "module": program.module.name,
+        "file": file,
+        "policy": program.policy,
+        "device": program.device.name,
+        "kernels": [common(k) | own(k, finding) for finding in rank(program.kernels) for k in finding.kernels],
+        "library_calls": [common(launch) for launch in program.launches if isinstance(launch, LibraryCall)],
+        "unsupported": [{"name": i.name, "line": i.origin.line, "reason": why} for i, why in program.unsupported],
+    }

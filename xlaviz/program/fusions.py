@@ -1,5 +1,6 @@
 """The code of a program's fusions, made on first use and once for all that are alike."""
 
+from collections.abc import Mapping
 from threading import Lock
 
 from xlaviz.codegen.code import Code
@@ -12,9 +13,9 @@ from xlaviz.schedule.emit import emit
 class Fusions:
     """Fusions that differ only in names share their schedules, which speak of the first of them."""
 
-    def __init__(self, device: Device, policy: str) -> None:
+    def __init__(self, device: Device, policy: str, chosen: Mapping[str, tuple[Code, ...]] | None = None) -> None:
         self.device, self.policy = device, policy
-        self._codes: dict[str, tuple[Code, ...]] = {}
+        self._codes = dict(chosen or {})
         self._lock = Lock()
 
     def codes(self, fusion: Instruction) -> tuple[Code, ...]:

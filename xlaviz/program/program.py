@@ -130,6 +130,19 @@ class Program(Viewable):
         values = self._loaded.flatten_arguments(arguments) if arguments else None
         return measure(self._executable, values, repeats, self.backend)
 
+    def autotune(self, progress: bool = True) -> Program:
+        """Return a copy with the fastest of each fusion's candidate schedules. `kernel.why` lists their times.
+
+        They are timed on a GPU or with `device="cpu"`; on the simulator the cost model judges. Replaced kernels stay.
+        """
+        from xlaviz.program.autotuning import fastest
+
+        self.load()
+        kept = {fingerprint(fusion["calls"]): self._fusions.codes(fusion) for fusion, _ in self._replaced}
+        fusions = (kernel.fusion for kernel in self.kernels if fingerprint(kernel.fusion["calls"]) not in kept)
+        chosen = fastest(fusions, self.device, *self._backend, progress)
+        return replace(self, _fusions=Fusions(self.device, "tuned", kept | chosen))
+
     def load(self) -> Executable:
         """Do now what the first call would: refuse what cannot run or fit, and load the kernels on any GPU."""
         return self._executable

@@ -9,10 +9,13 @@ from xlaviz.check.costs.model import LAUNCH_SECONDS
 from xlaviz.schedule.hardware import SECTOR
 
 if TYPE_CHECKING:
+    from xlaviz.check.costs.traffic import AccessCost
     from xlaviz.check.report import Report
 
 NOTABLE = 0.15
 """A fault is named if it adds at least this share to the least cost."""
+SCATTERED = 1.4
+"""Mere misalignment costs less than this many times the least sectors."""
 
 
 def _bank_conflicts(report: Report) -> str | None:
@@ -28,28 +31,40 @@ def _bank_conflicts(report: Report) -> str | None:
     )
 
 
-def _scattered(report: Report) -> str | None:
-    worst = max(report.global_, key=lambda cost: cost.cost - cost.least, default=None)
-    if (
-        worst is None
-        or worst.cost < 1.4 * worst.least
-        or (worst.cost - worst.least) * SECTOR <= NOTABLE * report.least_bytes
-    ):
-        return None
-    return (
-        f"The {worst.name} uses {worst.efficiency:.0%} of the bytes in its sectors ({worst.worst.cost} sectors where "
-        f"{worst.worst.least} would do, at {worst.worst}): give neighbouring lanes neighbouring elements, through "
-        "shared memory if the other side needs another order."
+def _most_scattered(report: Report) -> AccessCost | None:
+    return max(report.global_, key=lambda cost: cost.cost - cost.least, default=None)
+
+
+def _sectors(cost: AccessCost) -> str:
+    worst, is_scattered = cost.worst, cost.cost >= SCATTERED * cost.least
+    remedy = (
+        "give neighbouring lanes neighbouring elements, through shared memory if the other side needs another order"
+        if is_scattered
+        else "start each warp's run of elements at a sector's edge"
     )
+    return (
+        f"The {cost.name} uses {cost.efficiency:.0%} of the bytes in its sectors "
+        f"({worst.cost} sectors where {worst.least} would do, at {worst}): {remedy}."
+    )
+
+
+def _repeats(report: Report) -> str:
+    return (
+        f"It moves {report.bytes_moved / report.least_bytes:.1f} times the least possible bytes, as different blocks "
+        "touch the same sectors: give each block a larger tile, and keep what it reuses on chip."
+    )
+
+
+def _scattered(report: Report) -> str | None:
+    worst = _most_scattered(report)
+    if worst is None or worst.cost < SCATTERED * worst.least:
+        return None
+    return _sectors(worst) if (worst.cost - worst.least) * SECTOR > NOTABLE * report.least_bytes else None
 
 
 def _rereads(report: Report) -> str | None:
-    if report.bytes_moved <= (1 + 3 * NOTABLE) * report.least_bytes or report.times.limit != "bandwidth":
-        return None
-    return (
-        f"It moves {report.bytes_moved / report.least_bytes:.1f} times the least possible bytes, as different blocks "
-        "fetch the same sectors: give each block a larger tile, and keep what it reuses on chip."
-    )
+    is_notable = report.bytes_moved > (1 + 3 * NOTABLE) * report.least_bytes > 0
+    return _repeats(report) if is_notable and report.times.limit == "bandwidth" else None
 
 
 def _too_small(report: Report) -> str | None:
@@ -94,3 +109,10 @@ RULES: tuple[Callable[[Report], str | None], ...] = (
 
 def advise(report: Report) -> str:
     return next(sentence for rule in RULES if (sentence := rule(report)))
+
+
+def blame(report: Report) -> str:
+    worst = _most_scattered(report)
+    if worst and (worst.cost - worst.least) * SECTOR * 3 > report.wasted_bytes:
+        return _sectors(worst)
+    return _repeats(report) if report.wasted_bytes and report.least_bytes else "It wastes no bytes."

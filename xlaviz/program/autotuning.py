@@ -1,0 +1,56 @@
+"""`program.autotune()`: choose among each fusion's candidate schedules by trying them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich.progress import track
+
+from xlaviz.analysis.buffers import assign
+from xlaviz.analysis.fusion import analyse
+from xlaviz.check.report import report
+from xlaviz.check.tables import format_seconds
+from xlaviz.codegen.code import Code
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.printer import fingerprint
+from xlaviz.runtime.executor import Executable
+from xlaviz.runtime.timing import measure
+from xlaviz.schedule.emit import candidates, explained
+
+if TYPE_CHECKING:
+    from xlaviz.runtime.backend import Backend
+    from xlaviz.schedule.device import Device
+
+REPEATS = 7
+MARGIN = 0.98
+"""An alternative replaces the policy's choice only if it takes under this share of that one's time."""
+
+
+def fastest(
+    fusions: Iterable[Instruction], device: Device, name: str, backend: Backend, progress: bool
+) -> dict[str, tuple[Code, ...]]:
+    """Return the best code for each fusion, by its fingerprint. A simulator's time means nothing, so there the model judges."""
+    distinct = {fingerprint(fusion["calls"]): fusion for fusion in fusions}
+    chosen = {}
+    for key, fusion in track(distinct.items(), "Autotuning", transient=True, disable=not progress):
+        options = [tuple(map(Code, schedules)) for schedules in candidates(analyse(fusion["calls"]), device)]
+        if name == "simulator":
+            how, times = "Modelled", [sum(report(c.schedule).modelled_seconds for c in codes) for codes in options]
+        else:
+            how, times = "Measured", [_seconds(fusion, codes, name, backend) for codes in options]
+        best = times.index(min(times)) if min(times) < MARGIN * times[0] else 0
+        listed = (
+            f"{codes[0].schedule.emitter} {format_seconds(time)}" for codes, time in zip(options, times, strict=True)
+        )
+        why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."
+        chosen[key] = tuple(map(Code, explained(tuple(code.schedule for code in options[best]), why)))
+    return chosen
+
+
+def _seconds(fusion: Instruction, codes: tuple[Code, ...], name: str, backend: Backend) -> float:
+    """Time one fusion as a program of its own, on random arguments."""
+    parameters = fusion["calls"].parameters
+    alone = Computation.of(fusion.name, parameters, fusion.replace(operands=parameters))
+    executable = Executable(alone, assign(alone, frozenset(range(len(parameters)))), lambda _: codes, backend)
+    return measure(executable, None, REPEATS, name).seconds

@@ -1,0 +1,50 @@
+"""What matters in a program: its kernels ranked by the bytes that they waste, and what the tuned policy would do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from xlaviz.check.report import ProgramReport, Report, report
+from xlaviz.check.tables import format_bytes, format_seconds
+from xlaviz.program.kernel import Kernel
+from xlaviz.schedule.emit import emit
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Kernels with one schedule, and so with one cost."""
+
+    kernels: tuple[Kernel, ...]
+    report: Report
+
+    @property
+    def wasted_bytes(self) -> float:
+        return len(self.kernels) * self.report.wasted_bytes
+
+    @cached_property
+    def tuned(self) -> ProgramReport:
+        """The tuned policy's kernels for the same fusion. Fusing the program anew may gain more."""
+        schedule = self.report.schedule
+        stages = emit(schedule.computation, schedule.device, "tuned")
+        return ProgramReport({str(n): report(stage) for n, stage in enumerate(stages)}, self.report.least_bytes)
+
+    @property
+    def remedy(self) -> str:
+        tuned, own = self.tuned, sum(report(code.schedule).modelled_seconds for code in self.kernels[0].stages)
+        if tuned.modelled_seconds >= own and tuned.wasted_bytes >= self.report.wasted_bytes:
+            return "The tuned policy has no better schedule for this fusion."
+        emitters = " then ".join(stage.schedule.emitter for stage in tuned.kernels.values())
+        return (
+            f"The tuned policy would use the {emitters} emitter, and waste {format_bytes(tuned.wasted_bytes)} "
+            f"a launch: {format_seconds(tuned.modelled_seconds)} against {format_seconds(own)}, both modelled."
+        )
+
+
+def rank(kernels: tuple[Kernel, ...]) -> list[Finding]:
+    """Order by wasted bytes, then by modelled time. A loop's kernels count once, however often it runs."""
+    alike: dict[object, list[Kernel]] = {}
+    for kernel in kernels:
+        alike.setdefault(kernel.schedule, []).append(kernel)
+    found = [Finding(tuple(group), group[0].report()) for group in alike.values()]
+    return sorted(found, key=lambda f: (f.wasted_bytes, len(f.kernels) * f.report.modelled_seconds), reverse=True)
