@@ -5,19 +5,26 @@ from collections.abc import Callable, Iterator
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.tuned.movement import movement_offers
 from xlaviz.schedule.tuned.offer import Offer
 from xlaviz.schedule.tuned.reductions.columns import emit_columns
 from xlaviz.schedule.tuned.reductions.rows import emit_rows
 from xlaviz.schedule.tuned.reductions.rules import reduction_offers
 from xlaviz.schedule.tuned.reductions.slabs import emit_slabs
+from xlaviz.schedule.tuned.span import emit_span
+from xlaviz.schedule.tuned.stream import emit_stream
+from xlaviz.schedule.tuned.tile import emit_tile
 
 TUNED_EMITTERS: dict[str, Callable[..., Schedule | tuple[Schedule, ...]]] = {
     "rows": emit_rows,
     "columns": emit_columns,
     "slabs": emit_slabs,
+    "stream": emit_stream,
+    "tile": emit_tile,
+    "span": emit_span,
 }
 
-RULES: tuple[Callable[[Fusion, Device], Iterator[Offer]], ...] = (reduction_offers,)
+RULES: tuple[Callable[[Fusion, Device], Iterator[Offer]], ...] = (reduction_offers, movement_offers)
 """Each yields offers, best first, and none for a fusion that is not of its kind."""
 
 

@@ -73,7 +73,7 @@ def _streams(observation: str) -> Iterator[Offer]:
 
 
 def _is_streamed(found: Walk, value: Instruction, v: int) -> bool:
-    """Whether a vector of the output needs one element of a parameter, or one aligned vector next to its neighbour's."""
+    """Whether a vector of the output needs one element of a parameter, or an aligned vector among its neighbours'."""
     if value.opcode != "parameter":
         return True
     vector, lane = ex.Var("vector", 0, found.position.hi // v), ex.Var("lane", 0, v - 1)
