@@ -34,6 +34,8 @@ class Hardware(Protocol):
     @property
     def threads_per_core(self) -> int: ...
     @property
+    def shared_opt_in(self) -> int: ...
+    @property
     def vendor(self) -> str: ...
 
 
@@ -50,7 +52,8 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
     rules = Rules(
         launch_bytes=16 * device.cores * device.threads_per_core,
         operations_per_byte=2 if device.vendor == "cpu" else 10,
-        wide_epilogues=False,
+        cores=device.cores,
+        on_chip=device.shared_opt_in if tuned and device.vendor != "cpu" else 0,
         batch_launches=tuned,
         drop_unused=tuned,
     )

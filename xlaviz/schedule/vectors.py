@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
-from xlaviz.indexing.expr import Constraint, Expr, Var, add, alignment, mul, substitute, terms, variables
+from xlaviz.indexing.expr import Constraint, Expr, Mod, Var, add, alignment, combine, mul, substitute, terms, variables
 from xlaviz.indexing.simplify import simplify, simplify_constraints
+from xlaviz.indexing.sums import constant_divisor
 from xlaviz.schedule.body import Body, Cell, Guards
 from xlaviz.schedule.validate import ALIGNMENT
 
@@ -49,6 +51,13 @@ def late_by_lane(body: Body, formula: Expr, lane: Var) -> list[Var]:
     return [v for v in variables(formula) if v in body.runtime and lane in body.runtime[v].node.free]
 
 
+def is_multiple(offset: Expr, n: int) -> bool:
+    """Whether n always divides an offset: term by term, or as 4 divides `i - i % 4`."""
+    remainders = ((atom, c) for atom, c in terms(offset)[0].items() if c % n and constant_divisor(atom, Mod))
+    congruent = (combine([(offset, 1), (r, -c), (r.args[0], c)]) for r, c in remainders if c * r.args[1].p % n == 0)
+    return any(alignment(formula) % n == 0 for formula in chain([offset], congruent))
+
+
 def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
     """Cover the cells that the lanes name with the fewest accesses that the maps prove contiguous and aligned.
 
@@ -64,7 +73,6 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
     is_free = cell.buffer.space == "local" or body.schedule.device.vendor == "cpu"
     found = []
     for base, lanes in groups.items():
-        aligned = alignment(base)
         while lanes:
             start, width = min(lanes), 1
             if is_free:
@@ -73,7 +81,7 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
             else:
                 while (
                     2 * width * cell.dtype.bytes <= ALIGNMENT
-                    and aligned % (2 * width) == start % (2 * width) == 0
+                    and is_multiple(add(base, start), 2 * width)
                     and all(start + k in lanes for k in range(width, 2 * width))
                 ):
                     width *= 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,10 +12,13 @@ from xlaviz.analysis.passes.contraction import Dag
 from xlaviz.analysis.passes.estimates import is_fusible
 from xlaviz.analysis.passes.placement import AT_INPUT, AT_ROOT, MAX_OPERANDS, MAX_PAIRS, Group, Rules
 from xlaviz.analysis.reductions import ReductionShape, reduction_shape
+from xlaviz.analysis.sweeps import Sweep, find_sweep
 from xlaviz.analysis.transposes import Transposition, transpose_shape
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.ops import kind
 
-MAX_OUTPUTS, MAX_REDUCES, MAX_TRANSPOSES = 24, 8, 2
+MAX_OUTPUTS, MAX_REDUCES, MAX_TRANSPOSES, MAX_PASSES = 24, 8, 2, 5
+SECTOR = 32
 SHARED_BYTES = 48 * 1024
 CANDIDATES = 8
 """How many earlier readers of a value a group tries to join."""
@@ -36,6 +39,8 @@ class Cluster:
     pairs: int
     size: int
     """The elements that its threads cover."""
+    is_sweep: bool = False
+    """Whether it was joined as a sweep, so that its phases mean nothing."""
 
     @staticmethod
     def of(group: Group) -> Cluster:
@@ -58,10 +63,6 @@ class Cluster:
             return None
         source, *others = {root.operands[0] for root in self.roots}
         return None if others else source
-
-    def as_epilogue(self) -> Cluster:
-        roots: dict[Instruction, Phase] = dict.fromkeys(self.roots, "late")
-        return replace(self, roots=roots, reads={v: "late" if p == "early" else p for v, p in self.reads.items()})
 
 
 def stands_alone(group: Group) -> bool:
@@ -95,9 +96,6 @@ def aligned(a: Cluster, b: Cluster, rules: Rules) -> tuple[Cluster, Cluster] | N
             return (a, b) if worthwhile else None
         if any(c.sliced and len(c.roots) > 1 for c in (a, b)) or (a.sliced and b.sliced):
             return None
-    follows = any(a.roots.get(value) == "late" for value in b.reads)
-    if follows and rules.wide_epilogues and isinstance(a.tiling, ReductionShape):
-        return (a, b.as_epilogue()) if b.size == a.heroes[0].shape.size else None
     return (a, b) if a.size == b.size else None
 
 
@@ -110,7 +108,7 @@ def combine(first: Cluster, second: Cluster, rules: Rules) -> Cluster | None:
         for root, phase in producer.roots.items():
             if consumer.reads.get(root, phase) != phase:
                 return None
-            if phase == "late" and root in consumer.reads and not rules.wide_epilogues:
+            if phase == "late" and root in consumer.reads:
                 return None
     roots, heroes = a.roots | b.roots, tuple(dict.fromkeys(a.heroes + b.heroes))
     both: dict[Instruction, Phase] = {v: "elsewhere" for v, phase in b.reads.items() if a.reads.get(v, phase) != phase}
@@ -118,6 +116,31 @@ def combine(first: Cluster, second: Cluster, rules: Rules) -> Cluster | None:
     if len(reads) > MAX_OPERANDS or (heroes and not heroes_fit(heroes, reads)):
         return None
     return Cluster(roots, reads, a.members | b.members, heroes, a.pairs + b.pairs, a.size)
+
+
+def combine_as_sweep(a: Cluster, b: Cluster, order: Callable[[Instruction], int], rules: Rules) -> Cluster | None:
+    """Return one cluster in which reduces of one shape and all around them take a few passes, if that pays."""
+    members, roots = a.members | b.members, a.roots | b.roots
+    reads = {value: phase for value, phase in (a.reads | b.reads).items() if value not in roots}
+    folds = [i for i in members if kind(i) == "fold"]
+    if not 0 < len(folds) <= MAX_REDUCES or a.pairs + b.pairs > MAX_PAIRS or len(reads) > MAX_OPERANDS:
+        return None
+    sweep = find_sweep(sorted(members, key=order), roots)
+    if not sweep or not {*folds, *a.heroes, *b.heroes} <= {*sweep.reduces} or not passes_pay(sweep, rules):
+        return None
+    return Cluster(roots, reads, members, sweep.reduces, a.pairs + b.pairs, sweep.size, is_sweep=True)
+
+
+def passes_pay(sweep: Sweep, rules: Rules) -> bool:
+    """A second pass keeps each row, or strip of columns, in one block: so it must fit there, or be one of many."""
+    if sweep.passes == 1:
+        return True
+    major, middle, minor = sweep.shape.dims
+    run = minor * sweep.element_bytes
+    share = major * run if sweep.shape.is_row else middle * min(run, SECTOR)
+    blocks = sweep.size * sweep.element_bytes // share
+    is_streamed = run >= 512 if sweep.shape.is_row else run % SECTOR == 0
+    return sweep.passes <= MAX_PASSES and (share <= rules.on_chip or (is_streamed and blocks >= 2 * rules.cores))
 
 
 class Merging:
@@ -173,8 +196,12 @@ class Merging:
         if 4 * cluster.size < self.rules.launch_bytes:
             yield from self.earlier(cluster.size, node)
 
+    def combined(self, a: Cluster, b: Cluster) -> Cluster | None:
+        sweep = combine_as_sweep(a, b, self.node.__getitem__, self.rules) if self.rules.on_chip else None
+        return sweep if sweep or a.is_sweep or b.is_sweep else combine(a, b, self.rules)
+
     def join(self, kept: int, absorbed: int) -> None:
-        if kept == absorbed or not (merged := combine(self.clusters[kept], self.clusters[absorbed], self.rules)):
+        if kept == absorbed or not (merged := self.combined(self.clusters[kept], self.clusters[absorbed])):
             return
         roots = {
             root: phase

@@ -54,8 +54,9 @@ class Rules:
 
     launch_bytes: int
     operations_per_byte: int
-    wide_epilogues: bool
-    """Whether any elementwise operations may follow a reduce hero. XLA takes only those of one operand."""
+    cores: int
+    on_chip: int
+    """The bytes that a block can keep between the passes of a sweep. With 0, reduces fuse only as XLA fuses them."""
     batch_launches: bool
     """Whether small kernels of one size are joined even if they share nothing."""
     drop_unused: bool
@@ -197,7 +198,7 @@ class Placement:
         if path != AT_ROOT or group.hero:
             return False
         if (shape := reduction_shape(i)) and shape.tileable:
-            return i is group.root or self.rules.wide_epilogues or (use.unary and shape.race_free)
+            return i is group.root or (use.unary and shape.race_free)
         return is_tileable_transpose(i)
 
     def must_store(self, i: Instruction, uses: Uses) -> bool:
@@ -242,8 +243,6 @@ class Placement:
         strided = [key for key, use in uses.items() if is_tileable_transpose(i) and not self.can_be_hero(i, *key, use)]
         if (len(uses) == 1 and evaluations <= size and not strided) or self.is_huge(i):
             return False
-        if self.rides_with_reduce(i, estimate) and evaluations > 2 * size:
-            return True
         passes: dict[Group, float] = defaultdict(float)
         for (group, _), use in uses.items():
             passes[group] = min(1, passes[group] + use.evaluations / size)
@@ -257,15 +256,6 @@ class Placement:
                 return True
             return fused > times_read * i.shape.bytes + self.rules.launch_bytes
         return fused > (1 + times_read) * i.shape.bytes + self.rules.launch_bytes
-
-    def rides_with_reduce(self, i: Instruction, estimate: Estimate) -> bool:
-        """Whether `i` only finishes a reduce's result, so that the reduce's own kernel can store it."""
-        if not self.rules.wide_epilogues or not estimate.operations or kind(i) != "elementwise":
-            return False
-        return bool(estimate.sources) and all(
-            is_tiled_reduce(source) and source.shape.size == i.shape.size and not source.shape.is_tuple
-            for source in estimate.sources
-        )
 
 
 def can_be_side_output(i: Instruction, uses: Uses) -> bool:

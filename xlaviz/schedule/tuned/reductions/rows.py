@@ -1,0 +1,139 @@
+"""The rows emitter, (B, K, R) -> (K): a team of threads walks each row in aligned vectors, wherever the row starts."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from xlaviz.analysis.fusion import Fusion
+from xlaviz.analysis.reductions import ReductionShape
+from xlaviz.indexing.index import Index, cdiv
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.steps import Schedule, loop
+from xlaviz.schedule.tuned.reductions.combining import across_lanes
+from xlaviz.schedule.tuned.reductions.passes import Guards, Memory, Piece, Teams, strided, sweep_steps
+from xlaviz.schedule.tuned.reductions.work import (
+    HELD,
+    IN_FLIGHT,
+    LONG_WALK,
+    THREADS,
+    Work,
+    resident,
+    round_down,
+    round_up,
+)
+from xlaviz.schedule.xla.common import count, is_power_of_two, require
+
+
+class Share(NamedTuple):
+    """A division of labour along a row, and over the batch."""
+
+    along: int
+    batch: int
+
+    @property
+    def size(self) -> int:
+        return self.along * self.batch
+
+
+def emit_rows(
+    fusion: Fusion,
+    device: Device,
+    *,
+    lanes: int | None = None,
+    splits: int | None = None,
+    vector_size: int | None = None,
+) -> tuple[Schedule, ...]:
+    """`lanes` threads of a block share a row, and `splits` blocks do."""
+    work = Work.of(fusion, device)
+    require(work.shape.is_row, f"this is a {work.shape}, and the emitter is for rows")
+    return rows(work, lanes, splits, vector_size)
+
+
+def rows(
+    work: Work, lanes: int | None = None, splits: int | None = None, vector: int | None = None
+) -> tuple[Schedule, ...]:
+    batch, results, length = work.shape.dims
+    v = vector or (work.vector if length >= 2 * work.vector else math.gcd(length, work.vector))
+    require(v <= length, f"a vector of {v} is longer than a row of {length}")
+    team, blocks = _shares(work, length // v, v, lanes, splits)
+    teams = results * blocks.size
+    rounds = _rounds(work, teams, team, length // v) if blocks.size == 1 else 1
+    tile = min(max(THREADS // team.size, 1), round_up(cdiv(teams, work.device.cores)))
+    tile = max(tile, work.device.warp // team.size)
+    launch = work.launch(tile * team.size, cdiv(teams, tile * rounds))
+    why = [f"{count(team.size, 'thread')} share each row, loading {count(v, 'element')} at a time."]
+    if rounds > 1:
+        why.append(f"Each team takes {rounds} rows, to keep several loads in flight.")
+
+    t, slot = launch.thread, loop("s1", rounds)
+    number = (launch.block * rounds + slot) * tile + t // team.size
+    row, split = divmod(number, blocks.size)
+    along = split % blocks.along * team.along + t % team.along
+    alive = (number < teams,)
+    pieces = []
+    for over, b, is_last in strided(
+        "s0", split // blocks.along * team.batch + t % team.size // team.along, team.batch * blocks.batch, batch
+    ):
+        for loops, column, guards in _walk(work, (b * results + row) * length, along, team.along * blocks.along, v):
+            pieces.append(Piece((over, slot, *loops), (b, row, column), (*alive, *[b < batch] * is_last, *guards)))
+    if length % v:
+        why.append(f"A row of {length} is no whole number of vectors: what lies outside the aligned ones goes singly.")
+
+    combine = partial(across_lanes, work, launch, team.size, slot)
+    plan = Teams(work, launch, pieces, slot, combine, (row,), alive, ((t % team.size).equals(0),))
+    if blocks.size == 1:
+        room = work.device.shared_opt_in - work.partial_bytes * launch.threads // 2
+        return (work.schedule("rows", launch, list(sweep_steps(plan, Memory(room=room), why)), v, why),)
+    why.append(f"{count(results, 'row')} would leave cores idle, so {blocks.size} teams share each.")
+    rest = work.finishing(ReductionShape("row", (1, results, blocks.size)))
+    memory = Memory(parts={reduce: parts[0, row, split] for reduce, parts in rest.partials.items()})
+    return work.schedule("rows", launch, list(sweep_steps(plan, memory, why)), v, why), *rows(rest, splits=1)
+
+
+def _walk(work: Work, start: Index, own: Index, step: int, v: int) -> Iterator[tuple[tuple[Index, ...], Index, Guards]]:
+    """Yield loops, columns and guards that cover a row: the aligned vectors in it, then its head and its tail."""
+    batch, results, length = work.shape.dims
+    most_head = v - math.gcd(length, v) if batch * results > 1 else 0
+    head, tail = (-start % v, (start + length) % v) if most_head else (start * 0, start * 0 + length % v)
+    lane = loop("s3", v)
+    for over, vector, is_last in strided("s2", own, step, (length - most_head) // v, length // v):
+        yield (over, lane), head + vector * v + lane, (head + vector * v + v <= length,) * is_last
+    if most_head:
+        over = loop("s2", cdiv(most_head, step))
+        yield (over,), over * step + own, (over * step + own < head,)
+    if most_tail := most_head or length % v:
+        over = loop("s2", cdiv(most_tail, step))
+        yield (over,), length - 1 - over * step - own, (over * step + own < tail,)
+
+
+def _shares(work: Work, vectors: int, v: int, lanes: int | None, splits: int | None) -> tuple[Share, Share]:
+    """Return the threads of a team, and the teams of a row."""
+    (batch, results, length), device = work.shape.dims, work.device
+    limit, card = device.threads_per_block, resident(device)
+    is_aligned = length * work.element_bytes % 32 == 0
+    least = min(round_up(vectors), 8 if is_aligned else device.warp)
+    if work.is_one_pass:
+        size = min(max(round_down(batch * vectors // IN_FLIGHT), least), THREADS)
+    else:
+        size = min(max(round_down(batch * length // HELD), least), limit // 2)
+        size = limit if batch * length > 2 * HELD * size else size
+    if splits is None:
+        is_long = work.is_one_pass and batch * vectors > LONG_WALK * limit
+        splits = min(card // (results * size), batch * vectors // (size * IN_FLIGHT)) if is_long else 1
+    if splits <= 1:
+        size = max(size, min(round_down(card // results), round_up(batch * vectors // 2), limit))
+    size = lanes or size
+    require(is_power_of_two(size), f"lanes, {size}, is not a power of two")
+    require(size <= limit, f"a block has no {size} lanes")
+    require(splits <= 1 or work.is_one_pass, "a row that is passed over again must stay in one block")
+    along = min(size, max(least, round_down(vectors // IN_FLIGHT), size // round_down(batch)))
+    over_batch = max(1, min(splits, batch // (size // along)))
+    return Share(along, size // along), Share(max(1, splits // over_batch), over_batch)
+
+
+def _rounds(work: Work, teams: int, team: Share, vectors: int) -> int:
+    """Return how many rows a team takes: more if each is but a load or two, and there are plenty to fill the card."""
+    loads = cdiv(work.shape.dims[0], team.batch) * cdiv(vectors, team.along)
+    wanted = IN_FLIGHT if work.is_one_pass else HELD // work.vector
+    return round_down(min(wanted // loads, teams * team.size // resident(work.device)))
