@@ -24,6 +24,10 @@ def _parser() -> argparse.ArgumentParser:
     lab.add_argument("--port", type=int, help="its port")
     lab.epilog = "Files that are already there are kept. Any other --flag or --name=value goes to JupyterLab."
 
+    address = command("address", "set the project's public address, and rewrite the badges and first cells")
+    address.add_argument("url", nargs="?", help='https://github.com/OWNER/REPOSITORY[@BRANCH], or "" for none')
+    address.epilog = "Run it in a checkout. With no URL, it brings new notebooks into line with the present setting."
+
     explain = command("explain", "rank the kernels by wasted bytes, and describe each kernel and library call")
     explain.add_argument("file", type=Path, help="HLO text, or a folder that --xla_dump_to wrote")
     explain.add_argument("--json", action="store_true", help="print the same as JSON")

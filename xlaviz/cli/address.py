@@ -1,0 +1,18 @@
+"""`xlaviz address`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from xlaviz.cli.terminal import counted, say
+from xlaviz.course import address
+
+
+def main(options: Namespace) -> int:
+    root = Path.cwd()
+    current = address.setting(root)
+    url = current if options.url is None else options.url
+    changes = address.changes(root, url)
+    for path, text in changes.items():
+        path.write_text(text, "utf-8")
+    say(f"The address is {url or 'not set'}. Rewrote {counted(len(changes), 'file')}.")
+    return 0

@@ -1,0 +1,117 @@
+"""The project's public address, and the first cells and badges that are written from it.
+
+The one setting is `address` under `[tool.xlaviz]` in pyproject.toml. It is empty while there is no address.
+"""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from xlaviz.course import notebooks
+from xlaviz.course.notebooks import Notebook
+from xlaviz.errors import ArgumentError
+
+_GITHUB = re.compile(r"https://github\.com/(\w[\w-]*/\w[\w.-]*?)(?:\.git)?/?(?:@(\w[\w.-]*))?", re.ASCII)
+_SETTING = re.compile(r"^(\[tool\.xlaviz\]\n(?:[^\[\n].*\n|\n)*?address *= *).*$", re.MULTILINE)
+_BADGES = re.compile(r"<!-- badges -->.*?<!-- /badges -->", re.DOTALL)
+
+_HEADING = "# On Colab, this cell installs xlaviz. Anywhere else it does nothing."
+_FIRST_CELL = f"""{_HEADING}
+import importlib.util
+import sys
+
+if "google.colab" in sys.modules and not importlib.util.find_spec("xlaviz"):
+"""
+_NO_ADDRESS = """    raise RuntimeError(
+        "This notebook has no address to install xlaviz from. Ask your instructor for its wheel, upload that, "
+        "and run `%pip install ./xlaviz-*.whl`. Do not install it by name: it is not on PyPI."
+    )"""
+
+
+class Address(NamedTuple):
+    """A GitHub repository, which is what both Colab and Binder can open, and a branch or a tag.
+
+    >>> Address.parse("https://github.com/ada/xlaviz.git")
+    Address(repository='ada/xlaviz', ref='main')
+    """
+
+    repository: str
+    ref: str
+
+    @staticmethod
+    def parse(url: str) -> "Address | None":
+        if not url:
+            return None
+        if not (found := _GITHUB.fullmatch(url)):
+            raise ArgumentError(f"{url!r:.100} is not of the form https://github.com/OWNER/REPOSITORY[@BRANCH].")
+        return Address(found[1], found[2] or "main")
+
+
+def first_cell(address: Address | None) -> str:
+    if address is None:
+        return _FIRST_CELL + _NO_ADDRESS
+    archive = f"https://github.com/{address.repository}/archive/{address.ref}.zip"
+    return f'{_FIRST_CELL}    %pip install --quiet "xlaviz @ {archive}"'
+
+
+def badges(address: Address | None, notebook: str) -> str:
+    """Return the links that open a notebook, given by its path under notebooks/, between their markers."""
+    if address is None:
+        return "<!-- badges --><!-- /badges -->"
+    repository, ref = address
+    colab = f"https://colab.research.google.com/github/{repository}/blob/{ref}/notebooks/{notebook}"
+    binder = f"https://mybinder.org/v2/gh/{repository}/{ref}?urlpath=lab/tree/xlaviz-course/{notebook}"
+    links = (
+        f"[![Open in Colab](https://colab.research.google.com/assets/colab-badge.svg)]({colab})",
+        f"[![Open in Binder](https://mybinder.org/badge_logo.svg)]({binder})",
+    )
+    return "\n".join(["<!-- badges -->", *links, "<!-- /badges -->"])
+
+
+def stamped(notebook: Notebook, address: Address | None, path: str) -> Notebook:
+    """Return a notebook with its first cell, and with badges in its first text unless it holds solutions."""
+    cells = list(notebook["cells"])
+    if not cells or not notebooks.source(cells[0]).startswith(_HEADING):
+        cells.insert(0, {"cell_type": "code", "execution_count": None, "id": "install", "metadata": {}, "outputs": []})
+    cells[0] = notebooks.with_source(cells[0], first_cell(address))
+    title = next((n for n, cell in enumerate(cells) if cell["cell_type"] == "markdown"), None)
+    if title is not None and not notebooks.is_assignment(notebook):
+        cells[title] = notebooks.with_source(cells[title], _badged(notebooks.source(cells[title]), address, path))
+    return {**notebook, "cells": cells}
+
+
+def _badged(text: str, address: Address | None, notebook: str) -> str:
+    """Put the badges between their markers, or else under the first line."""
+    if address and not _BADGES.search(text):
+        title, _, rest = text.partition("\n")
+        text = f"{title}\n\n{badges(None, notebook)}\n{rest}"
+    return _BADGES.sub(lambda _: badges(address, notebook), text)
+
+
+def setting(root: Path) -> str:
+    try:
+        return str(tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["tool"]["xlaviz"]["address"])
+    except (OSError, KeyError, ValueError):
+        raise ArgumentError(f"{root} is no checkout of xlaviz: no pyproject.toml there sets an address.") from None
+
+
+def changes(root: Path, url: str) -> dict[Path, str]:
+    """Return the new text of each file of a checkout that does not yet agree with an address."""
+    return {path: new for path, new in _texts(root, url) if new != path.read_text("utf-8")}
+
+
+def _texts(root: Path, url: str) -> Iterator[tuple[Path, str]]:
+    address, project, readme, folder = (
+        Address.parse(url),
+        root / "pyproject.toml",
+        root / "README.md",
+        root / "notebooks",
+    )
+    yield project, _SETTING.sub(lambda found: f'{found[1]}"{url}"', project.read_text("utf-8"))
+    yield readme, _badged(readme.read_text("utf-8"), address, "tour.ipynb")
+    for path in sorted(folder.rglob("*.ipynb")):
+        name = path.relative_to(folder)
+        if not any(part.startswith(".") for part in name.parts):
+            yield path, notebooks.text(stamped(notebooks.read(path), address, name.as_posix()))

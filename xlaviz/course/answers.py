@@ -1,0 +1,79 @@
+"""Calling a student's function, which may raise, warn or never return."""
+
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any
+
+from xlaviz.course.feedback import Blank, Mistake, require_answered
+from xlaviz.errors import Error
+
+PATIENCE = 3.0
+"""The seconds of processor time that an answer may take. A busy machine does not use them up."""
+
+
+class _TimeIsUp(BaseException):
+    """Not an Exception, so that an answer's own `except Exception` lets it through."""
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise _TimeIsUp
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGPROF, stop)
+    timer = signal.setitimer(signal.ITIMER_PROF, PATIENCE)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, *timer)
+        signal.signal(signal.SIGPROF, handler)
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Turn whatever goes wrong in an answer into a Mistake. Warnings go to stdout: nbgrader gives 0 for stderr."""
+    try:
+        with _time_limit(), redirect_stderr(sys.stdout):
+            yield
+    except Mistake:
+        raise
+    except NotImplementedError:
+        raise Blank from None
+    except _TimeIsUp:
+        raise Mistake(f"your code was stopped after {PATIENCE:g} s", "Does each of its loops end?") from None
+    except Error as error:
+        raise Blank() if "Ellipsis" in str(error) else Mistake(str(error)) from error
+    except (Exception, SystemExit) as error:
+        raise Mistake(f"your code raised {type(error).__name__}: {error}{_place(error)}") from error
+
+
+def call(answer: Callable[..., Any], *arguments: Any) -> Any:
+    """Return what an answer gives.
+
+    >>> call(lambda n: 1 // n, 0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    xlaviz.course.feedback.Mistake: Your code raised ZeroDivisionError...
+    """
+    require_answered(answer)
+    if not callable(answer):
+        raise Mistake(f"the answer must be a function, not {answer!r:.60}")
+    with running():
+        result = answer(*arguments)
+    require_answered(result)
+    return result
+
+
+def _place(error: BaseException) -> str:
+    """Quote the last line that ran outside xlaviz and other installed packages."""
+    ours = str(Path(__file__).parents[1])
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    lines = [f.line for f in frames if f.line and not f.filename.startswith((ours, sys.prefix, sys.base_prefix))]
+    return f", in the line `{lines[-1]}`" if lines else ""

@@ -1,0 +1,19 @@
+"""Checks that compare meaning. Each returns a line of praise, or raises a Mistake with a witness and a hint."""
+
+from xlaviz.course.check.costs import cheaper, coalesced, conflict_free
+from xlaviz.course.check.kernels import correct
+from xlaviz.course.check.maps import covers_once, same_map
+from xlaviz.course.check.values import same_function, same_partition, same_value, that
+
+__all__ = [
+    "cheaper",
+    "coalesced",
+    "conflict_free",
+    "correct",
+    "covers_once",
+    "same_function",
+    "same_map",
+    "same_partition",
+    "same_value",
+    "that",
+]

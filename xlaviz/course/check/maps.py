@@ -1,0 +1,161 @@
+"""Checks of indexing maps. An answer is an IndexingMap, its text, or any Python function of integers."""
+
+import itertools
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xlaviz.check.proofs import prove
+from xlaviz.check.proofs.words import spell
+from xlaviz.check.verdict import Verdict
+from xlaviz.course.answers import running
+from xlaviz.course.feedback import Blank, Feedback, Mistake, require_answered
+from xlaviz.errors import LimitError
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.index import Index, IndexLike, as_expr
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.indexing.text import format_expr
+
+TIMEOUT = 3.0
+MAX_LISTED = 1 << 15
+"""A function is called at each point of a domain up to this size, and on symbolic indices for a larger one."""
+
+Point = tuple[int, ...]
+Images = Callable[[Point], list[Point]]
+"""All results that an index reaches."""
+
+_COVERING = {
+    "out of bounds": "Which threads have nothing to do, and what stops them?",
+    "reached twice": "How far apart are the first elements of two neighbouring blocks, or threads?",
+    "never reached": "Count the points of your domain. Are there enough, and does a guard drop too many?",
+}
+
+
+def same_map(
+    answer: Any,
+    expected: IndexingMap,
+    hint: str = "",
+    *,
+    shape: Sequence[int] | None = None,
+    traps: Mapping[IndexingMap, str] | None = None,
+) -> Feedback:
+    """Check that a map gives what `expected` does, at each index where that is defined.
+
+    `shape` is that of the array which the results index. `traps` has hints for known wrong maps.
+
+    >>> same_map(lambda i: i + 1 if i < 3 else 0, IndexingMap.of(lambda i: (i + 1) % 4, 4))
+    ✓ Your map is right at every index.
+    """
+    require_answered(answer)
+    if (difference := _difference(answer, expected)) is None:
+        return Feedback("Your map is right at every index")
+    point, sizes, given, wanted = difference
+    beyond = shape and any(not 0 <= i < n for one in given for i, n in zip(one, shape, strict=False))
+    words = "".join(f"with {name} = {size}, " for name, size in sizes.items())
+    words += f"at {spell(point)} your map gives {_spell_all(given)}, not {_spell_all(wanted)}"
+    words += f", and that is out of bounds in an array of shape {tuple(shape or ())}" if beyond else ""
+    hints = (text for wrong, text in (traps or {}).items() if _difference(answer, wrong) is None)
+    options = {"shape": tuple(shape)} if shape else {}
+    raise Mistake(words, next(hints, hint), lambda: _symbolic(answer, expected).explore(at=point, **options))
+
+
+def covers_once(answer: IndexingMap | str, *shape: IndexLike, hint: str = "") -> Feedback:
+    """Check that a map reaches each element of an array exactly once, and nothing else. Sizes may be symbols."""
+    require_answered(answer)
+    with running():
+        m = IndexingMap.parse(answer) if isinstance(answer, str) else answer
+    if not isinstance(m, IndexingMap):
+        raise Mistake(f"the answer must be an IndexingMap, not {m!r:.60}")
+    for verdict in _covering(m, shape):
+        if witness := verdict.counterexample:
+            raise Mistake(witness.words, hint or _COVERING[witness.kind], verdict.explore)
+        if not verdict:
+            raise LimitError(f"This map was neither proved nor refuted, as {verdict.reason}. Try it at a fixed size.")
+    return Feedback("Proved: each element is reached exactly once")
+
+
+def _covering(m: IndexingMap, shape: Sequence[IndexLike]) -> Iterator[Verdict]:
+    yield prove.in_bounds(m, *shape)
+    yield prove.injective(m)
+    yield prove.covers(m, *shape)
+
+
+def _difference(answer: Any, expected: IndexingMap) -> tuple[Point, dict[str, int], list[Point], list[Point]] | None:
+    """Return the first index at which the maps differ, the symbolic sizes there, and what each gives."""
+    is_small = not expected.sizes and math.prod(d.extent for d in expected.dims) <= MAX_LISTED
+    if is_small and callable(answer) and not isinstance(answer, IndexingMap):
+        try:
+            with running():
+                return _first_of(_points(expected), lambda point: _called(answer, point), expected)
+        except Mistake as mistake:
+            # Methods such as `i.min(3)` exist only on symbolic indices.
+            if not (isinstance(mistake.__cause__, AttributeError) and hasattr(Index, mistake.__cause__.name or "")):
+                raise
+    m = _symbolic(answer, expected)
+    verdict = prove.equal(m, expected, timeout=TIMEOUT)
+    if verdict:
+        return None
+    found = verdict.counterexample.point if verdict.counterexample else {}
+    if expected.sizes and not found:
+        raise LimitError(f"This map was neither proved nor refuted, as {verdict.reason}. Try it at a fixed size.")
+    sizes = {size.name: found[size.name] for size in expected.sizes}
+    m, expected = (one.with_sizes(**{size.name: sizes[size.name] for size in one.sizes}) for one in (m, expected))
+    points = [tuple(found.get(d.name, d.lo) for d in expected.dims)] if found else _points(expected)
+    difference = _first_of(points, lambda point: m.image(*point), expected)
+    return difference and (difference[0], sizes, *difference[2:])
+
+
+def _points(m: IndexingMap) -> Iterator[Point]:
+    return itertools.product(*(range(d.lo, d.hi + 1) for d in m.dims))
+
+
+def _first_of(
+    points: Iterable[Point], images: Images, expected: IndexingMap
+) -> tuple[Point, dict[str, int], list[Point], list[Point]] | None:
+    for point in points:
+        if (wanted := expected.image(*point)) and (given := images(point)) != wanted:
+            return point, {}, given, wanted
+    return None
+
+
+def _called(function: Callable[..., Any], point: Point) -> list[Point]:
+    require_answered(result := function(*point))
+    try:
+        return [tuple(map(_integer, result if isinstance(result, Iterable) else [result]))]
+    except TypeError:
+        hint = "Does your function return its result, and divide with `//`?"
+        raise Mistake(f"at {spell(point)} your map gives {result!r:.60}, which is no index", hint) from None
+
+
+def _integer(value: Any) -> int:
+    return operator.index(value.expr if isinstance(value, Index) else value)
+
+
+def _symbolic(answer: Any, expected: IndexingMap) -> IndexingMap:
+    """Return an answer as a map in the expected one's variables, over just its domain."""
+    with running():
+        if isinstance(answer, str):
+            if "..." in answer:
+                raise Blank
+            answer = IndexingMap.parse(answer if "domain" in answer else _with_domain(answer, expected))
+        elif not isinstance(answer, IndexingMap):
+            answer = IndexingMap.of(answer, *(Index(ex.add(d.hi, 1)) for d in expected.dims))
+    if (counts := (len(answer.dims), len(answer.results))) != (len(expected.dims), len(expected.results)):
+        wanted = f"{len(expected.dims)} to {len(expected.results)}"
+        raise Mistake(f"your map takes {counts[0]} indices to {counts[1]}, and it should take {wanted}")
+    return replace(expected, results=expected.dims).then(answer)
+
+
+def _with_domain(text: str, expected: IndexingMap) -> str:
+    names = re.findall(r"\w+", text.partition(")")[0])
+    ranges = (
+        f"{name} in [{d.lo}, {format_expr(as_expr(d.hi))}]" for name, d in zip(names, expected.dims, strict=False)
+    )
+    return f"{text}, domain: {', '.join(ranges)}"
+
+
+def _spell_all(results: Sequence[Point]) -> str:
+    return " and ".join(map(spell, results[:4])) + (" and more" if len(results) > 4 else "") or "nothing"

@@ -1,0 +1,112 @@
+"""What a student is told. A check raises a Mistake, which costs marks in an assignment and none in a lesson."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from xlaviz.errors import Error
+
+Picture = Callable[[], Any]
+"""Makes the view of the student's own answer. It is called only if somebody will see it."""
+
+
+class Mistake(Error, AssertionError):
+    """An answer is wrong. `words` has the smallest case that shows it, and `hint` a question to think about.
+
+    A notebook shows these and the picture in place of a traceback, whose lines would give the answer away.
+    """
+
+    def __init__(self, words: str, hint: str = "", picture: Picture | None = None) -> None:
+        self.words, self.hint, self.picture = _sentence(words), hint, picture
+        super().__init__(f"{self.words}\nHint: {hint}" if hint else self.words)
+
+    def draw(self) -> None:
+        """Show the picture as a PNG. It is never a widget, since nothing would answer one during grading."""
+        from IPython import get_ipython
+        from IPython.display import display
+
+        if self.picture and get_ipython():
+            with suppress(Error):
+                display({"image/png": self.picture().png(), "text/plain": "A picture of your answer."}, raw=True)
+
+    def _render_traceback_(self) -> list[str]:
+        self.draw()
+        return f"✗ {self}".splitlines()
+
+
+class Blank(Mistake):
+    """An answer still is, or holds, the `...` that was handed out."""
+
+    def __init__(self) -> None:
+        super().__init__("Not answered yet. Put your answer where the `...` or the `raise NotImplementedError()` is")
+
+
+@dataclass(frozen=True, repr=False)
+class Feedback:
+    """A line for the student, shown as a cell's last value."""
+
+    words: str
+    is_right: bool = True
+
+    def __bool__(self) -> bool:
+        return self.is_right
+
+    def __repr__(self) -> str:
+        return f"✓ {_sentence(self.words)}" if self.is_right else _sentence(self.words)
+
+
+def _sentence(words: str) -> str:
+    return words[:1].upper() + words[1:] + ("" if words.endswith((".", "?", "!")) else ".")
+
+
+def require_answered(answer: object) -> None:
+    items = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, tuple | list | set) else ()
+    if answer is Ellipsis:
+        raise Blank
+    for item in items:
+        require_answered(item)
+
+
+@contextmanager
+def practice(because: str = "") -> Iterator[None]:
+    """Run checks for a lesson: say how they went, and let the notebook go on. `because` follows a right answer.
+
+    >>> from xlaviz.course import check
+    >>> with practice():
+    ...     check.same_value(6, 4, hint="How many floats fit in a sector?")
+    ✗ 6 is not right.
+    Hint: How many floats fit in a sector?
+    """
+    try:
+        yield
+    except Blank as blank:
+        print(blank)
+    except Mistake as mistake:
+        print(f"✗ {mistake}")
+        mistake.draw()
+    except Error as error:
+        print(Blank() if "Ellipsis" in str(error) else f"✗ {error}")
+    else:
+        print(f"✓ Correct. {because}".strip())
+
+
+def predict(guess: object, measured: object, because: str = "", *, tolerance: float = 0.01) -> Feedback:
+    """Compare a prediction with what was measured. Until there is one, the measurement stays hidden.
+
+    >>> predict(8, 32.0, "Each lane has a sector to itself.")
+    You predicted 8, and it is 32. Each lane has a sector to itself.
+    >>> predict(..., 32.0)
+    Predict first: put your guess where the `...` is, and run this cell again.
+    """
+    from xlaviz.course.check.values import is_same, spell
+
+    try:
+        require_answered(guess)
+    except Blank:
+        return Feedback("Predict first: put your guess where the `...` is, and run this cell again", False)
+    if is_same(guess, measured, tolerance):
+        return Feedback(f"It is {spell(measured)}, as you predicted. {because}".strip())
+    return Feedback(f"You predicted {spell(guess)}, and it is {spell(measured)}. {because}".strip(), False)
