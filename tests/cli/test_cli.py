@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -97,3 +98,29 @@ def test_lab_copies_without_overwriting_and_opens_the_tour(tmp_path, monkeypatch
     copied = {path.name: path.read_text() for path in Path.cwd().rglob("*.ipynb")}
     assert copied == {"tour.ipynb": "../mine/tour.ipynb", "one.ipynb": "lessons/one.ipynb"}
     assert {"jupyterlab", "--port=9000", "--no-browser"} <= set(started) and "tour.ipynb" in " ".join(started)
+
+
+WASTEFUL = """HloModule m, is_scheduled=true
+copy { x = f32[4096,7] parameter(0) \n ROOT n = f32[4096,7] negate(x) }
+turn { x = f32[4096,7] parameter(0) \n ROOT t = f32[7,4096] transpose(x), dimensions={1,0} }
+ENTRY main {
+  x = f32[4096,7] parameter(0)
+  straight = f32[4096,7] fusion(x), kind=kLoop, calls=copy
+  ROOT strided = f32[7,4096] fusion(straight), kind=kLoop, calls=turn, metadata={source_file="net.py" source_line=9}
+}"""
+
+
+def test_explain_opens_with_the_most_wasteful_kernel(tmp_path, capsys):
+    (tmp_path / "w.hlo").write_text(WASTEFUL)
+    assert main(["explain", str(tmp_path / "w.hlo")]) == 0
+    opening = capsys.readouterr().out.split("In launch order")[0]
+    assert "1. strided" in opening and "straight" not in opening
+    assert "net.py:9" in opening and "28 sectors where 4 would do" in opening and "The tuned policy" in opening
+
+
+def test_explain_prints_json(tmp_path, capsys):
+    (tmp_path / "w.hlo").write_text(WASTEFUL)
+    assert main(["explain", "--json", str(tmp_path / "w.hlo")]) == 0
+    (module,) = json.loads(capsys.readouterr().out)["modules"]
+    ranked = [(k["name"], k["launch_order"], k["report"]["wasted_bytes"]) for k in module["kernels"]]
+    assert ranked == [("strided", 1, 6 * 4096 * 7 * 4), ("straight", 0, 0)]

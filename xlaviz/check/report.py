@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 
 from xlaviz.check.costs import model, work
 from xlaviz.check.costs.advice import advise, blame
 from xlaviz.check.costs.model import Times
 from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
-from xlaviz.check.costs.warps import Warps, passes_through
+from xlaviz.check.costs.warps import Warps
 from xlaviz.check.tables import format_bytes, format_seconds, table
 from xlaviz.display import Viewable
 from xlaviz.schedule.accesses import Place, Trace
 from xlaviz.schedule.body import Exchange, Sync
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.hardware import SECTOR
+from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Buffer, Schedule
 
-EXACT_ROWS = 2048
-"""A step that warps pass through at most this often is counted in full."""
-SAMPLED_ROWS = 512
 CACHED_SHARE = 1 / 16
 """An input under this share of the kernel's bytes, such as a bias, is taken to stay in cache."""
 
@@ -197,15 +195,14 @@ class ProgramReport(Costs, Viewable):
         return "\n\n".join([table(self.rows()), table(self.figures().items()), self.advice])
 
 
-@lru_cache(maxsize=256)
+@per_schedule
 def report(schedule: Schedule) -> Report:
     body = expand(schedule)
     trace, blocks = Trace(body), schedule.launch.blocks
 
     @cache
     def sampled(place: Place) -> Warps:
-        is_small = blocks * passes_through(body, place) <= EXACT_ROWS
-        return Warps.sample(body, place, EXACT_ROWS if is_small else SAMPLED_ROWS)
+        return Warps.sample(body, place)
 
     def warps(place: Place) -> Warps:
         return sampled(replace(place, step=-1))

@@ -56,7 +56,8 @@ def describe(program: Program, file: str) -> None:
     if program.unsupported:
         say(("\nIt cannot be run, because of:", "bold red"))
         say("\n".join(f"  {instruction.place}: {reason}" for instruction, reason in program.unsupported))
-    worst = [finding for finding in rank(program.kernels)[:HEADLINES] if finding.wasted_bytes]
+    own = [kernel for kernel in program.kernels if not kernel.stands_in]
+    worst = [finding for finding in rank(own)[:HEADLINES] if finding.wasted_bytes]
     if worst:
         say(("\nThe kernels that waste the most bytes", "bold underline"))
     for place, finding in enumerate(worst, 1):
@@ -105,7 +106,7 @@ def record(program: Program, file: str) -> dict[str, Any]:
     def own(kernel: Kernel, finding: Finding) -> dict[str, Any]:
         sizes = {"blocks": kernel.launch.blocks, "threads": kernel.launch.threads, "vector_size": kernel.vector_size}
         report = {name: getattr(finding.report, name) for name in FIGURES}
-        return {"emitter": kernel.emitter, **sizes, "replaces_triton": bool(kernel.triton), "report": report}
+        return {"emitter": kernel.emitter, **sizes, "stands_in": kernel.stands_in, "report": report}
 
     return {
         "module": program.module.name,

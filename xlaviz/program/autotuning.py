@@ -30,7 +30,7 @@ MARGIN = 0.98
 def fastest(
     fusions: Iterable[Instruction], device: Device, name: str, backend: Backend, progress: bool
 ) -> dict[str, tuple[Code, ...]]:
-    """Return the best code for each fusion, by its fingerprint. A simulator's time means nothing, so there the model judges."""
+    """Return the best code of each fusion, by fingerprint. A simulator's time means nothing, so the model judges it."""
     distinct = {fingerprint(fusion["calls"]): fusion for fusion in fusions}
     chosen = {}
     for key, fusion in track(distinct.items(), "Autotuning", transient=True, disable=not progress):

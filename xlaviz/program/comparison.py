@@ -50,9 +50,13 @@ def compare(first: Kernel | Program, second: Kernel | Program) -> Comparison:
 
 
 def _label(side: Kernel | Program) -> str:
-    """A side that holds a stand-in for a Triton kernel says so, lest it be taken for XLA's."""
+    """A side that holds a stand-in for a Triton kernel or a library call says so, lest it be taken for XLA's."""
     kernels = side.kernels if isinstance(side, Program) else (side,)
     words = [f"{side.policy} policy" if isinstance(side, Program) else f"{side.name} ({side.emitter})"]
     words += ["changed"] if any(kernel.edited for kernel in kernels) else []
-    words += ["our kernels in place of XLA's Triton"] if any(kernel.triton for kernel in kernels) else []
+    words += (
+        ["with our kernels in place of XLA's Triton or library ones"]
+        if any(kernel.stands_in for kernel in kernels)
+        else []
+    )
     return ", ".join(words)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,7 +42,7 @@ class Finding:
         )
 
 
-def rank(kernels: tuple[Kernel, ...]) -> list[Finding]:
+def rank(kernels: Iterable[Kernel]) -> list[Finding]:
     """Order by wasted bytes, then by modelled time. A loop's kernels count once, however often it runs."""
     alike: dict[object, list[Kernel]] = {}
     for kernel in kernels:

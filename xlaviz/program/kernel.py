@@ -134,6 +134,11 @@ class Kernel(Viewable):
         return Triton.of(self.fusion)
 
     @property
+    def stands_in(self) -> bool:
+        """Whether XLA would do this work with Triton or a library, so that this kernel's costs are not XLA's."""
+        return bool(_stands_in(self.fusion))
+
+    @property
     def why(self) -> Reasons:
         """The rules that chose this emitter and these sizes, a sentence each."""
         twin = self.schedule.computation

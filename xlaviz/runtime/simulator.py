@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from threading import Event, Lock
 
 import numpy as np
@@ -19,6 +18,7 @@ from xlaviz.codegen.toolchain.host import Native
 from xlaviz.errors import LimitError
 from xlaviz.schedule.accesses import Trace
 from xlaviz.schedule.expand import expand
+from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Accumulate, Schedule
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -31,10 +31,10 @@ MAX_WORK = 2**37
 MAX_BLOCK_WORK = 2**33
 
 
-@lru_cache(maxsize=256)
+@per_schedule
 def require_feasible(schedule: Schedule) -> None:
     """Refuse a GPU kernel that would take hours here, or whose single block could not be interrupted."""
-    if schedule.device.vendor == "cpu":
+    if schedule.device.vendor == "cpu" or schedule.sizes:
         return
     trace, launch = Trace(expand(schedule)), schedule.launch
     places = {place for place, _ in (*trace.nodes, *trace.actions)}
@@ -56,7 +56,7 @@ class Blocks:
     def __init__(self, code: Code, native: Native, addresses: Sequence[int]) -> None:
         self.code, self.addresses = code, addresses
         self.entry = Entry(native.address(code.entry))
-        self.total, self.taken = code.schedule.launch.blocks, 0
+        self.total, self.taken = code.schedule.launch_for(addresses).blocks, 0
         self.lock, self.stopped = Lock(), Event()
 
     def slices(self, cores: int) -> Generator[float, None, None]:

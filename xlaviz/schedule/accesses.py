@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from xlaviz.indexing.expr import Expr, Var, variables
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.body import Body, Cell, Guards, Node, Statement
 from xlaviz.schedule.expand import expand
+from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.trampoline import Task, finish
 from xlaviz.schedule.vectors import Run, in_all_lanes, runs
@@ -70,7 +70,7 @@ class Access:
         return self.cell.dtype.bytes * (1 if self.whole is None else max(run.width for run in self.runs))
 
 
-@lru_cache(maxsize=256)
+@per_schedule
 def accesses(schedule: Schedule) -> tuple[Access, ...]:
     """Return the accesses of all steps in program order, those to local buffers included."""
     trace = Trace(expand(schedule))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import count
 
 from xlaviz.analysis.reducers import partial_reducer
@@ -31,6 +30,8 @@ from xlaviz.schedule.body import (
     is_collective,
     walk,
 )
+from xlaviz.schedule.loops import input_loads, is_ragged, limits
+from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import (
     Accumulate,
     Action,
@@ -50,7 +51,7 @@ from xlaviz.schedule.validate import element_dtypes, validate
 from xlaviz.schedule.values import Graph, Nodes, Values, cells, put_in, undecided
 
 
-@lru_cache(maxsize=256)
+@per_schedule
 def expand(schedule: Schedule) -> Body:
     validate(schedule)
     expansion = _Expansion(schedule)
@@ -129,6 +130,11 @@ class _Expansion:
             return Vector(variable, body)
         iterations = variable.extent * _iterations(body)
         in_registers = any(c.buffer.space == "local" and variable in variables(c.offset) for c in (*written, *loaded))
+        if not in_registers and not input_loads(variable, body):
+            if is_ragged(body):
+                return For(variable, body, 1)
+            if iterations == variable.extent > 2 * PARTIAL_UNROLL and not has_fold and limits(variable, body):
+                return For(variable, body, 1 if any(map(is_collective, body)) else PARTIAL_UNROLL)
         if iterations <= (REGISTER_UNROLL if in_registers else 0 if has_fold else FULL_UNROLL):
             return For(variable, body, variable.extent)
         is_simple = iterations == variable.extent and not has_fold and not any(map(is_collective, body))

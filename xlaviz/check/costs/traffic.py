@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlaviz.check.costs.warps import Warps, passes_through, spread
+from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
 from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import Access
 from xlaviz.schedule.hardware import IDLE, SECTOR
 from xlaviz.schedule.steps import Buffer
 from xlaviz.schedule.validate import ALIGNMENT
 
-BLOCK_ROWS = 4096
-"""Whole blocks are followed for up to this many warp requests of a buffer, to see what a block reads twice."""
+LONGEST_BLOCK = 16384
+"""A block is followed for up to this many warp requests to an array, to see what it touches twice."""
 
 
 class Request(NamedTuple):
@@ -48,6 +48,7 @@ class AccessCost:
     """Bytes asked for, each counted once a request."""
     wide_bytes: float
     """Those of them that move in 16-byte accesses."""
+    exact: bool
     worst: Request
     """The first request with the most sectors to spare, or with the highest ratio of passes to its least."""
 
@@ -98,7 +99,7 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
             place = warps.block(row), int(warps.warp[row]), warps.loops(row)
             worst = Request(*place, width, lanes, int(cost[row]), int(least[row]))
     requests, spent, fewest, asked, wide = (totals * warps.weight).tolist()
-    return None if worst is None else AccessCost(access, requests, spent, fewest, asked, wide, worst)
+    return None if worst is None else AccessCost(access, requests, spent, fewest, asked, wide, warps.weight == 1, worst)
 
 
 def block_bytes(costs: Sequence[AccessCost]) -> float:
@@ -109,10 +110,11 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
     body = costs[0].access.body
     requested = SECTOR * sum(cost.cost for cost in costs)
     rows = sum(passes_through(body, cost.access.place) * len(cost.access.runs) for cost in costs)
-    if rows > BLOCK_ROWS * 4:
+    if rows > LONGEST_BLOCK:
         return requested
     axes = body.schedule.launch.variables[3:]
-    blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], max(2, BLOCK_ROWS // rows)), strict=True))
+    count = body.schedule.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
+    blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], count), strict=True))
     touched, asked = [], 0
     for cost in costs:
         for addresses, _ in Warps.of_blocks(body, cost.access.place, blocks).requests(cost.access):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -15,8 +15,18 @@ from xlaviz.schedule.accesses import Access, Place
 from xlaviz.schedule.body import Body, Guards, Node
 from xlaviz.schedule.hardware import IDLE
 
+EXACT_ROWS = 1280
+"""A step that warps pass through at most this often is counted in full."""
+SAMPLED_ROWS = 256
 SCATTERING = 2654435761
 """Indices known only at run time are taken to be spread about, by this multiplier."""
+
+
+@lru_cache(maxsize=256)
+def _hypercube(axes: int, count: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    strata = [np.concatenate([[0], 1 + rng.permutation(count - 1)]) for _ in range(axes)]
+    return (np.array(strata) + rng.random((axes, count)) * (np.arange(count) > 0)) / count
 
 
 def spread(axes: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
@@ -28,10 +38,7 @@ def spread(axes: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
     if math.prod(extents) <= count:
         points = np.indices(extents).reshape(len(axes), math.prod(extents))
     else:
-        rng = np.random.default_rng(0)
-        strata = [np.concatenate([[0], 1 + rng.permutation(count - 1)]) for _ in axes]
-        within = rng.random((len(axes), count)) * (np.arange(count) > 0)
-        points = ((np.array(strata) + within) / count * np.array(extents)[:, None]).astype(np.int64)
+        points = (_hypercube(len(axes), count) * np.array(extents)[:, None]).astype(np.int64)
         points = points[:, np.lexsort(points[::-1])]
     return [row + lo for row, (lo, _) in zip(points, axes, strict=True)]
 
@@ -63,13 +70,15 @@ class Warps:
         self.values[launch.variables[0]] = np.minimum(thread, launch.threads - 1)
 
     @staticmethod
-    def sample(body: Body, place: Place, count: int) -> Warps:
+    def sample(body: Body, place: Place) -> Warps:
         launch = body.schedule.launch
+        total = launch.blocks * passes_through(body, place)
         axes = (*launch.variables[:2:-1], *serial_loops(place))
         last_warp = (launch.threads - 1) // body.schedule.device.warp
-        *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], count)
-        weight = launch.blocks * passes_through(body, place) / len(warp)
-        return Warps(body, place, dict(zip(axes, rows, strict=True)), warp, weight)
+        *rows, warp = spread(
+            [*((v.lo, v.hi) for v in axes), (0, last_warp)], total if total <= EXACT_ROWS else SAMPLED_ROWS
+        )
+        return Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
 
     @staticmethod
     def of_blocks(body: Body, place: Place, blocks: Mapping[Var, np.ndarray]) -> Warps:
@@ -101,7 +110,7 @@ class Warps:
         return values
 
     def _holds(self, guards: Guards, element: int) -> np.ndarray:
-        return np.asarray(holds(guards, self.at_lane([guard.expr for guard in guards], element)))
+        return np.asarray(not guards or holds(guards, self.at_lane([guard.expr for guard in guards], element)))
 
     @cached_property
     def active(self) -> np.ndarray:
