@@ -164,15 +164,19 @@ class Function:
         self.parameters = len(set(re.findall(rf"{funcname}_param_\d+", module.ptx)))
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None, enable_cooperative_groups=False):
-        launch = self.code.schedule.launch
+        count = len(self.code.schedule.sizes)
+        assert all(type(size) is np.int64 for size in args[:count])
+        sizes, pointers = [int(size) for size in args[:count]], args[count:]
+        launch = self.code.schedule.launch_for(sizes)
+        assert min(grid) > 0
         assert (grid, block, stream) == (launch.grid, (launch.threads, 1, 1), None)
         assert len(args) == self.parameters
-        assert all(type(arg) is MemoryPointer and arg.ptr % 16 == 0 for arg in args)
+        assert all(type(arg) is MemoryPointer and arg.ptr % 16 == 0 for arg in pointers)
         assert shared_mem == self.code.dynamic_shared
         if shared_mem > state.shared_limits.get(self.ptr, 48 * 1024):
             raise CUDADriverError("CUDA_ERROR_INVALID_VALUE: invalid argument")
         state.launches += 1
-        simulator.run(self.code, [arg.ptr for arg in args])
+        simulator.run(self.code, [*sizes, *(arg.ptr for arg in pointers)])
 
 
 class Event:

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from xlaviz.codegen.flow import I32, I64, Flow
 from xlaviz.errors import LimitError
-from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Max, Min, Mod, Xor, bounds, terms, variables
+from xlaviz.indexing.expr import Constraint, Equal, Expr, FloorDiv, Max, Min, Mod, Xor, bounds, terms, variables
 
 
 def integer_type(*extremes: float) -> ir.IntType:
@@ -58,6 +58,8 @@ class Indices:
             return self._divide(formula.args[0], formula.args[1], wants_quotient=isinstance(formula, FloorDiv))
         kind = integer_type(*bounds(formula), *(end for part in formula.args for end in bounds(part)))
         builder = self.builder
+        if isinstance(formula, Equal):
+            return builder.zext(builder.icmp_signed("==", *(self.value(part, kind) for part in formula.args)), I32)
         if isinstance(formula, Min | Max):
             order = "<" if isinstance(formula, Min) else ">"
             parts = (self.value(part, kind) for part in formula.args)
@@ -93,6 +95,8 @@ class Indices:
         kind = integer_type(least, most, low, high)
         x, n, zero = self.value(top, kind), self.value(bottom, kind), kind(0)
         n = builder.select(builder.icmp_signed("==", n, zero), kind(1), n)
+        if least >= 0 and low >= 0:
+            return (builder.udiv if wants_quotient else builder.urem)(x, n)
         left = builder.srem(x, n)
         rounded_up = builder.and_(
             builder.icmp_signed("!=", left, zero), builder.icmp_signed("<", builder.xor(left, n), zero)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.expr import combine
+from xlaviz.indexing.expr import combine, mul
 from xlaviz.indexing.index import Index, IndexLike, as_expr, unravel
 
 
@@ -15,7 +15,10 @@ def position(shape: Shape, index: Iterable[IndexLike]) -> Index:
     >>> position(column_major, (0, 2)), index_at(column_major, 4)
     (Index(4), (Index(0), Index(2)))
     """
-    return Index(combine(zip(map(as_expr, index), shape.strides, strict=True)))
+    steps = zip(map(as_expr, index), shape.strides, strict=True)
+    return Index(
+        combine((digit, stride) if type(stride) is int else (mul(digit, stride), 1) for digit, stride in steps)
+    )
 
 
 def index_at(shape: Shape, position: IndexLike) -> tuple[Index, ...]:

@@ -24,6 +24,7 @@ _ON_ARRAYS: dict[type, Callable[[Value, Value], Value]] = {
     ex.Min: np.minimum,
     ex.Max: np.maximum,
     ex.Xor: np.bitwise_xor,
+    ex.Equal: lambda a, b: np.equal(a, b).astype(np.int64),
 }
 
 

@@ -195,6 +195,14 @@ class Xor(Operation):
     on_intervals = staticmethod(intervals.xor)
 
 
+class Equal(Operation):
+    """Iverson's bracket: 1 where the two are equal, and 0 elsewhere."""
+
+    symmetric = True
+    on_integers = staticmethod(lambda a, b: int(a == b))
+    on_intervals = staticmethod(lambda a, b: (0, 1))
+
+
 def wrap(x: Expr | int) -> Expr:
     return x if isinstance(x, sympy.Basic) else _integer(operator.index(x))
 

@@ -92,6 +92,8 @@ class Formula:
             if not (n := node.args[1]).is_Integer:
                 raise _not_affine(node, "it divides by an unknown")
             return self._local(f"floor({a} / {n})" if isinstance(node, FloorDiv) else f"{a} mod {n}")
+        if isinstance(node, ex.Equal):
+            return self._local(f"max(0, min(1 + {a} - {b}, 1 - {a} + {b}))")
         # a ^ b = a + b - 2 * (a & b), and two bits are both set when their sum carries.
         widths = [hi.bit_length() for lo, hi in map(ex.bounds, node.args) if lo >= 0 and hi < 1 << MAX_XOR_BITS]
         if not widths:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xlaviz.errors import LimitError
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Bound, Constraint, Expr, FloorDiv, Max, Min, Mod, Operation, Var, Xor
+from xlaviz.indexing.expr import Bound, Constraint, Equal, Expr, FloorDiv, Max, Min, Mod, Operation, Var, Xor
 
 EMPTY = "KNOWN EMPTY"
 KEYWORDS = frozenset({"floordiv", "ceildiv", "mod", "xor", "min", "max", "in", "inf"})
@@ -46,6 +46,7 @@ XLA = Notation(
         Xor: "{A} xor {B}",
         Min: "min({a}, {b})",
         Max: "max({a}, {b})",
+        Equal: "[{a} = {b}]",
     },
     infix=(FloorDiv, Mod, Xor),
 )
@@ -61,6 +62,7 @@ LATEX = Notation(
         Xor: r"{A} \oplus {B}",
         Min: r"\min\left({a}, {b}\right)",
         Max: r"\max\left({a}, {b}\right)",
+        Equal: r"\left[{a} = {b}\right]",
     },
     infix=(Mod, Xor),
 )

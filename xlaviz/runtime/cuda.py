@@ -82,7 +82,14 @@ class Cuda:
             self._functions[code] = self._load(code)
         function, launch, shared = self._functions[code], code.schedule.launch, code.dynamic_shared
         grid, block = tuple(launch.grid), (launch.threads, 1, 1)
-        return lambda pointers: function(grid, block, pointers, shared)
+        if not (count := len(code.schedule.sizes)):
+            return lambda pointers: function(grid, block, pointers, shared)
+
+        def launch_sized(arguments: list[Any]) -> None:
+            passed = [*map(np.int64, arguments[:count]), *arguments[count:]]
+            function(code.schedule.launch_for(arguments).grid, block, passed, shared)
+
+        return launch_sized
 
     def _load(self, code: Code) -> Any:
         """Hand the PTX to the driver, which compiles it. RawModule would do the same, but only from a file."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.expr import Constraint, Expr, Var, variables
+from xlaviz.indexing.evaluate import evaluate
+from xlaviz.indexing.expr import Constraint, Expr, Size, Var, symbols, variables
 from xlaviz.indexing.index import Index, IndexLike, as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.schedule.device import Device
@@ -18,7 +19,7 @@ from xlaviz.schedule.device import Device
 
 @dataclass(frozen=True)
 class Launch:
-    """A grid of one-dimensional blocks."""
+    """A grid of one-dimensional blocks. Its length along x may be a formula in the schedule's `sizes`."""
 
     threads: int
     grid: tuple[int, int, int]
@@ -266,6 +267,19 @@ class Schedule(_Listed):
                     yield step, self.launch, loops + own, guards + step.guards
 
         return tuple(Placed(number, *placed) for number, placed in enumerate(walk(self.steps, (), ())))
+
+    @cached_property
+    def sizes(self) -> tuple[Size, ...]:
+        """The sizes that are known only at run time. Each launch passes them ahead of its arrays."""
+        found = {size for p in self.computation.parameters for n in p.shape.dims for size in symbols(n)}
+        return tuple(sorted(found, key=lambda size: (len(size.name), size.name)))
+
+    def launch_for(self, arguments: Sequence[int]) -> Launch:
+        """Return the launch, in numbers, for arguments that start with the sizes."""
+        if not self.sizes:
+            return self.launch
+        x, y, z = self.launch.grid
+        return Launch(self.launch.threads, (evaluate(x, dict(zip(self.sizes, arguments, strict=False))), y, z))
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -37,9 +37,8 @@ def listing(value: Schedule | Step) -> str:
 
 def format_schedule(schedule: Schedule) -> str:
     launch = schedule.launch
-    header = [
-        f"{schedule.emitter}: blocks {launch.blocks}, threads {launch.threads}, vector size {schedule.vector_size}"
-    ]
+    blocks = _python(launch.blocks)
+    header = [f"{schedule.emitter}: blocks {blocks}, threads {launch.threads}, vector size {schedule.vector_size}"]
     for buffer in schedule.buffers:
         holds = f", partial results of %{buffer.reduce.name}" if buffer.reduce else ""
         header.append(f"    {buffer.name}: {buffer.space} {buffer.shape.dtype}{list(buffer.shape.dims)}{holds}")
@@ -81,7 +80,7 @@ def _format_guard(guard: Constraint) -> str:
     if guard.lo == guard.hi:
         return f"{text} == {guard.lo}"
     if guard.lo <= lowest:
-        return f"{text} < {guard.hi + 1}"
+        return f"{text} < {_python(guard.hi + 1)}"
     return f"{text} >= {guard.lo}" if guard.hi >= highest else f"{guard.lo} <= {text} < {guard.hi + 1}"
 
 

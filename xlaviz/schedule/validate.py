@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DType
+from xlaviz.indexing.expr import is_symbolic
 from xlaviz.schedule.body import field_dtypes
 from xlaviz.schedule.steps import (
     Accumulate,
@@ -54,7 +55,7 @@ def _limits(schedule: Schedule) -> Iterator[str]:
     if not 1 <= launch.threads <= device.threads_per_block:
         yield f"has {launch.threads} threads a block, but {device.name} takes 1 to {device.threads_per_block}"
     limits = (device.grid_limit, MAX_GRID_YZ, MAX_GRID_YZ)
-    if not all(1 <= n <= limit for n, limit in zip(launch.grid, limits, strict=True)):
+    if not all(is_symbolic(n) or 1 <= n <= limit for n, limit in zip(launch.grid, limits, strict=True)):
         yield f"has a grid of {launch.grid} blocks, but {device.name} takes (1, 1, 1) to {limits}"
     if not 1 <= schedule.vector_size <= MAX_VECTOR:
         yield f"has a vector size of {schedule.vector_size}, but that must be 1 to {MAX_VECTOR}"

@@ -11,10 +11,10 @@ from llvmlite import ir
 
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.codegen.elemental import storage_type
-from xlaviz.codegen.flow import I8, Flow
+from xlaviz.codegen.flow import I8, I64, Flow
 from xlaviz.codegen.log import log_buffer
 from xlaviz.hlo.module import Instruction
-from xlaviz.indexing.expr import Expr
+from xlaviz.indexing.expr import Expr, Var
 from xlaviz.schedule.body import Cell, field_dtypes
 from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
 from xlaviz.schedule.validate import ALIGNMENT
@@ -69,9 +69,12 @@ class Target(ABC):
     ) -> None:
         self.schedule, self.module = schedule, module
         pointers = [field_type(field).as_pointer(self.global_space) for field in passed]
-        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*pointers, *more]), name)
+        sizes = [I64] * len(schedule.sizes)
+        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*sizes, *pointers, *more]), name)
         self.flow = Flow(self.function, self.stack_space)
-        self.arrays: dict[Field, ir.Value] = dict(zip(passed, self.function.args, strict=False))
+        self.arrays: dict[Field, ir.Value] = dict(zip(passed, self.function.args[len(sizes) :], strict=False))
+        for size, argument in zip(schedule.sizes, self.function.args, strict=False):
+            self.flow.known[size], argument.name = argument, size.name
         self._tables: dict[Instruction, ir.Value] = {}
         updated = in_place_operands(schedule.computation)
         aliased = {*(("output", n) for n in updated), *(("input", n) for n in updated.values())}
@@ -79,6 +82,12 @@ class Target(ABC):
             argument.name = {"input": f"in{buffer.number}", "output": buffer.name}.get(buffer.space, buffer.space)
             if (buffer.space, buffer.number) not in aliased:
                 argument.add_attribute("noalias")
+
+    def extent(self, variable: Var) -> int:
+        """Return how many values a thread or block variable takes: at most, if that depends on sizes."""
+        return (
+            min(variable.interval[1] + 1, self.schedule.device.grid_limit) if self.schedule.sizes else variable.extent
+        )
 
     def address(self, cell: Cell, offset: ir.Value, use: Use) -> ir.Value:
         return self.flow.builder.gep(self.arrays[cell.buffer, cell.field], [offset], inbounds=True)

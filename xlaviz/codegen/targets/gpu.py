@@ -55,7 +55,7 @@ class Gpu(Target):
             if variable.lo != variable.hi:
                 value = self.flow.known[variable] = self.call(register, I32)
                 value.name = variable.name
-                value.set_metadata("range", self.module.add_metadata([I32(0), I32(variable.extent)]))
+                value.set_metadata("range", self.module.add_metadata([I32(0), I32(self.extent(variable))]))
         yield
 
     @contextmanager

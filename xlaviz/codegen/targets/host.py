@@ -45,11 +45,11 @@ class Host(Target):
         signature = ir.FunctionType(ir.VoidType(), [I8.as_pointer().as_pointer(), I64, I64])
         entry = ir.Function(self.module, signature, name)
         builder, (table, *blocks) = ir.IRBuilder(entry.append_basic_block()), entry.args
-        arrays = [
-            builder.bitcast(builder.load(builder.gep(table, [I32(n)])), argument.type)
-            for n, argument in enumerate(self.arrays.values())
-        ]
-        builder.call(self.function, [*arrays, *blocks])
+        passed = []
+        for n, argument in enumerate(self.function.args[: -len(blocks)]):
+            cast = builder.ptrtoint if argument.type == I64 else builder.bitcast
+            passed.append(cast(builder.load(builder.gep(table, [I32(n)])), argument.type))
+        builder.call(self.function, [*passed, *blocks])
         builder.ret_void()
 
     @property
@@ -62,8 +62,8 @@ class Host(Target):
         with self.flow.loop("block", first, last, unroll=1) as number:
             self.block = number
             for variable in self.schedule.launch.variables[3:]:
-                self.flow.known[variable] = builder.trunc(builder.urem(number, I64(variable.extent)), I32)
-                number = builder.udiv(number, I64(variable.extent))
+                self.flow.known[variable] = builder.trunc(builder.urem(number, I64(self.extent(variable))), I32)
+                number = builder.udiv(number, I64(self.extent(variable)))
             yield
 
     @contextmanager
