@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
@@ -13,11 +13,14 @@ from xlaviz.codegen.flow import I32
 from xlaviz.codegen.nodes import Nodes
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target
+from xlaviz.indexing.expr import Var, add
+from xlaviz.indexing.index import Index
 from xlaviz.schedule.body import (
     Exchange,
     For,
     Guards,
     If,
+    Load,
     Print,
     Statement,
     Store,
@@ -27,6 +30,7 @@ from xlaviz.schedule.body import (
     is_collective,
 )
 from xlaviz.schedule.expand import expand
+from xlaviz.schedule.loops import early_loads, limits
 from xlaviz.schedule.trampoline import Task, finish
 from xlaviz.schedule.vectors import in_all_lanes, in_some_lane, runs
 
@@ -120,9 +124,8 @@ class _Lowering(Nodes):
                 log.append(
                     self.target, self.elemental, [(v, dtype) for v, (_, dtype) in zip(values, numbers, strict=True)]
                 )
-            case For(variable, body, unroll):
-                with self.loop(variable, unroll):
-                    yield self.statements(body)
+            case For():
+                yield from self.serial(statement)
             case Vector(lane, body):
                 with self.lanes(lane):
                     yield self.statements(body)
@@ -132,6 +135,47 @@ class _Lowering(Nodes):
             case If(guards, body):
                 with self.flow.when((yield from self.holds(guards))):
                     yield self.statements(body)
+
+    def serial(self, statement: For) -> Task[None]:
+        """A long loop runs only where its guards hold. An unrolled one first loads for all its iterations."""
+        variable, body, unroll = statement
+        is_long = unroll < variable.extent
+        if is_long and not self.body.runtime and (part := limits(variable, body)):
+            with self.flow.when((yield from self.holds((Index(part.first) <= part.last,)))):  # noqa: SIM117
+                with self.loop(variable, unroll, part[:2]):
+                    yield self.statements(part.body)
+            return
+        fetched: dict[Hashable, ir.Value] = {}
+        if not is_long and self.target.schedule.device.vendor != "cpu" and (loads := early_loads(variable, body)):
+            with self.loop(variable, unroll):
+                yield from self.fetch(variable, body, loads, fetched)
+        with self.loop(variable, unroll):
+            self.flow.known.update({key: self.builder.load(self.slot(variable, row)) for key, row in fetched.items()})
+            yield self.statements(body)
+
+    def fetch(
+        self, variable: Var, body: Sequence[Statement], loads: Sequence[Load], fetched: dict[Hashable, ir.Value]
+    ) -> Task[None]:
+        """Make one iteration's loads, where all its lanes run, and keep each in an array over the iterations."""
+        match body:
+            case [Vector(lane, inner)]:
+                with self.lanes(lane):
+                    yield from self.fetch(variable, inner, loads, fetched)
+            case [If(guards, inner)]:
+                whole = guards if self.lane is None else in_all_lanes(self.body, guards, self.lane)
+                if whole is not None:
+                    with self.flow.when((yield from self.holds(whole))):
+                        yield from self.fetch(variable, inner, loads, fetched)
+            case [Store(step), *_]:
+                self.begin(step)
+                for load, value in zip(loads, (yield from self.values(loads, as_vectors=False)), strict=True):
+                    row = fetched[load, self.lane in load.free] = self.flow.variable(
+                        ir.ArrayType(value.type, variable.extent), "fetched"
+                    )
+                    self.builder.store(value, self.slot(variable, row))
+
+    def slot(self, variable: Var, row: ir.Value) -> ir.Value:
+        return self.builder.gep(row, [I32(0), self.indices.value(add(variable, -variable.lo))])
 
     def ragged(self, statement: If) -> Task[None]:
         """Run a vector's lanes one by one, where a guard lets only some of them through."""

@@ -37,8 +37,11 @@ class Nodes:
     # Loops and lanes
 
     @contextmanager
-    def loop(self, variable: Var, unroll: int) -> Iterator[None]:
+    def loop(self, variable: Var, unroll: int, ends: Sequence[Expr] = ()) -> Iterator[None]:
+        """Go through a variable's range, or through the part between two formulas, which must not be empty."""
         first, last = (self.index_limit(variable, end) for end in (variable.lo, variable.hi))
+        if ends:
+            first, last = (self.indices.value(end, first.type) for end in ends)
         outer, self.loops = self.loops, {**self.loops, variable: self.builder.block}
         with self.flow.loop(variable.name, first, last, unroll if self.target.unrolls else None) as counter:
             self.flow.known[variable] = counter
