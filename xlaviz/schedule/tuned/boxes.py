@@ -4,136 +4,172 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.tuned.strides import Axis, Strided
 from xlaviz.schedule.validate import ALIGNMENT
 
-Tile = tuple[int, ...]
-"""A number of values for each digit of the output."""
+Digits = tuple[int, ...]
+"""A number for each digit of the output."""
+
+AMPLE_BYTES = 24576
+WORTH_GROWING = 0.985
+"""Past `AMPLE_BYTES`, fewer blocks share a core. A tile then grows only if that cuts its cost to under this share."""
 
 
-@dataclass(frozen=True)
-class Box:
-    """The first `merged` axes lie together in memory, as one run. Each step along the others starts another."""
+class Cut(NamedTuple):
+    """The output's digits, cut into tiles.
 
-    array: Strided
-    dims: Tile
-    tile: Tile
-    overlap: Tile = ()
-    """How many values of each digit a tile has in common with the next. The first then starts so far before 0."""
+    A tile has `overlap` values of a digit in common with the next, and the first starts so far before 0.
+    """
 
-    def overlapping(self, overlap: Tile) -> Box:
-        return Box(self.array, self.dims, self.tile, overlap)
+    dims: Digits
+    tile: Digits
+    overlap: Digits
 
-    @cached_property
-    def width(self) -> int:
-        return self.array.shape.dtype.bytes
+    @property
+    def advance(self) -> Digits:
+        return tuple(t - h for t, h in zip(self.tile, self.overlap, strict=True))
 
-    @cached_property
-    def lanes(self) -> int:
-        return ALIGNMENT // self.width
+    @property
+    def counts(self) -> Digits:
+        return tuple(cdiv(n + h, t - h) for n, t, h in zip(*self, strict=True))
 
     def is_whole(self, axis: Axis) -> bool:
         """Whether every tile reads the same steps along an axis."""
-        return not axis.scale or self.tile[axis.digit] >= self.dims[axis.digit]
+        return not axis.scale or self.tile[axis.digit] == self.dims[axis.digit]
 
     def steps(self, axis: Axis) -> range:
-        """Return the steps along an axis that the tile at 0 reads, in a whole axis without those that do not exist."""
+        """Return the steps along an axis that a tile at 0 reads. Of a whole axis, only those that exist."""
         reach = axis.scale * (self.tile[axis.digit] - 1)
         start, stop = axis.offsets.start + min(0, reach), axis.offsets.stop + max(0, reach)
         if self.is_whole(axis):
-            return range(max(start, axis.valid.start), min(stop, axis.valid.stop))
-        return range(start, stop)
+            start, stop = max(start, axis.valid.start), min(stop, axis.valid.stop)
+        return range(start, max(stop, start + 1))
 
-    @cached_property
-    def extents(self) -> tuple[int, ...]:
-        return tuple(max(1, len(self.steps(axis))) for axis in self.array.axes)
 
-    @cached_property
-    def _run(self) -> tuple[int, int]:
+class Box(NamedTuple):
+    """What a tile needs of an array: `extents` steps along each axis.
+
+    The first `merged` axes lie together in memory, as a run of `length` elements. Each step along the others starts
+    another run. In every tile, every run starts at a multiple of `alignment`, which divides a vector.
+    """
+
+    array: Strided
+    cut: Cut
+    extents: tuple[int, ...]
+    merged: int
+    length: int
+    alignment: int
+
+    @staticmethod
+    def of(array: Strided, cut: Cut) -> Box:
         """A gap under a sector is fetched anyway, so it does not end a run that is read."""
-        merged, length, gap = 0, 1, 1 if self.array.is_written else SECTOR
-        for axis, extent in zip(self.array.axes, self.extents, strict=True):
-            if extent > 1 and (axis.stride - length) * self.width >= gap:
-                break
-            merged, length = merged + 1, length + (extent - 1) * axis.stride
-        while merged and self.extents[merged - 1] == 1 and self.array.axes[merged - 1].stride > 1:
-            merged -= 1
-        return merged, length
+        width, gap = array.shape.dtype.bytes, 1 if array.is_written else SECTOR
+        extents, merged, length, runs, first, alignment = [], 0, 1, 1, array.base, ALIGNMENT // width
+        for n, axis in enumerate(array.axes):
+            steps = cut.steps(axis)
+            extents.append(len(steps))
+            first += axis.stride * steps.start
+            if not cut.is_whole(axis):
+                moves = math.gcd(cut.tile[axis.digit], cut.overlap[axis.digit])
+                alignment = math.gcd(alignment, axis.stride * axis.scale * moves)
+            if runs == 1 and (axis.stride - length) * width < gap:
+                merged, length = n + 1, length + (len(steps) - 1) * axis.stride
+            elif len(steps) > 1:
+                runs, alignment = runs * len(steps), math.gcd(alignment, axis.stride)
+        return Box(array, cut, tuple(extents), merged, length, math.gcd(alignment, first))
 
     @property
-    def merged(self) -> int:
-        return self._run[0]
+    def width(self) -> int:
+        return self.array.shape.dtype.bytes
 
     @property
-    def length(self) -> int:
-        """The elements from the start of a run to its end."""
-        return self._run[1]
+    def lanes(self) -> int:
+        return ALIGNMENT // self.width
 
-    @cached_property
+    @property
     def runs(self) -> int:
         return math.prod(self.extents[self.merged :])
 
-    @cached_property
-    def alignment(self) -> int:
-        """The largest number of elements, up to a vector, at a multiple of which every run of every tile starts."""
-        axes = self.array.axes
-        first = self.array.base + sum(axis.stride * self.steps(axis).start for axis in axes)
-        moves = [self.tile, *filter(None, [self.overlap])]
-        tiles = (axis.stride * axis.scale * m[axis.digit] for axis in axes if not self.is_whole(axis) for m in moves)
-        rows = (axis.stride for axis, extent in list(zip(axes, self.extents, strict=True))[self.merged :] if extent > 1)
-        return math.gcd(self.lanes, first, *tiles, *rows)
-
-    @cached_property
+    @property
     def window(self) -> int:
         """The aligned vectors that cover a run, wherever it starts."""
         return cdiv(self.length + self.lanes - self.alignment, self.lanes)
 
     @property
     def bytes(self) -> int:
-        """About what it takes in shared memory."""
-        return self.runs * (self.window + (self.runs > 1)) * ALIGNMENT
+        """The most that it takes in shared memory without padding."""
+        return self.runs * (self.window + 1) * ALIGNMENT
 
     @property
-    def cost(self) -> float:
-        """The bytes that it moves, with a charge for each run that stands for the sectors cut at its ends."""
-        return self.runs * (self.length * self.width + (SECTOR if self.alignment == self.lanes else 2 * SECTOR))
+    def cost(self) -> int:
+        """The bytes of the sectors that it asks for. The ends of a run that is cut to fit take one an element."""
+        loose = self.lanes - self.alignment
+        is_cut = self.array.is_written and not any(self.cut.overlap)
+        return self.runs * (self.length * self.width + SECTOR + loose * (SECTOR if is_cut else self.width))
+
+    def pitches(self, pad: int) -> tuple[tuple[int, ...], int]:
+        """Return each axis's stride in shared memory, with `pad` spare vectors after each run, and the size of all.
+
+        A pitch equals the array's stride modulo a vector, so an aligned vector of the array is aligned there too.
+        """
+        found = [axis.stride for axis in self.array.axes[: self.merged]]
+        gap, size = self.lanes - self.alignment, self.length
+        for axis, extent in zip(self.array.axes[self.merged :], self.extents[self.merged :], strict=True):
+            least = size + gap + pad * self.lanes
+            found.append(least + (axis.stride - least) % self.lanes if extent > 1 else 0)
+            size, pad = size + (extent - 1) * found[-1], pad if extent == 1 else 0
+        return tuple(found), cdiv(size + gap, self.lanes) * self.lanes
 
 
-def choose_tile(arrays: Sequence[Strided], dims: Tile, room: int) -> Tile:
+def choose_boxes(arrays: Sequence[Strided], dims: Digits, room: int) -> list[Box]:
     """Grow a tile from one element, always along the digit that saves most, while its boxes fit in `room` bytes.
 
-    The last array is the output. When nothing doubles any more, a digit may still grow by half.
+    When nothing doubles any more, digits may still grow by a quarter, as long as that pays.
     """
-    tile = (1,) * len(dims)
-    for factor in (2, 1.5):
+    cost, boxes = _cheaper(arrays, dims, (1,) * len(dims))
+    for factor in (2, 1.25):
         while True:
-            options = []
-            for d in reversed(range(len(dims))):
-                larger = (*tile[:d], _grown(tile[d], dims[d], factor), *tile[d + 1 :])
-                boxes = [Box(array, dims, larger) for array in arrays]
-                if larger != tile and sum(box.bytes for box in boxes) <= room:
-                    options.append((sum(box.cost for box in boxes) * _share(dims, larger), larger))
+            tile, options = boxes[0].cut.tile, []
+            for d in (d for d in reversed(range(len(dims))) if tile[d] < dims[d]):
+                new_cost, new = _cheaper(arrays, dims, (*tile[:d], _grown(tile[d], dims[d], factor), *tile[d + 1 :]))
+                size = sum(box.bytes for box in new)
+                if size <= room and (new_cost < WORTH_GROWING * cost or (factor == 2 and size <= AMPLE_BYTES)):
+                    options.append((new_cost, new))
             if not options:
                 break
-            tile = min(options, key=lambda option: option[0])[1]
-            if factor < 2:
-                break
-    return tile
+            cost, boxes = min(options, key=lambda option: option[0])
+    return boxes
 
 
-def _share(dims: Tile, tile: Tile) -> float:
-    """Return one over a tile's elements. A last tile that is not full counts in part, for its idle threads."""
-    return math.prod((cdiv(n, t) * t / n) ** 0.1 / t for n, t in zip(dims, tile, strict=True))
+def _cheaper(arrays: Sequence[Strided], dims: Digits, tile: Digits) -> tuple[float, list[Box]]:
+    """Return the boxes of a tile and their cost for each element of the output, with or without an overlap.
+
+    With one, each vector of the output lies whole in some tile. Without, a run that is not aligned has loose ends.
+    """
+    options = [[Box.of(array, Cut(dims, tile, (0,) * len(dims))) for array in arrays]]
+    sink = max((box for box in options[0] if box.array.is_written), key=lambda box: box.lanes)
+    top = sink.array.axes[sink.merged - 1]
+    steps = cdiv(sink.lanes, top.stride)
+    if sink.alignment < sink.lanes and 2 * steps <= tile[top.digit] < dims[top.digit]:
+        overlap = tuple(steps * (d == top.digit) for d in range(len(dims)))
+        options.append([Box.of(array, Cut(dims, tile, overlap)) for array in arrays])
+    return min(((_cost(boxes), boxes) for boxes in options), key=lambda option: option[0])
+
+
+def _cost(boxes: Sequence[Box]) -> float:
+    """A last tile that is not full moves less, but leaves threads idle, so its empty part counts a little."""
+    cut = boxes[0].cut
+    each = math.prod(cut.advance)
+    return sum(box.cost for box in boxes) / each * (each * math.prod(cut.counts) / math.prod(cut.dims)) ** 0.15
 
 
 def _grown(size: int, whole: int, factor: float) -> int:
-    """Return the next size of a tile. Of a short digit it takes even parts."""
-    size = math.ceil(size * factor)
-    if size >= whole:
-        return whole
-    return cdiv(whole, max(1, round(whole / size))) if whole < 64 and whole % size else size
+    """Return the next size of a tile along a digit: an even part of a short one, whole warps of a long one."""
+    larger = math.ceil(size * factor)
+    if whole < 64:
+        return max(cdiv(whole, max(1, round(whole / larger))), cdiv(whole, cdiv(whole, size) - 1))
+    return min(whole, larger if larger < 32 else cdiv(larger, 32) * 32)

@@ -11,12 +11,12 @@ import numpy as np
 
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.hardware import BANKS, IDLE, WORD, bank_passes
-from xlaviz.schedule.tuned.boxes import Box, Tile
+from xlaviz.schedule.tuned.boxes import Box, Digits
 from xlaviz.schedule.validate import ALIGNMENT
 
 MAX_PATCH = 16
-PADS = range(BANKS * WORD // ALIGNMENT)
-"""Spare vectors after each run. More would only repeat these."""
+MAX_PAD = BANKS * WORD // ALIGNMENT - 1
+"""Spare vectors after each run. More would only repeat the same banks."""
 
 
 class Sharing(NamedTuple):
@@ -26,32 +26,22 @@ class Sharing(NamedTuple):
     shared memory is a thread's own start plus a constant. `pads` has the spare vectors for each box.
     """
 
-    patch: Tile
-    across: Tile
+    patch: Digits
+    across: Digits
     order: tuple[int, ...]
     pads: tuple[int, ...] = ()
 
-    def trips(self, tile: Tile) -> Tile:
+    def trips(self, tile: Digits) -> Digits:
         return tuple(cdiv(t, p * a) for t, p, a in zip(tile, self.patch, self.across, strict=True))
 
 
-def pitches(box: Box, pad: int) -> tuple[tuple[int, ...], int]:
-    """Return each axis's stride in shared memory, and the size of all.
+def share(boxes: Sequence[Box], threads: int, warp: int, spare: int) -> tuple[Sharing, int]:
+    """Return the way with the fewest passes over the banks, and the passes of its worst request.
 
-    A pitch equals the array's stride modulo a vector, so an aligned vector of the array is aligned there too.
+    Padding may take `spare` bytes of shared memory.
     """
-    found = [axis.stride for axis in box.array.axes[: box.merged]]
-    gap, size = box.lanes - box.alignment, box.length
-    for axis, extent in list(zip(box.array.axes, box.extents, strict=True))[box.merged :]:
-        least = size + gap + pad * box.lanes
-        found.append(least + (axis.stride - least) % box.lanes if extent > 1 else 0)
-        size, pad = size + (extent - 1) * found[-1], pad if extent == 1 else 0
-    return tuple(found), cdiv(size + gap, box.lanes) * box.lanes
-
-
-def share(boxes: Sequence[Box], threads: int, warp: int) -> tuple[Sharing, int]:
-    """Return the way with the fewest passes over the banks, and the passes of its worst request."""
-    tile = boxes[0].tile
+    tile = boxes[0].cut.tile
+    padding = range(min(MAX_PAD, spare // (ALIGNMENT * sum(box.runs for box in boxes))) + 1)
     patches = dict.fromkeys((_patch(boxes), (1,) * len(tile)))
     best: tuple[float, Sharing, int] | None = None
     for sharing in dict.fromkeys(s for patch in patches for s in _sharings(boxes, patch, threads)):
@@ -59,7 +49,7 @@ def share(boxes: Sequence[Box], threads: int, warp: int) -> tuple[Sharing, int]:
         requests = cdiv(used, warp) * math.prod(sharing.trips(tile))
         if best and requests * len(boxes) * math.prod(sharing.patch) / WORD >= best[0]:
             continue
-        passes, worsts, pads = zip(*(_passes(box, sharing, warp) for box in boxes), strict=True)
+        passes, worsts, pads = zip(*(_passes(box, sharing, warp, padding) for box in boxes), strict=True)
         cost = requests * (sum(passes) + 0.5) * max(1, max(worsts) - 1) * (threads / used) ** 0.25
         if best is None or cost < best[0]:
             best = cost, sharing._replace(pads=pads), max(worsts)
@@ -67,9 +57,9 @@ def share(boxes: Sequence[Box], threads: int, warp: int) -> tuple[Sharing, int]:
     return best[1:]
 
 
-def _patch(boxes: Sequence[Box]) -> Tile:
+def _patch(boxes: Sequence[Box]) -> Digits:
     """Return the least patch that is whole aligned words in every box, or one element if there is none."""
-    tile = boxes[0].tile
+    tile = boxes[0].cut.tile
     patch = [1] * len(tile)
     for box in boxes:
         word, length = max(1, WORD // box.width), 1
@@ -82,14 +72,14 @@ def _patch(boxes: Sequence[Box]) -> Tile:
         if length % word or box.alignment % word:
             return (1,) * len(tile)
     fits = math.prod(patch) <= MAX_PATCH and all(
-        t % p == n % p == 0 for t, n, p in zip(tile, box.dims, patch, strict=True)
+        t % p == n % p == 0 for t, n, p in zip(tile, box.cut.dims, patch, strict=True)
     )
     return tuple(patch) if fits else (1,) * len(tile)
 
 
-def _sharings(boxes: Sequence[Box], patch: Tile, threads: int) -> Iterator[Sharing]:
+def _sharings(boxes: Sequence[Box], patch: Digits, threads: int) -> Iterator[Sharing]:
     """Lay threads along each box in turn: along its whole minor digit, or 8 or 4 of it and on into the next."""
-    counts = [t // p for t, p in zip(boxes[0].tile, patch, strict=True)]
+    counts = [t // p for t, p in zip(boxes[0].cut.tile, patch, strict=True)]
     orders = [[axis.digit for axis in box.array.axes if axis.scale and counts[axis.digit] > 1] for box in boxes[::-1]]
     for own, limit in itertools.product(orders, (threads, 8, 4)):
         order = tuple(dict.fromkeys((*own, *orders[0], *range(len(counts)))))
@@ -101,7 +91,7 @@ def _sharings(boxes: Sequence[Box], patch: Tile, threads: int) -> Iterator[Shari
         yield Sharing(patch, tuple(across), order)
 
 
-def _passes(box: Box, sharing: Sharing, warp: int) -> tuple[float, int, int]:
+def _passes(box: Box, sharing: Sharing, warp: int, padding: range) -> tuple[float, int, int]:
     """Return the mean passes that a warp takes for a patch, the worst of one request, and the pad that is best."""
     axes, used = box.array.axes, math.prod(sharing.across)
     thread = np.arange(cdiv(used, warp) * warp)
@@ -109,9 +99,9 @@ def _passes(box: Box, sharing: Sharing, warp: int) -> tuple[float, int, int]:
     starts = {
         d: thread // w % sharing.across[d] * sharing.patch[d] for d, w in zip(sharing.order, weights, strict=False)
     }
-    pads = PADS if box.runs > 1 else PADS[:1]
+    pads = padding if box.runs > 1 else range(1)
     steps = np.array([axis.scale * starts[axis.digit] for axis in axes])
-    cells = np.array([pitches(box, pad)[0] for pad in pads]) @ steps
+    cells = np.array([box.pitches(pad)[0] for pad in pads]) @ steps
     width = _access_bytes(box, sharing.patch)
     phases = np.arange(0, WORD, width)[:, None]
     addresses = np.where(thread < used, (cells - cells.min())[:, None] * box.width + phases, IDLE)
@@ -122,7 +112,7 @@ def _passes(box: Box, sharing: Sharing, warp: int) -> tuple[float, int, int]:
     return mean[pad] * max(1, elements * box.width / width), int(worst[pad]), pad
 
 
-def _access_bytes(box: Box, patch: Tile) -> int:
+def _access_bytes(box: Box, patch: Digits) -> int:
     length = 1
     for axis, extent in zip(box.array.axes, box.extents, strict=True):
         length *= min(extent, patch[axis.digit]) if axis.stride == length and abs(axis.scale) == 1 else 1

@@ -22,15 +22,13 @@ from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.steps import Barrier, Buffer, Element, Launch, Loop, Move, Schedule, element, loop, repeat, wanted
-from xlaviz.schedule.tuned.boxes import Box, Tile, choose_tile
-from xlaviz.schedule.tuned.lanes import Sharing, pitches, share
+from xlaviz.schedule.tuned.boxes import Box, choose_boxes
+from xlaviz.schedule.tuned.lanes import Sharing, share
 from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
 from xlaviz.schedule.tuned.strides import Strided, Walk, walk
 from xlaviz.schedule.xla.common import count, grid, names, output, reindex, require
 
 MAX_BUFFERS = 8
-MOST_WASTE = 2
-"""How many times its useful bytes a tile may move."""
 NOWHERE = Index(ZERO)
 
 
@@ -46,30 +44,27 @@ def emit_span(
     results = [found.output(root.shape) for root in fusion.roots]
     require(len(arrays) + len(results) <= MAX_BUFFERS, f"it would take over {MAX_BUFFERS} shared buffers")
     room = why.choose("Shared bytes", shared_bytes, *_room([*arrays.values(), *results], size, device))
-    threads = why.choose("Threads per block", threads, 256, "several such blocks share a core, in different phases")
-    tile = choose_tile([*arrays.values(), *results], found.dims, room)
-    sources = {value: Box(array, found.dims, tile) for value, array in arrays.items()}
-    sinks = [Box(array, found.dims, tile) for array in results]
+    boxes = choose_boxes([*arrays.values(), *results], found.dims, room * 7 // 8)
+    sources, cut, taken = dict(zip(arrays, boxes, strict=False)), boxes[0].cut, sum(box.bytes for box in boxes)
     for value, box in sources.items():
         require(box.length * box.width >= SECTOR or not found.is_large(value), f"%{value.name} has no long runs")
-
-    overlap = _overlap(sinks)
-    advance = [t - h for t, h in zip(tile, overlap, strict=True)]
-    counts = [cdiv(n + h, a) for n, h, a in zip(found.dims, overlap, advance, strict=True)]
-    launch = Launch(threads, grid(math.prod(counts), device))
-    corner = tuple(b * a - h for b, a, h in zip(unravel(launch.block, counts), advance, overlap, strict=True))
-    sources = {value: box.overlapping(overlap) for value, box in sources.items()}
-    sinks = [box.overlapping(overlap) for box in sinks]
-    sharing, passes = share([*sources.values(), *sinks], threads, device.warp)
+    enough = 512 if taken * device.threads_per_core > 256 * device.shared_per_core * 1.5 else 256
+    threads = why.choose("Threads per block", threads, enough, "the blocks that fit on a core then keep it busy")
+    launch = Launch(threads, grid(math.prod(cut.counts), device))
+    places = zip(unravel(launch.block, cut.counts), cut.advance, cut.overlap, strict=True)
+    corner = tuple(place * advance - overlap for place, advance, overlap in places)
+    sharing, passes = share(boxes, threads, device.warp, max(0, room - taken))
     labels = [*(f"shared_{value.name}" for value in sources), *(f"shared_out{r.number}" for r in fusion.roots)]
-    copies = [_Copy(*parts, corner) for parts in zip(labels, [*sources.values(), *sinks], sharing.pads, strict=True)]
+    copies = [_Copy(*parts, corner) for parts in zip(labels, boxes, sharing.pads, strict=True)]
     staged, written = dict(zip(sources, copies, strict=False)), copies[len(sources) :]
 
-    loads = [copy.load(value, launch) for value, copy in staged.items()]
+    loads = [step for value, copy in staged.items() for step in copy.load(value, launch)]
     stores = [copy.store(fusion, number, launch) for number, copy in enumerate(written)]
     steps = (*loads, *[Barrier()] * bool(loads), _compute(fusion, staged, written, sharing, launch), Barrier(), *stores)
-    why.append(f"Blocks = {launch.blocks}: the output's digits {list(found.dims)} are cut into tiles of {list(tile)}.")
-    why += _explain(sources, sinks[0], sharing, passes)
+    why.append(
+        f"Blocks = {launch.blocks}: the output's digits {list(found.dims)} are cut into tiles of {list(cut.tile)}."
+    )
+    why += _explain(sources, boxes[-1], sharing, passes)
     v = max(math.prod(sharing.patch), *(copy.box.lanes for copy in copies))
     return Schedule(fusion.computation, device, launch, steps, "span", v, tuple(why))
 
@@ -88,31 +83,21 @@ def _worth_staging(found: Walk) -> dict[Instruction, Strided]:
 
 def _room(arrays: Sequence[Strided], size: int, device: Device) -> tuple[int, str]:
     whole = sum(min(array.shape.size, size) * array.shape.dtype.bytes for array in arrays)
-    room = min(device.shared_per_block - 4096, device.shared_per_core // 2 - 2048)
+    blocks = 3 if device.shared_per_core > 2 * device.shared_per_block else 2
+    room = device.shared_per_core // blocks - 1024
     if whole < 4 * device.cores * room:
         return max(4096, whole // (4 * device.cores)), f"each core of {device.name} should get several tiles"
-    return room, f"a core of {device.name} holds at least two such blocks"
-
-
-def _overlap(sinks: Sequence[Box]) -> Tile:
-    """Return by how much tiles overlap, so that a vector across the border of two belongs to one of them."""
-    box = max(sinks, key=lambda box: box.lanes)
-    overlap = [0] * len(box.tile)
-    axis = box.array.axes[box.merged - 1]
-    steps = cdiv(box.lanes - box.alignment, axis.stride)
-    steps = cdiv(steps * axis.stride, box.lanes) * box.lanes if axis.stride == 1 else steps
-    if not box.is_whole(axis) and 6 * steps <= box.tile[axis.digit]:
-        overlap[axis.digit] = steps
-    return tuple(overlap)
+    return room, f"a core of {device.name} holds at least {blocks} such blocks"
 
 
 class _Slot(NamedTuple):
-    """The vector of a box that a thread copies: its loops, its place in the array and in the buffer, and its run."""
+    """The vector of a box that a thread copies: in which turn, where it lies, and where its run does."""
 
-    loops: tuple[Index, Index]
+    turn: Index
     vector: Index
     """The position of its first element."""
-    cell: Index
+    shift: Index
+    """What to add to a position to get its cell."""
     row: Index
     """The position of step 0 along the axes in the run."""
     start: Index
@@ -131,17 +116,18 @@ class _Copy:
 
     @cached_property
     def pitches(self) -> tuple[int, ...]:
-        return pitches(self.box, self.pad)[0]
+        return self.box.pitches(self.pad)[0]
 
     @cached_property
     def buffer(self) -> Buffer:
-        return Buffer(self.name, "shared", Shape.array(self.box.array.shape.dtype, [pitches(self.box, self.pad)[1]]))
+        return Buffer(self.name, "shared", Shape.array(self.box.array.shape.dtype, [self.box.pitches(self.pad)[1]]))
 
     @cached_property
     def firsts(self) -> tuple[Index, ...]:
         """The first step along each axis."""
         return tuple(
-            self.box.steps(axis).start + (NOWHERE if self.box.is_whole(axis) else self.corner[axis.digit] * axis.scale)
+            self.box.cut.steps(axis).start
+            + (NOWHERE if self.box.cut.is_whole(axis) else self.corner[axis.digit] * axis.scale)
             for axis in self.box.array.axes
         )
 
@@ -156,7 +142,7 @@ class _Copy:
         at = self.origin % self.box.lanes
         for axis, first, pitch in zip(self.box.array.axes, self.firsts, self.pitches, strict=True):
             own = (self.corner[axis.digit] + within[axis.digit]) * axis.scale
-            if self.box.is_whole(axis):
+            if self.box.cut.is_whole(axis):
                 own = within[axis.digit] * axis.scale
             at += ((own if axis.dimension is None else asked[axis.dimension]) - first) * pitch
         return self.buffer[at]
@@ -164,7 +150,7 @@ class _Copy:
     def slot(self, launch: Launch, window: int, skip: int = 0) -> _Slot:
         """Share out `window` vectors of each run, from the one that holds the run's element number `skip`."""
         box, v = self.box, self.box.lanes
-        s0, s1 = loop("s0", cdiv(box.runs * window, launch.threads)), loop("s1", v)
+        s0 = loop("s0", cdiv(box.runs * window, launch.threads))
         number = s0 * launch.threads + launch.thread
         run, vector = divmod(number, window) if box.runs > 1 else (NOWHERE, number)
         start, row, shift, guards = self.origin, NOWHERE + box.array.base, NOWHERE, [number < box.runs * window]
@@ -175,7 +161,7 @@ class _Copy:
             shift += step * (pitch - axis.stride)
             guards.append((first + step).within(axis.valid[0], axis.valid[-1]))
         first = ((start + skip) // v + vector) * v
-        return _Slot((s0, s1), first, first + shift - self.origin // v * v + s1, row, start, tuple(guards))
+        return _Slot(s0, first, shift - self.origin // v * v, row, start, tuple(guards))
 
     @cached_property
     def ends(self) -> tuple[int, int]:
@@ -183,27 +169,38 @@ class _Copy:
         axes = self.box.array.axes[: self.box.merged]
         return sum(axis.valid[0] * axis.stride for axis in axes), sum(axis.valid[-1] * axis.stride for axis in axes)
 
-    def load(self, value: Instruction, launch: Launch) -> Loop:
-        """Fetch each vector that has an element of the box, whole unless the array ends in it."""
-        box, slot = self.box, self.slot(launch, self.box.window)
-        at, (first, last) = slot.vector + slot.loops[1], self.ends
-        needed = (slot.vector - slot.start < box.length, (slot.vector - slot.row).within(first - box.lanes + 1, last))
-        move = Move(self.buffer[slot.cell], element(value, index_at(value.shape, at)))
-        return repeat(slot.loops, [move], (*slot.guards, *needed, at.within(0, value.shape.size - 1)))
+    def load(self, value: Instruction, launch: Launch) -> Iterator[Loop]:
+        """Fetch each vector that has an element of the box, and then what the array has after its last whole vector."""
+        box, (first, last) = self.box, self.ends
+        tail = value.shape.size % box.lanes
+        end = value.shape.size - tail
+
+        def fetch(slot: _Slot, vector: Index, lane: Index, *guards: Constraint) -> Loop:
+            needed = (
+                (vector - slot.start).within(1 - box.lanes, box.length - 1),
+                (vector - slot.row).within(first - box.lanes + 1, last),
+            )
+            move = Move(self.buffer[vector + lane + slot.shift], element(value, index_at(value.shape, vector + lane)))
+            return repeat((slot.turn, lane), [move], (*slot.guards, *needed, *guards))
+
+        slot = self.slot(launch, box.window)
+        yield fetch(slot, slot.vector, loop("s1", box.lanes), slot.vector.within(0, end - 1))
+        if tail:
+            yield fetch(self.slot(launch, 1), NOWHERE + end, loop("s1", tail))
 
     def store(self, fusion: Fusion, number: int, launch: Launch) -> Loop:
         """Where tiles overlap, store the vectors that start in this one's share. Else a run's ends are cut to fit."""
-        box, root = self.box, fusion.roots[number]
+        box, root, lane = self.box, fusion.roots[number], loop("s1", self.box.lanes)
         top = box.array.axes[box.merged - 1]
-        if own := box.overlap[top.digit] and box.length - box.overlap[top.digit] * top.stride:
+        if own := box.cut.overlap[top.digit] and box.length - box.cut.overlap[top.digit] * top.stride:
             slot = self.slot(launch, cdiv(own, box.lanes), skip=box.lanes - 1)
             mine = slot.vector - slot.start < own
         else:
             slot = self.slot(launch, box.window)
-            mine = (slot.vector + slot.loops[1] - slot.start).within(0, box.length - 1)
-        at = slot.vector + slot.loops[1]
-        move = Move(output(fusion, root, index_at(root.shape, at)), self.buffer[slot.cell])
-        return repeat(slot.loops, [move], (*slot.guards, mine, (at - slot.row).within(*self.ends)))
+            mine = (slot.vector + lane - slot.start).within(0, box.length - 1)
+        at = slot.vector + lane
+        move = Move(output(fusion, root, index_at(root.shape, at)), self.buffer[at + slot.shift])
+        return repeat((slot.turn, lane), [move], (*slot.guards, mine, (at - slot.row).within(*self.ends)))
 
 
 def _compute(
@@ -211,7 +208,7 @@ def _compute(
 ) -> Loop:
     """Compute each element of the tile, from shared memory into shared memory."""
     box, corner = written[0].box, written[0].corner
-    trips, major_first = sharing.trips(box.tile), sharing.order[::-1]
+    trips, major_first = sharing.trips(box.cut.tile), sharing.order[::-1]
     nest = sorted((d for d in major_first if trips[d] > 1), key=trips.__getitem__)
     loops = {d: loop(f"s{n}", trips[d]) for n, d in enumerate(nest)}
     lane = loop(f"s{len(nest)}", math.prod(sharing.patch))
@@ -228,10 +225,10 @@ def _compute(
     digits = [start + step for start, step in zip(corner, within, strict=True)]
     bindings = {value: copy.cell(within, wanted(value)) for value, copy in staged.items()}
     moves = [
-        Move(copy.cell(within), element(root.value, reindex(digits, box.dims, root.shape), root.part), (), bindings)
+        Move(copy.cell(within), element(root.value, reindex(digits, box.cut.dims, root.shape), root.part), (), bindings)
         for root, copy in zip(fusion.roots, written, strict=True)
     ]
-    guards = (launch.thread < used, *inside(within, box.tile), *inside(digits, box.dims))
+    guards = (launch.thread < used, *inside(within, box.cut.tile), *inside(digits, box.cut.dims))
     return repeat((*loops.values(), lane), moves, guards)
 
 
@@ -243,8 +240,8 @@ def _explain(sources: dict[Instruction, Box], sink: Box, sharing: Sharing, passe
     for value, box in sources.items():
         yield f"Of {names([value])}, a tile reads {runs(box)}."
     yield f"It writes {runs(sink)}."
-    if any(sink.overlap):
-        yield f"Tiles overlap by {list(sink.overlap)}, so that each vector is computed whole by one of them."
+    if any(sink.cut.overlap):
+        yield f"Tiles overlap by {list(sink.cut.overlap)}, so that each vector is computed whole by one of them."
     yield (
         f"Between the barriers threads lie {list(sharing.across)} over the tile, on patches of {list(sharing.patch)}: "
         f"a request takes at most {count(passes, 'turn')} over the banks."
