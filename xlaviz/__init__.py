@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from xlaviz.indexing.map import IndexingMap
     from xlaviz.program import Kernel, Program, compile
     from xlaviz.program.comparison import compare
+    from xlaviz.program.dynamic import compile_reshape
+    from xlaviz.program.reshape import resolve_reshape
     from xlaviz.schedule.device import Device
     from xlaviz.view.handle import explore
 
@@ -25,11 +27,13 @@ _HOMES = {
     "Program": "program",
     "compare": "program.comparison",
     "compile": "program",
+    "compile_reshape": "program.dynamic",
     "explore": "view.handle",
     "input_to_output": "analysis.propagation",
     "output_to_input": "analysis.propagation",
     "parse": "hlo.parser",
     "prove": "check.proofs",
+    "resolve_reshape": "program.reshape",
 }
 
 __all__ = [
@@ -40,11 +44,13 @@ __all__ = [
     "Program",
     "compare",
     "compile",
+    "compile_reshape",
     "explore",
     "input_to_output",
     "output_to_input",
     "parse",
     "prove",
+    "resolve_reshape",
 ]
 
 

@@ -64,6 +64,17 @@ def find_dump(folder: str | os.PathLike[str]) -> list[Path]:
     return files
 
 
+def require_any_size(function: Any, rank: int, dtype: np.dtype) -> None:
+    """Refuse a function of one array that JAX cannot trace without its sizes, such as one that branches on them."""
+    import jax.export
+
+    dims = jax.export.symbolic_shape(", ".join(f"N{d}" for d in range(rank)))
+    try:
+        _lower(function, [jax.ShapeDtypeStruct(dims, dtype)])
+    except ArgumentError as error:
+        raise UnsupportedError(f"The function needs sizes that are known when compiling. {error}") from error
+
+
 def _lower(function: Any, examples: Sequence[Any]) -> Any:
     try:
         import jax

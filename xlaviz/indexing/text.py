@@ -122,6 +122,8 @@ def format_expr(e: Bound, notation: Notation = XLA) -> str:
 
     for node in ex.operations([e]):
         a, b = node.args
+        if type(node) in (Min, Max, Equal) and not b.is_Integer:
+            a, b = sorted(node.args, key=lambda side: (len(whole(side)), whole(side)))
         written[node] = notation.operations[type(node)].format(a=whole(a), b=whole(b), A=factor(a), B=factor(b))
     return whole(e)
 

@@ -1,0 +1,101 @@
+"""Computations whose shapes hold sizes that are known only at run time.
+
+HLO has no syntax for those, so a computation is written for example sizes and then generalised: a dimension as long
+as one of the parameter's, or as a product of several, stands for that size or that product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xlaviz.errors import ShapeError, UnsupportedError
+from xlaviz.hlo import build, ops
+from xlaviz.hlo.misfit import plain
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.shape import Shape
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Bound, Expr, Size
+
+ANY_SIZE = ("parameter", "constant", "iota", "broadcast", "reshape", "transpose", "reverse", "tuple")
+"""With the elementwise ones, the operations that mean the same whatever the sizes."""
+
+
+def generalise(computation: Computation, sizes: Sequence[Size]) -> Computation:
+    """Return a computation of one array with these sizes for that array's, and every layout row-major."""
+    (parameter,) = computation.parameters
+    examples = dict(zip(sizes, parameter.shape.dims, strict=True))
+    if min(examples.values(), default=2) < 2:
+        raise _ambiguous(parameter, "has a size below 2")
+
+    def general(old: Instruction, new: Instruction) -> Instruction:
+        if old.opcode not in ANY_SIZE and ops.kind(old) != "elementwise":
+            raise UnsupportedError(
+                f"{old.place}: {old.opcode} needs sizes that are known when compiling. A dynamic reshape may be "
+                "followed by transposes, reverses, reshapes, broadcasts, iotas and elementwise operations."
+            )
+        if old.opcode == "constant" and old.shape.rank:
+            new = _as_splat(old)
+        new = new.replace(shape=_resized(old.shape, lambda n: _stands_for(n, examples, parameter)).row_major())
+        if not _fits(new):
+            raise UnsupportedError(f"{old.place}: this {old.opcode} fits its operands only at the example's sizes.")
+        return new
+
+    return build.rewrite_pairs(computation, general)
+
+
+def specialise(computation: Computation, sizes: Mapping[Size, int]) -> Computation:
+    """Return a computation with numbers for its sizes."""
+    return computation.rewrite(lambda i: i.replace(shape=shape_at(i.shape, sizes)))
+
+
+def shape_at(shape: Shape, sizes: Mapping[Size, int]) -> Shape:
+    return _resized(shape, lambda n: ex.as_bound(ex.substitute(n, sizes)))
+
+
+def _resized(shape: Shape, resize: Callable[[Any], Bound]) -> Shape:
+    parts = tuple(_resized(part, resize) for part in shape.parts)
+    return replace(shape, dims=tuple(map(resize, shape.dims)), parts=parts)
+
+
+def _stands_for(length: int, examples: Mapping[Size, int], parameter: Instruction) -> Bound:
+    """Return the one product of distinct sizes that has this length in the example, or the length if none has."""
+    ways: dict[int, list[Expr]] = {1: [ex.ONE]}
+    for size, example in examples.items():
+        for value, products in list(ways.items()):
+            if length and length % (longer := value * example) == 0:
+                ways[longer] = [*ways.get(longer, ()), *(ex.mul(product, size) for product in products)][:2]
+    first, *others = ways.get(length, [length])
+    if others:
+        raise _ambiguous(parameter, f"leaves it open whether {length} stands for {first} or {others[0]}")
+    return ex.as_bound(first)
+
+
+def _ambiguous(parameter: Instruction, problem: str) -> ShapeError:
+    return ShapeError(
+        f"{parameter.place}: the example {plain(parameter.shape)} {problem}. Write it with distinct primes for sizes."
+    )
+
+
+def _as_splat(constant: Instruction) -> Instruction:
+    """Return an array of one value as a broadcast, which can have any sizes. A table stays as it is."""
+    literal = constant["literal"]
+    if literal is None or not literal.size:
+        return constant
+    first = literal.flat[0]
+    if any(literal.strides) and literal.tobytes() != np.broadcast_to(first, literal.shape).tobytes():
+        return constant
+    return build.named_like(build.op("broadcast", constant.shape, build.constant(constant.dtype, first)), constant)
+
+
+def _fits(instruction: Instruction) -> bool:
+    if instruction.opcode == "constant":
+        return not ex.is_symbolic(*instruction.shape.dims)
+    try:
+        ops.check(instruction)
+    except ShapeError:
+        return False
+    return True

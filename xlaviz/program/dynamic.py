@@ -1,0 +1,207 @@
+"""A reshape to extents that are known only at run time, and what follows it, as one kernel that is compiled once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sympy import nextprime
+
+from xlaviz.analysis.passes.inlining import inline_calls
+from xlaviz.analysis.passes.naming import with_unique_names
+from xlaviz.analysis.support import unsupported_in
+from xlaviz.codegen.code import Code
+from xlaviz.errors import ArgumentError, LimitError, UnsupportedError
+from xlaviz.hlo import build
+from xlaviz.hlo.jax_bridge import Loaded, load, require_any_size
+from xlaviz.hlo.limits import MAX_RANK
+from xlaviz.hlo.misfit import plain
+from xlaviz.hlo.module import Computation
+from xlaviz.hlo.printer import fingerprint
+from xlaviz.hlo.shape import DTYPES, F32, FROM_NUMPY, DType, Shape
+from xlaviz.hlo.symbolic import generalise, specialise
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.indexing.reshape import ReshapeRule, reshape_rule, sizes
+from xlaviz.program.kernel import Kernel
+from xlaviz.program.reshape import as_extents, is_integer, resolve_reshape
+from xlaviz.runtime.backend import Backend
+from xlaviz.runtime.devices import find_backend, find_device
+from xlaviz.runtime.dynamic import SizedExecutable, resolve
+from xlaviz.schedule.accesses import accesses
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.dynamic import emit_dynamic
+from xlaviz.schedule.steps import Schedule
+
+MAX_TRACED_RANK = 10
+"""A function is traced with primes for sizes, and the product of more of them is too large for an array."""
+
+
+def compile_reshape(
+    then: Any = None, *, rank: int | None = None, dtype: Any = None, device: str | Device = "auto"
+) -> ReshapeProgram:
+    """Compile `then(x.reshape(extents))` once, for any array `x` of one type and any `rank` extents.
+
+    `then` is a JAX function of one array, float32 unless `dtype` says otherwise. Or it is HLO with one parameter, whose
+    sizes are examples and which gives the rank and the type. With no `then`, the result is the reshaped array.
+
+    >>> hlo = "x = s32[2,3] parameter(0)  ROOT t = s32[3,2] transpose(x), dimensions={1,0}"
+    >>> program = compile_reshape(hlo, device="t4")
+    >>> program(np.arange(8, dtype="int32"), (-1, 4)).tolist()
+    [[0, 4], [1, 5], [2, 6], [3, 7]]
+    """
+    hardware = find_device(device)
+    unflatten: Callable[[Any], Any] = lambda result: result  # noqa: E731
+    if then is None:
+        x = build.parameter(0, Shape.array(_dtype(dtype), sizes(_rank(rank, MAX_RANK))))
+        general = Computation.of("reshape", [x], x)
+    elif callable(then) and not hasattr(then, "args_info"):
+        general, unflatten = _trace(then, _rank(rank, MAX_TRACED_RANK), _dtype(dtype))
+    else:
+        loaded = load(then)
+        general, unflatten = _general(loaded), loaded.unflatten_results
+        shape = loaded.module.entry.parameters[0].shape
+        if rank not in (None, shape.rank) or (dtype is not None and _dtype(dtype) is not shape.dtype):
+            raise ArgumentError(f"rank= and dtype= must be left out, or agree with the parameter, {plain(shape)}.")
+    rank = general.parameters[0].shape.rank
+    return ReshapeProgram(reshape_rule(rank), Code(emit_dynamic(_from_flat(general), hardware)), unflatten)
+
+
+def _rank(rank: Any, most: int) -> int:
+    if not is_integer(rank) or rank < 0:
+        raise ArgumentError(f"rank= must say how many extents there will be, and is {rank!r:.40}.")
+    if rank > most:
+        raise LimitError(f"rank={rank} is past the limit of {most}.")
+    return int(rank)
+
+
+def _dtype(dtype: Any) -> DType:
+    """Take HLO's name for a type, or anything that numpy does."""
+    if isinstance(dtype, str) and dtype in DTYPES and DTYPES[dtype] in FROM_NUMPY.values():
+        return DTYPES[dtype]
+    try:
+        return F32 if dtype is None else FROM_NUMPY[np.dtype(dtype)]
+    except (KeyError, TypeError, ValueError):
+        raise ArgumentError(f"dtype={dtype!r:.40} is not a type that a kernel can hold.") from None
+
+
+def _trace(function: Callable[..., Any], rank: int, dtype: DType) -> tuple[Computation, Callable[[Any], Any]]:
+    """Trace at two sets of example sizes. They generalise alike unless a size went into the arithmetic."""
+    primes = [nextprime(10, n + 1) for n in range(rank + 1)]
+    first, second = (
+        load(function, [np.broadcast_to(np.zeros((), dtype.numpy), primes[n : n + rank])]) for n in range(2)
+    )
+    general = _general(first)
+    if fingerprint(general) != fingerprint(_general(second)):
+        raise UnsupportedError("The function computes with its argument's sizes, which are not known when compiling.")
+    require_any_size(function, rank, dtype.numpy)
+    return general, first.unflatten_results
+
+
+def _general(loaded: Loaded) -> Computation:
+    entry = inline_calls(loaded.module.entry)
+    if len(entry.parameters) != 1 or entry.parameters[0].shape.dtype.kind == "other":
+        raise ArgumentError(f"What follows a reshape takes one array, and %{entry.name} does not.")
+    general = generalise(entry, sizes(entry.parameters[0].shape.rank))
+    for instruction, reason in unsupported_in(general):
+        raise UnsupportedError(f"{instruction.place}: {reason}.")
+    if not general.root.shape.leaves:
+        raise ArgumentError(f"%{entry.name} returns no array.")
+    return general
+
+
+def _from_flat(then: Computation) -> Computation:
+    """Put the reshape itself in front. It is legal, so the count is the product of the sizes."""
+    shape = then.parameters[0].shape
+    flat = build.parameter(0, Shape.array(shape.dtype, [shape.size])).replace(name="flat")
+    return with_unique_names(Computation.of(then.name, [flat], build.inline(then, [build.op("reshape", shape, flat)])))
+
+
+@dataclass(frozen=True, eq=False)
+class ReshapeProgram:
+    """What `compile_reshape` returns. Its maps name the resolved sizes N0, N1 and so on."""
+
+    rule: ReshapeRule
+    code: Code
+    _unflatten: Callable[[Any], Any]
+
+    def __call__(self, array: Any, extents: Any) -> Any:
+        """Run on an array of any shape. Extents that do not suit it raise a `ShapeError` that names the condition."""
+        count, asked = int(np.prod(getattr(array, "shape", ()), dtype=object)), self._extents(extents)
+        shape = resolve(count, asked)
+        return self._unflatten(
+            self._executable(array, resolve_reshape(count, asked).require() if shape is None else shape)
+        )
+
+    def at(self, count: int, extents: Any) -> Kernel:
+        """Return the kernel with numbers for its sizes, to draw, cost and prove like any other."""
+        reshape = resolve_reshape(count, self._extents(extents))
+        computation = specialise(
+            self.schedule.computation, dict(zip(self.schedule.sizes, reshape.require(), strict=True))
+        )
+        if not computation.root.shape.bytes:
+            raise ArgumentError(f"{reshape.reason}, so the result is empty and no kernel is launched.")
+        code = Code(emit_dynamic(computation, self.device))
+        fusion = build.op("fusion", computation.root.shape, *computation.parameters, calls=computation)
+        return Kernel(computation.name, fusion, code, stages=(code,))
+
+    def thread_to_input(self, load: int = 0) -> IndexingMap:
+        """Return the map from threads to positions in the input. `x + jnp.flip(x)` makes two loads."""
+        return self._map(load, is_write=False)
+
+    def thread_to_output(self, root: int = 0) -> IndexingMap:
+        return self._map(root, is_write=True)
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.code.schedule
+
+    @property
+    def device(self) -> Device:
+        return self.schedule.device
+
+    @property
+    def backend(self) -> str:
+        """What a call runs on: "cuda", "cpu" or "simulator"."""
+        return self._backend[0]
+
+    @property
+    def llvm(self) -> str:
+        return self.code.llvm
+
+    @property
+    def ptx(self) -> str:
+        return self.code.ptx
+
+    @property
+    def gcn(self) -> str:
+        return self.code.gcn
+
+    def _extents(self, extents: Any) -> np.ndarray:
+        asked, rank = as_extents(extents), len(self.rule.extents)
+        if len(asked) != rank:
+            raise ArgumentError(f"The program was compiled for {rank} extents, and {asked.tolist()} are {len(asked)}.")
+        return asked
+
+    def _map(self, number: int, is_write: bool) -> IndexingMap:
+        found = [access for access in accesses(self.schedule) if access.is_write == is_write]
+        found.sort(key=lambda access: access.cell.buffer.number)
+        if not is_integer(number) or not 0 <= number < len(found):
+            what = "store" if is_write else "load"
+            raise ArgumentError(f"There is no {what} {number!r}: the kernel makes {len(found)}.")
+        return found[number].map
+
+    @cached_property
+    def _backend(self) -> tuple[str, Backend]:
+        return find_backend(self.device)
+
+    @cached_property
+    def _executable(self) -> SizedExecutable:
+        return SizedExecutable(self.code, self._backend[1])
+
+    def __repr__(self) -> str:
+        computation = self.schedule.computation
+        signature = f"{plain(computation.parameters[0].shape)} -> {plain(computation.root.shape)}"
+        return f"<reshape program {signature} for {self.device.name}, back end {self.backend}\n{self.schedule}>"

@@ -1,0 +1,63 @@
+"""Running a kernel whose sizes are known only at run time."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xlaviz.codegen.code import Code
+from xlaviz.codegen.reshape import ENTRY, resolver
+from xlaviz.errors import LimitError
+from xlaviz.hlo.limits import within_limits
+from xlaviz.hlo.shape import Shape
+from xlaviz.hlo.symbolic import shape_at
+from xlaviz.runtime import arguments
+from xlaviz.runtime.backend import Array, Backend
+from xlaviz.runtime.executor import require_memory
+
+Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def resolve(count: int, extents: np.ndarray) -> tuple[int, ...] | None:
+    """Return the shape of a reshape, or None if it is illegal. The host must know, as it allocates the result."""
+    native, answer = resolver(len(extents), 8 * extents.itemsize).native, np.empty(len(extents) + 1, np.int64)
+    Entry(native.address(ENTRY))(count, extents.ctypes.data, answer.ctypes.data)
+    *shape, failures = answer.tolist()
+    return None if failures else tuple(shape)
+
+
+class SizedExecutable:
+    """One loaded kernel that takes one array, of any shape, as flat."""
+
+    def __init__(self, code: Code, backend: Backend) -> None:
+        self.schedule, self.backend = code.schedule, backend
+        self._launch = backend.call(backend.launcher, code)
+
+    def __call__(self, value: Any, sizes: Sequence[int]) -> Any:
+        """Return an array, or nested tuples of them. They are on the GPU if the argument is."""
+        schedule, backend = self.schedule, self.backend
+        given = Shape.array(schedule.computation.parameters[0].dtype, getattr(value, "shape", ()))
+        result = shape_at(schedule.computation.root.shape, dict(zip(schedule.sizes, sizes, strict=True)))
+        if not within_limits(result):
+            raise LimitError(f"The result, {result}, is past the limit on an array's size.")
+        require_memory(given.bytes + result.bytes, backend)
+        try:
+            return arguments.nest(result, iter(backend.call(self._call, value, given, result, sizes)))
+        except MemoryError as error:
+            raise LimitError(f"Out of memory: the result needs {result.bytes:,} bytes. {error}") from None
+
+    def _call(self, value: Any, given: Shape, result: Shape, sizes: Sequence[int]) -> list[Array]:
+        backend = self.backend
+        array = arguments.adopt(value, arguments.Parameter("The array", given), backend)
+        results = [backend.xp.empty(leaf.dims, leaf.dtype.numpy) for leaf in result.leaves]
+        if result.bytes:
+            self._launch([*sizes, *map(backend.pointer, (array, *results))])
+        if isinstance(value, backend.xp.ndarray):
+            return results
+        if not arguments.is_on_gpu(value):
+            return [backend.to_host(result) for result in results]
+        backend.synchronize()  # the lender knows nothing of our stream, and may reuse the memory
+        return results
