@@ -87,7 +87,7 @@ def _run(computation: Computation, arguments: Sequence[Value], rules: Mapping[st
     return values[computation.root]
 
 
-def _apply(computation: Computation, *arrays: np.ndarray) -> list[np.ndarray]:
+def apply_scalar(computation: Computation, *arrays: np.ndarray) -> list[np.ndarray]:
     """Apply a computation on scalars at every position of the arrays, and return an array for each of its results."""
     arrays = np.broadcast_arrays(*arrays)
     dims, leaves = arrays[0].shape, computation.root.shape.leaves
@@ -120,14 +120,14 @@ def _conditional(i: Instruction, selector: np.ndarray, *arguments: Value) -> Val
 
 
 def _given_apply(rule: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda i, *operands: rule(_apply, i, *operands)
+    return lambda i, *operands: rule(apply_scalar, i, *operands)
 
 
 _PLUMBING: dict[str, Callable[..., Value]] = {
     "constant": lambda i: i["literal"],
     "tuple": lambda i, *parts: parts,
     "get-tuple-element": lambda i, parts: parts[i["index"]],
-    "map": lambda i, *operands: _apply(i["to_apply"], *operands)[0],
+    "map": lambda i, *operands: apply_scalar(i["to_apply"], *operands)[0],
     **dict.fromkeys(("copy", "opt-barrier", "add-dependency", "domain"), lambda i, x, *_: x),
     **{f"custom-call {target}": lambda i, x: x for target in ANNOTATIONS},
 }
