@@ -164,6 +164,11 @@ class Kernel(Viewable):
     def gcn(self) -> str:
         return self.code.gcn
 
+    @property
+    def assembly(self) -> str:
+        """What the device runs: PTX, AMD's assembly or this processor's."""
+        return self.code.assembly
+
     def report(self) -> Report:
         """Count sectors, bank passes and idle lanes, model the time, and say what limits the kernel."""
         return report(self.schedule)
@@ -205,7 +210,7 @@ class Kernel(Viewable):
         facts = [f"{self.emitter} emitter", f"{self.launch.blocks:,} × {self.launch.threads} threads"]
         facts += [f"vectors of {self.vector_size}"] if self.vector_size > 1 else []
         facts += [f"shared {'×'.join(map(str, shared))}"] if (shared := self.shared_shape) else []
-        if _stands_in(self.fusion):
+        if self.stands_in:
             facts.append(f"ours in place of XLA's {'Triton kernel' if self.triton else 'library call'}")
         return ", ".join(facts)
 
