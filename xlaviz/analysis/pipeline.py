@@ -53,7 +53,7 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
         launch_bytes=16 * device.cores * device.threads_per_core,
         operations_per_byte=2 if device.vendor == "cpu" else 10,
         cores=device.cores,
-        on_chip=device.shared_opt_in if tuned and device.vendor != "cpu" else 0,
+        on_chip=device.shared_opt_in if tuned else 0,
         batch_launches=tuned,
         drop_unused=tuned,
     )

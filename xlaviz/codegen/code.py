@@ -12,6 +12,7 @@ from xlaviz.codegen.sites import Site, Sites
 from xlaviz.codegen.targets.amdgpu import Amdgpu
 from xlaviz.codegen.targets.base import Field, Target, arguments
 from xlaviz.codegen.targets.checked import Checked
+from xlaviz.codegen.targets.cpu import Cpu
 from xlaviz.codegen.targets.gpu import dynamic_shared
 from xlaviz.codegen.targets.host import Host
 from xlaviz.codegen.targets.nvptx import Nvptx
@@ -23,7 +24,7 @@ from xlaviz.schedule.validate import field_bytes
 if TYPE_CHECKING:
     from llvmlite import ir
 
-TARGETS: dict[str, Callable[[Schedule, str], Target]] = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Host}
+TARGETS: dict[str, Callable[[Schedule, str], Target]] = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Cpu}
 
 
 class Traced(NamedTuple):
@@ -85,8 +86,10 @@ class Code:
 
     @cached_property
     def native(self) -> host.Native:
-        """The same body for the host: the simulator's code."""
-        return host.jit(lower(Host(self.schedule, self.entry)))
+        """The same body for the host: a CPU kernel's own code, or the simulator's."""
+        return host.jit(
+            self._module if self.schedule.device.vendor == "cpu" else lower(Host(self.schedule, self.entry))
+        )
 
     @cached_property
     def checked(self) -> host.Native:

@@ -22,7 +22,7 @@ NATIVE_ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum
 
 
 @lru_cache(maxsize=1024)
-def _mask(lanes: tuple[int, ...]) -> ir.Constant:
+def mask(lanes: tuple[int, ...]) -> ir.Constant:
     return ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
 
 
@@ -56,7 +56,7 @@ class Memory:
             return self.builder.extract_element(vector, I32(lanes[0]))
         if list(lanes) == list(range(vector.type.count)):
             return vector
-        return self.builder.shuffle_vector(vector, vector, _mask(tuple(lanes)))
+        return self.builder.shuffle_vector(vector, vector, mask(tuple(lanes)))
 
     def assemble(self, count: int, pieces: Sequence[tuple[Run, ir.Value]]) -> ir.Value:
         """Return the vector in which each lane has the element that its run gives it."""
@@ -72,7 +72,7 @@ class Memory:
             if len(source) == count:
                 return spread
             blend = tuple(lane + count * (lane in source) for lane in range(count))
-            whole = builder.shuffle_vector(whole, spread, _mask(blend))
+            whole = builder.shuffle_vector(whole, spread, mask(blend))
         return whole
 
     def update(

@@ -13,6 +13,7 @@ from xlaviz.codegen.elemental import Elemental, constant, splat, storage_type
 from xlaviz.codegen.flow import I1, I32, I64
 from xlaviz.codegen.indices import Indices, integer_type
 from xlaviz.codegen.memory import Memory
+from xlaviz.codegen.registers import Registers
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target
 from xlaviz.hlo.shape import S32, S64, DType
@@ -29,7 +30,7 @@ class Nodes:
         self.flow, self.builder = target.flow, target.flow.builder
         self.indices = Indices(self.flow)
         self.elemental = Elemental(self.builder, target.math)
-        self.memory = Memory(target, self.elemental)
+        self.memory = (Registers if body.schedule.device.vendor == "cpu" else Memory)(target, self.elemental)
         self.lane: Var | None = None
         self.loops: dict[Var, ir.Block | None] = {}
         """The open loops of this thread, each with the block that leads into it. A vector has none."""

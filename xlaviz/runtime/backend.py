@@ -33,6 +33,8 @@ class Backend(Protocol):
     """numpy or cupy."""
     memory: int
     """The most bytes that one run may need."""
+    empty: Callable[[tuple[int, ...], np.dtype], Array]
+    """Allocates a result or a temporary."""
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do work with this as the device on which arrays are allocated and kernels launched."""
@@ -64,6 +66,7 @@ class Host:
     """numpy's arrays, and kernels compiled for this processor."""
 
     xp: Any = np
+    empty: Callable[[tuple[int, ...], np.dtype], Array] = np.empty
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def __init__(self, run: Callable[[Code, list[int]], object] = simulator.run) -> None:

@@ -60,7 +60,7 @@ class Cuda:
     pointer = operator.attrgetter("data")
 
     def __init__(self, cupy: Any, number: int) -> None:
-        self.xp, self.number = cupy, number
+        self.xp, self.empty, self.number = cupy, cupy.empty, number
         self._current = cupy.cuda.runtime.getDevice
         properties = cupy.cuda.runtime.getDeviceProperties(self.number)
         self.device = _describe(cupy.cuda.Device(self.number), properties["name"].decode())

@@ -2,6 +2,7 @@
 
 from xlaviz.errors import ArgumentError
 from xlaviz.runtime.backend import Backend, Host
+from xlaviz.runtime.cpu import Cpu
 from xlaviz.runtime.cuda import find_gpu
 from xlaviz.schedule.device import DEVICES, Device
 
@@ -21,4 +22,4 @@ def find_backend(device: Device) -> tuple[str, Backend]:
     """Return the back end for a device, and its name. The GPU present runs what was made for its architecture."""
     if device.vendor == "nvidia" and (gpu := find_gpu()) and gpu.device.arch == device.arch:
         return "cuda", gpu
-    return "cpu" if device.vendor == "cpu" else "simulator", Host()
+    return ("cpu", Cpu()) if device.vendor == "cpu" else ("simulator", Host())

@@ -96,7 +96,7 @@ class Executable:
 
     def run(self, arrays: list[Array]) -> list[Array]:
         """Run on arrays that are known to be fit for the kernels, and return the leaves of the result."""
-        empty, constants = self.backend.xp.empty, self._constants
+        empty, constants = self.backend.empty, self._constants
         memory = arrays + [constants if form is None else empty(*form) for form in self._fresh]
         pointers = list(map(self.backend.pointer, memory))
         for action in self._actions:

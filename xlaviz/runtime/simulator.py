@@ -19,7 +19,7 @@ from xlaviz.errors import LimitError
 from xlaviz.schedule.accesses import Trace
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.memo import per_schedule
-from xlaviz.schedule.steps import Accumulate, Schedule
+from xlaviz.schedule.steps import Schedule
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
@@ -85,8 +85,7 @@ def run(code: Code, addresses: Sequence[int]) -> None:
     """Run a kernel on arrays at these addresses. One with atomics stays on one core, so that it repeats bit for bit."""
     require_feasible(code.schedule)
     blocks = Blocks(code, code.native, addresses)
-    has_atomics = any(isinstance(placed.step, Accumulate) and placed.step.atomic for placed in code.schedule.actions)
-    cores = 1 if has_atomics else os.cpu_count() or 1
+    cores = 1 if code.schedule.has_atomics else os.cpu_count() or 1
     slices = blocks.slices(cores)
     if cores > 1 and not any(n and rest > ALONE_SECONDS for n, rest in enumerate(slices)):
         return

@@ -1,7 +1,11 @@
 """The hardware that schedules and costs are for. Figures are from the vendors' data sheets."""
 
+import os
 from dataclasses import dataclass
 from typing import Literal
+
+CACHE_LINE = 64
+"""Also the widest vector that a CPU is given. Where its registers are narrower, LLVM takes several."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,25 @@ class Device:
     shared_per_block: int = 49152
     threads_per_block: int = 1024
     grid_limit: int = 2**31 - 1
+    max_vector: int = 256
+
+
+CPU = Device(
+    name="cpu",
+    vendor="cpu",
+    arch="host",
+    cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+    threads_per_core=1,
+    bandwidth=40e9,
+    clock=3e9,
+    shared_per_core=65536,
+    shared_opt_in=65536,
+    blocks_per_core=1,
+    warp=1,
+    threads_per_block=1,
+    max_vector=4096,
+)
+"""The processor that Python runs on. Its bandwidth and clock are only typical ones, and no schedule depends on them."""
 
 
 DEVICES = {
@@ -34,5 +57,6 @@ DEVICES = {
         Device("a6000", "nvidia", "sm_86", 84, 1536, 768e9, 1.80e9, 102400, 101376, blocks_per_core=16),
         Device("h100", "nvidia", "sm_90", 132, 2048, 3352e9, 1.98e9, 233472, 232448),
         Device("mi300", "amd", "gfx942", 304, 2048, 5300e9, 2.10e9, 65536, 65536, warp=64, shared_per_block=65536),
+        CPU,
     )
 }

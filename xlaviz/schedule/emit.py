@@ -11,10 +11,11 @@ from xlaviz.analysis.reductions import reduction_shape
 from xlaviz.analysis.transposes import transpose_shape
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.schedule.cpu.choose import CPU_EMITTERS, cpu_offers, tuned_cpu_offers
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, offers
-from xlaviz.schedule.validate import MAX_VECTOR, bytes_in
+from xlaviz.schedule.validate import bytes_in
 from xlaviz.schedule.xla.column import emit_column
 from xlaviz.schedule.xla.common import Refusal, require
 from xlaviz.schedule.xla.concatenate import emit_concatenate
@@ -42,6 +43,7 @@ EMITTERS: dict[str, Emitter] = {
     "slices": emit_slices,
     "scatter": emit_scatter,
     **TUNED_EMITTERS,
+    **CPU_EMITTERS,
 }
 
 
@@ -99,9 +101,12 @@ def _check_knob(emitter: str, name: str, value: object, device: Device) -> None:
     knobs = knobs_of(emitter)
     if name not in knobs:
         raise ArgumentError(f"The {emitter} emitter has no knob {name}. Its knobs are: {', '.join(knobs)}.")
-    if type(value) is not knobs[name] or (type(value) is int and value < 1):
+    if name == "tile" and emitter in CPU_EMITTERS and isinstance(value, tuple) and len(value) == 2:
+        for size in value:
+            _check_knob(emitter, name, size, device)
+    elif type(value) is not knobs[name] or (type(value) is int and value < 1):
         raise ArgumentError(f"{name}={value!r} must be {'True or False' if knobs[name] is bool else 'an int above 0'}.")
-    limit = {"threads": device.threads_per_block, "vector_size": MAX_VECTOR}.get(name)
+    limit = {"threads": device.threads_per_block, "vector_size": device.max_vector}.get(name)
     if limit and isinstance(value, int):
         require(value <= limit, f"{name} may be at most {limit}")
 
@@ -116,7 +121,9 @@ class Rule(NamedTuple):
 def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
     """Take the first emitter that a rule offers and that accepts, and record what was passed over on the way."""
     why = []
-    for observation, emitters in (rule for rules in RULES for rule in rules(fusion)):
+    for observation, emitters in (
+        rule for rules in (CPU_RULES if device.vendor == "cpu" else RULES) for rule in rules(fusion)
+    ):
         why.append(observation)
         for emitter in emitters:
             try:
@@ -198,6 +205,10 @@ def _loop_rules(fusion: Fusion) -> Iterator[Rule]:
     yield Rule("No special emitter applies, so the loop emitter lays threads along the output's memory.", ("loop",))
 
 
+def _cpu_rules(fusion: Fusion) -> Iterator[Rule]:
+    return (Rule(offer.observation, (offer.emitter,)) for offer in cpu_offers(fusion))
+
+
 def _find(fusion: Fusion, opcode: str) -> Instruction | None:
     """Return a hero with this opcode, or else any instruction with it."""
     candidates = (*(root.hero for root in fusion.roots), *reversed(fusion.computation.instructions))
@@ -205,12 +216,13 @@ def _find(fusion: Fusion, opcode: str) -> Instruction | None:
 
 
 RULES = (_reduction_rules, _transpose_rules, _single_root_rules, _update_rules, _slices_rules, _loop_rules)
+CPU_RULES = (_cpu_rules,)
 
 
 def candidates(fusion: Fusion, device: Device) -> Iterator[tuple[Schedule, ...]]:
     """Yield ways to run a fusion: the tuned policy's choice, the alternatives to it, and last XLA's."""
     passed_over: list[str] = []
-    for emitter, observation, knobs in offers(fusion, device):
+    for emitter, observation, knobs in (tuned_cpu_offers if device.vendor == "cpu" else offers)(fusion, device):
         try:
             yield explained(run(emitter, fusion, device, **knobs), *passed_over, observation)
         except Refusal as refusal:

@@ -130,6 +130,8 @@ class _Expansion:
             return Vector(variable, body)
         iterations = variable.extent * _iterations(body)
         in_registers = any(c.buffer.space == "local" and variable in variables(c.offset) for c in (*written, *loaded))
+        if self.schedule.device.vendor == "cpu" and not is_innermost:  # A tile is code enough to keep a core busy.
+            return For(variable, body, variable.extent if in_registers and iterations <= FULL_UNROLL else 1)
         if not in_registers and not input_loads(variable, body):
             if is_ragged(body):
                 return For(variable, body, 1)

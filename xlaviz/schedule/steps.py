@@ -281,6 +281,10 @@ class Schedule(_Listed):
         x, y, z = self.launch.grid
         return Launch(self.launch.threads, (evaluate(x, dict(zip(self.sizes, arguments, strict=False))), y, z))
 
+    @property
+    def has_atomics(self) -> bool:
+        return any(isinstance(placed.step, Accumulate) and placed.step.atomic for placed in self.actions)
+
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:
         """The scratch, shared and local buffers, in order of first use."""

@@ -28,7 +28,6 @@ ALIGNMENT = 16
 """Every array starts at a multiple of this many bytes: the widest access of a GPU thread."""
 MAX_LOCAL_BYTES = 65536
 MAX_GRID_YZ = 65535
-MAX_VECTOR = 256
 
 
 def field_bytes(buffer: Buffer) -> tuple[int, ...]:
@@ -57,8 +56,8 @@ def _limits(schedule: Schedule) -> Iterator[str]:
     limits = (device.grid_limit, MAX_GRID_YZ, MAX_GRID_YZ)
     if not all(is_symbolic(n) or 1 <= n <= limit for n, limit in zip(launch.grid, limits, strict=True)):
         yield f"has a grid of {launch.grid} blocks, but {device.name} takes (1, 1, 1) to {limits}"
-    if not 1 <= schedule.vector_size <= MAX_VECTOR:
-        yield f"has a vector size of {schedule.vector_size}, but that must be 1 to {MAX_VECTOR}"
+    if not 1 <= schedule.vector_size <= device.max_vector:
+        yield f"has a vector size of {schedule.vector_size}, but that must be 1 to {device.max_vector}"
     if (shared := bytes_in(schedule, "shared")) > device.shared_opt_in:
         yield f"needs {shared} bytes of shared memory a block, but {device.name} has {device.shared_opt_in}"
     if (local := bytes_in(schedule, "local")) > MAX_LOCAL_BYTES:

@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
-from xlaviz.indexing.expr import Constraint, Expr, Mod, Var, add, alignment, combine, mul, substitute, terms, variables
+import numpy as np
+
+from xlaviz.indexing.evaluate import evaluate
+from xlaviz.indexing.expr import (
+    Constraint,
+    Expr,
+    Mod,
+    Var,
+    add,
+    alignment,
+    combine,
+    linear,
+    mul,
+    substitute,
+    subtract,
+    symbols,
+    terms,
+    variables,
+)
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
 from xlaviz.schedule.body import Body, Cell, Guards
+from xlaviz.schedule.device import CACHE_LINE
 from xlaviz.schedule.validate import ALIGNMENT
 
 
@@ -42,6 +61,11 @@ def by_lane(formula: Expr, lane: Var) -> tuple[tuple[Expr, int], ...]:
         constant = terms(formula)[1]
         base = add(formula, mul(lane, -step), -constant)
         return tuple((base, constant + step * k) for k in values)
+    own = {atom: c for atom, c in terms(formula)[0].items() if lane in variables(atom)}
+    if all(symbols(atom) == {lane} for atom in own):
+        varying = linear(own, terms(formula)[1])
+        base = subtract(formula, varying)
+        return tuple((base, constant) for constant in np.asarray(evaluate(varying, {lane: np.array(values)})).tolist())
     each = [simplify(substitute(formula, {lane: k})) for k in values]
     return tuple((add(e, -terms(e)[1]), terms(e)[1]) for e in each)
 
@@ -70,12 +94,12 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
     groups: dict[Expr, dict[int, list[int]]] = {}
     for k, (base, constant) in enumerate(offsets):
         groups.setdefault(base, {}).setdefault(constant, []).append(k)
-    is_free = cell.buffer.space == "local" or body.schedule.device.vendor == "cpu"
+    is_cpu = body.schedule.device.vendor == "cpu"
     found = []
     for base, lanes in groups.items():
         while lanes:
             start, width = min(lanes), 1
-            if is_free:
+            if is_cpu or cell.buffer.space == "local":
                 while start + width in lanes:
                     width += 1
             else:
@@ -85,8 +109,21 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
                     and all(start + k in lanes for k in range(width, 2 * width))
                 ):
                     width *= 2
-            found.append(Run(add(base, start), tuple(tuple(lanes.pop(start + k)) for k in range(width))))
+            named = tuple(tuple(lanes.pop(start + k)) for k in range(width))
+            for first, stop in _in_registers(width, cell) if is_cpu else [(0, width)]:
+                found.append(Run(add(base, start + first), named[first:stop]))
     return tuple(found)
+
+
+def _in_registers(width: int, cell: Cell) -> Iterator[tuple[int, int]]:
+    """Cut a run into powers of two of at most a cache line. In an input or an output the last may overlap: 7 is 4 + 4."""
+    first, may_overlap = 0, cell.buffer.space in ("input", "output")
+    while left := width - first:
+        size = min(CACHE_LINE // cell.dtype.bytes, 1 << left.bit_length() - 1)
+        if may_overlap and first and size < left < 2 * size <= CACHE_LINE // cell.dtype.bytes:
+            first, size = width - 2 * size, 2 * size
+        yield first, first + size
+        first += size
 
 
 def in_all_lanes(body: Body, guards: Iterable[Constraint], lane: Var) -> Guards | None:

@@ -29,10 +29,16 @@ class Host(Target):
     """The entry is `void name(void **arrays, i64 first_block, i64 last_block)`: the arguments, then the workspace."""
 
     takes_turns = True
+    takes_workspace = True
     math = staticmethod(host.math)
 
     def __init__(self, schedule: Schedule, name: str, more: Sequence[Field] = ()) -> None:
-        passed = (*arguments(schedule), *printed_to(schedule), *more, *workspace(schedule))
+        passed = (
+            *arguments(schedule),
+            *printed_to(schedule),
+            *more,
+            *(workspace(schedule) if self.takes_workspace else ()),
+        )
         super().__init__(schedule, host.new_module(), f"{name}.blocks", passed, I64, I64)
         self.unrolls = schedule.device.vendor == "cpu"
         self.aligns_vectors = False

@@ -15,9 +15,7 @@ from xlaviz.schedule.xla.loop import sweep, unroll_factor
 
 def emit_scatter(fusion: Fusion, device: Device, *, threads: int | None = None) -> tuple[Schedule, ...]:
     """Return the kernel that scatters; before it, unless the fusion runs in place, one that fills the output."""
-    root, scatter = fusion.roots[0], behind_bitcasts(fusion.roots[0].value)
-    require(scatter.opcode == "scatter", "the root is not a scatter")
-    require(len(fusion.roots) == 1 and len(scatter.operands) == 3, "one atomic operation can update only one array")
+    scatter = root_scatter(fusion)
     updates = scatter.operands[2]
     obstacle = in_place_obstacle(fusion.computation)
     fill = (_fill(fusion, device, scatter, obstacle),) if obstacle else ()
@@ -26,12 +24,22 @@ def emit_scatter(fusion: Fusion, device: Device, *, threads: int | None = None) 
 
     why = Why(["Updates may collide, so each is combined atomically. A window that does not fit is dropped whole."])
     walk = sweep(updates.shape.size, 1, threads, device, why)
-    index = walk.index(updates.shape)
-    target, starts, fits = landing(scatter, index)
-    dest = output(fusion, root, bitcast(target, scatter.shape, root.shape))
-    update = Accumulate(dest, element(updates, index), fits, runtime=starts, atomic=scatter["to_apply"])
-    step = walk.over(updates.shape.size, [update])
+    step = walk.over(updates.shape.size, [scatter_step(fusion, scatter, walk.index(updates.shape))])
     return (*fill, Schedule(fusion.computation, device, walk.launch, (step,), "scatter", 1, tuple(why)))
+
+
+def root_scatter(fusion: Fusion) -> Instruction:
+    scatter = behind_bitcasts(fusion.roots[0].value)
+    require(scatter.opcode == "scatter", "the root is not a scatter")
+    require(len(fusion.roots) == 1 and len(scatter.operands) == 3, "one atomic operation can update only one array")
+    return scatter
+
+
+def scatter_step(fusion: Fusion, scatter: Instruction, index: Sequence[Index]) -> Accumulate:
+    """Return the step that combines one element of the updates into the output."""
+    root, (target, starts, fits) = fusion.roots[0], landing(scatter, index)
+    dest = output(fusion, root, bitcast(target, scatter.shape, root.shape))
+    return Accumulate(dest, element(scatter.operands[2], index), fits, runtime=starts, atomic=scatter["to_apply"])
 
 
 def landing(

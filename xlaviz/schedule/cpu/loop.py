@@ -1,0 +1,48 @@
+"""The CPU's loop emitter: vectors of a cache line along the output's memory."""
+
+from xlaviz.analysis.fusion import Fusion
+from xlaviz.hlo.ops import kind
+from xlaviz.schedule.cpu.tiles import (
+    BLOCK_BYTES,
+    CpuWhy,
+    Sizes,
+    Write,
+    line_lanes,
+    may_branch,
+    run_of,
+    stores,
+    tiled,
+    widest,
+)
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.tuned.strides import walk
+from xlaviz.schedule.xla.common import Why, require
+
+FOLD_BLOCK = 256
+"""The elements in a block when each takes a serial loop, so that even a small result is spread over the cores."""
+
+
+def emit_cpu_loop(fusion: Fusion, device: Device, *, vector_size: int | None = None) -> tuple[Schedule, ...]:
+    """Return a kernel for each size of root."""
+    for instruction in fusion.computation.instructions:
+        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which goes from inputs to outputs")
+    sizes = sorted({root.shape.size for root in fusion.roots} - {0})
+    return tuple(
+        along_memory("cpu_loop", fusion, device, dims, stores(fusion, dims), vector_size, CpuWhy())
+        for dims in (walk(fusion, size).dims for size in sizes)
+    )
+
+
+def along_memory(
+    emitter: str, fusion: Fusion, device: Device, dims: Sizes, write: Write, vector_size: int | None, why: Why
+) -> Schedule:
+    """Take `dims` in row-major order. Rows shorter than a vector go several to a vector, unless lanes may branch."""
+    lanes = line_lanes(fusion)
+    length = why.choose("Vector size", vector_size, lanes, f"so many elements of {widest(fusion)} bytes fill a line")
+    tile = run_of(dims, length)
+    if vector_size or may_branch(fusion):
+        tile = (*(1,) * (len(dims) - 1), min(length, dims[-1]))
+    folds = any(kind(instruction) == "fold" for instruction in fusion.computation.instructions)
+    block = run_of(dims, FOLD_BLOCK if folds else BLOCK_BYTES // widest(fusion))
+    return tiled(emitter, fusion, device, dims, tile, block, write, why)
