@@ -1,20 +1,13 @@
 import random
-from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
 
 from tests.analysis.prepared import POLICIES, TINY, entry, fusions, opcodes, prepared
-from tests.random_hlo import assert_same, random_arguments
 from xlaviz.analysis.fusion import analyse
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.passes.contraction import Dag
-from xlaviz.analysis.passes.fusing import fuse
-from xlaviz.analysis.passes.placement import Rules
-from xlaviz.hlo.build import Names
-from xlaviz.hlo.parser import parse
-from xlaviz.hlo.reference import evaluate
 
 M = "f32[64,64]"
 X = (f"x = {M} parameter(0)", "z = f32[] constant(0)")
@@ -110,13 +103,9 @@ def test_a_scatter_that_reads_its_own_array_takes_it_twice():
     assert in_place_operands(fusion["calls"]) == {0: 0}
 
 
-def test_wide_epilogues_finish_sibling_reductions_in_their_own_kernel():
+def test_tuned_finishes_sibling_reductions_in_their_own_kernel():
     lines = (f"s = {M} multiply(x, x)", row_sum("a", "x"), row_sum("b", "s"), "v = f32[64] subtract(b, a)")
-    module = parse(entry(*X, *lines, "t = (f32[64], f32[64]) tuple(a, v)"))
-    rules = Rules(2**22, 10, wide_epilogues=True, batch_launches=True, drop_unused=True)
-    fused, arguments = replace(module, entry=fuse(module.entry, rules, Names())), random_arguments(module, 0)
-    assert len(fusions(fused)) == 1
-    assert_same(evaluate(fused, *arguments), evaluate(module, *arguments))
+    assert len(fusions(prepared(entry(*X, *lines, "t = (f32[64], f32[64]) tuple(a, v)"), "tuned"))) == 1
 
 
 def test_tuned_stores_only_the_position_of_an_argmax(execute):

@@ -1,4 +1,4 @@
-"""Seeded reductions as HLO text, each with numpy's answer. Inputs are small integers, so sums are exact in any order."""
+"""Seeded reductions as HLO text, with numpy's answers. Inputs are small integers, so sums are exact in any order."""
 
 import random
 from dataclasses import replace

@@ -68,7 +68,7 @@ class Sweep:
 
     @cached_property
     def kept(self) -> Mapping[Instruction, range]:
-        """The values that one pass computes and a later one needs, with the passes from that one to the last of these."""
+        """The values that one pass computes and a later one needs, each with the passes of its life."""
         wanted: dict[Instruction, set[int]] = defaultdict(set)
         for root in filter(self.is_wide, self.roots):
             wanted[behind_bitcasts(root)].add(self.ready[root])

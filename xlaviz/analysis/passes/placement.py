@@ -15,7 +15,6 @@ from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.passes.algebra import NO_MEANING
 from xlaviz.analysis.passes.estimates import (
     MAX_COPIED,
-    Estimate,
     estimates,
     is_filler,
     is_fusible,

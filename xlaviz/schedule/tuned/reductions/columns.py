@@ -8,17 +8,16 @@ way: down B first, and along R in the second kernel.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.reductions import ReductionShape
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.hardware import SECTOR
+from xlaviz.schedule.hardware import SECTOR, WORD
 from xlaviz.schedule.steps import Schedule, loop
-from xlaviz.schedule.tuned.reductions.combining import through_shared
-from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Teams, strided, sweep_steps
+from xlaviz.schedule.tuned.reductions.combining import Team
+from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.rows import rows
 from xlaviz.schedule.tuned.reductions.work import (
     HELD,
@@ -71,7 +70,7 @@ def columns(
     splits: int | None = None,
     vector: int | None = None,
 ) -> tuple[Schedule, ...]:
-    slabs, length, across = work.shape.dims
+    slabs, _, across = work.shape.dims
     v = vector or _vector(work)
     period = v // math.gcd(across, v)
     vectors = period * across // v
@@ -87,15 +86,14 @@ def columns(
     if period > 1:
         why.append(f"Rows of {across} are read as one stream: {period} of them make {count(vectors, 'vector')} of {v}.")
 
-    t, lane = launch.thread, loop("s1", v)
-    number = launch.block * per_block + t // size
+    team = Team(work, launch, tile.height, tile.width, lane := loop("s1", v))
+    number = launch.block * per_block + team.number
     slab, split, strip = unravel(number, (slabs, tile.splits, tiles))
-    y, x = t // tile.width % tile.height, strip * tile.width + t % tile.width
+    x = strip * tile.width + team.x
     alive, column = (number < teams, x < vectors), x * v + lane
-    walk = _walk(work, period, slab, split * tile.height + y, tile.splits * tile.height, column, lane)
+    walk = _walk(work, period, slab, split * tile.height + team.y, tile.splits * tile.height, column, lane)
     pieces = [piece._replace(guards=alive + piece.guards) for piece in walk]
-    combine = partial(through_shared, work, launch, tile.height, tile.width, lane, True)
-    plan = Teams(work, launch, pieces, lane, combine, (slab, column), alive, (y.equals(0),))
+    plan = Plan(team, pieces, (slab, column), alive)
 
     parts, whole = tile.splits * period, work.sweep.shape
     if parts == 1 and not whole.is_row:
@@ -137,7 +135,9 @@ def _vector(work: Work) -> int:
     if not work.is_one_pass or work.partials or work.sweep.size < WORTH_FOLDING:
         return aligned
     longest = round_down(length * work.element_bytes // (16 * work.partial_bytes))
-    return min(work.vector, aligned * longest)
+    if aligned * longest >= work.vector:
+        return work.vector
+    return aligned if aligned * work.element_bytes >= WORD else aligned * longest
 
 
 def _most_threads(work: Work, v: int) -> int:
@@ -148,7 +148,8 @@ def _most_threads(work: Work, v: int) -> int:
 
 
 def _tile(work: Work, v: int, period: int, splits: int | None) -> Tile:
-    (slabs, length, across), card = work.shape.dims, resident(work.device)
+    slabs, length, across = work.shape.dims
+    card = resident(work.device) // (2 if v * len(work.sweep.reduces) > 8 else 1)  # Many accumulators take registers.
     vectors, periods, most = period * across // v, cdiv(length, period), _most_threads(work, v)
 
     def narrow(size: int, threads: int, loads: int) -> Tile:

@@ -1,67 +1,115 @@
 """Two ways for the threads of a team to combine their partial results. Both keep one order, so results repeat."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from itertools import count
 
-from xlaviz.indexing.index import Index
-from xlaviz.schedule.steps import Accumulate, Barrier, Launch, Move, Shuffle, Step, loop, repeat
-from xlaviz.schedule.tuned.reductions.passes import Partials, extents
+from xlaviz.hlo.module import Instruction
+from xlaviz.indexing.index import Index, IndexLike, cdiv
+from xlaviz.schedule.steps import Accumulate, Barrier, Element, Launch, Move, Shuffle, Step, loop, repeat
 from xlaviz.schedule.tuned.reductions.work import Work
 from xlaviz.schedule.validate import ALIGNMENT
 
 FAN_IN = 16
 """The most partial results that one thread adds up between two barriers."""
 
-
-def across_lanes(
-    work: Work, launch: Launch, size: int, slot: Index, partials: Partials
-) -> Generator[Step, None, Partials]:
-    """Give every thread the total of its team: `size` neighbouring threads, a power of two."""
-    warp, t = work.device.warp, launch.thread
-    yield from _butterfly(partials, slot, t % warp, min(size, warp))
-    if size <= warp:
-        return partials
-    warps, (slots,) = size // warp, extents([slot])
-    shared = {r: work.cells("warps", "shared", r, (slots, launch.threads // warp)) for r in partials}
-    totals = {r: work.cells("total", "local", r, (slots,))[slot] for r in partials}
-    yield repeat([slot], [Move(shared[r][slot, t // warp], partials[r]) for r in partials], [(t % warp).equals(0)])
-    yield Barrier()
-    yield repeat([slot], [Move(totals[r], shared[r][slot, t // size * warps + t % warps]) for r in partials])
-    yield from _butterfly(totals, slot, t % warp, warps)
-    return totals
+Partials = dict[Instruction, Element]
+"""A cell for each reduce."""
 
 
-def _butterfly(partials: Partials, slot: Index, lane: Index, lanes: int) -> Iterator[Step]:
-    distances = [1 << power for power in range(lanes.bit_length() - 1)]
-    if distances:
-        yield repeat([slot], [Shuffle(cell, (lane ^ d).expr) for d in distances for cell in partials.values()])
+@dataclass(frozen=True)
+class Team:
+    """Neighbouring threads, in `height` rows of `width`. Those in one column of it work on the same results.
 
-
-def through_shared(
-    work: Work, launch: Launch, height: int, width: int, slot: Index, is_vector: bool, partials: Partials
-) -> Generator[Step, None, Partials]:
-    """Combine the threads that lie `width` apart, `height` of them, by a tree in shared memory.
-
-    The first of them gets the total, or all do if another pass follows. A vector is stored in pieces of 16 bytes,
-    each beside those of the neighbouring threads, so that no two meet in a bank.
+    Each thread has a partial result for every value of the loop variable `slot`. The height is a power of two.
     """
-    t, (slots,) = launch.thread, extents([slot])
-    piece = min(slots, ALIGNMENT // work.widest_field) if is_vector else 1
-    team, y, x = t // (height * width), t // width % height, t % width
-    teams, rows, is_done = launch.threads // (height * width), height, height == 1
-    for level in count():
-        if is_done:
-            break
-        is_done = rows <= (FAN_IN if work.is_one_pass else FAN_IN // 2)
-        fan = loop("s0", min(rows, FAN_IN))
-        left = rows // min(rows, FAN_IN)
-        dims = (-(-slots // piece), teams, rows, width, piece)
-        shared = {r: work.cells(f"tree{level}", "shared", r, dims) for r in partials}
-        totals = {r: work.cells(f"total{level}", "local", r, (slots,))[slot] for r in partials}
-        written, read = ((slot // piece, team, row, x, slot % piece) for row in (y, fan * left + y % left))
-        yield repeat([slot], [Move(shared[r][written], partials[r]) for r in partials], [y < rows])
+
+    work: Work
+    launch: Launch
+    height: int
+    width: int
+    slot: Index
+
+    @property
+    def size(self) -> int:
+        return self.height * self.width
+
+    @property
+    def x(self) -> Index:
+        return self.launch.thread % self.width
+
+    @property
+    def y(self) -> Index:
+        return self.launch.thread // self.width % self.height
+
+    @property
+    def number(self) -> Index:
+        """Which team of its block a thread is in."""
+        return self.launch.thread // self.size
+
+    @property
+    def slots(self) -> int:
+        return self.slot.expr.extent
+
+    def empty(self, name: str, reduces: Partials | list[Instruction]) -> Partials:
+        """Return the slot's cell in new registers."""
+        return {reduce: self.work.cells(name, "local", reduce, (self.slots,))[self.slot] for reduce in reduces}
+
+    def combine(self, partials: Partials) -> Generator[Step, None, Partials]:
+        """Yield the steps that give the first row its column's totals, and every row if a pass follows. Return where.
+
+        Shuffles save a barrier or two, but cost every thread as much for each slot as the tree costs a few.
+        """
+        warp = self.work.device.warp
+        fits_warps = warp % self.width == 0 and self.launch.threads % warp == 0
+        if fits_warps and (self.width == 1 or not self.work.is_one_pass):
+            return self._by_shuffles(partials)
+        return self._by_tree(partials)
+
+    def _by_shuffles(self, partials: Partials) -> Generator[Step, None, Partials]:
+        """Combine within each warp. If there are several, each then combines the results of all."""
+        warp = self.work.device.warp
+        rows = min(self.height, warp // self.width)
+        yield from self._butterfly(partials, rows)
+        if (warps := self.height // rows) == 1:
+            return partials
+        fan, totals = loop("s0", cdiv(warps, rows)), self.empty("total", partials)
+        written = self._shared("warps", partials, warps, self.y // rows)
+        read = self._shared("warps", partials, warps, fan * rows + self.y % min(rows, warps))
+        yield repeat([self.slot], map(Move, written.values(), partials.values()), [(self.y % rows).equals(0)])
         yield Barrier()
-        readers = [] if is_done and not work.is_one_pass else [y < left]
-        yield repeat([fan, slot], [Accumulate(totals[r], shared[r][read]) for r in partials], readers)
-        partials, rows = totals, left
-    return partials
+        yield repeat([fan, self.slot], map(Accumulate if warps > rows else Move, totals.values(), read.values()))
+        yield from self._butterfly(totals, min(rows, warps))
+        return totals
+
+    def _butterfly(self, partials: Partials, rows: int) -> Iterator[Step]:
+        lane = self.launch.thread % self.work.device.warp
+        if distances := [self.width << power for power in range(rows.bit_length() - 1)]:
+            yield repeat([self.slot], [Shuffle(c, (lane ^ d).expr) for d in distances for c in partials.values()])
+
+    def _by_tree(self, partials: Partials) -> Generator[Step, None, Partials]:
+        rows, is_done, y = self.height, self.height == 1, self.y
+        for level in count():
+            if is_done:
+                break
+            is_done = rows <= (FAN_IN if self.work.is_one_pass else FAN_IN // 4)
+            fan, left = loop("s0", min(rows, FAN_IN)), cdiv(rows, FAN_IN)
+            totals = self.empty(f"total{level}", partials)
+            written, read = (self._shared(f"tree{level}", partials, rows, row) for row in (y, fan * left + y % left))
+            yield repeat([self.slot], map(Move, written.values(), partials.values()), [y < rows])
+            yield Barrier()
+            readers = [] if is_done and not self.work.is_one_pass else [y < left]
+            yield repeat([fan, self.slot], map(Accumulate, totals.values(), read.values()), readers)
+            partials, rows = totals, left
+        return partials
+
+    def _shared(self, name: str, reduces: Partials, rows: int, row: IndexLike) -> Partials:
+        """Return cells in shared memory. Slots go in pieces of 16 bytes, each beside the next thread's."""
+        piece = min(self.slots, ALIGNMENT // self.work.widest_field)
+        dims = (cdiv(self.slots, piece), self.launch.threads // self.size, rows, self.width, piece)
+        index = (self.slot // piece, self.number, row, self.x, self.slot % piece)
+        shown = [d for d, n in enumerate(dims) if n > 1]
+        return {
+            reduce: self.work.cells(name, "shared", reduce, [dims[d] for d in shown])[tuple(index[d] for d in shown)]
+            for reduce in reduces
+        }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,15 +12,12 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, IndexLike, cdiv
-from xlaviz.schedule.steps import Accumulate, Buffer, Element, Launch, Loop, Move, Step, element, loop, repeat
-from xlaviz.schedule.tuned.reductions.work import MOST_HELD, Work
+from xlaviz.schedule.steps import Accumulate, Buffer, Element, Loop, Move, Step, element, loop, repeat
+from xlaviz.schedule.tuned.reductions.combining import Partials, Team
+from xlaviz.schedule.tuned.reductions.work import MOST_HELD
 from xlaviz.schedule.xla.common import count, names, output, reindex
 
 Guards = tuple[Constraint, ...]
-Partials = Mapping[Instruction, Element]
-"""A cell for each reduce."""
-Combine = Callable[[Partials], Generator[Step, None, Partials]]
-"""Yields the steps that combine the partial results of a team's threads, and returns where the totals are."""
 
 
 class Piece(NamedTuple):
@@ -50,20 +47,15 @@ def extents(loops: Iterable[Index]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Teams:
-    """Threads that share rows or columns. Each has a partial result for each value of the loop variable `slot`."""
+class Plan:
+    """Which elements each thread of a team visits, and which results they go into."""
 
-    work: Work
-    launch: Launch
+    team: Team
     pieces: Sequence[Piece]
-    slot: Index
-    combine: Combine
     result: tuple[IndexLike, ...]
     """The index, of the kept sizes, of the slot's result."""
     alive: Guards
     """Whether that result exists."""
-    leads: Guards
-    """Whether this is the thread of its team that stores it."""
 
 
 @dataclass(frozen=True)
@@ -80,34 +72,35 @@ class Memory:
     """The bytes of shared memory that may hold values between passes."""
 
 
-def sweep_steps(teams: Teams, memory: Memory, why: list[str]) -> Iterator[Step]:
+def sweep_steps(plan: Plan, memory: Memory, why: list[str]) -> Iterator[Step]:
     """Yield each pass and its combining, and then the stores of the results."""
-    work, sweep, slot = teams.work, teams.work.sweep, teams.slot
-    homes = _homes(teams, memory, why)
+    team, work = plan.team, plan.team.work
+    sweep, slot = work.sweep, team.slot
+    homes = _homes(plan, memory, why)
     known: dict[Instruction, Element] = {}
     for number in range(sweep.passes):
         reduces = [reduce for reduce in sweep.reduces if sweep.ready[reduce] == number + 1]
-        partials = {reduce: work.cells("partial", "local", reduce, extents([slot]))[slot] for reduce in reduces}
-        for piece, cells in zip(teams.pieces, homes, strict=True):
-            yield _visit(teams, memory, piece, number, partials, known, cells)
+        partials = team.empty("partial", reduces)
+        for piece, cells in zip(plan.pieces, homes, strict=True):
+            yield _visit(plan, memory, piece, number, partials, known, cells)
         if reduces:
-            known |= yield from teams.combine(partials)
+            known |= yield from team.combine(partials)
         for value in (value for value in sweep.spread if sweep.ready[value] == number + 1):
-            cell = Buffer(value.name, "local", Shape.array(value.dtype, extents([slot])))[slot]
-            source = element(value, reindex(teams.result, work.shape.kept, value.shape))
-            yield repeat([slot], [Move(cell, source, bindings=dict(known))], teams.alive)
+            cell = Buffer(value.name, "local", Shape.array(value.dtype, [team.slots]))[slot]
+            source = element(value, reindex(plan.result, work.shape.kept, value.shape))
+            yield repeat([slot], [Move(cell, source, bindings=dict(known))], plan.alive)
             known[value] = cell
     stores = [Move(cell, known[reduce]) for reduce, cell in memory.parts.items()]
     for root in () if memory.parts else work.narrow_roots:
-        index = reindex(teams.result, work.shape.kept, root.shape)
+        index = reindex(plan.result, work.shape.kept, root.shape)
         dest = memory.outbox(root, None) if memory.outbox else output(work.fusion, root, index)
         stores.append(Move(dest, element(root.value, index, root.part), bindings=known))
     if stores:
-        yield repeat([slot], stores, teams.alive + teams.leads)
+        yield repeat([slot], stores, (*plan.alive, team.y.equals(0)))
 
 
 def _visit(
-    teams: Teams,
+    plan: Plan,
     memory: Memory,
     piece: Piece,
     number: int,
@@ -116,7 +109,7 @@ def _visit(
     homes: Mapping[Instruction, Element],
 ) -> Loop:
     """Return one pass over one piece. Values are kept last, since they may take the place of one that is read."""
-    work, sweep = teams.work, teams.work.sweep
+    work, sweep = plan.team.work, plan.team.work.sweep
     earlier = {value: cell for value, cell in homes.items() if number in sweep.kept[value][1:]}
     bindings = {**known, **memory.staged(piece), **earlier}
     steps: list[Step] = [Accumulate(cell, work.input(r, piece.index), (), bindings) for r, cell in partials.items()]
@@ -129,9 +122,9 @@ def _visit(
     return repeat(piece.loops, steps, piece.guards)
 
 
-def _homes(teams: Teams, memory: Memory, why: list[str]) -> list[dict[Instruction, Element]]:
+def _homes(plan: Plan, memory: Memory, why: list[str]) -> list[dict[Instruction, Element]]:
     """Return, for each piece, the cells of the values that stay on chip from one pass to a later one."""
-    sweep, pieces, threads = teams.work.sweep, teams.pieces, teams.launch.threads
+    sweep, pieces, threads = plan.team.work.sweep, plan.pieces, plan.team.launch.threads
     kept = [value for value in sweep.kept if value not in memory.staged(pieces[0])]
     if not kept:
         return [{} for _ in pieces]
@@ -139,7 +132,7 @@ def _homes(teams: Teams, memory: Memory, why: list[str]) -> list[dict[Instructio
     elements = sum(math.prod(extents(piece.loops)) for piece in pieces)
     size = elements * sum(value.dtype.bytes for value in set(owners.values()))
     passes = f"There are {sweep.passes} passes, and between them"
-    if elements <= MOST_HELD + 2 and size <= _register_bytes(teams):
+    if elements <= MOST_HELD + 2 and size <= _register_bytes(plan):
         why.append(f"{passes} each thread keeps {count(elements, 'element')} of {names(kept)} in registers.")
         space = "local"
     elif size * threads <= memory.room:
@@ -152,16 +145,16 @@ def _homes(teams: Teams, memory: Memory, why: list[str]) -> list[dict[Instructio
     for number, piece in enumerate(pieces):
         index, dims = list(piece.loops), list(extents(piece.loops))
         if space == "shared":
-            index.insert(-1, teams.launch.thread)
+            index.insert(-1, plan.team.launch.thread)
             dims.insert(-1, threads)
         buffers = {v: Buffer(f"kept{number}_{v.name}", space, Shape.array(v.dtype, dims)) for v in owners.values()}  # type: ignore[arg-type]
         homes.append({value: element(buffers[owner], index) for value, owner in owners.items()})
     return homes
 
 
-def _register_bytes(teams: Teams) -> int:
+def _register_bytes(plan: Plan) -> int:
     """Return what a thread may spend on kept values: a block has 256 KB of registers, and needs some to work with."""
-    return min(3 * 4 * MOST_HELD, 2**18 // teams.launch.threads - 120)
+    return min(3 * 4 * MOST_HELD, 2**18 // plan.team.launch.threads - 120)
 
 
 def _owners(values: Sequence[Instruction], lives: Mapping[Instruction, range]) -> dict[Instruction, Instruction]:

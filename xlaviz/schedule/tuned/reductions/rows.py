@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
@@ -10,8 +9,8 @@ from xlaviz.analysis.reductions import ReductionShape
 from xlaviz.indexing.index import Index, cdiv
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule, loop
-from xlaviz.schedule.tuned.reductions.combining import across_lanes
-from xlaviz.schedule.tuned.reductions.passes import Guards, Memory, Piece, Teams, strided, sweep_steps
+from xlaviz.schedule.tuned.reductions.combining import Team
+from xlaviz.schedule.tuned.reductions.passes import Guards, Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.work import (
     HELD,
     IN_FLIGHT,
@@ -67,7 +66,9 @@ def rows(
         why.append(f"Each team takes {rounds} rows, to keep several loads in flight.")
 
     t, slot = launch.thread, loop("s1", rounds)
-    number = (launch.block * rounds + slot) * tile + t // team.size
+    # Whole warps take neighbouring rows in turn, and smaller teams side by side: either way a request is contiguous.
+    own = t // team.size * rounds + slot if team.size >= work.device.warp else slot * tile + t // team.size
+    number = launch.block * rounds * tile + own
     row, split = divmod(number, blocks.size)
     along = split % blocks.along * team.along + t % team.along
     alive = (number < teams,)
@@ -80,8 +81,7 @@ def rows(
     if length % v:
         why.append(f"A row of {length} is no whole number of vectors: what lies outside the aligned ones goes singly.")
 
-    combine = partial(across_lanes, work, launch, team.size, slot)
-    plan = Teams(work, launch, pieces, slot, combine, (row,), alive, ((t % team.size).equals(0),))
+    plan = Plan(Team(work, launch, team.size, 1, slot), pieces, (row,), alive)
     if blocks.size == 1:
         room = work.device.shared_opt_in - work.partial_bytes * launch.threads // 2
         return (work.schedule("rows", launch, list(sweep_steps(plan, Memory(room=room), why)), v, why),)

@@ -13,9 +13,9 @@ from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.hardware import BANKS, WORD
-from xlaviz.schedule.steps import Barrier, Buffer, Element, Launch, Move, Schedule, Step, element, loop, repeat
-from xlaviz.schedule.tuned.reductions.combining import through_shared
-from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Teams, strided, sweep_steps
+from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, Step, element, loop, repeat
+from xlaviz.schedule.tuned.reductions.combining import Team
+from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.work import MOST_HELD, THREADS, Work, round_down, round_up
 from xlaviz.schedule.validate import ALIGNMENT
 from xlaviz.schedule.xla.common import count, is_power_of_two, output, reindex, require
@@ -42,12 +42,12 @@ def emit_slabs(fusion: Fusion, device: Device, *, tile: int | None = None, parts
     if pitch > size:
         why.append(f"Slabs lie {pitch} elements apart, so that neighbouring threads read different banks.")
 
-    t, slot, lane = launch.thread, loop("s1", rounds), loop("s3", v)
-    own, y = slot * width + t % width, t // width
+    team, lane = Team(work, launch, parts, width, slot := loop("s1", rounds)), loop("s3", v)
+    own = slot * width + _spaced(team, size * work.element_bytes if across == 1 else WORD)
     first = launch.block * tile
     alive, result = (own < results, first + own // across < slabs), (first + own // across, own % across)
     pieces = []
-    for over, vector, is_last in strided("s2", y, parts, length // v):
+    for over, vector, is_last in strided("s2", team.y, parts, length // v):
         index = (0, result[0], vector * v + lane) if work.shape.is_row else (result[0], vector, result[1])
         pieces.append(Piece((slot, over, lane), index, alive + (vector < length // v,) * is_last))
 
@@ -65,8 +65,7 @@ def emit_slabs(fusion: Fusion, device: Device, *, tile: int | None = None, parts
         staged=lambda piece: {source: buffer[within(piece)] for source, buffer in staged.items()},
         outbox=lambda root, piece: boxes[root][within(piece)],
     )
-    combine = partial(through_shared, work, launch, parts, width, slot, False)
-    plan = Teams(work, launch, pieces, slot, combine, result[: len(work.shape.kept)], alive, (y.equals(0),))
+    plan = Plan(team, pieces, result[: len(work.shape.kept)], alive)
 
     def bring(source: Instruction, at: Index, cell: tuple[Index, ...]) -> Move:
         return Move(staged[source][cell], element(source, reindex([at], [slabs * size], source.shape)))
@@ -106,6 +105,14 @@ def _copy(
         over = loop("s2", cdiv(left * size, launch.threads))
         offset = over * launch.threads + t
         yield repeat([over], at(offset), [b.equals(whole), offset < left * size])
+
+
+def _spaced(team: Team, row_bytes: int) -> Index:
+    """Return a thread's row. Where rows are no whole words, a warp takes every second or fourth, which are."""
+    warp = team.work.device.warp
+    apart = math.gcd(WORD // math.gcd(row_bytes, WORD), 1 if team.width % warp else team.width // warp)
+    group, within = divmod(team.x, warp * apart)
+    return (group * warp + within % warp) * apart + within // warp
 
 
 def _result_vector(work: Work) -> int:
