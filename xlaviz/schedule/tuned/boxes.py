@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.hardware import SECTOR
-from xlaviz.schedule.tuned.strides import Axis, Strided
+from xlaviz.schedule.tuned.strides import LARGE_SHARE, Axis, Strided
 from xlaviz.schedule.validate import ALIGNMENT
 
 Digits = tuple[int, ...]
 """A number for each digit of the output."""
 
-AMPLE_BYTES = 24576
-WORTH_GROWING = 0.985
-"""Past `AMPLE_BYTES`, fewer blocks share a core. A tile then grows only if that cuts its cost to under this share."""
+AMPLE_BYTES = 25600
+"""Up to this much shared memory costs few blocks on a core."""
+MOST_WASTE = 1.14
+"""A tile is good enough if it asks for at most this many times the bytes that it needs."""
+WORTH_GROWING = 0.997
 
 
 class Cut(NamedTuple):
@@ -101,15 +104,21 @@ class Box(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """The most that it takes in shared memory without padding."""
-        return self.runs * (self.window + 1) * ALIGNMENT
+        """What it takes in shared memory, with room for a vector of padding after each run."""
+        return self.runs * (self.length * self.width + 2 * (self.lanes - self.alignment) * self.width + ALIGNMENT)
 
     @property
-    def cost(self) -> int:
-        """The bytes of the sectors that it asks for. The ends of a run that is cut to fit take one an element."""
+    def cost(self) -> float:
+        """The bytes of the sectors that it asks for. The loose ends of a run that is written take one more each.
+
+        A small array comes from the cache, and counts less.
+        """
         loose = self.lanes - self.alignment
         is_cut = self.array.is_written and not any(self.cut.overlap)
-        return self.runs * (self.length * self.width + SECTOR + loose * (SECTOR if is_cut else self.width))
+        asked = self.runs * (
+            self.length * self.width + SECTOR // 2 + loose * self.width + bool(is_cut and loose) * 2 * SECTOR
+        )
+        return asked / LARGE_SHARE if self.array.shape.size * LARGE_SHARE < math.prod(self.cut.dims) else asked
 
     def pitches(self, pad: int) -> tuple[tuple[int, ...], int]:
         """Return each axis's stride in shared memory, with `pad` spare vectors after each run, and the size of all.
@@ -128,21 +137,41 @@ class Box(NamedTuple):
 def choose_boxes(arrays: Sequence[Strided], dims: Digits, room: int) -> list[Box]:
     """Grow a tile from one element, always along the digit that saves most, while its boxes fit in `room` bytes.
 
-    When nothing doubles any more, digits may still grow by a quarter, as long as that pays.
+    It doubles up to an ample size. Only if it is still wasteful does it go on, a quarter at a time, and also at the
+    expense of another digit.
     """
     cost, boxes = _cheaper(arrays, dims, (1,) * len(dims))
-    for factor in (2, 1.25):
-        while True:
-            tile, options = boxes[0].cut.tile, []
-            for d in (d for d in reversed(range(len(dims))) if tile[d] < dims[d]):
-                new_cost, new = _cheaper(arrays, dims, (*tile[:d], _grown(tile[d], dims[d], factor), *tile[d + 1 :]))
-                size = sum(box.bytes for box in new)
-                if size <= room and (new_cost < WORTH_GROWING * cost or (factor == 2 and size <= AMPLE_BYTES)):
-                    options.append((new_cost, new))
-            if not options:
+    while options := _within(arrays, dims, _larger(boxes[0].cut, 2), min(room, AMPLE_BYTES)):
+        cost, boxes = options[0]
+    outputs, each = math.prod(dims), math.prod(boxes[0].cut.tile)
+    useful = sum(min(box.array.shape.size / outputs, box.runs * box.length / each) * box.width for box in boxes)
+    for neighbours in (_larger, _traded, _larger):
+        while cost > MOST_WASTE * useful:
+            options = _within(arrays, dims, neighbours(boxes[0].cut, 1.25), room)
+            if not options or options[0][0] > WORTH_GROWING * cost:
                 break
-            cost, boxes = min(options, key=lambda option: option[0])
+            cost, boxes = options[0]
     return boxes
+
+
+def _within(
+    arrays: Sequence[Strided], dims: Digits, tiles: Iterable[Digits], room: int
+) -> list[tuple[float, list[Box]]]:
+    """Return the cost and the boxes of each tile that fits, the cheapest first."""
+    options = (_cheaper(arrays, dims, tile) for tile in tiles)
+    return sorted((option for option in options if sum(box.bytes for box in option[1]) <= room), key=itemgetter(0))
+
+
+def _larger(cut: Cut, factor: float) -> Iterator[Digits]:
+    dims, tile, _ = cut
+    for d in (d for d in reversed(range(len(dims))) if tile[d] < dims[d]):
+        yield *tile[:d], _grown(tile[d], dims[d], factor), *tile[d + 1 :]
+
+
+def _traded(cut: Cut, factor: float) -> Iterator[Digits]:
+    for tile in _larger(cut, factor):
+        for d in (d for d, size in enumerate(tile) if 1 < size == cut.tile[d] < cut.dims[d]):
+            yield *tile[:d], tile[d] - 32 if tile[d] > 64 else tile[d] * 3 // 4, *tile[d + 1 :]
 
 
 def _cheaper(arrays: Sequence[Strided], dims: Digits, tile: Digits) -> tuple[float, list[Box]]:
@@ -157,7 +186,7 @@ def _cheaper(arrays: Sequence[Strided], dims: Digits, tile: Digits) -> tuple[flo
     if sink.alignment < sink.lanes and 2 * steps <= tile[top.digit] < dims[top.digit]:
         overlap = tuple(steps * (d == top.digit) for d in range(len(dims)))
         options.append([Box.of(array, Cut(dims, tile, overlap)) for array in arrays])
-    return min(((_cost(boxes), boxes) for boxes in options), key=lambda option: option[0])
+    return min(((_cost(boxes), boxes) for boxes in options), key=itemgetter(0))
 
 
 def _cost(boxes: Sequence[Box]) -> float:

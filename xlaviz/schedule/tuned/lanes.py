@@ -41,7 +41,7 @@ def share(boxes: Sequence[Box], threads: int, warp: int, spare: int) -> tuple[Sh
     Padding may take `spare` bytes of shared memory.
     """
     tile = boxes[0].cut.tile
-    padding = range(min(MAX_PAD, spare // (ALIGNMENT * sum(box.runs for box in boxes))) + 1)
+    padding = range(min(MAX_PAD, max(0, spare) // (ALIGNMENT * sum(box.runs for box in boxes))) + 1)
     patches = dict.fromkeys((_patch(boxes), (1,) * len(tile)))
     best: tuple[float, Sharing, int] | None = None
     for sharing in dict.fromkeys(s for patch in patches for s in _sharings(boxes, patch, threads)):
