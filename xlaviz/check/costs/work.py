@@ -12,12 +12,14 @@ from xlaviz.hlo.shape import BF16, F16
 from xlaviz.indexing.expr import Expr, FloorDiv, Mod, Operation, bounds, operations, terms, variables
 from xlaviz.schedule import body as ast
 from xlaviz.schedule.accesses import Place, Trace
+from xlaviz.schedule.vectors import stride
 
 FREE = ("parameter", "constant", "tuple", "get-tuple-element", "copy", "bitcast-convert", "real", "imag", "complex")
 FLOAT_COSTS = {
     **dict.fromkeys(("divide", "sqrt", "exponential"), 8),
     **dict.fromkeys(("rsqrt", "round-nearest-afz", "sign"), 4),
-    **dict.fromkeys(("tanh", "logistic"), 18),
+    "tanh": 14,
+    "logistic": 18,
     **dict.fromkeys(("log", "log-plus-one", "exponential-minus-one", "erf", "cbrt", "sine", "cosine", "tan"), 25),
     **dict.fromkeys(("acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh", "atan2", "remainder"), 35),
     "power": 70,
@@ -86,15 +88,27 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
     for place, action in trace.actions:
         words = shuffled_words(action) if isinstance(action, ast.Exchange) else isinstance(action, ast.Sync)
         combining = computation_cost(getattr(action, "reducer", None)) * lanes(place)
-        total += issues(place) * (words + combining + 2 * len(place.guards))
-        count_indices(place, (guard.expr for guard in place.guards))
+        total += issues(place) * (words + combining + _guard_cost(place))
+        count_indices(place, (guard.expr for guard in place.guards if not _ends_loop(place, guard.expr)))
     for access in trace.accesses:
         if access.cell.buffer.space != "local":
             runs, size = access.runs, access.cell.dtype.bytes
             packing = sum(run.width * size < 4 for run in runs) if len(runs) > 1 else 0
-            total += issues(access.place) * (2 * len(runs) + packing)
+            total += issues(access.place) * ((2 if access.cell.buffer.is_global else 1) * len(runs) + packing)
             count_indices(access.place, (run.offset for run in runs))
     return total + sum(indices.values())
+
+
+def _ends_loop(place: Place, formula: Expr) -> bool:
+    """Whether a guard on this formula becomes an end of the innermost loop, and is not tested in it."""
+    loops = serial_loops(place)
+    return bool(loops and loops[-1].extent > 2 * ast.PARTIAL_UNROLL and stride(formula, loops[-1]))
+
+
+def _guard_cost(place: Place) -> float:
+    """A guard is a comparison and a branch, made outside the loops that it does not depend on."""
+    tested = (guard.expr for guard in place.guards if not _ends_loop(place, guard.expr))
+    return sum(2 / _repeats(place, formula) for formula in tested)
 
 
 def _repeats(place: Place, formula: Expr) -> int:

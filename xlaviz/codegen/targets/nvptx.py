@@ -11,8 +11,11 @@ from xlaviz.codegen.toolchain import nvptx
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Expr, variables
 from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.validate import bytes_in
 
 WARP = 32
+FEW_THREADS = 1024
+"""So many threads on a core can have 64 registers each."""
 
 
 class Nvptx(Gpu):
@@ -21,7 +24,11 @@ class Nvptx(Gpu):
 
     def __init__(self, schedule: Schedule, name: str) -> None:
         super().__init__(schedule, nvptx.new_module(), name)
-        nvptx.mark_kernel(self.function, schedule.launch.threads)
+        threads, blocks = (
+            schedule.launch.threads,
+            schedule.device.shared_per_core // max(1, bytes_in(schedule, "shared")),
+        )
+        nvptx.mark_kernel(self.function, threads, blocks if blocks * threads <= FEW_THREADS else None)
 
     def load(self, pointer: ir.Value, alignment: int) -> ir.Value:
         return nvptx.load(self.flow.builder, pointer, alignment)

@@ -60,10 +60,13 @@ def math(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Valu
     return llvm.call_pure(builder, libdevice.PREFIX + llvm.c_name(name, arguments[0]), arguments)
 
 
-def mark_kernel(function: ir.Function, threads: int) -> None:
-    """Make a function an entry point that is launched with at most this many threads a block."""
+def mark_kernel(function: ir.Function, threads: int, blocks: int | None = None) -> None:
+    """Make a function an entry point that is launched with at most this many threads a block.
+
+    If no more than `blocks` fit on a core, ptxas should know: it would spill registers to make room for another.
+    """
     function.calling_convention = "ptx_kernel"
-    for key, value in (("kernel", 1), ("maxntidx", threads)):
+    for key, value in (("kernel", 1), ("maxntidx", threads), *([("minctasm", blocks)] if blocks else [])):
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
 
 
