@@ -88,7 +88,9 @@ class Sample:
         return Grid().along({SLOT: np.arange(len(blocks)), **dict(zip(grid, blocks.T, strict=True))})
 
     def _instances(self, task: Task, blocks: Grid) -> Grid:
-        grid, folded = blocks.times(task.schedule.launch.variables[:3]), self.folded[task]
+        (thread, *others), folded = task.schedule.launch.variables[:3], self.folded[task]
+        threads = Grid().times([thread]).where(g for g in task.guards if ex.variables(g.expr) == {thread})
+        grid = blocks.along({thread: threads[thread]}).times(others)
         for nest in task.nests:
             if nest in self.iterations:
                 grid = grid.along({nest.variable: self.iterations[nest]})
