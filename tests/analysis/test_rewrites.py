@@ -143,3 +143,11 @@ def test_select_and_scatter_becomes_a_window_and_a_scatter():
     )
     module = prepared(entry(*lines, before=before))
     assert len(inside(module, "reduce-window")) == len(inside(module, "scatter")) == 1
+
+
+@pytest.mark.parametrize(("policy", "kernels"), [("xla", 2), ("tuned", 1)])
+def test_only_the_tuned_policy_fuses_across_a_barrier(policy, kernels):
+    lines = ["x = f32[4,6] parameter(0)", "t = f32[6,4]{0,1} transpose(x), dimensions={1,0}"]
+    lines += ["p = (f32[6,4]{0,1}) tuple(t)", "o = (f32[6,4]{0,1}) opt-barrier(p)"]
+    lines += ["g = f32[6,4]{0,1} get-tuple-element(o), index=0", "n = f32[6,4]{0,1} negate(g)"]
+    assert len(fusions(prepared(entry(*lines), policy))) == kernels

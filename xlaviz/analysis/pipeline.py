@@ -12,7 +12,7 @@ from xlaviz.analysis.passes.custom_calls import meaning
 from xlaviz.analysis.passes.dots import normalise_dots
 from xlaviz.analysis.passes.expansions import expand
 from xlaviz.analysis.passes.fusing import fuse
-from xlaviz.analysis.passes.inlining import inline_calls, unwrap, with_flat_callees
+from xlaviz.analysis.passes.inlining import inline_calls, unless_kept, unwrap, with_flat_callees
 from xlaviz.analysis.passes.layouts import assign_layouts, relayout, with_parameters
 from xlaviz.analysis.passes.naming import as_pieces_of, with_unique_names
 from xlaviz.analysis.passes.placement import Rules
@@ -53,7 +53,8 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
         launch_bytes=16 * device.cores * device.threads_per_core,
         operations_per_byte=2 if device.vendor == "cpu" else 10,
         cores=device.cores,
-        on_chip=device.shared_opt_in if tuned else 0,
+        on_chip=device.shared_opt_in,
+        sweeps=tuned,
         batch_launches=tuned,
         drop_unused=tuned,
     )
@@ -82,7 +83,7 @@ class Pipeline:
         )
 
     def fused(self, computation: Computation, result: Shape | None, keep: Callable[[Instruction], bool]) -> Computation:
-        computation = inline_calls(computation, keep).rewrite(lambda i: self.expanded(unwrap(i), keep))
+        computation = inline_calls(computation, keep).rewrite(lambda i: self.expanded(i, keep))
         computation = simplify(assign_layouts(computation, self.has_fixed_layout, result))
         opcodes = {i.opcode for i in computation.instructions}
         if "reduce-window" in opcodes:
@@ -90,14 +91,20 @@ class Pipeline:
         if "dot" in opcodes:
             computation = simplify(normalise_dots(computation))
         if opcodes & {"dot", "reduce"}:
-            computation = simplify(normalise_reduces(computation, race_free=self.as_xla))
+            computation = simplify(normalise_reduces(computation, race_free=not self.rules.sweeps))
         return fuse(computation, self.rules, self.kernel_names)
 
     def keeps(self, call: Instruction) -> bool:
-        """Whether a fusion or a custom call goes through the passes whole. `finish` may still open it."""
+        """Whether a fusion, a custom call or an opt-barrier goes through the passes whole. `finish` may still open it.
+
+        XLA fuses nothing across a barrier. Once it has fused, the barrier has done its work.
+        """
+        if call.opcode == "opt-barrier":
+            return self.as_xla and not self.scheduled
         return self.as_xla or holds_narrow_type(call)
 
     def expanded(self, i: Instruction, keep: Callable[[Instruction], bool]) -> Instruction:
+        i = unless_kept(i, keep)
         if i.opcode == "custom-call" and not keep(i) and (body := meaning(i)):
             return relayout(build.inline(body, i.operands), i.shape)
         if "to_apply" in i.attributes or i.opcode == "select-and-scatter":
@@ -109,7 +116,7 @@ class Pipeline:
             return self.as_xla and self.scheduled and i.shape == i.operands[0].shape and not i.shape.is_tuple
         if i.opcode in CONTROL_FLOW:
             return self.scheduled
-        return not (fits_kernel(i) or is_library_call(i)) or i.opcode == "custom-call"
+        return not (fits_kernel(i) or is_library_call(i) or i.opcode == "opt-barrier") or i.opcode == "custom-call"
 
     def finish(self, i: Instruction) -> Instruction:
         """Prepare what an instruction calls."""
@@ -138,5 +145,6 @@ class Pipeline:
     def open(self, original: Instruction, body: Computation, mark: str | None) -> Instruction:
         """Return the fusions and library calls that do the work of one instruction, named after it."""
         body = with_parameters(body, [operand.shape for operand in original.operands])
-        pieces = self.fused(body, original.shape, lambda _: False)
+        passes = replace(self, rules=replace(self.rules, sweeps=True)) if mark == "triton" else self
+        pieces = passes.fused(body, original.shape, lambda _: False)
         return build.inline(as_pieces_of(original, pieces, mark), original.operands)

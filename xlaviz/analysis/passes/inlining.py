@@ -16,7 +16,7 @@ TRANSPARENT = ("opt-barrier", "add-dependency", "domain")
 
 
 def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] = lambda _: False) -> Computation:
-    """Inline every call, and every fusion but those to `keep`."""
+    """Inline every call and fusion, and drop every opt-barrier, but for the fusions and barriers to `keep`."""
     bodies: dict[Computation, Computation] = {}
 
     def flatten(body: Computation) -> Computation:
@@ -42,9 +42,14 @@ def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] =
             return expansion(instruction["to_apply"], instruction, instruction.shape)
         elif instruction.opcode == "fusion" and not keep(instruction):
             return expansion(instruction["calls"], instruction, instruction.shape)
-        return unwrap(instruction)
+        return unless_kept(instruction, keep)
 
     return flatten(computation)
+
+
+def unless_kept(instruction: Instruction, keep: Callable[[Instruction], bool]) -> Instruction:
+    """Unwrap an instruction, unless it is an opt-barrier to `keep`."""
+    return instruction if instruction.opcode == "opt-barrier" and keep(instruction) else unwrap(instruction)
 
 
 def unwrap(instruction: Instruction) -> Instruction:
