@@ -109,3 +109,11 @@ def test_ravel_and_unravel_are_numpys():
         assert np.all(evaluate(digit.expr, values) == want)
     assert np.all(evaluate(ravel(digits, dims).expr, values) == values[I])
     assert not holds(inside(unravel(0, (3, 0)), (3, 0)), {})
+
+
+def test_a_plain_symbol_may_be_divided_with_floor_division():
+    n = sympy.Symbol("N")
+    sizes = np.arange(50)
+    assert evaluate(as_expr((n + 7) // 8 * 2 + n // 3), {N: sizes}).tolist() == [
+        (n + 7) // 8 * 2 + n // 3 for n in sizes
+    ]

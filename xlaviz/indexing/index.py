@@ -198,7 +198,9 @@ def _checked(e: Expr) -> Expr:
             return leaf
         if leaf.is_Symbol:
             return Size(leaf.name)
-        raise ArgumentError(f"{leaf} is not an integer index formula. For `//`, `%` and `^`, wrap sympy's in `Index`.")
+        if isinstance(leaf, sympy.floor):
+            return ex.floordiv(*map(_checked, leaf.args[0].as_numer_denom()))
+        raise ArgumentError(f"{leaf} is not an integer index formula. For `%` and `^`, wrap sympy's in `Index`.")
 
     return ex.linear(*ex.terms(ex.replace_nodes(e, check)))
 
