@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from xlaviz.errors import Error
 
 if TYPE_CHECKING:
-    from xlaviz.analysis.propagation import input_to_output, output_to_input
+    from xlaviz.analysis.propagation import input_to_output, output_to_input, propagate
     from xlaviz.check.proofs import prove
     from xlaviz.hlo.parser import parse
     from xlaviz.indexing.map import IndexingMap
     from xlaviz.program import Kernel, Program, compile
     from xlaviz.program.comparison import compare
     from xlaviz.program.dynamic import compile_reshape
+    from xlaviz.program.installation import doctor
     from xlaviz.program.reshape import resolve_reshape
     from xlaviz.schedule.device import Device
     from xlaviz.view.handle import explore
@@ -29,9 +30,11 @@ _HOMES = {
     "compile": "program",
     "compile_reshape": "program.dynamic",
     "explore": "view.handle",
+    "doctor": "program.installation",
     "input_to_output": "analysis.propagation",
     "output_to_input": "analysis.propagation",
     "parse": "hlo.parser",
+    "propagate": "analysis.propagation",
     "prove": "check.proofs",
     "resolve_reshape": "program.reshape",
 }
@@ -45,10 +48,12 @@ __all__ = [
     "compare",
     "compile",
     "compile_reshape",
+    "doctor",
     "explore",
     "input_to_output",
     "output_to_input",
     "parse",
+    "propagate",
     "prove",
     "resolve_reshape",
 ]

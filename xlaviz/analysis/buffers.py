@@ -94,6 +94,11 @@ class Assignment:
     def bytes(self) -> int:
         return sum(allocation.size for allocation in self.allocations)
 
+    @property
+    def copied_bytes(self) -> int:
+        """The size of what is copied outside loops and branches, such as an updated argument that is not donated."""
+        return sum(self.slots[task.dest].size for task in self.tasks if isinstance(task, Copy))
+
     def runs(self) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
         """Yield what runs, in launch order, each with the loops and branches that it is inside."""
         return _runs(self.tasks, ())

@@ -164,6 +164,8 @@ class ProgramReport(Costs, Viewable):
     least_bytes: float
     """Each byte of the arguments and results once, or what the kernels need if that is less."""
     library_calls: int = 0
+    copied_bytes: int = 0
+    """The size of the arrays that are copied between kernels. No other figure includes them."""
 
     def __post_init__(self) -> None:
         reports = self.kernels.values()
@@ -179,7 +181,8 @@ class ProgramReport(Costs, Viewable):
 
     def figures(self) -> dict[str, str]:
         calls = f", and {self.library_calls} library calls that are not counted" if self.library_calls else ""
-        return {"kernels": f"{len(self.kernels)}{calls}", **super().figures()}
+        copied = {"bytes copied besides": format_bytes(self.copied_bytes)} if self.copied_bytes else {}
+        return {"kernels": f"{len(self.kernels)}{calls}", **copied, **super().figures()}
 
     def rows(self) -> list[tuple[str, ...]]:
         rows: list[tuple[str, ...]] = [

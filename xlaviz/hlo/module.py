@@ -185,6 +185,11 @@ class Computation:
     def __repr__(self) -> str:
         return f"<computation %{self.name} of {len(self.instructions)} instructions>"
 
+    def __str__(self) -> str:
+        from xlaviz.hlo.printer import format_computation
+
+        return format_computation(self)
+
 
 @dataclass(frozen=True, eq=False)
 class Module:
@@ -207,3 +212,8 @@ class Module:
     def is_scheduled(self) -> bool:
         """Whether XLA has already assigned layouts and fused."""
         return bool(self.attributes.get("is_scheduled"))
+
+    def __str__(self) -> str:
+        from xlaviz.hlo.printer import format_module
+
+        return format_module(self)

@@ -15,7 +15,7 @@ from xlaviz.codegen.code import Code
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.runtime.executor import Executable
-from xlaviz.runtime.timing import measure
+from xlaviz.runtime.timing import Timing, measure
 from xlaviz.schedule.emit import candidates, explained
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def fastest(
         if name == "simulator":
             how, times = "Modelled", [sum(report(c.schedule).modelled_seconds for c in codes) for codes in options]
         else:
-            how, times = "Measured", [_seconds(fusion, codes, name, backend) for codes in options]
+            how, times = "Measured", [time_alone(fusion, codes, name, backend).seconds for codes in options]
         best = times.index(min(times)) if min(times) < MARGIN * times[0] else 0
         listed = (
             f"{codes[0].schedule.emitter} {format_seconds(time)}" for codes, time in zip(options, times, strict=True)
@@ -48,9 +48,11 @@ def fastest(
     return chosen
 
 
-def _seconds(fusion: Instruction, codes: tuple[Code, ...], name: str, backend: Backend) -> float:
+def time_alone(
+    fusion: Instruction, codes: tuple[Code, ...], name: str, backend: Backend, repeats: int = REPEATS
+) -> Timing:
     """Time one fusion as a program of its own, on random arguments."""
     parameters = fusion["calls"].parameters
     alone = Computation.of(fusion.name, parameters, fusion.replace(operands=parameters))
     executable = Executable(alone, assign(alone, frozenset(range(len(parameters)))), lambda _: codes, backend)
-    return measure(executable, None, REPEATS, name).seconds
+    return measure(executable, None, repeats, name)

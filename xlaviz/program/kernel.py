@@ -14,6 +14,8 @@ from xlaviz.errors import ArgumentError, ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing.map import IndexingMap
+from xlaviz.runtime.devices import find_backend
+from xlaviz.runtime.timing import Timing
 from xlaviz.schedule import maps
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.edit import edit
@@ -177,8 +179,20 @@ class Kernel(Viewable):
         """Prove or refute that it computes its fusion, together with the fusion's other kernels if there are any."""
         from xlaviz.check import proofs
 
-        codes = (*self.stages[: self.stage], self.code, *self.stages[self.stage + 1 :])
-        return proofs.verify(*(code.schedule for code in codes), timeout=timeout)
+        return proofs.verify(*(code.schedule for code in self._codes), timeout=timeout)
+
+    def benchmark(self, repeats: int = 20) -> Timing:
+        """Time its fusion alone, on seeded random arguments, beside a plain copy of as many bytes."""
+        from xlaviz.check.proofs import require_safe
+        from xlaviz.program.autotuning import time_alone
+
+        if self.edited:
+            require_safe(self.schedule, self.name)
+        return time_alone(self.fusion, self._codes, *find_backend(self.device), repeats)
+
+    @property
+    def _codes(self) -> tuple[Code, ...]:
+        return (*self.stages[: self.stage], self.code, *self.stages[self.stage + 1 :])
 
     def replace(self, schedule: Schedule | None = None, **changes: Any) -> Kernel:
         """Return a copy with another schedule of the same fusion, or with knobs or maps changed."""

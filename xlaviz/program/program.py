@@ -118,7 +118,7 @@ class Program(Viewable):
         reports = {kernel.name: kernel.report() for kernel in self.kernels}
         ends = sum(value.shape.bytes for value in (*self.module.entry.parameters, self.module.root))
         least = min(ends, sum(report.least_bytes for report in reports.values()))
-        return ProgramReport(reports, least, len(self.launches) - len(reports))
+        return ProgramReport(reports, least, len(self.launches) - len(reports), self.buffers.copied_bytes)
 
     def verify(self, timeout: float = TIMEOUT) -> Verdict:
         """Prove or refute each fusion's kernels, with `timeout` seconds for each. Library calls are not looked into."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +31,8 @@ class Timing:
     seconds: float
     copy_seconds: float
     bytes: int
+    quartiles: tuple[float, float]
+    """The middle half of the calls took between these times."""
 
     @property
     def bandwidth(self) -> float:
@@ -61,14 +62,16 @@ def _measure(executable: Executable, values: Sequence[Any] | None, repeats: int,
     backend = executable.backend
     arrays = executable.adopt(random_arguments(executable.entry) if values is None else values)
     moved = sum(array.nbytes for array in arrays) + executable.entry.root.shape.bytes
-    seconds = _median(backend, lambda: executable.run(arrays), repeats)
+    low, median, high = _quartiles(backend, lambda: executable.run(arrays), repeats)
     source, dest = (backend.xp.ones(moved // 2, np.uint8) for _ in range(2))
-    return Timing(name, seconds, _median(backend, lambda: backend.xp.copyto(dest, source), repeats), moved)
+    _, copy, _ = _quartiles(backend, lambda: backend.xp.copyto(dest, source), repeats)
+    return Timing(name, median, copy, moved, (low, high))
 
 
-def _median(backend: Backend, work: Callable[[], object], repeats: int) -> float:
+def _quartiles(backend: Backend, work: Callable[[], object], repeats: int) -> list[float]:
+    """The first call only warms up."""
     work()
     times: list[float] = []
     while len(times) < repeats and sum(times) < PATIENCE:
         times.append(backend.stopwatch(work))
-    return max(statistics.median(times), 1e-9)
+    return np.maximum(np.quantile(times, (0.25, 0.5, 0.75)), 1e-9).tolist()
