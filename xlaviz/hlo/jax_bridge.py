@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -137,7 +137,14 @@ def _from_stage(stage: Any) -> Loaded:
     if len(kept) != len(module.entry.parameters):
         kept = sorted(stage._executable._kept_var_idx if is_compiled else stage._lowering.compile_args["kept_var_idx"])
     convention = _Convention(stage.in_tree, stage.out_tree, tuple(kept), tuple(jax.tree.leaves(stage.out_info)))
-    return Loaded(module, convention.flatten, convention.unflatten, convention.parameters_of)
+    is_plain = len(kept) == stage.in_tree.num_leaves and not any(map(_is_key, jax.tree.leaves(stage.in_avals)))
+    if is_plain and stage.in_tree == jax.tree.structure((tuple(kept), {})):
+        convention = replace(convention, arrays=len(kept))
+    is_array = jax.tree_util.treedef_is_leaf(stage.out_tree) and not module.root.shape.is_tuple
+    loaded = Loaded(module, convention.flatten, parameters_of=convention.parameters_of)
+    return (
+        loaded if is_array and not _is_key(stage.out_info) else loaded._replace(unflatten_results=convention.unflatten)
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,9 +155,13 @@ class _Convention:
     out_tree: Any
     kept: tuple[int, ...]
     out_types: tuple[Any, ...]
+    arrays: int | None = None
+    """How many arguments there are, if each is just an array. JAX then has nothing to do."""
 
     def flatten(self, arguments: Sequence[Any]) -> list[Any]:
         """Arguments that were lowered as keywords follow the others, in alphabetical order."""
+        if len(arguments) == self.arrays:
+            return list(arguments)
         import jax
 
         positional, keywords = (tree.children() for tree in self.in_tree.children())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import time
 from collections.abc import Callable
@@ -21,6 +22,8 @@ Array = Any
 Pointer = Any
 """An address that a launch accepts, and to which a number of bytes can be added."""
 Launcher = Callable[[list[Pointer]], None]
+
+_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 def storage(dtype: DType) -> np.dtype:
@@ -76,10 +79,11 @@ class Host:
         return work(*arguments)
 
     def is_usable(self, array: np.ndarray) -> bool:
-        return array.flags.c_contiguous and array.ctypes.data % 16 == 0
+        return array.flags.c_contiguous and self.pointer(array) % 16 == 0
 
     def pointer(self, array: np.ndarray) -> int:
-        return array.ctypes.data
+        """Read the first field of numpy's array struct. `array.ctypes.data` gives the same, and takes ten times as long."""
+        return _word_at(id(array) + _HEADER).value
 
     def launcher(self, code: Code) -> Launcher:
         def launch(addresses: list[int]) -> None:

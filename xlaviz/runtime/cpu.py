@@ -64,5 +64,10 @@ class Recycler:
 class Cpu(Host):
     empty = staticmethod(Recycler().empty)
 
+    def is_usable(self, array: np.ndarray) -> bool:
+        """A CPU's vectors need no more alignment than their elements."""
+        flags = array.flags
+        return flags.c_contiguous and flags.aligned
+
     def launcher(self, code: Code) -> Launcher:
-        return SharedLaunch(code)
+        return SharedLaunch(code).launch

@@ -116,7 +116,7 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
 
 
 def _in_registers(width: int, cell: Cell) -> Iterator[tuple[int, int]]:
-    """Cut a run into powers of two of at most a cache line. In an input or an output the last may overlap: 7 is 4 + 4."""
+    """Cut a run into powers of two of at most a cache line. In an input or output they may overlap: 7 is 4 + 4."""
     first, may_overlap = 0, cell.buffer.space in ("input", "output")
     while left := width - first:
         size = min(CACHE_LINE // cell.dtype.bytes, 1 << left.bit_length() - 1)

@@ -29,7 +29,7 @@ def emit_cpu_blocked(
     require(len({root.shape.size for root in fusion.roots}) == 1, "the roots differ in size")
     if not (order := transposed_read(fusion)):
         raise Refusal("every large input is read in the order of its memory")
-    dims = walk(fusion, fusion.roots[0].shape.size).dims
+    dims = walk(fusion, fusion.roots[0].shape.size).apart().dims
     width, why = widest(fusion), CpuWhy()
 
     def box(read: int, written: int) -> Sizes:
@@ -51,9 +51,9 @@ def emit_cpu_blocked(
 
 def transposed_read(fusion: Fusion) -> Sizes:
     """Return the output's merged dimensions from minor to major in the largest input that has another order, if any."""
-    walked = walk(fusion, max(root.shape.size for root in fusion.roots))
-    for value, array in sorted(walked.strided.items(), key=lambda item: -item[0].shape.bytes):
+    walked = walk(fusion, max(root.shape.size for root in fusion.roots)).apart()
+    for value, array in sorted(walked.strided.items(), key=lambda item: -item[1].shape.bytes):
         order = tuple(dict.fromkeys(axis.digit for axis in array.axes if axis.scale))
-        if walked.is_large(value) and list(order) != sorted(order, reverse=True):
+        if walked.is_large(walked.sources[value]) and list(order) != sorted(order, reverse=True):
             return order
     return ()

@@ -15,7 +15,7 @@ PLAIN = ("parameter", "transpose", "copy", "bitcast", "reshape")
 def emit_cpu_transpose(fusion: Fusion, device: Device, *, tile: int | tuple[int, int] | None = None) -> Schedule:
     """`tile` is the sizes along the input's contiguous dimension and along the output's, or one number for both.
 
-    Where the minor dimension stays, the first size is along the output's dimension before it, and one number is 1 by it.
+    Where the minor dimension stays, the first size is along the dimension before it, and one number n is 1 by n.
     """
     dims, across = _plain_transpose(fusion)
     minor, why = len(dims) - 1, CpuWhy()
