@@ -2,9 +2,13 @@
 
 import { button, h, put } from "./dom.js";
 import { kernelView } from "./kernel.js";
+import { mapView } from "./map.js";
+import { programView } from "./program.js";
+import { propagationView } from "./propagation.js";
 import { save } from "./save.js";
+import { sheetView } from "./sheet.js";
 
-const VIEWS = { kernel: kernelView };
+const VIEWS = { kernel: kernelView, map: mapView, program: programView, propagation: propagationView, sheet: sheetView };
 
 /** A scene under its title. A view returns its body, and may fill `header.tabs` and rewrite `header.summary`. */
 function framed(scene, host) {

@@ -82,3 +82,17 @@ export function formula(text, names, values) {
   });
   return h("span.formula", pieces);
 }
+
+/** An element that shows `draw(answer)` once Python has answered, or what went wrong. */
+export function awaited(asking, draw) {
+  const element = h("div", h("p.note", "Waiting for Python…"));
+  asking.then(
+    (answer) => put(element, draw(answer)),
+    (error) => put(element, h("p.problem", error.message)),
+  );
+  return element;
+}
+
+export function table(header, rows) {
+  return h(".table", h("table", h("tr", header.map((cell) => h("th", cell))), rows.map((row) => h("tr", row.map((cell) => h("td", cell))))));
+}

@@ -58,7 +58,8 @@ export function shuffleCard(launch, phases, { block, thread, warp, loops, curren
   };
   const node = (row, lane) => {
     const [goal, parts] = [goals[row][lane], held[row][lane]];
-    const text = parts.includes(-1) ? "?" : (value(row, lane) ?? String(parts.length));
+    const isTold = goal !== null || phases[row - 1]?.number === current;
+    const text = !isTold ? "" : parts.includes(-1) ? "?" : (value(row, lane) ?? String(parts.length));
     const box = { x: x(lane) - pitch / 2 + 1, y: y(row), width: pitch - 2, height: NODE, rx: 2 };
     const ink = goal === null ? "var(--xv-muted)" : isDark(hueOf(goal)) ? "#fff" : "#14181f";
     const size = Math.min(9.5, (pitch - 3) / (0.6 * text.length));
@@ -88,6 +89,6 @@ export function shuffleCard(launch, phases, { block, thread, warp, loops, curren
     range(rows.length + 1).map(level),
   );
   const meaning = value(0, 0) === null ? "Each number counts the lanes combined so far." : "Each number is what the register holds.";
-  const legend = h("span.note", `${meaning} Grey ones are never used; ? came from no lane.`);
+  const legend = h("span.note", `${meaning} Grey ones are never used${current === null ? "" : "; ? came from no lane"}.`);
   return h(".card.wide", { "data-kind": "shuffle" }, h(".row", h("span", h("b", "shuffle"), " ", h("code", phases[0].buffer)), legend), drawing);
 }

@@ -92,8 +92,8 @@ export class Threads {
   resolve() {
     const { launch, hovered } = this;
     const { step = null, phase: kind, color = "thread", loops = {}, ...pinned } = this.host.selection;
-    const ofStep = launch.phases.filter((one) => (step === null ? one.kind === kind : one.step === step));
-    const phase = ofStep.find((one) => one.kind === kind) ?? ofStep[0] ?? null;
+    const alike = launch.phases.filter((one) => (kind ? one.kind === kind : one.step === step));
+    const phase = alike.find((one) => one.step === step) ?? alike[0] ?? null;
     const block = Math.min(pinned.block ?? 0, launch.blocks - 1);
     const thread = hovered?.thread ?? (pinned.thread < launch.threads ? pinned.thread : null);
     const state = (this.state = { phase, color, block, thread, loops, element: hovered ? (hovered.element ?? null) : this.pinnedElement() });
@@ -171,7 +171,7 @@ export class Threads {
     const fewest = events.length <= MOST_ROWS ? events : events.filter(({ touch }) => touch.space !== "local");
     const rows = fewest.length <= MOST_ROWS ? fewest : [...fewest.slice(0, MOST_ROWS - 2), ...fewest.slice(-2)];
     put(this.readout, h("p", head), h("table", rows.map((event) => accessRow(this.launch, event))));
-    this.readout.style.setProperty("--rows", Math.min(MOST_ROWS, this.launch.panels.length));
+    this.readout.style.setProperty("--rows", Math.min(MOST_ROWS, this.launch.panels.flatMap((panel) => panel.touches).length));
   }
 
   showCards(touches, events) {
@@ -192,7 +192,7 @@ export class Threads {
     const options = { block, thread, warp, loops, current: phase?.number ?? null, hues: scene.palette.warp, hover: (at) => this.hover(at === null ? null : { thread: at }) };
     const drawn = trees.slice(0, MOST_TREES).map((tree) => shuffleCard(launch, launch.phases.filter((one) => one.tree === tree), options));
     put(this.cards, drawn, cards.map(([, card]) => card));
-    put(this.warpTitle, this.cards.children.length > 0 && ["one warp at a time", h("span.note", " the 32 lanes of a warp issue each instruction together".replace("32", launch.warp))]);
+    put(this.warpTitle, this.cards.children.length > 0 && ["one warp at a time", h("span.note", ` the ${launch.warp} lanes of a warp issue each instruction together`)]);
   }
 
   /** Ask Python for the values of the pinned block. */

@@ -241,9 +241,6 @@ class IndexingMap(Viewable):
         groups = [[v for v in group if v not in fixed] for group in (self.dims, self.ranges, self.runtime)]
         return text.typeset_map(groups, *_substituted(self.results, self.constraints, fixed))
 
-    def _repr_latex_(self) -> str | None:
-        return None if self._is_too_long() else f"$\\displaystyle {self.latex()}$"
-
     def __str__(self) -> str:
         if self.is_empty:
             return text.EMPTY

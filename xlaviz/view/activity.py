@@ -162,8 +162,8 @@ class Activity:
 
     def phase(self, step: int | None, kind: str | None) -> Phase | None:
         """Return the phase that a selection names, or the nearest thing to it."""
-        found = [phase for phase in self.phases if (phase.kind == kind if step is None else phase.step == step)]
-        return next((phase for phase in found if phase.kind == kind), found[0] if found else None)
+        found = [p for p in self.phases if p.kind == kind] if kind else [p for p in self.phases if p.step == step]
+        return next((phase for phase in found if phase.step == step), found[0] if found else None)
 
     @staticmethod
     def writes_once(touch: Touch) -> bool:

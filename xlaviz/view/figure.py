@@ -18,6 +18,15 @@ from xlaviz.view.palette import Color
 INK, MUTED, RULE, EMPTY, PAPER = (28, 33, 43), (98, 108, 124), (205, 210, 218), (237, 238, 240), (255, 255, 255)
 ACCENT, GOOD, BAD = (0, 114, 178), (0, 125, 90), (200, 40, 40)
 WIDTH, MARGIN = 860, 12
+_THEMED: dict[tuple, str] = {
+    INK: "ink",
+    MUTED: "muted",
+    RULE: "rule",
+    EMPTY: "wash",
+    PAPER: "paper",
+    GOOD: "good",
+    BAD: "bad",
+}
 
 Face = Literal["plain", "bold", "mono"]
 _FILES = {"plain": "DejaVuSans", "bold": "DejaVuSans-Bold", "mono": "DejaVuSansMono"}
@@ -125,6 +134,10 @@ class Figure:
         self.text(end + 10, self.height + 10, summary, color=MUTED, room=self.width - end - 10 - MARGIN)
         self.height += 26
 
+    def rule(self) -> None:
+        self.line((MARGIN, self.height), (self.width - MARGIN, self.height))
+        self.height += 8
+
     def append(self, other: Figure) -> None:
         """Put another figure below this one."""
         for mark in other.marks:
@@ -133,6 +146,13 @@ class Figure:
             else:
                 self.marks.append(mark._replace(y=mark.y + self.height))  # type: ignore[arg-type]
         self.height += other.height
+
+    def data(self) -> dict:
+        """Return the marks for widgets/figure.js, with the colours that follow the theme given by name."""
+        marks = [
+            [type(mark).__name__, *(_THEMED.get(x, x) if type(x) is tuple else x for x in mark)] for mark in self.marks
+        ]
+        return {"width": self.width, "height": self.height, "marks": marks}
 
     def png(self) -> bytes:
         image = Image.new("RGB", (self.width, self.height + MARGIN), PAPER)

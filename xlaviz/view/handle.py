@@ -44,7 +44,7 @@ class View:
     def __init__(self, value: Any, arrays: tuple[Any, ...], options: Data) -> None:
         self._serial = 0
         self._widget: Explorer | None = None
-        self._scene = scene_of(value, arrays, options)
+        self._scene, options = scene_of(value, arrays, options)
         self._selection = self._selected(self._scene.first_selection(), options)
 
     @property
@@ -143,8 +143,7 @@ class View:
         scene = self._scene
         for key in path:
             scene = scene.child(key)
-        before = scene.value
         answer = getattr(scene, f"answer_{question}")(**details)
-        if scene.value is not before:
+        if question == "turn":
             self._refresh()
         return answer

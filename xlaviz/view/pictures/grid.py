@@ -78,6 +78,11 @@ class Grid:
             self.labels |= {cell: str(label) for cell, label in named if label is not None}
         np.add.at(self.counts, cells, 1)
 
+    @property
+    def is_empty(self) -> np.ndarray:
+        """Which cells are in the array, and have no colour."""
+        return (self.colors == EMPTY).all(axis=1)
+
     def outline(self, index: Index, count: int) -> None:
         self.outlined.update(self.cells(index, count)[1].tolist())
 

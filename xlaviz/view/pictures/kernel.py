@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from xlaviz.view.activity import SAMPLE, Activity, Panel, Phase, Touch
-from xlaviz.view.figure import INK, MARGIN, MUTED, PAPER, RULE, Figure
+from xlaviz.view.figure import INK, MARGIN, MUTED, PAPER, Figure
 from xlaviz.view.palette import thread_colors
 from xlaviz.view.pictures.grid import Grid, colors_of, faint
 from xlaviz.view.relation import Data, Points
@@ -158,8 +158,3 @@ class KernelPicture:
             phase.tree for phase in ([self.phase] if self.phase else self.activity.phases) if phase.tree is not None
         ]
         return [phase for phase in self.activity.phases if trees and phase.tree == trees[0]]
-
-
-def rule(figure: Figure) -> None:
-    figure.line((MARGIN, figure.height), (figure.width - MARGIN, figure.height), color=RULE)
-    figure.height += 8

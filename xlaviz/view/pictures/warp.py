@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from xlaviz.schedule.hardware import BANKS, SECTOR, WORD
 from xlaviz.check.costs.traffic import AccessCost, Request
+from xlaviz.schedule.hardware import BANKS, SECTOR, WORD
 from xlaviz.view.activity import Activity, Phase
 from xlaviz.view.figure import ACCENT, BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, Figure
 from xlaviz.view.palette import HUES, Color, ramp

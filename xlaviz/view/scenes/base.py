@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from numbers import Integral
 from typing import Any, ClassVar
 
 from xlaviz.errors import ArgumentError, Error
-from xlaviz.view.figure import Figure
+from xlaviz.view.figure import WIDTH, Figure
 from xlaviz.view.relation import Data
 
 
 class Scene(ABC):
     """A value, ready to be drawn. The browser's question "x" is answered by the method `answer_x`."""
 
+    settings: ClassVar[tuple[str, ...]] = ()
+    """The keywords of the constructor."""
     options: ClassVar[tuple[str, ...]] = ()
     """The keywords of `select`."""
-    stored: ClassVar[tuple[str, ...]] = ()
+    stored: tuple[str, ...] = ()
     """The questions that an offline page carries the answers to."""
     value: Any
 
@@ -26,7 +28,7 @@ class Scene(ABC):
         """Return all that the first picture needs. Its "kind" names the module in widgets/ that draws it."""
 
     @abstractmethod
-    def figure(self, selection: Data) -> Figure: ...
+    def figure(self, selection: Data, width: int = WIDTH) -> Figure: ...
 
     def select(self, selection: Data, options: Data) -> Data:
         """Return a selection with these options, which are among `self.options`, checked and put in."""
@@ -66,3 +68,11 @@ def within(name: str, value: Any, lo: int, hi: int) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or not lo <= int(value) <= hi:
         raise ArgumentError(f"{name}={value!r:.60} must be a whole number from {lo} to {hi}.")
     return int(value)
+
+
+def whole_numbers(name: str, values: Any, ends: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    """Return one number within each pair of ends. A single number need not be in a tuple."""
+    values = values if isinstance(values, tuple | list) else (values,)
+    if len(values) != len(ends):
+        raise ArgumentError(f"{name}={values!r:.60} must have {len(ends)} numbers, not {len(values)}.")
+    return tuple(within(f"a number in {name}", value, *pair) for value, pair in zip(values, ends, strict=True))

@@ -3,29 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from xlaviz.schedule import hardware
-from xlaviz.check.report import report
-from xlaviz.errors import ArgumentError
+from xlaviz.check.costs.traffic import AccessCost
+from xlaviz.check.report import Report
+from xlaviz.codegen.code import Code
+from xlaviz.errors import ArgumentError, Error
+from xlaviz.hlo.module import Instruction
 from xlaviz.program import Kernel
+from xlaviz.schedule import hardware
+from xlaviz.schedule.listing import cuda_listing
+from xlaviz.schedule.steps import Schedule
+from xlaviz.view import code
 from xlaviz.view.activity import Activity
-from xlaviz.view.figure import WIDTH, Figure
+from xlaviz.view.figure import MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.findings import report_data, verdict_data
+from xlaviz.view.knobs import Knobs
 from xlaviz.view.palette import FAINT, thread_colors
-from xlaviz.view.pictures.kernel import KernelPicture, rule
+from xlaviz.view.pictures.charts import draw_figures, draw_table
+from xlaviz.view.pictures.fusion import draw_fusion
+from xlaviz.view.pictures.kernel import KernelPicture
 from xlaviz.view.pictures.warp import draw_requests, draw_tree
 from xlaviz.view.relation import Data
+from xlaviz.view.replay import checked, replay
 from xlaviz.view.scenes.base import Scene, one_of, within
 
 TABS = ("threads", "code", "costs", "why")
+LONGEST_LISTING = 80
+PATIENCE = 5.0
+"""Seconds that a proof may keep the notebook waiting."""
 
 
 class KernelScene(Scene):
     options = ("color", "step", "block", "thread", "loops", "element", "tab", "knobs")
+    stored = ("code", "costs", "why", "verdict")
 
-    def __init__(self, kernel: Kernel, arrays: Sequence[Any] = ()) -> None:
-        self.value = self.kernel = kernel
-        self.activity = Activity(kernel.schedule)
+    def __init__(self, kernel: Kernel, *arrays: Any) -> None:
+        self.value: Any = kernel
+        self.kernel = kernel
+        self.activity, self.knobs = Activity(kernel.schedule), Knobs(kernel)
+        self.given = self.arrays = checked(kernel.schedule.computation, arrays) if arrays else []
+        self._replay: Data | None = None
+        self.answer_replay(0)
 
     def first_selection(self) -> Data:
         nothing = dict.fromkeys(("step", "phase", "thread", "element"))
@@ -95,32 +115,113 @@ class KernelScene(Scene):
             "palette": thread_colors(device.warp) | {"faint": FAINT},
             "memory": None if device.vendor == "cpu" else memory,
             "replay": self.answer_replay(0),
-            "why": list(self.kernel.why),
         }
 
     def answer_replay(self, block: int) -> Data | None:
-        return None
+        if not self.arrays:
+            return None
+        if self._replay is None or self._replay["block"] != block:
+            self._replay = replay(self.activity, self.arrays, within("block", block, 0, self.kernel.launch.blocks - 1))
+        return self._replay
+
+    def answer_code(self) -> Data:
+        return {"panes": code.panes(self.kernel, self.activity), "aliases": code.aliases(self.kernel)}
+
+    def answer_costs(self) -> Data:
+        return report_data(self.kernel.report())
+
+    def answer_verdict(self) -> Data:
+        return verdict_data(self.kernel.verify(timeout=PATIENCE))
+
+    def answer_why(self) -> Data:
+        figure = Figure()
+        draw_fusion(figure, self.kernel.schedule.computation)
+        return {"reasons": list(self.kernel.why), "source": self.kernel.source_line, "fusion": figure.data()}
+
+    def answer_knobs(self) -> list[Data]:
+        return self.knobs.data()
+
+    def answer_turn(self, name: str, value: Any) -> Data:
+        """Turn a knob. If that fails, everything stays as it was. Arrays are dropped once they no longer fit."""
+        knobs = self.knobs.turned(name, value)
+        changed = KernelScene(knobs.kernel)
+        if self.given and "shape" not in knobs.settings:
+            with suppress(Error):
+                changed = KernelScene(knobs.kernel, *self.given)
+        answer = {"scene": changed.data(), "knobs": knobs.data()}
+        vars(self).update(vars(changed), knobs=knobs, given=self.given)
+        return answer
 
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        selection = self.first_selection() | selection
-        selection["block"] = min(selection["block"], self.kernel.launch.blocks - 1)
-        figure, replay = Figure(width), self.answer_replay(selection["block"])
+        selection, figure = self.first_selection() | selection, Figure(width)
         figure.heading(self.kernel.name, self.summary)
-        picture = KernelPicture(self.activity, selection, replay)
+        tabs = {"code": self._draw_code, "costs": self._draw_costs, "why": self._draw_why}
+        if selection["tab"] in tabs:
+            tabs[selection["tab"]](figure)
+        else:
+            self._draw_threads(figure, selection | {"block": min(selection["block"], self.kernel.launch.blocks - 1)})
+        return figure
+
+    def _draw_threads(self, figure: Figure, selection: Data) -> None:
+        values = self.answer_replay(selection["block"])
+        picture = KernelPicture(self.activity, selection, values)
         picture.draw(figure)
         if shuffles := picture.shuffles():
-            rule(figure)
-            draw_tree(figure, self.activity, shuffles, selection, replay)
-        if self.kernel.device.vendor != "cpu" and not (picture.phase and not picture.phase.touches):
-            touches = picture.phase.touches if picture.phase else range(len(self.activity.touches))
-            wanted = {(t.access.cell, t.access.place) for t in map(self.activity.touches.__getitem__, touches)}
-            costs = [c for c in report(self.kernel.schedule).accesses if (c.access.cell, c.access.place) in wanted]
-            kinds = [(cost.buffer.is_global, cost.access.is_write) for cost in costs]
-            worst = [
-                min((c for c, k in zip(costs, kinds, strict=True) if k == kind), key=lambda c: c.efficiency)
-                for kind in dict.fromkeys(kinds)
-            ]
-            if worst:
-                rule(figure)
-                draw_requests(figure, worst)
-        return figure
+            figure.rule()
+            draw_tree(figure, self.activity, shuffles, selection, values)
+        self._draw_requests(figure, picture.phase.touches if picture.phase else range(len(self.activity.touches)))
+
+    def _draw_requests(self, figure: Figure, touches: Sequence[int]) -> None:
+        """Draw the least efficient load, shared write, shared read and store among some touches."""
+        if self.kernel.device.vendor == "cpu" or not touches:
+            return
+        wanted = {(access.cell, access.place) for access in (self.activity.touches[n].access for n in touches)}
+        kinds: dict[tuple[bool, bool], list[AccessCost]] = {}
+        for cost in self.kernel.report().accesses:
+            if (cost.access.cell, cost.access.place) in wanted:
+                kinds.setdefault((cost.buffer.is_global, cost.access.is_write), []).append(cost)
+        if kinds:
+            figure.rule()
+            draw_requests(figure, [min(costs, key=lambda cost: cost.efficiency) for costs in kinds.values()])
+
+    def _draw_code(self, figure: Figure) -> None:
+        lines = cuda_listing(self.kernel.schedule)
+        for line in lines[:LONGEST_LISTING]:
+            figure.text(MARGIN + 16, figure.height + 7, str(line.step) * (line.step >= 0), 10, MUTED, "mono", align=1)
+            figure.text(MARGIN + 26, figure.height + 7, line.text, 11, face="mono", room=figure.width - 50)
+            figure.height += 15
+        if len(lines) > LONGEST_LISTING:
+            figure.paragraph(f"and {len(lines) - LONGEST_LISTING:,} more lines", 10, MUTED)
+
+    def _draw_costs(self, figure: Figure) -> None:
+        report = self.kernel.report()
+        figure.paragraph(report.advice)
+        figure.height += 6
+        draw_figures(figure, report.figures())
+        draw_table(figure, report.rows())
+        self._draw_requests(figure, range(len(self.activity.touches)))
+
+    def _draw_why(self, figure: Figure) -> None:
+        draw_fusion(figure, self.kernel.schedule.computation)
+        for reason in self.kernel.why:
+            figure.paragraph(f"• {reason}", 11)
+
+
+class ReportScene(KernelScene):
+    """A report opens as its kernel's costs."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(kernel_of(report.schedule))
+        self.value = report
+
+    def first_selection(self) -> Data:
+        return super().first_selection() | {"tab": "costs"}
+
+
+def kernel_of(schedule: Schedule) -> Kernel:
+    """Return a kernel for a schedule that is known apart from its program, as a report's or a verdict's is."""
+    computation, code = schedule.computation, Code(schedule)
+    fusion = Instruction(
+        computation.name, "fusion", computation.root.shape, computation.parameters, {"calls": computation}
+    )
+    return Kernel(computation.name, fusion, code)

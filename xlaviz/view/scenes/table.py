@@ -2,16 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from xlaviz.analysis.propagation import Propagation, propagate
+from xlaviz.check.report import ProgramReport, Report
+from xlaviz.check.verdict import Answer, Counterexample, Verdict
 from xlaviz.errors import ArgumentError
-from xlaviz.program import Kernel
+from xlaviz.hlo.module import Computation, Instruction, Module
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.program import Kernel, Program
+from xlaviz.program.comparison import Comparison
+from xlaviz.runtime.checker import SimulationError
+from xlaviz.runtime.timing import Timing
+from xlaviz.schedule.steps import Schedule
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.base import Scene
-from xlaviz.view.scenes.kernel import KernelScene
+from xlaviz.view.scenes.compare import BandwidthScene, ComparisonScene, ProgramReportScene
+from xlaviz.view.scenes.kernel import KernelScene, ReportScene, kernel_of
+from xlaviz.view.scenes.map import MapScene
+from xlaviz.view.scenes.program import ProgramScene
+from xlaviz.view.scenes.propagation import PropagationScene
+from xlaviz.view.scenes.verdict import VerdictScene
+
+SCENES: dict[Any, Any] = {
+    Kernel: KernelScene,
+    IndexingMap: MapScene,
+    Propagation: PropagationScene,
+    Program: ProgramScene,
+    Comparison: ComparisonScene,
+    Report: ReportScene,
+    ProgramReport: ProgramReportScene,
+    Verdict: VerdictScene,
+    Timing | Mapping: BandwidthScene,
+}
+
+STAND_INS: dict[Any, Callable[[Any], Any]] = {
+    Schedule: kernel_of,
+    Module | Computation | Instruction: propagate,
+    SimulationError: lambda error: error.counterexample,
+    Counterexample: lambda example: Verdict((Answer(example.kind.capitalize() + ".", "refuted", example),)),
+}
+"""Values that are shown as another is. They are tried in order."""
 
 
-def scene_of(value: Any, arrays: tuple[Any, ...], options: Data) -> Scene:
-    if isinstance(value, Kernel):
-        return KernelScene(value, arrays)
-    raise ArgumentError(f"There is no view of a {type(value).__name__}.")
+def scene_of(value: Any, arrays: tuple[Any, ...], options: Data) -> tuple[Scene, Data]:
+    """Return a value's scene, built with those options that are its settings, and the other options."""
+    for kind, convert in STAND_INS.items():
+        value = convert(value) if isinstance(value, kind) else value
+    scene = next((scene for kind, scene in SCENES.items() if isinstance(value, kind)), None)
+    if scene is None:
+        raise ArgumentError(
+            f"There is no view of a {type(value).__name__}. Maps, HLO, kernels, programs, comparisons, reports, "
+            "verdicts and timings have one."
+        )
+    if arrays and scene is not KernelScene:
+        raise ArgumentError("Only a kernel's view takes arrays: try program.kernels[0].explore(*arrays).")
+    settings = {name: options[name] for name in scene.settings if name in options}
+    return scene(value, *arrays, **settings), {name: x for name, x in options.items() if name not in settings}

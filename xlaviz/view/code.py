@@ -1,0 +1,137 @@
+"""A kernel as HLO, maps, a listing, LLVM IR and assembly, each line tagged with its step and its instruction."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from types import ModuleType
+
+from xlaviz.codegen.sites import Site
+from xlaviz.hlo.printer import format_instruction
+from xlaviz.program import Kernel
+from xlaviz.schedule.listing import Line, cuda_listing
+from xlaviz.schedule.steps import Move, inputs, outputs
+from xlaviz.view.activity import Activity
+from xlaviz.view.relation import Data, typeset, typeset_guard
+
+LONGEST_PANE, LONGEST_LINE = 3000, 400
+ASSEMBLIES = {"nvidia": "PTX", "amd": "AMD assembly", "cpu": "assembly"}
+
+_LOCATION = re.compile(r"^!(\d+) = !DILocation\(line: (\d+)", re.MULTILINE)
+_DEBUG_TAG = re.compile(r"\s*,? !dbg !(\d+)")
+_LOC = re.compile(r"\s*\.loc\s+\d+\s+(\d+)")
+_NOISE = re.compile(r"\s*($|//|;|#|\.cfi_|\.file|(\$L__|\.?L)(tmp|func_\w+?)\d+:)")
+_AFTER_CODE = re.compile(r"\s*\.section\s+(\.debug|\.rodata,\"a\",@progbits|\"?\.note)")
+
+
+def panes(kernel: Kernel, activity: Activity) -> list[Data]:
+    """Return each pane's title and lines. A line is [text, step or -1, name]."""
+    traced = kernel.code.traced
+    found: dict[str, Sequence[Line]] = {
+        "Python": list(_sources(kernel)),
+        "HLO": _hlo(kernel),
+        "maps": list(_maps(activity)),
+        "CUDA-style": cuda_listing(kernel.schedule),
+        "LLVM IR": list(_llvm(traced.llvm, traced.sites)),
+        ASSEMBLIES[kernel.device.vendor]: list(_assembly(traced.assembly, traced.sites)),
+    }
+    return [_pane(title, lines) for title, lines in found.items() if lines]
+
+
+def _pane(title: str, lines: Sequence[Line]) -> Data:
+    more = [Line(f"… and {len(lines) - LONGEST_PANE:,} more lines")] * (len(lines) > LONGEST_PANE)
+    return {
+        "title": title,
+        "lines": [line._replace(text=line.text[:LONGEST_LINE]) for line in (*lines[:LONGEST_PANE], *more)],
+    }
+
+
+def aliases(kernel: Kernel) -> dict[str, list[str]]:
+    """Return the other names under which an instruction's work appears.
+
+    What only moves data, or only names it, has no code of its own: it lives in the index of the loads behind it.
+    """
+    computation, found = kernel.schedule.computation, dict[str, list[str]]()
+    own = {line.name for line in cuda_listing(kernel.schedule)}
+    for instruction in computation.instructions:
+        behind = (name for operand in instruction.operands for name in found[operand.name])
+        found[instruction.name] = [instruction.name] if instruction.name in own else list(dict.fromkeys(behind))[:64]
+    for placed in kernel.schedule.actions:
+        if isinstance(placed.step, Move):
+            for value, cell in placed.step.bindings.items():
+                found[value.name] = [cell.array.name]
+    for buffer in kernel.schedule.buffers:
+        if buffer.reduce:
+            found[buffer.reduce.name] = [b.name for b in kernel.schedule.buffers if b.reduce is buffer.reduce]
+    root = computation.root
+    values = root.operands if root.opcode == "tuple" else (root,) * len(root.shape.leaves)
+    for value, buffer in zip(values, outputs(computation), strict=False):
+        found[value.name] = [*found[value.name], buffer.name]
+    return found | {buffer.name: [buffer.name] for buffer in inputs(computation)}
+
+
+def _hlo(kernel: Kernel) -> list[Line]:
+    computation = kernel.schedule.computation
+    return [
+        Line("ROOT " * (i is computation.root) + format_instruction(i), -1, i.name) for i in computation.instructions
+    ]
+
+
+def _sources(kernel: Kernel) -> Iterator[Line]:
+    """Yield each line of Python behind the fusion, named for its instructions, which a space separates.
+
+    Kernels that are alike share one schedule, whose instructions line up with this fusion's.
+    """
+    places: dict[tuple[str, int], list[str]] = {}
+    for own, shared in zip(kernel.fusion["calls"].instructions, kernel.schedule.computation.instructions, strict=False):
+        if own.origin.source_file:
+            places.setdefault((own.origin.source_file, own.origin.source_line), []).append(shared.name)
+    loaded = {vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)}
+    for (file, number), names in sorted(places.items()):
+        # A dump may name any file. Only what this process has already loaded, as a notebook's cells are, is quoted.
+        text = linecache.getline(file, number).strip() if file in linecache.cache or file in loaded else ""
+        yield Line(f"{PurePath(file).name}:{number}  {text}", -1, " ".join(names))
+
+
+def _maps(activity: Activity) -> Iterator[Line]:
+    for phase in activity.phases:
+        yield Line(f"{phase.step}: {phase.kind} {phase.detail}".rstrip(), phase.step)
+        if phase.lanes:
+            yield Line(f"    from lane {typeset(phase.lanes.results[0])}", phase.step)
+        for access in (activity.touches[n].access for n in phase.touches):
+            name, index = access.cell.buffer.name, ", ".join(map(typeset, access.cell.index))
+            yield Line(f"    {name}[{index}]" if index else f"    {name}", phase.step, name)
+            clauses = [f"for {v.name} in [{v.lo}, {v.hi}]" for v in access.place.loops]
+            clauses += [f"if {typeset_guard(guard)}" for guard in access.place.guards]
+            if access.cell.buffer.space != "local":
+                yield from (Line(f"        {clause}", phase.step, name) for clause in clauses)
+
+
+def _tagged(text: str, line: int, sites: Sequence[Site]) -> Line:
+    return (
+        Line(text.replace("\t", " ").rstrip(), *sites[line - 1]) if 0 < line <= len(sites) else Line(text.expandtabs(1))
+    )
+
+
+def _llvm(text: str, sites: Sequence[Site]) -> Iterator[Line]:
+    lines = dict(_LOCATION.findall(text))
+    for line in text.splitlines():
+        if line.strip() and line[0] not in "!;":
+            tag = _DEBUG_TAG.search(line)
+            tidy = re.sub(r'([%@])"([\w.]+)"', r"\1\2", re.sub(r"(?<=\S) {2,}", " ", _DEBUG_TAG.sub("", line)))
+            yield _tagged(tidy, int(lines.get(tag[1], 0)) if tag else 0, sites)
+
+
+def _assembly(text: str, sites: Sequence[Site]) -> Iterator[Line]:
+    number = 0
+    for line in text.splitlines():
+        if _AFTER_CODE.match(line):
+            return
+        if found := _LOC.match(line):
+            number = int(found[1])
+        elif not _NOISE.match(line):
+            is_instruction = line[0].isspace() and not line.lstrip().startswith(".")
+            yield _tagged(line.replace("\t", "  ", is_instruction), number * is_instruction, sites)

@@ -1,0 +1,47 @@
+"""Ways to colour the points of a domain. Whatever a point reaches takes the same colour."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xlaviz.indexing.evaluate import evaluate_all
+from xlaviz.indexing.expr import Var
+from xlaviz.indexing.index import Index, as_expr, ravel
+from xlaviz.view.arrays import FOLD
+from xlaviz.view.palette import HUES, Color, ramp, shaded
+from xlaviz.view.pictures.grid import colors_of
+from xlaviz.view.relation import Data, Points, Relation
+
+
+class Coloring(NamedTuple):
+    """`numbers` takes a point to its entry in `table`, and to the label of its cell."""
+
+    table: tuple[Color, ...]
+    numbers: Relation
+
+    @staticmethod
+    def by_point(variables: tuple[Var, ...], axes: Sequence[Var]) -> Coloring:
+        """A hue for each row of `axes`, and a shade for each place along it. The label is the row-major position."""
+        index, sizes = [Index(v) - v.lo for v in axes] or [Index(0)], [v.extent for v in axes] or [1]
+        shades, position = max(1, min(sizes[-1], FOLD)), ravel(index, sizes)
+        number = ravel(index[:-1], sizes[:-1]) * shades + index[-1] % shades if len(axes) > 1 else position
+        table = ramp(shades) if len(axes) < 2 and sizes[-1] <= FOLD else shaded(shades)
+        return Coloring(table, Relation(variables, (as_expr(number), as_expr(position))))
+
+    @staticmethod
+    def by_variable(variables: tuple[Var, ...], variable: Var) -> Coloring:
+        count = variable.extent
+        table = HUES if count <= len(HUES) else ramp(count) if count <= FOLD else shaded(FOLD)
+        return Coloring(table, Relation(variables, (as_expr(Index(variable) - variable.lo), variable)))
+
+    def of(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """Return each point's colour and label. The points' first variables stand for this colouring's."""
+        values = dict(zip(self.numbers.variables, points.values.values(), strict=False))
+        number, label = (np.broadcast_to(x, points.size) for x in evaluate_all(self.numbers.results, values))
+        return colors_of(self.table, number), label
+
+    def data(self) -> Data:
+        return {"table": self.table, "numbers": self.numbers.data()}

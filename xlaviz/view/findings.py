@@ -1,0 +1,74 @@
+"""Reports and verdicts as data, each finding with the selection that shows it."""
+
+from __future__ import annotations
+
+from xlaviz.check.costs.traffic import AccessCost
+from xlaviz.check.report import Report
+from xlaviz.check.tables import format_seconds
+from xlaviz.check.verdict import Counterexample, Verdict
+from xlaviz.view.activity import Activity
+from xlaviz.view.figure import Figure
+from xlaviz.view.palette import HUES
+from xlaviz.view.pictures.charts import Bar, draw_bars
+from xlaviz.view.relation import Data
+
+MOST_ACCESSES = 200
+
+
+def draw_limits(figure: Figure, report: Report) -> None:
+    times = report.times._asdict()
+    bars = [Bar(name, t, format_seconds(t), HUES[1 if name == report.times.limit else 4]) for name, t in times.items()]
+    draw_bars(figure, "Modelled time if each resource were the only limit (not measured)", bars)
+
+
+def report_data(report: Report) -> Data:
+    header, *rows = report.rows()
+    limits = Figure()
+    draw_limits(limits, report)
+    return {
+        "figures": list(report.figures().items()),
+        "header": header,
+        "rows": rows[:MOST_ACCESSES],
+        "worst": [at_worst(cost) for cost in report.accesses[:MOST_ACCESSES]],
+        "advice": report.advice,
+        "limits": limits.data(),
+        "sectorEfficiency": report.sector_efficiency,
+        "bankPasses": report.bank_passes if report.shared else None,
+        "time": format_seconds(report.modelled_seconds),
+        "exact": report.exact,
+    }
+
+
+def at_worst(cost: AccessCost) -> Data:
+    """Return the selection that shows an access's worst request."""
+    worst, warp = cost.worst, len(cost.worst.addresses)
+    lane = next(lane for lane, address in enumerate(worst.addresses) if address is not None)
+    kind = (("shared read", "shared write"), ("load", "store"))[cost.buffer.is_global][cost.access.is_write]
+    place = {"block": worst.block, "thread": worst.warp * warp + lane, "loops": dict(worst.loops), "element": None}
+    return {"tab": "threads", "step": cost.step, "phase": kind, **place}
+
+
+def at_fault(example: Counterexample) -> Data:
+    """Return the selection that shows a kernel's counterexample: its thread and step, and the element at fault."""
+    assert example.schedule
+    activity, buffer = Activity(example.schedule), example.buffer
+    phases = [phase for phase in activity.phases if phase.step == example.step]
+    named = [(phase, activity.touches[n]) for phase in phases for n in phase.touches]
+    phase, touch = next(((p, t) for p, t in named if t.buffer == buffer), (phases[-1] if phases else None, None))
+    index, element = example.index, None
+    if buffer and index is not None and buffer.space != "local" and len(index) == buffer.shape.rank:
+        is_inside = all(0 <= x < n for x, n in zip(index, buffer.shape.dims, strict=True))
+        written = touch.access.is_write if touch else True
+        element = {"array": buffer.name, "index": list(index), "written": written} if is_inside else None
+    place = {"block": example.block or 0, "thread": example.thread, "loops": dict(example.loops), "element": element}
+    return {"tab": "threads", "step": phase and phase.step, "phase": phase and phase.kind, **place}
+
+
+def verdict_data(verdict: Verdict) -> Data:
+    answers = [
+        {"question": answer.question, "status": answer.status, "words": str(example or answer.reason)}
+        | ({"selection": at_fault(example)} if example and example.schedule else {})
+        for answer in verdict.answers
+        for example in [answer.counterexample]
+    ]
+    return {"status": verdict.status, "reason": verdict.reason, "answers": answers}

@@ -1,0 +1,68 @@
+"""Tables and bars."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xlaviz.view.figure import EMPTY, INK, MARGIN, MUTED, RULE, Figure, text_width
+from xlaviz.view.palette import HUES, Color
+
+MOST_ROWS = 40
+
+
+class Bar(NamedTuple):
+    label: str
+    value: float
+    words: str
+    color: Color = HUES[0]
+
+
+def draw_bars(figure: Figure, title: str, bars: Sequence[Bar], mark: Bar | None = None) -> None:
+    """Draw bars from a common zero, with a line across them at `mark`."""
+    figure.paragraph(title, 11, face="bold")
+    left = MARGIN + min(figure.width // 3, max(text_width(bar.label, 11) for bar in bars)) + 10
+    room = figure.width - MARGIN - left - max(text_width(bar.words, 11) for bar in bars) - 10
+    scale = room / (max(bar.value for bar in (*bars, *filter(None, [mark]))) or 1)
+    top = figure.height + 2 + 14 * bool(mark)
+    for n, bar in enumerate(bars):
+        y = top + 19 * n
+        figure.text(left - 8, y + 7, bar.label, 11, align=1, room=left - MARGIN - 8)
+        figure.box(left, y, room, 14, EMPTY)
+        figure.box(left, y, bar.value * scale, 14, bar.color)
+        figure.text(left + room + 8, y + 7, bar.words, 11, MUTED)
+    figure.height = top + 19 * len(bars) + 6
+    if mark:
+        x = left + mark.value * scale
+        figure.line((x, top - 12), (x, figure.height - 8), color=INK, width=2)
+        is_left = x > left + room / 2
+        figure.text(x + (-5 if is_left else 5), top - 8, f"{mark.label}: {mark.words}", 10, INK, align=is_left)
+
+
+def draw_table(figure: Figure, rows: Sequence[Sequence[str]]) -> None:
+    """Draw rows of text under a header."""
+    shown = rows[: MOST_ROWS + 1]
+    widths = [max(text_width(cell, 11) for cell in column) + 18 for column in zip(*shown, strict=True)]
+    scale = min(1, (figure.width - 2 * MARGIN) / sum(widths))
+    for n, row in enumerate(shown):
+        for k, cell in enumerate(row):
+            x = MARGIN + scale * sum(widths[:k])
+            figure.text(x, figure.height + 9, cell, 11, INK if n else MUTED, room=scale * widths[k] - 4)
+        figure.height += 19
+        figure.line(
+            (MARGIN, figure.height - 1), (MARGIN + scale * sum(widths), figure.height - 1), color=EMPTY if n else RULE
+        )
+    figure.height += 6
+    if len(rows) > len(shown):
+        figure.paragraph(f"and {len(rows) - len(shown):,} more", 10, MUTED)
+
+
+def draw_figures(figure: Figure, figures: Mapping[str, str]) -> None:
+    """Draw named figures as tiles."""
+    across = max(1, figure.width // 200)
+    pitch = (figure.width - 2 * MARGIN) / across
+    for n, (name, value) in enumerate(figures.items()):
+        x, y = MARGIN + n % across * pitch, figure.height + n // across * 36
+        figure.text(x, y + 6, name, 10, MUTED, room=pitch - 8)
+        figure.text(x, y + 21, value, 12, face="bold", room=pitch - 4)
+    figure.height += -(-len(figures) // across) * 36 + 4

@@ -1,0 +1,169 @@
+"""Two kernels or programs side by side, and the bandwidths of many under a plain copy's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xlaviz.check.costs.model import COPY_SHARE
+from xlaviz.check.report import ProgramReport, Report
+from xlaviz.check.tables import format_seconds
+from xlaviz.errors import ArgumentError
+from xlaviz.program import Kernel, Program
+from xlaviz.program.comparison import Comparison
+from xlaviz.runtime.timing import Timing
+from xlaviz.view.figure import MUTED, WIDTH, Figure
+from xlaviz.view.palette import HUES
+from xlaviz.view.pictures.charts import Bar, draw_bars, draw_figures, draw_table
+from xlaviz.view.relation import Data
+from xlaviz.view.scenes.base import Scene
+from xlaviz.view.scenes.kernel import KernelScene
+
+MOST_BARS, MOST_ROWS = 200, 1000
+
+
+def draw_bandwidths(figure: Figure, named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> None:
+    """Draw what was measured apart from what is modelled, and each back end and device apart from the others."""
+    charts: dict[str, tuple[list[Bar], float]] = {}
+    for label, item in named:
+        if isinstance(item, Timing):
+            where = {"cuda": "the GPU", "cpu": "the CPU"}.get(
+                item.backend, "the simulator, which says nothing of a GPU"
+            )
+            title, seconds, rate, copy = (
+                f"Bandwidth, measured on {where}",
+                item.seconds,
+                item.bandwidth,
+                item.copy_bandwidth,
+            )
+        elif reports := [item] if isinstance(item, Report) else list(item.kernels.values()):
+            device, seconds = reports[0].schedule.device, item.modelled_seconds
+            title = f"Needed bytes over modelled time on {device.name} (not measured)"
+            rate, copy = item.least_bytes / seconds, COPY_SHARE * device.bandwidth
+        else:
+            continue
+        bars, fastest = charts.get(title, ([], 0.0))
+        bar = Bar(label, rate, f"{_rate(rate)}, {format_seconds(seconds)}", HUES[0 if isinstance(item, Timing) else 4])
+        charts[title] = [*bars, bar], max(fastest, copy)
+    for title, (bars, copy) in charts.items():
+        draw_bars(
+            figure,
+            title,
+            bars,
+            Bar("a plain copy" if "not measured" not in title else "a large copy", copy, _rate(copy)),
+        )
+
+
+def _rate(bytes_a_second: float) -> str:
+    return f"{bytes_a_second / 1e9:,.0f} GB/s" if bytes_a_second >= 1e10 else f"{bytes_a_second / 1e9:.3g} GB/s"
+
+
+class BandwidthScene(Scene):
+    """A timing, or a dict from labels to timings, reports, kernels and programs: a sweep."""
+
+    def __init__(self, value: Timing | Mapping[Any, Any]) -> None:
+        self.value = value
+        items = {"program": value} if isinstance(value, Timing) else value
+        if not 0 < len(items) <= MOST_BARS or not all(
+            isinstance(x, Kernel | Program | Report | ProgramReport | Timing) for x in items.values()
+        ):
+            raise ArgumentError(f"A plot takes a dict of 1 to {MOST_BARS} kernels, programs, reports or timings.")
+        self.named = [(str(label), x.report() if isinstance(x, Kernel | Program) else x) for label, x in items.items()]
+
+    def data(self) -> Data:
+        return {"kind": "sheet", "title": "Bandwidth", "summary": "longer is faster", "figure": self.figure({}).data()}
+
+    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
+        figure = Figure(width)
+        draw_bandwidths(figure, self.named)
+        return figure
+
+
+class ProgramReportScene(Scene):
+    def __init__(self, report: ProgramReport) -> None:
+        self.value = report
+
+    def _times(self, figure: Figure) -> Figure:
+        longest = sorted(self.value.kernels.items(), key=lambda item: -item[1].modelled_seconds)[:10]
+        bars = [Bar(name, r.modelled_seconds, format_seconds(r.modelled_seconds), HUES[4]) for name, r in longest]
+        if len(bars) > 1:
+            draw_bars(figure, "The longest modelled times (not measured)", bars)
+        return figure
+
+    def data(self) -> Data:
+        report = self.value
+        sheet = {"words": [report.advice], "figures": list(report.figures().items()), "rows": report.rows()[:MOST_ROWS]}
+        return {"kind": "sheet", "title": "Costs", "summary": "", "figure": self._times(Figure()).data(), **sheet}
+
+    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
+        figure = Figure(width)
+        figure.paragraph(self.value.advice)
+        figure.height += 6
+        draw_figures(figure, self.value.figures())
+        draw_table(figure, self.value.rows())
+        return self._times(figure)
+
+
+class ComparisonScene(Scene):
+    """Of a program, the kernel with the longest modelled time is drawn. Both sides share one selection."""
+
+    options = ("color", "step", "block", "thread", "loops", "tab")
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.value, self.labels = comparison, comparison.labels
+        self.reports = comparison.reports
+        kernels = (side.kernels if isinstance(side, Program) else (side,) for side in comparison.sides)
+        slowest = (max(group, key=lambda kernel: kernel.report().modelled_seconds, default=None) for group in kernels)
+        self.sides = {str(n): KernelScene(kernel) for n, kernel in enumerate(slowest) if kernel}
+
+    def child(self, key: str) -> KernelScene:
+        return self.sides[key]
+
+    def children(self) -> list[str]:
+        return list(self.sides)
+
+    def select(self, selection: Data, options: Data) -> Data:
+        """An option need fit only one side."""
+        refusal = ArgumentError("Neither side has a kernel to select in.")
+        for side in self.sides.values():
+            try:
+                return side.select(side.first_selection() | selection, options)
+            except ArgumentError as error:
+                refusal = error
+        if options:
+            raise refusal
+        return selection
+
+    @property
+    def summary(self) -> str:
+        speedup = self.value.modelled_speedup
+        if abs(speedup - 1) < 0.02:
+            return "a tie in modelled time"
+        return f"the {'second' if speedup > 1 else 'first'} is {max(speedup, 1 / max(speedup, 1e-9)):.2g} × as fast in modelled time"
+
+    def _advice(self) -> list[str]:
+        return [f"{label}: {report.advice}" for label, report in zip(self.labels, self.reports, strict=True)]
+
+    def _bars(self, figure: Figure) -> Figure:
+        draw_bandwidths(figure, list(zip(self.labels, self.reports, strict=True)))
+        return figure
+
+    def data(self) -> Data:
+        sides = [{"key": key, "label": self.labels[int(key)], "scene": side.data()} for key, side in self.sides.items()]
+        sheet = {"words": self._advice(), "rows": self.value.rows(), "figure": self._bars(Figure()).data()}
+        return {"kind": "sheet", "title": "Comparison", "summary": self.summary, "sides": sides, **sheet}
+
+    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
+        figure = Figure(width)
+        figure.heading("Comparison", self.summary)
+        draw_table(figure, self.value.rows())
+        self._bars(figure)
+        for advice in self._advice():
+            figure.paragraph(advice, 11)
+        for key, side in self.sides.items():
+            figure.height += 6
+            figure.rule()
+            figure.paragraph(self.labels[int(key)], 11, MUTED)
+            figure.height -= 10
+            figure.append(side.figure(selection, width))
+        return figure

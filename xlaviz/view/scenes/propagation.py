@@ -1,0 +1,152 @@
+"""A selection of a result, traced back through each operation to the parameters, and forwards again."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlaviz.analysis.propagation import Propagation, output_to_input
+from xlaviz.errors import ArgumentError, UnsupportedError
+from xlaviz.hlo import ops
+from xlaviz.hlo.misfit import plain
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.shape import Shape
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.view.arrays import Array
+from xlaviz.view.coloring import Coloring
+from xlaviz.view.figure import MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.pictures.grid import Grid
+from xlaviz.view.relation import Data, Relation, typeset
+from xlaviz.view.scenes.base import Scene, within
+
+MOST_PANELS, MOST_MAPS, SAMPLE = 16, 16, 1 << 15
+
+
+class PropagationScene(Scene):
+    options = ("at",)
+
+    def __init__(self, propagation: Propagation) -> None:
+        self.value, self.root = propagation, propagation.root
+        self.result = self._shape(self.root)
+        if not self.result.size:
+            raise ArgumentError("The result has no elements.")
+        dims = IndexingMap.identity(self.result.dims).dims
+        self.coloring = Coloring.by_point(dims, [v for v in dims if v.extent > 1])
+
+    def _shape(self, instruction: Instruction) -> Shape:
+        return instruction.shape.leaves[self.value.output if instruction is self.root else 0]
+
+    @cached_property
+    def relations(self) -> dict[Instruction, list[Relation]]:
+        """The instructions that get a panel, operands first, with the maps to each from the result.
+
+        Of too many, those that only compute and move nothing are the first to go.
+        """
+        backward = self.value.backward
+        arrays = [i for i in backward if i is self.root or (not i.shape.is_tuple and i.shape.size > 1)]
+        rank = {"leaf": 1, "elementwise": 3, "structure": 3}
+        kept = set(sorted(arrays, key=lambda i: 0 if i is self.root else rank.get(ops.kind(i), 2))[:MOST_PANELS])
+        return {i: [Relation.of(m) for m in backward[i][:MOST_MAPS]] for i in reversed(arrays) if i in kept}
+
+    def first_selection(self) -> Data:
+        return {"at": None}
+
+    def select(self, selection: Data, options: Data) -> Data:
+        """`at` is an index of the result. A slice among its parts makes it a tile."""
+        if (at := options.get("at")) is None:
+            return selection | options
+        parts, dims = at if isinstance(at, tuple | list) else (at,), self.result.dims
+        if len(parts) != len(dims):
+            raise ArgumentError(f"at={at!r:.60} needs {len(dims)} parts, for the result is {plain(self.result)}.")
+        ends = [_ends(part, size) for part, size in zip(parts, dims, strict=True)]
+        return selection | {"at": {"lo": [lo for lo, _ in ends], "hi": [hi for _, hi in ends]}}
+
+    def _array(self, instruction: Instruction) -> Array:
+        return Array.of(instruction.name, self._shape(instruction)).around()
+
+    def _notes(self) -> list[str]:
+        notes = [f"It stops at %{i.name}: {why}" for i, why in self.value.stopped.items()][:3]
+        arrays = sum(not i.shape.is_tuple and i.shape.size > 1 for i in self.value.backward if i is not self.root)
+        if (hidden := arrays + 1 - len(self.relations)) > 0:
+            notes.append(f"{hidden} more instructions are not drawn.")
+        if any(len(self.value.backward[i]) > MOST_MAPS for i in self.relations):
+            notes.append(f"Only the first {MOST_MAPS} maps to each instruction are drawn.")
+        return notes
+
+    def data(self) -> Data:
+        numbers = {instruction: n for n, instruction in enumerate(self.relations)}
+        links = []
+        for user in (i for i in numbers if not i.shape.is_tuple and i.operands):
+            with suppress(UnsupportedError):
+                for operand, maps in zip(user.operands, output_to_input(user), strict=True):
+                    ends = {"user": numbers[user], "operand": numbers.get(operand)}
+                    links += [
+                        ends | {"relation": Relation.of(m).data()} for m in maps[:MOST_MAPS] if operand in numbers
+                    ]
+        panels = [
+            {
+                "array": self._array(i).data(),
+                "role": _role(i),
+                "shape": plain(self._shape(i)),
+                "maps": [r.data() for r in maps],
+            }
+            for i, maps in self.relations.items()
+        ]
+        summary = "each element has the colour of a result that is made from it"
+        scene = {"panels": panels, "links": links, "coloring": self.coloring.data(), "notes": self._notes()}
+        return {"kind": "propagation", "title": f"Where {self.root.name} comes from", "summary": summary, **scene}
+
+    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
+        figure, at = Figure(width), selection["at"]
+        figure.heading(
+            f"Where {self.root.name} comes from", "each element has the colour of a result that is made from it"
+        )
+        across = min(4, len(self.relations))
+        room, top = (width - 2 * MARGIN) // across, figure.height
+        for n, (instruction, relations) in enumerate(self.relations.items()):
+            top = top if n % across else figure.height
+            tiles = [] if at is None else [range(lo, hi + 1) for lo, hi in zip(at["lo"], at["hi"], strict=True)]
+            chosen = [
+                r.sample(dict(zip((v.name for v in r.variables), tiles, strict=False)), SAMPLE) for r in relations if at
+            ]
+            samples = [relation.sample({}, SAMPLE // len(relations)) for relation in relations]
+            focus = next((points.index for points in chosen if points.size), None)
+            grid = Grid(
+                self._array(instruction), focus or next((p.index for p in samples if p.size), None), room - 20, 170
+            )
+            for points in (*chosen, *samples):
+                grid.paint(points.index, *self.coloring.of(points))
+            for points in chosen:
+                grid.outline(points.index, points.size)
+            x, name = MARGIN + n % across * room, f"{instruction.name}  {plain(self._shape(instruction))}"
+            y = grid.draw(figure, x, top, _role(instruction), name, room - 12)
+            for relation in relations[:3]:
+                figure.text(x, (y := y + 14) - 4, f"({', '.join(map(typeset, relation.results))})", 10, room=room - 10)
+            figure.height = max(figure.height, y + 10)
+        names = ", ".join(f"d{d}" for d in range(self.result.rank))
+        figure.paragraph(
+            " ".join([f"Under each array: the elements that the result's ({names}) is made from.", *self._notes()]),
+            10,
+            MUTED,
+        )
+        return figure
+
+
+def _role(instruction: Instruction) -> str:
+    operands = ", ".join(operand.name for operand in instruction.operands)
+    return f"{instruction.opcode}({operands})" if operands else instruction.opcode
+
+
+def _ends(part: Any, size: int) -> tuple[int, int]:
+    if not isinstance(part, slice):
+        return (index := within("an index in at", part, 0, size - 1)), index
+    if part.step not in (None, 1) or not all(
+        isinstance(end, int | np.integer | None) for end in (part.start, part.stop)
+    ):
+        raise ArgumentError(f"{part} in at must have whole numbers for its ends, and no step.")
+    if not (chosen := range(size)[part]):
+        raise ArgumentError(f"{part} in at selects nothing of an axis of {size}.")
+    return chosen[0], chosen[-1]
