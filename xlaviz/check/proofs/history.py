@@ -80,13 +80,13 @@ class History:
         for number, (own_writes, own_reads) in enumerate(groups.values()):
             deadline.left()
             logs.append(self._settle(number, own_writes, own_reads))
-        self.task, self.row, self.before, order = (_join(list(column)) for column in zip(*logs, strict=True))
+        self.task, self.row, self.before, order = (_join([log[n] for log in logs]) for n in range(4))
         unsorted = (site for own_writes, _ in groups.values() for site in own_writes)
         source = _join([self._brought(site) for site in unsorted])[order]
         numbers = np.arange(self.count)
         self.source = np.where(source == _ITS_OWN, self.count + numbers, source)
-        self.adds = np.array([task.adds for task in sample.tasks])[self.task]
-        is_shuffle = np.array([isinstance(task.step, Shuffle) for task in sample.tasks])[self.task]
+        self.adds = np.array([task.adds for task in sample.tasks], bool)[self.task]
+        is_shuffle = np.array([isinstance(task.step, Shuffle) for task in sample.tasks], bool)[self.task]
         goes_on = self.adds & (self.before >= 0) & ~is_shuffle & ~np.roll(is_shuffle, 1)
         self.first = np.maximum.accumulate(np.where(goes_on, 0, numbers))
 
