@@ -69,12 +69,13 @@ class SharedLaunch:
         self._address = self._native.address(code.entry)
         self._entry = Entry(self._address)
         self._pack = struct.Struct(f"{len(schedule.sizes) + len(code.arguments) + bool(schedule.probes)}P").pack
-        self._blocks = schedule.launch.blocks
+        self._blocks, self._launch_for = 0 if schedule.sizes else schedule.launch.blocks, schedule.launch_for
         self._cores = 1 if schedule.has_atomics else min(schedule.device.cores, CPU.cores)
-        self._seconds = SLICE_SECONDS * self._blocks
+        self._block_seconds = SLICE_SECONDS
 
     def launch(self, addresses: Sequence[int]) -> None:
-        arrays, blocks, seconds = self._pack(*addresses), self._blocks, self._seconds
+        arrays, blocks = self._pack(*addresses), self._blocks or self._launch_for(addresses).blocks
+        seconds = self._block_seconds * blocks
         if blocks == 1:
             self._entry(arrays, 0, 0)
             return
@@ -84,9 +85,9 @@ class SharedLaunch:
                 team.run(self._address, arrays, blocks, int(blocks * SLICE_SECONDS / seconds) + 1, helpers)
             finally:
                 team.lock.release()
-            self._seconds = (perf_counter() - start) * (1 + helpers)
+            self._block_seconds = (perf_counter() - start) * (1 + helpers) / blocks
         else:
             most = int(blocks * SLICE_SECONDS / seconds) + 1
             for first in range(0, blocks, most):
                 self._entry(arrays, first, min(first + most, blocks) - 1)
-            self._seconds = perf_counter() - start
+            self._block_seconds = (perf_counter() - start) / blocks
