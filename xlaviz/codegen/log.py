@@ -32,7 +32,7 @@ def append(target: Target, elemental: Elemental, numbers: Sequence[tuple[ir.Valu
     """Take the next record, and fill it if there is room. Each number is widened to a double or to 64 bits."""
     flow, builder, width = target.flow, target.flow.builder, record_words(target.schedule)
     log = target.arrays[log_buffer(target.schedule), 0]
-    line = builder.atomic_rmw("add", log, I64(1), "monotonic")
+    line = target.atomic("add", log, I64(1))
     with flow.when(builder.icmp_unsigned("<", line, I64(MAX_LINES))):
         start = builder.mul(line, I64(width))
         for n, (value, dtype) in enumerate(numbers, 1):

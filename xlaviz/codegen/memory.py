@@ -119,16 +119,16 @@ class Memory:
         if combiner.root is combiner.parameters[1]:
             builder.store(value, pointer, align=dtype.bytes)
         elif opcode == "add" and dtype in (F32, F64):
-            builder.atomic_rmw("fadd", pointer, value, "monotonic")
+            self.target.atomic("fadd", pointer, value)
         elif opcode in NATIVE_ATOMICS and dtype.is_integer and dtype.bits >= 32:
             sign = "u" if dtype.kind == "unsigned" and opcode in ("maximum", "minimum") else ""
-            builder.atomic_rmw(sign + NATIVE_ATOMICS[opcode], pointer, value, "monotonic")
+            self.target.atomic(sign + NATIVE_ATOMICS[opcode], pointer, value)
         elif opcode == "add" and dtype.kind == "complex":
             part = storage_type(F32 if dtype.bits == 64 else F64)
             parts = builder.bitcast(value, ir.VectorType(part, 2))
             pointer = builder.bitcast(pointer, part.as_pointer(pointer.type.addrspace))
             for n in range(2):
-                builder.atomic_rmw("fadd", builder.gep(pointer, [I32(n)]), self.take(parts, [n]), "monotonic")
+                self.target.atomic("fadd", builder.gep(pointer, [I32(n)]), self.take(parts, [n]))
         elif dtype.bits <= 64:
             self._swap(pointer, value.type, dtype.bits, lambda old: self.elemental.call(combiner, [old, value])[0])
         else:
@@ -150,7 +150,7 @@ class Memory:
         old = builder.trunc(builder.lshr(seen, shift), narrow)
         flipped = builder.xor(old, builder.bitcast(change(builder.bitcast(old, kind)), narrow))
         new = builder.xor(seen, builder.shl(builder.zext(flipped, word), shift))
-        outcome = builder.cmpxchg(pointer, seen, new, "monotonic")
+        outcome = builder.cmpxchg(pointer, seen, new, self.target.ordering, "monotonic")
         seen.add_incoming(first, before)
         seen.add_incoming(builder.extract_value(outcome, 0), builder.block)
         builder.cbranch(builder.extract_value(outcome, 1), after, again)

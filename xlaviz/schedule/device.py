@@ -28,6 +28,7 @@ class Device:
     shared_per_block: int = 49152
     threads_per_block: int = 1024
     grid_limit: int = 2**31 - 1
+    """The most blocks along x. AMD counts a grid's threads in 32 bits, which this many of the largest blocks fill."""
     max_vector: int = 256
 
 
@@ -56,7 +57,20 @@ DEVICES = {
         Device("a100", "nvidia", "sm_80", 108, 2048, 1555e9, 1.41e9, 167936, 166912),
         Device("a6000", "nvidia", "sm_86", 84, 1536, 768e9, 1.80e9, 102400, 101376, blocks_per_core=16),
         Device("h100", "nvidia", "sm_90", 132, 2048, 3352e9, 1.98e9, 233472, 232448),
-        Device("mi300", "amd", "gfx942", 304, 2048, 5300e9, 2.10e9, 65536, 65536, warp=64, shared_per_block=65536),
+        Device(
+            "mi300",
+            "amd",
+            "gfx942",
+            304,
+            2048,
+            5300e9,
+            2.10e9,
+            65536,
+            65536,
+            warp=64,
+            shared_per_block=65536,
+            grid_limit=2**22 - 1,
+        ),
         CPU,
     )
 }

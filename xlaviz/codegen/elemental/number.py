@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from xlaviz.codegen.elemental.storage import I32, lanes_of, vector_of
+from xlaviz.codegen.toolchain import llvm
 
 Math = Callable[[ir.IRBuilder, str, list[ir.Value]], ir.Value]
 """A target's C math function, named without its `f` suffix, on scalar floats or doubles."""
@@ -118,7 +119,8 @@ class Number:
         return self.intrinsic("copysign", sign)
 
     def sqrt(self) -> Number:
-        return self.intrinsic("sqrt")
+        """Round correctly. For AMD, older LLVMs give the hardware's approximation, so the library must do it."""
+        return self.call("sqrt") if llvm.VERSION < 18 and self.vendor == "amd" else self.intrinsic("sqrt")
 
     __add__ = __radd__ = _operator("fadd", "add")
     __sub__ = _operator("fsub", "sub")

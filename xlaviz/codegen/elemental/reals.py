@@ -27,7 +27,6 @@ _INTRINSICS = {
     "floor": "floor",
     "round-nearest-afz": "round",
     "round-nearest-even": "rint",
-    "sqrt": "sqrt",
 }
 
 
@@ -97,5 +96,6 @@ REAL_OPS: dict[str, Callable[..., Number]] = {
     "negate": operator.neg,
     "real": lambda x: x,
     "sign": lambda x: where(abs(x) > 0, x.like(1).copysign(x), x),
+    "sqrt": Number.sqrt,
     "subtract": operator.sub,
 }

@@ -13,6 +13,7 @@ from xlaviz.schedule.steps import Schedule
 
 class Amdgpu(Gpu):
     stack_space = 5
+    ordering = 'syncscope("agent") monotonic'
     registers = (
         "llvm.amdgcn.workitem.id.x",
         "llvm.amdgcn.workgroup.id.x",
@@ -24,6 +25,9 @@ class Amdgpu(Gpu):
     def __init__(self, schedule: Schedule, name: str) -> None:
         super().__init__(schedule, amdgpu.new_module(), name)
         amdgpu.mark_kernel(self.function, schedule.launch.threads)
+
+    def atomic(self, operation: str, pointer: ir.Value, value: ir.Value) -> ir.Value:
+        return amdgpu.on_device_memory(super().atomic(operation, pointer, value))
 
     def barrier(self, step: int) -> None:
         """The instruction only makes threads wait. The fences make their writes visible."""

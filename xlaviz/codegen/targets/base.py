@@ -61,6 +61,8 @@ class Target(ABC):
     stack_space: ClassVar[int] = 0
     takes_turns: ClassVar[bool] = False
     """Whether threads run one after another, so that all must `offer` their values before any shuffles."""
+    ordering: ClassVar[str] = "monotonic"
+    """The scope and the ordering of atomics, in LLVM's words."""
     unrolls: bool = True
     aligns_vectors: bool = True
 
@@ -97,6 +99,10 @@ class Target(ABC):
 
     def store(self, value: ir.Value, pointer: ir.Value, alignment: int) -> None:
         self.flow.builder.store(value, pointer, align=alignment)
+
+    def atomic(self, operation: str, pointer: ir.Value, value: ir.Value) -> ir.Value:
+        """Update a cell of global memory atomically, and return what it held."""
+        return self.flow.builder.atomic_rmw(operation, pointer, value, self.ordering)
 
     def table(self, constant: Instruction, data: bytes) -> ir.Value:
         """Return the address of a constant array, kept in the module."""

@@ -38,6 +38,14 @@ def mark_kernel(function: ir.Function, threads: int) -> None:
     set.add(function.attributes, f'"amdgpu-flat-work-group-size"="{threads},{threads}"')
 
 
+def on_device_memory(atomic: ir.AtomicRMW) -> ir.AtomicRMW:
+    """Promise that an atomic's cell is in the GPU's own memory. Otherwise most become compare-and-swap loops."""
+    atomic.set_metadata("amdgpu.no.fine.grained.memory", atomic.module.add_metadata([]))
+    if llvm.VERSION < 20:
+        set.add(atomic.function.attributes, '"amdgpu-unsafe-fp-atomics"="true"')
+    return atomic
+
+
 def gcn(module: ir.Module, arch: str) -> str:
     with llvm.parsed(str(module)) as parsed, _machine(arch) as machine:
         llvm.optimize(parsed, machine, level=2)
