@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -129,7 +130,9 @@ class ReshapeProgram:
 
     def __call__(self, array: Any, extents: Any) -> Any:
         """Run on an array of any shape. Extents that do not suit it raise a `ShapeError` that names the condition."""
-        count, asked = int(np.prod(getattr(array, "shape", ()), dtype=object)), self._extents(extents)
+        if not hasattr(array, "shape"):
+            raise ArgumentError(f"Only an array can be reshaped, not a {type(array).__name__}.")
+        count, asked = math.prod(array.shape), self._extents(extents)
         shape = resolve(count, asked)
         return self._unflatten(
             self._executable(array, resolve_reshape(count, asked).require() if shape is None else shape)

@@ -39,10 +39,12 @@ class SizedExecutable:
     def __call__(self, value: Any, sizes: Sequence[int]) -> Any:
         """Return an array, or nested tuples of them. They are on the GPU if the argument is."""
         schedule, backend = self.schedule, self.backend
-        given = Shape.array(schedule.computation.parameters[0].dtype, getattr(value, "shape", ()))
+        given = Shape.array(schedule.computation.parameters[0].dtype, value.shape)
         result = shape_at(schedule.computation.root.shape, dict(zip(schedule.sizes, sizes, strict=True)))
         if not within_limits(result):
             raise LimitError(f"The result, {result}, is past the limit on an array's size.")
+        if (blocks := schedule.launch_for(sizes).blocks) > schedule.device.grid_limit:
+            raise LimitError(f"The result, {result}, needs {blocks:,} blocks, more than {schedule.device.name} takes.")
         require_memory(given.bytes + result.bytes, backend)
         try:
             return arguments.nest(result, iter(backend.call(self._call, value, given, result, sizes)))
@@ -52,7 +54,7 @@ class SizedExecutable:
     def _call(self, value: Any, given: Shape, result: Shape, sizes: Sequence[int]) -> list[Array]:
         backend = self.backend
         array = arguments.adopt(value, arguments.Parameter("The array", given), backend)
-        results = [backend.xp.empty(leaf.dims, leaf.dtype.numpy) for leaf in result.leaves]
+        results = [backend.empty(leaf.dims, leaf.dtype.numpy) for leaf in result.leaves]
         if result.bytes:
             self._launch([*sizes, *map(backend.pointer, (array, *results))])
         if isinstance(value, backend.xp.ndarray):
