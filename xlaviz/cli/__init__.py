@@ -24,6 +24,15 @@ def _parser() -> argparse.ArgumentParser:
     lab.add_argument("--port", type=int, help="its port")
     lab.epilog = "Files that are already there are kept. Any other --flag or --name=value goes to JupyterLab."
 
+    command("doctor", "say what is installed, which back end will run, and how to get a GPU")
+
+    actions = command("course", "set and grade the assignments").add_subparsers(dest="action", required=True)
+    create = actions.add_parser("create", help="make an nbgrader course folder, with sources and students' copies")
+    grade = actions.add_parser("grade", help="grade what was handed in, and write feedback and grades.csv")
+    for action in (create, grade):
+        action.add_argument("folder", type=Path, help="the course folder")
+    grade.add_argument("notebooks", type=Path, nargs="?", help="a folder of STUDENT_NAME.ipynb or STUDENT/NAME.ipynb")
+
     address = command("address", "set the project's public address, and rewrite the badges and first cells")
     address.add_argument("url", nargs="?", help='https://github.com/OWNER/REPOSITORY[@BRANCH], or "" for none')
     address.epilog = "Run it in a checkout. With no URL, it brings new notebooks into line with the present setting."

@@ -113,5 +113,5 @@ def _texts(root: Path, url: str) -> Iterator[tuple[Path, str]]:
     yield readme, _badged(readme.read_text("utf-8"), address, "tour.ipynb")
     for path in sorted(folder.rglob("*.ipynb")):
         name = path.relative_to(folder)
-        if not any(part.startswith(".") for part in name.parts):
+        if not notebooks.is_hidden(name):
             yield path, notebooks.text(stamped(notebooks.read(path), address, name.as_posix()))

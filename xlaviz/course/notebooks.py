@@ -25,6 +25,11 @@ def read(path: Path) -> Notebook:
     return notebook
 
 
+def is_hidden(name: Path) -> bool:
+    """Whether a relative path is, or lies in, a checkpoint, a cache or an archiver's litter."""
+    return any(part.startswith((".", "__")) for part in name.parts)
+
+
 def text(notebook: Notebook) -> str:
     """Return the file that Jupyter would write."""
     return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"

@@ -1,7 +1,7 @@
 """Checks that compare meaning. Each returns a line of praise, or raises a Mistake with a witness and a hint."""
 
-from xlaviz.course.check.costs import cheaper, coalesced, conflict_free
-from xlaviz.course.check.kernels import correct
+from xlaviz.course.check.costs import cheaper, coalesced, conflict_free, efficient, shared_out
+from xlaviz.course.check.kernels import correct, scheduled
 from xlaviz.course.check.maps import covers_once, same_map
 from xlaviz.course.check.values import same_function, same_partition, same_value, that
 
@@ -11,9 +11,12 @@ __all__ = [
     "conflict_free",
     "correct",
     "covers_once",
+    "efficient",
     "same_function",
     "same_map",
     "same_partition",
     "same_value",
+    "scheduled",
+    "shared_out",
     "that",
 ]

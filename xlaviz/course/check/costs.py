@@ -1,13 +1,21 @@
 """What a kernel costs. These count and model; none measures time, and none asks whether the kernel is right."""
 
 import itertools
+from functools import partial
+
+import numpy as np
 
 from xlaviz.check.costs.traffic import AccessCost
+from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.tables import format_seconds
 from xlaviz.course.check.kernels import as_kernel
 from xlaviz.course.feedback import Feedback, Mistake, Picture
 from xlaviz.program import Kernel
 from xlaviz.schedule import hardware
+from xlaviz.schedule.accesses import accesses
+from xlaviz.schedule.steps import Buffer
+
+_LANES = "In one request, which addresses do lanes 0, 1 and 2 ask for?"
 
 
 def coalesced(answer: Kernel, hint: str = "", *, spare: int = 0) -> Feedback:
@@ -17,11 +25,46 @@ def coalesced(answer: Kernel, hint: str = "", *, spare: int = 0) -> Feedback:
     """
     kernel = as_kernel(answer)
     for cost in kernel.report().global_:
-        if (worst := cost.worst).cost > worst.least + spare:
-            words = f"the {cost.name} in step {cost.step} takes {worst.cost} sectors a request, not {worst.least}"
-            hint = hint or "In one request, which addresses do lanes 0, 1 and 2 ask for?"
-            raise Mistake(f"{words} ({worst})", hint, _picture(kernel, cost))
+        if cost.worst.cost > cost.worst.least + spare:
+            raise Mistake(_scattered(cost), hint or _LANES, _picture(kernel, cost))
     return Feedback("Every load and store is coalesced")
+
+
+def efficient(answer: Kernel, share: float, hint: str = "") -> Feedback:
+    """Check a budget of sectors: at least this share of the bytes in the sectors requested must have been asked for.
+
+    Unlike `coalesced`, this allows for ragged edges, and does not pass a warp in which one lane does all the work.
+    """
+    kernel = as_kernel(answer)
+    report = kernel.report()
+    if report.sector_efficiency < share:
+        cost = max(report.global_, key=lambda cost: cost.cost * hardware.SECTOR - cost.useful_bytes)
+        words = f"your kernel uses {report.sector_efficiency:.0%} of the bytes in its sectors, and must use {share:.0%}"
+        is_scattered = cost.worst.cost > cost.worst.least
+        cause = _scattered(cost) if is_scattered else f"the {cost.name} in step {cost.step} has too few lanes at work"
+        raise Mistake(f"{words}: {cause}", hint or _LANES, _picture(kernel, cost))
+    return Feedback(f"Your kernel uses {report.sector_efficiency:.0%} of the bytes in its sectors")
+
+
+def shared_out(answer: Kernel, most: int, hint: str = "") -> Feedback:
+    """Check that no thread loads, or stores, more than `most` elements of any one global array."""
+    kernel = as_kernel(answer)
+    launch = kernel.launch
+    counts: dict[tuple[Buffer, bool], np.ndarray] = {}
+    for access in accesses(kernel.schedule):
+        if access.cell.buffer.is_global:
+            place, key = access.place, (access.cell.buffer, access.is_write)
+            grid = Grid().times((*launch.variables, *place.loops)).where(place.guards, place.unless)
+            threads = grid[(launch.number * launch.threads + launch.thread).expr]
+            counts[key] = counts.get(key, 0) + np.bincount(threads, minlength=launch.blocks * launch.threads)
+    for (buffer, is_write), count in counts.items():
+        if (count > most).any():
+            block, thread = divmod(first := int(np.argmax(count > most)), launch.threads)
+            words = f"block {block}, thread {thread} {'stores' if is_write else 'loads'} {count[first]} elements"
+            hint = hint or "Could more threads share this work?"
+            picture = partial(kernel.explore, block=block, thread=thread)
+            raise Mistake(f"{words} of {buffer.name}, and the budget is {most}", hint, picture)
+    return Feedback(f"No thread handles over {most} elements")
 
 
 def conflict_free(answer: Kernel, hint: str = "") -> Feedback:
@@ -46,6 +89,11 @@ def cheaper(answer: Kernel, than: Kernel, hint: str = "", *, by: float = 1.0) ->
         hint = hint or "Which row of `kernel.report()` has the lowest efficiency?"
         raise Mistake(f"{times}, and it must be under {format_seconds(theirs)}", hint, kernel.report().explore)
     return Feedback(f"{times}, against {format_seconds(theirs * by)}")
+
+
+def _scattered(cost: AccessCost) -> str:
+    worst = cost.worst
+    return f"the {cost.name} in step {cost.step} takes {worst.cost} sectors a request, not {worst.least} ({worst})"
 
 
 def _clash(cost: AccessCost) -> str:

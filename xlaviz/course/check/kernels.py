@@ -1,11 +1,14 @@
 """Is a kernel right? A proof answers or, where that gives up, the checking simulator: no mark rests on `unknown`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from xlaviz.course.answers import call, running
 from xlaviz.course.check.trials import refute_by_running
 from xlaviz.course.feedback import Feedback, Mistake, require_answered
 from xlaviz.program import Kernel
+from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.validate import validate
 
 TIMEOUT = 4.0
 
@@ -17,6 +20,8 @@ HINTS = {
     "unwritten": "Which thread should have filled this cell, and did it run first?",
     "wrong value": "Follow this element back, step by step, to the input that it came from.",
     "never counted": "Follow the missing element: which thread loads it, and which step should pass it on?",
+    "wrong row": "Which lanes hold the elements of one output, and do your steps stay among them?",
+    "garbage": "What does a lane get from a lane that does not exist, or from a cell that nobody filled?",
     "counted twice": "Follow this element: by which two paths does it reach the output?",
     "divergent barrier": "A barrier waits for the whole block. Can a guard keep a thread from it?",
     "divergent shuffle": "A shuffle needs its whole warp, even lanes that have no element.",
@@ -31,6 +36,24 @@ def as_kernel(answer: Any) -> Kernel:
     return answer
 
 
+def scheduled(answer: Callable[..., Any], kernel: Kernel, *arguments: Any, by_hand: bool = True) -> Kernel:
+    """Call `answer(kernel, *arguments)`, and return the kernel with the schedule, or the kernel's, that comes back.
+
+    With `by_hand`, an emitter's schedule is not accepted.
+    """
+    given = call(answer, kernel, *arguments)
+    schedule = given.schedule if isinstance(given, Kernel) else given
+    if not isinstance(schedule, Schedule):
+        raise Mistake(f"your function gives {given!r:.60}", "Does it end with `return draft.schedule(...)`?")
+    if by_hand and schedule.emitter != "custom":
+        raise Mistake(f"this is the work of the {schedule.emitter} emitter", "Write your own steps, with a Draft.")
+    if schedule.device != kernel.device:
+        raise Mistake(f"your schedule is for {schedule.device.name}, and it must be for {kernel.device.name}")
+    with running():
+        validate(schedule)
+        return kernel.replace(schedule)
+
+
 def correct(answer: Kernel, hint: str = "", *, hints: Mapping[str, str] | None = None) -> Feedback:
     """Check that a kernel computes its fusion: in bounds, free of races, with each output written once.
 
@@ -43,4 +66,6 @@ def correct(answer: Kernel, hint: str = "", *, hints: Mapping[str, str] | None =
         return Feedback("Proved correct" if verdict else "Correct in every run on the checking simulator")
     chosen = (hints or {}).get(witness.kind) or hint or HINTS.get(witness.kind, HINTS["wrong value"])
     where = {name: n for name in ("step", "block", "thread") if (n := getattr(witness, name)) is not None}
-    raise Mistake(witness.words, chosen, verdict.explore if verdict.counterexample else lambda: kernel.explore(**where))
+    gaps = [a.counterexample for a in verdict.answers if a.counterexample and a.counterexample.kind == "never written"]
+    words = witness.words + "".join(f", and {gap}" for gap in gaps if gap is not witness)
+    raise Mistake(words, chosen, verdict.explore if verdict.counterexample else lambda: kernel.explore(**where))

@@ -1,0 +1,124 @@
+# ruff: noqa: E501
+"""Simulated students. A wrong answer is the solution with one fault, the test cells that it loses, and their message."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from xlaviz import resources
+from xlaviz.course import notebooks
+
+FOLDER = resources.folder("notebooks") / "assignments"
+SOURCES = {path.stem: notebooks.read(path) for path in sorted(FOLDER.glob("*.ipynb"))}
+
+
+class Wrong(NamedTuple):
+    name: str
+    cell: str
+    edits: dict
+    message: str
+    loses: str = ""
+    """A pattern for the ids of the test cells. By default, all that test this cell."""
+
+
+WRONG = {
+    "a1_trace": [
+        Wrong("permutation for its inverse", "backward", {"return t2, t0, t1": "return t1, t2, t0"},
+              "At (0, 0) your map gives (4, 0, 0), not (0, 0, 4), and that is out of bounds in an array of shape (2, 3, 5).\nHint: `dimensions` says"),
+        Wrong("n - i", "backward", {"c - 1 - r1": "c - r1"},
+              "gives (0, 0, 5), not (0, 0, 4), and that is out of bounds in an array of shape (2, 3, 5).\nHint: In an axis of n"),
+        Wrong("column-major reshape", "backward", {"i * c + j": "i + j * a * b"},
+              "At (0, 1) your map gives (0, 0, 1), not (1, 0, 4).\nHint: Which index changes fastest"),
+        Wrong("raises", "forward", {"position // c,": "position // 0,"}, "raised ZeroDivisionError"),
+        Wrong("off by one", "element", {"element = (position % a,": "element = (position % a + 1,"}, "is not right"),
+    ],
+    "a2_cover": [
+        Wrong("guard on the first of four", "cover",
+              {'loop("s0", 4) * 128 + draft.thread': 'draft.thread * 4 + loop("s0", 4)', "i < n)": "draft.block * 512 + draft.thread * 4 < n), vector_size=4"},
+              "Block 1, thread 122 writes element 1003"),
+        Wrong("grid rounded down", "cover", {"cdiv(n, 512)": "n // 512"}, "Element 512 of output 0 is never written"),
+        Wrong("block stride of 128", "cover", {"draft.block * 512": "draft.block * 128"}, "Element 128 of output 0 is written twice"),
+        Wrong("four adjacent scalar loads", "cover", {'loop("s0", 4) * 128 + draft.thread': 'draft.thread * 4 + loop("s0", 4)'},
+              "takes 16 sectors a request, not 4", "cover-cost.*"),
+    ],
+    "a3_transpose": [
+        Wrong("pitch of 32", "transpose", {"shared(32, 33)": "shared(32, 32)"}, "lanes 0 and 1 share bank 0", "transpose-banks.*"),
+        Wrong("pitch of 34", "transpose", {"shared(32, 33)": "shared(32, 34)"}, "lanes 0 and 16 share bank 0", "transpose-banks.*"),
+        Wrong("no barrier", "transpose", {"Barrier(), ": ""}, "which block 0, thread 32 writes (step 0, s0 = 0) with no barrier between"),
+        Wrong("the load's guard on the store", "transpose", {"in_bounds(dest)": "in_bounds(source)"}, "(0, 0, 45) of output 0 is never written"),
+    ],
+    "a4_reduce": [
+        Wrong("offsets from 16 on 64 lanes", "row", {"(32, 16, 8": "(16, 8"}, "leaves out %x[0, 32]"),
+        Wrong("offsets from 16 on rows of 8", "multirow", {" if n < columns": ""}, "takes in %x[1, 0] from block 0, thread 8"),
+        Wrong("0 as the identity of max", "identity", {"-np.inf": "0.0"}, "the maximum of [-3.0, -1.0] is 0, not -1", "identity-correct"),
+        Wrong("half an f64", "shuffle_f64", {"shuffle(halves[:, 0])": "halves[:, 0]"}, "Lane 0 gets"),
+        Wrong("two blocks store one output", "small_column", {"blocks=1": "blocks=2"}, "written twice: by block 0, thread 0 (step 4) and by block 1, thread 0"),
+        Wrong("a thread for each column", "column", {'loop("s0", cdiv(rows, 4)) * 4 + layer': 'loop("s0", rows)', "(i < rows, j < columns)": "(layer.equals(0), j < columns)"},
+              "thread 0 loads 100 elements of x, and the budget is 25", "column-cost"),
+    ],
+    "a5_fuse": [
+        Wrong("root before the sums meet", "meeting", {"return partial": "return math.sqrt(partial)", "return math.sqrt(total)": "return total"}, "[9, 16] give 7, not 5"),
+        Wrong("side output from lane 0", "fused", {"Move(draft.outputs[1][i, j], square)": "Move(draft.outputs[1][i, j], square, lane.equals(0))"}, "(0, 1) of output 1 is never written"),
+        Wrong("unclamped start", "start", {"max(0, min(start, length - size))": "start"}, "update of 3 at 7 of 8 belongs at 5, not at 7"),
+        Wrong("reversed in place", "safe", {"return all(": "return first + step * (size - 1) == start or all("}, "thread 0 reads what thread 7 writes"),
+        Wrong("a witness that is none", "hazard", {"return reader, writer": "return reader, reader"}, "(0, 0) is not a reader and another thread"),
+        Wrong("peak in a group of its own", "parts", {'"peak", "square"], [': '"square"], ["peak"], ['}, "'norm' and 'peak' do not belong in different groups", "parts-groups"),
+        Wrong("[-1, -1]", "resolve", {" or extents.count(-1) > 1": ""}, "extents [-1, -1] you give (12, 12), but that reshape is illegal"),
+        Wrong("[-1, 5]", "resolve", {" or count % known": ""}, "extents [-1, 5] you give (2, 5), but that reshape is illegal"),
+        Wrong("[-2, -6]", "resolve", {"min(extents) < -1 or ": ""}, "extents [-2, -6] you give (-2, -6), but that reshape is illegal"),
+        Wrong("[0, -1]", "resolve", {"known = math.prod(n for n in extents if n != -1)": "known = math.prod(n for n in extents if n != -1) or int(-1 in extents)"}, "extents [0, -1] you give (0, 12), but that reshape is illegal"),
+    ],
+    "a6_dump": [
+        Wrong("ragged edge dropped", "improve", {"cdiv(pixels, 1024)": "pixels // 1024"}, "(0, 0, 149504) of output 0 is never written"),
+        Wrong("too much shared memory", "improve", {"draft.schedule(Move(": "draft.schedule(Move(draft.shared(65536)[draft.thread], value, p < 1), Move("},
+              "needs 262144 bytes of shared memory a block, but h100 has 232448"),
+        Wrong("library call as a fusion", "classify", {'"library" if': '"loop" if'}, "`%cholesky.0 = (f32[64,64]{0,1}, s32[]) custom-call("),
+        Wrong("layout ignored", "offset", {"reversed(layout)": "range(len(dims))"}, "{0,1} puts (1, 0) at offset 1, not 4"),
+        Wrong("tiles on the wrong axes", "cpu", {"(cdiv(c, 8), b, cdiv(a, 8))": "(cdiv(b, 8), c, cdiv(a, 8))", "(top * 8 + i, middle, left": "(middle, top * 8 + i, left"},
+              "load in step 0 is a vector whose stride is 24, not 1", "cpu-cost.*"),
+    ],
+}  # fmt: skip
+
+
+def solution(assignment):
+    cells = SOURCES[assignment]["cells"]
+    return {cell["id"]: notebooks.source(cell) for cell in cells if notebooks.grading(cell).get("solution")}
+
+
+def alternative(assignment):
+    text = (Path(__file__).with_name("alternatives") / f"{assignment}.txt").read_text()
+    _, *parts = re.split(r"^# %% (.*)\n", text, flags=re.MULTILINE)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def with_faults(assignment, *faults):
+    answers = solution(assignment)
+    for fault in faults:
+        for old, new in fault.edits.items():
+            assert answers[fault.cell].count(old) == 1, (fault.name, old)
+            answers[fault.cell] = answers[fault.cell].replace(old, new)
+    return answers
+
+
+def points(assignment):
+    """Return the points of each cell that is graded by running it."""
+    cells = [cell for cell in SOURCES[assignment]["cells"] if cell["cell_type"] == "code"]
+    return {cell["id"]: notebooks.grading(cell)["points"] for cell in cells if notebooks.grading(cell).get("grade")}
+
+
+def lost(assignment, fault):
+    return [name for name in points(assignment) if re.fullmatch(fault.loses or f"{fault.cell}-.*", name)]
+
+
+def packed(assignment):
+    """Share out the faults among as few students as can be, with at most one in each cell."""
+    students = []
+    for fault in WRONG[assignment]:
+        free = next((s for s in students if all(other.cell != fault.cell for other in s)), None)
+        students.append([fault]) if free is None else free.append(fault)
+    return students
+
+
+def filled(notebook, answers):
+    cells = [notebooks.with_source(cell, answers.get(cell["id"], notebooks.source(cell))) for cell in notebook["cells"]]
+    return {**notebook, "cells": cells}

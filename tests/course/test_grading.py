@@ -1,0 +1,100 @@
+"""A whole class goes through nbgrader's generate_assignment, autograde and generate_feedback."""
+
+import csv
+import html
+import re
+
+import pytest
+
+from tests.course import students
+from xlaviz.cli import main
+from xlaviz.course import notebooks
+
+api = pytest.importorskip("nbgrader.api")
+
+STUCK = {
+    "element": "import time\nwhile True:\n    time.sleep(1)",
+    "forward": "def forward(a, b, c):\n    while a == 2:\n        pass\n    raise SystemExit",
+}
+
+
+def as_colab_saves(notebook):
+    """Colab writes an older format, whose cells keep their ids in their metadata."""
+    cells = [{**cell, "metadata": {**cell["metadata"], "id": cell["id"]}} for cell in notebook["cells"]]
+    cells = [{key: value for key, value in cell.items() if key != "id"} for cell in cells]
+    metadata = {"colab": {"provenance": []}, "kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 0}
+
+
+def hand_in(course, handouts, inbox):
+    """Write the class's notebooks, and return for each the test cells that it should lose and what it should read."""
+    expected = {}
+
+    def write(student, name, notebook, lost=(), messages=(), file=None):
+        (path := inbox / (file or f"{student}_{name}.ipynb")).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(notebooks.text(notebook))
+        expected[student, name] = (set(lost), list(messages))
+
+    for name in students.SOURCES:
+        released = notebooks.read(course / "release" / name / f"{name}.ipynb")
+        handed_out = notebooks.read(handouts / "assignments" / f"{name}.ipynb")
+        assert [notebooks.source(c).strip() for c in handed_out["cells"]] == [
+            notebooks.source(c).strip() for c in released["cells"]
+        ]
+        write("ada", name, students.filled(released, students.solution(name)))
+        alternative = as_colab_saves(students.filled(handed_out, students.alternative(name)))
+        write("grace", name, alternative, file=f"Grace/Copy of my {name[:2]}.ipynb")
+        write("blank", name, handed_out, students.points(name), ["Not answered yet"])
+        for n, faults in enumerate(students.packed(name)):
+            lost = [cell for fault in faults for cell in students.lost(name, fault)]
+            notebook = students.filled(released, students.with_faults(name, *faults))
+            write(f"wrong{n}", name, notebook, lost, [fault.message for fault in faults])
+
+    first = notebooks.read(handouts / "assignments" / "a1_trace.ipynb")
+    stuck = students.filled(first, students.solution("a1_trace") | STUCK)
+    lost = ["element-correct", "forward-correct", "forward-hidden"]
+    write("aaron", "a1_trace", stuck, lost, ["stopped after 3 s", "raised SystemExit"])
+    tampered = students.filled(first, {"backward-correct": "pass"})
+    tampered["cells"] = [cell for cell in tampered["cells"] if cell["id"] != "forward-correct"]
+    write("eve", "a1_trace", tampered, students.points("a1_trace"))
+    (inbox / "abe_a1_trace.ipynb").write_text(
+        notebooks.text(students.filled(first, {"name": "import os\nos._exit(1)"}))
+    )
+    (inbox / "junk.ipynb").write_text("{")
+    return expected
+
+
+def outcome(course, book, student, name, messages):
+    work = book.find_submission_notebook(name, name, student)
+    marks = {grade.name: grade.auto_score for grade in work.grades if grade.name in students.points(name)}
+    assert all(marks[cell] in (0, points) for cell, points in students.points(name).items())
+    page = (course / "feedback" / student / name / f"{name}.html").read_text()
+    text = html.unescape(re.sub(r"<[^>]*>", "", page))
+    graded = (course / "autograded" / student / name / f"{name}.ipynb").read_text()
+    assert "widget-view" not in graded
+    return {cell for cell, score in marks.items() if not score}, [message for message in messages if message in text]
+
+
+def test_a_class_is_graded(tmp_path, capsys):
+    course, handouts, inbox = tmp_path / "course", tmp_path / "handouts", tmp_path / "inbox"
+    assert main(["course", "create", str(course)]) == 0
+    assert main(["lab", "--copy-only", str(handouts)]) == 0
+    expected = hand_in(course, handouts, inbox)
+
+    assert main(["course", "grade", str(course), str(inbox)]) == 1
+    complaints = capsys.readouterr().err.splitlines()
+    assert len(complaints) == 2 and "junk.ipynb is not a notebook" in complaints[0] and "abe/" in complaints[1]
+
+    with api.Gradebook(f"sqlite:///{course / 'gradebook.db'}", "xlaviz") as book:
+        assert {key: outcome(course, book, *key, messages) for key, (_, messages) in expected.items()} == expected
+
+    with (course / "grades.csv").open() as file:
+        rows = {(row["student"], row["assignment"]): row for row in csv.DictReader(file)}
+    scores = {
+        (student, name): sum(n for cell, n in students.points(name).items() if cell not in lost)
+        for (student, name), (lost, _) in expected.items()
+    }
+    assert {key: float(row["score"]) for key, row in rows.items()} == scores
+    assert [rows[student, "a6_dump"]["needs_manual_grade"] for student in ("ada", "blank")] == ["True", "False"]
+    picture = (course / "autograded" / "wrong0" / "a2_cover" / "a2_cover.ipynb").read_text()
+    assert "A picture of your answer" in picture

@@ -1,0 +1,137 @@
+"""A6: read a dump, and beat its costliest kernel.
+
+The dumps are what XLA:GPU (jax 0.10.2) makes of this function for an H100, at two sets of shapes:
+
+    def step(images, gain, features, weights):
+        planes = (images * gain).transpose(0, 2, 1)
+        scores = jax.nn.softmax(features @ weights)
+        spread = jnp.linalg.cholesky(scores.T @ scores + jnp.eye(scores.shape[1]))
+        return planes, spread, jnp.abs(features).max(axis=0)
+"""
+
+import itertools
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from xlaviz.course import check
+from xlaviz.course.answers import call
+from xlaviz.course.assignments.common import DEVICE, fused, spelt, worth_costing
+from xlaviz.course.check.values import is_same, spell
+from xlaviz.course.feedback import Feedback, Mistake
+from xlaviz.hlo.memory import index_at
+from xlaviz.hlo.shape import DTYPES, Shape
+from xlaviz.indexing.expr import terms
+from xlaviz.program import Kernel, LibraryCall, Program, compile
+from xlaviz.schedule.accesses import Access, accesses
+
+EDGE = 8
+
+
+def dump(name: str = "step") -> Path:
+    return Path(__file__).with_name("dumps") / f"{name}.hlo"
+
+
+@lru_cache(maxsize=2)
+def program(name: str = "step") -> Program:
+    return compile(dump(name), policy="xla", device=DEVICE)
+
+
+def _kinds(name: str) -> dict[str, str]:
+    """Return what XLA runs for each instruction of a dump that runs anything."""
+    kinds = {}
+    for launch in program(name).launches:
+        instruction = launch.instruction if isinstance(launch, LibraryCall) else launch.fusion
+        if original := instruction.get("triton") or instruction.get("library"):
+            kinds[original.name] = "triton" if instruction.get("triton") else "library"
+        elif isinstance(launch, LibraryCall):
+            kinds[launch.name] = "library"
+        else:
+            kinds[instruction.name] = "loop" if launch.emitter == "loop" else "hero"
+    return kinds
+
+
+def check_classify(answer: Callable[..., Any], name: str) -> Feedback:
+    kinds = _kinds(name)
+    for instruction in program(name).source.entry.instructions:
+        if not is_same(given := call(answer, instruction), kinds.get(instruction.name)):
+            line = instruction.origin.text.strip().partition(", metadata")[0][:140]
+            words = f"%{instruction.name} is not {spell(given)}. Line {instruction.origin.line} of the dump is `{line}`"
+            raise Mistake(words, "Does this line move any data? If it does, who wrote the code that runs?")
+    return Feedback("Every instruction is classified")
+
+
+def target(name: str = "step") -> Kernel:
+    """Return the kernel to beat."""
+    kinds = _kinds(name)
+    emitted = [kernel for kernel in program(name).kernels if kinds.get(kernel.name) in ("loop", "hero")]
+    return max(emitted, key=lambda kernel: kernel.report().modelled_seconds)
+
+
+def check_costliest(answer: Callable[..., Any], name: str) -> Feedback:
+    given = call(answer, program(name))
+    hint = "Which figure of a kernel's report is a time, and which kernels are XLA's own?"
+    return check.same_value(getattr(given, "name", given), target(name).name, hint)
+
+
+def check_offset(answer: Callable[..., Any], dims: tuple[int, ...]) -> Feedback:
+    """Check an element's offset under every layout."""
+    for layout in itertools.permutations(range(len(dims))):
+        shape = Shape(DTYPES["f32"], dims, layout)
+        for wanted in range(shape.size):
+            index = tuple(int(digit.expr) for digit in index_at(shape, wanted))
+            check.that(
+                is_same(given := call(answer, index, dims, layout), wanted),
+                f"{shape} puts {index} at offset {wanted}, not {spell(given)}",
+                "A layout lists the dimensions from minor to major. Which one has stride 1?",
+            )
+    return Feedback("Right under every layout")
+
+
+def improved(answer: Callable[..., Any], kernel: Kernel) -> Kernel:
+    batch, channels, pixels = kernel.fusion.shape.dims
+    return check.scheduled(answer, kernel, batch, pixels, channels, by_hand=False)
+
+
+def check_improved(answer: Callable[..., Any], name: str) -> Feedback:
+    kernel = improved(answer, target(name))
+    check.that(kernel.schedule.steps != target(name).schedule.steps, "these are XLA's own steps")
+    return check.correct(kernel, hints={"never written": "Does the number of pixels divide by a block's share?"})
+
+
+def check_gain(answer: Callable[..., Any], name: str) -> Feedback:
+    return check.cheaper(worth_costing(improved(answer, target(name))), target(name))
+
+
+def cpu_problem(a: int = 16, b: int = 10, c: int = 24) -> Kernel:
+    result = spelt("f32", (c, b, a))
+    return fused(spelt("f32", (a, b, c)), result, [f"y = {result} transpose(x), dimensions={{2,1,0}}"], device="cpu")
+
+
+def check_cpu(answer: Callable[..., Any], *shape: int) -> Feedback:
+    return check.correct(check.scheduled(answer, cpu_problem(*shape), *shape))
+
+
+def check_cpu_vectors(answer: Callable[..., Any], *shape: int) -> Feedback:
+    """Check that each array is reached in runs of 8 neighbours. Remainder tiles may have shorter ones."""
+    kernel = worth_costing(check.scheduled(answer, cpu_problem(*shape), *shape))
+    for is_write, verb in enumerate(("load", "store")):
+        made = [a for a in accesses(kernel.schedule) if a.cell.buffer.is_global and a.is_write == is_write]
+        widest = max(made, key=_shortest_run)
+        if _shortest_run(widest) < EDGE:
+            hint = "Which axis is contiguous in the input, and which in the output?"
+            words = f"the {verb} in step {widest.place.step} {_narrow(widest)}"
+            raise Mistake(words, hint, partial(kernel.explore, step=widest.place.step))
+    return Feedback(f"Loads and stores are vectors of {EDGE} neighbours")
+
+
+def _shortest_run(access: Access) -> int:
+    return min(run.width for run in access.runs)
+
+
+def _narrow(access: Access) -> str:
+    starts = sorted({terms(run.offset)[1] for run in access.runs})
+    if len(starts) > 1 and _shortest_run(access) == 1:
+        return f"is a vector whose stride is {min(b - a for a, b in itertools.pairwise(starts))}, not 1"
+    return f"moves {_shortest_run(access)} at a time, not {EDGE}"
