@@ -1,0 +1,19 @@
+# Binder reads this file and not the one at the top. postBuild installs xlaviz itself.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12
+  - anywidget>=0.9.21
+  - cuda-nvvm-tools  # libdevice, for the PTX of kernels that call math functions
+  - hatchling>=1.27
+  - ipywidgets>=7.7.1
+  - islpy>=2025.1
+  - jax>=0.7
+  - jaxlib=*=cpu*  # Binder has no GPU
+  - jupyterlab>=4
+  - llvmlite>=0.44
+  - matplotlib-base>=3.9
+  - ml_dtypes>=0.5
+  - numpy>=2.0
+  - pip
+  - rich>=13
+  - sympy>=1.13
