@@ -5,10 +5,11 @@ import { kernelView } from "./kernel.js";
 import { mapView } from "./map.js";
 import { programView } from "./program.js";
 import { propagationView } from "./propagation.js";
+import { reshapeView } from "./reshape.js";
 import { save } from "./save.js";
 import { sheetView } from "./sheet.js";
 
-const VIEWS = { kernel: kernelView, map: mapView, program: programView, propagation: propagationView, sheet: sheetView };
+const VIEWS = { kernel: kernelView, map: mapView, program: programView, propagation: propagationView, reshape: reshapeView, sheet: sheetView };
 
 /** A scene under its title. A view returns its body, and may fill `header.tabs` and rewrite `header.summary`. */
 function framed(scene, host) {
@@ -16,7 +17,7 @@ function framed(scene, host) {
   const body = VIEWS[scene.kind](scene, host, header, framed);
   const element = h("section.view", { "data-kind": scene.kind });
   const saves = ["svg", "png"].map((type) => button(type.toUpperCase(), `Save as ${type.toUpperCase()}`, () => save(element, scene.title, type)));
-  return put(element, h("header", h("b.title", scene.title), header.summary, header.tabs, h("span.saves", saves)), body);
+  return put(element, h("header", h(".heading", h("b.title", scene.title), header.summary), header.tabs, h("span.saves", saves)), body);
 }
 
 export function createRoot() {

@@ -62,10 +62,10 @@ class ReshapeRule:
 
     def lines(self, notation: Notation = XLA) -> Iterator[Line]:
         """Yield the definitions, the shape, then the conditions."""
-        at_most, at_least = (r"\leq", r"\geq") if notation is LATEX else ("<=", ">=")
+        at_most, at_least = (r"\leq", r"\geq") if notation is LATEX else "≤≥"
 
         def written(e: ex.Bound) -> str:
-            return format_expr(e, notation).replace(str(LARGEST), "2^{63} - 1" if notation is LATEX else "(2**63 - 1)")
+            return format_expr(e, notation).replace(str(LARGEST), "2^{63} - 1" if notation is LATEX else "(2⁶³ - 1)")
 
         for name, formula, meaning in self.definitions:
             yield Line(f"{written(name)} = {written(formula)}", meaning)

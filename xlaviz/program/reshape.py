@@ -96,10 +96,14 @@ class Reshape(Viewable):
         complaint = self.failure.complaint.format(**{name.name: value for name, value in self.values.items()})
         return f"cannot reshape {asked}: {complaint}"
 
+    @property
+    def sentence(self) -> str:
+        return f"{self.reason[0].upper()}{self.reason[1:]}."
+
     def require(self) -> tuple[int, ...]:
         """Return the shape, or raise a `ShapeError` that names the condition that fails."""
         if self.shape is None:
-            raise ShapeError(f"{self.reason[0].upper()}{self.reason[1:]}.")
+            raise ShapeError(self.sentence)
         return self.shape
 
     @property

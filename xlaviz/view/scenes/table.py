@@ -13,6 +13,7 @@ from xlaviz.hlo.module import Computation, Instruction, Module
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.program import Kernel, Program
 from xlaviz.program.comparison import Comparison
+from xlaviz.program.reshape import Reshape
 from xlaviz.runtime.checker import SimulationError
 from xlaviz.runtime.timing import Timing
 from xlaviz.schedule.steps import Schedule
@@ -23,6 +24,7 @@ from xlaviz.view.scenes.kernel import KernelScene, ReportScene, kernel_of
 from xlaviz.view.scenes.map import MapScene
 from xlaviz.view.scenes.program import ProgramScene
 from xlaviz.view.scenes.propagation import PropagationScene
+from xlaviz.view.scenes.reshape import ReshapeScene
 from xlaviz.view.scenes.verdict import VerdictScene
 
 SCENES: dict[Any, Any] = {
@@ -34,6 +36,7 @@ SCENES: dict[Any, Any] = {
     Report: ReportScene,
     ProgramReport: ProgramReportScene,
     Verdict: VerdictScene,
+    Reshape: ReshapeScene,
     Timing | Mapping: BandwidthScene,
 }
 
