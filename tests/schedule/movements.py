@@ -75,6 +75,28 @@ class Movements:
 
         return self.combine(self.combine(shifted(), shifted()), shifted())
 
+    def twice(self, x):
+        """Read one value in two ways."""
+        dims, axis = self.arrays[x].shape, self.random.randrange(self.arrays[x].ndim)
+        if dims[axis] == 1 or self.random.random() < 0.4:
+            return self.combine(x, self.reverse(x))
+        at = self.random.randint(1, dims[axis] - 1)
+        halves = slice(at, dims[axis], 1), slice(0, at, 1)
+        parts = [self.cut(x, [half if d == axis else slice(0, n, 1) for d, n in enumerate(dims)]) for half in halves]
+        return self.add(np.roll(self.arrays[x], -at, axis), f"concatenate({', '.join(parts)}), dimensions={{{axis}}}")
+
+    def window(self, x):
+        array = self.arrays[x]
+        sizes = [min(n, self.random.choice((1, 1, 2, 3))) for n in array.shape]
+        steps = [self.random.choice((1, 1, 2)) for _ in sizes]
+        windows = np.lib.stride_tricks.sliding_window_view(array, sizes)[tuple(slice(None, None, n) for n in steps)]
+        sums = windows.sum(tuple(range(array.ndim, 2 * array.ndim)), array.dtype)
+        if array.dtype != np.int32:
+            return self.reverse(x)
+        text = f"size={'x'.join(map(str, sizes))} stride={'x'.join(map(str, steps))}"
+        zero = self.add(np.array(0, array.dtype), "constant(0)")
+        return self.add(sums, f"reduce-window({x}, {zero}), window={{{text}}}, to_apply=add_s32")
+
     def combine(self, x, y):
         return self.add(self.arrays[x] - self.arrays[y], f"subtract({x}, {y})")
 
@@ -113,4 +135,17 @@ class Movements:
             return self.add(~self.arrays[x], f"not({x})")
         return self.add(self.arrays[x].astype(self.random.choice(list(TYPES.values()))), f"convert({x})")
 
-    OPERATIONS = (*[transpose] * 3, reverse, slice, stencil, operand, bias, concatenate, pad, reshape, map)
+    OPERATIONS = (
+        *[transpose] * 3,
+        reverse,
+        slice,
+        stencil,
+        twice,
+        window,
+        operand,
+        bias,
+        concatenate,
+        pad,
+        reshape,
+        map,
+    )

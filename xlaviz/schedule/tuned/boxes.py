@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -140,9 +141,8 @@ def choose_boxes(arrays: Sequence[Strided], dims: Digits, room: int) -> list[Box
     It doubles up to an ample size. Only if it is still wasteful does it go on, a quarter at a time, and also at the
     expense of another digit.
     """
-    cost, boxes = _cheaper(arrays, dims, (1,) * len(dims))
-    while options := _within(arrays, dims, _larger(boxes[0].cut, 2), min(room, AMPLE_BYTES)):
-        cost, boxes = options[0]
+    ample = min(room, AMPLE_BYTES)
+    cost, boxes = min((_doubled(arrays, dims, ample, choices) for choices in (1, len(dims))), key=itemgetter(0))
     outputs, each = math.prod(dims), math.prod(boxes[0].cut.tile)
     useful = sum(min(box.array.shape.size / outputs, box.runs * box.length / each) * box.width for box in boxes)
     for neighbours in (_larger, _traded, _larger):
@@ -152,6 +152,14 @@ def choose_boxes(arrays: Sequence[Strided], dims: Digits, room: int) -> list[Box
                 break
             cost, boxes = options[0]
     return boxes
+
+
+def _doubled(arrays: Sequence[Strided], dims: Digits, room: int, choices: int) -> tuple[float, list[Box]]:
+    """Double the best of the `choices` most minor digits, again and again. One choice gives a flat span."""
+    best = _cheaper(arrays, dims, (1,) * len(dims))
+    while options := _within(arrays, dims, islice(_larger(best[1][0].cut, 2), choices), room):
+        best = options[0]
+    return best
 
 
 def _within(

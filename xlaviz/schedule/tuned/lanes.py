@@ -38,7 +38,7 @@ class Sharing(NamedTuple):
 def share(boxes: Sequence[Box], threads: int, warp: int, spare: int) -> tuple[Sharing, int]:
     """Return the way with the fewest passes over the banks, and the passes of its worst request.
 
-    Padding may take `spare` bytes of shared memory.
+    Padding may take `spare` bytes of shared memory. A request of over two passes, and idle threads, count extra.
     """
     tile = boxes[0].cut.tile
     padding = range(min(MAX_PAD, max(0, spare) // (ALIGNMENT * sum(box.runs for box in boxes))) + 1)
@@ -47,7 +47,7 @@ def share(boxes: Sequence[Box], threads: int, warp: int, spare: int) -> tuple[Sh
     for sharing in dict.fromkeys(s for patch in patches for s in _sharings(boxes, patch, threads)):
         used = math.prod(sharing.across)
         requests = cdiv(used, warp) * math.prod(sharing.trips(tile))
-        if best and requests * len(boxes) * math.prod(sharing.patch) / WORD >= best[0]:
+        if best and requests * (len(boxes) + 0.5) >= best[0]:
             continue
         passes, worsts, pads = zip(*(_passes(box, sharing, warp, padding) for box in boxes), strict=True)
         cost = requests * (sum(passes) + 0.5) * max(1, max(worsts) - 1) * (threads / used) ** 0.25
@@ -71,10 +71,8 @@ def _patch(boxes: Sequence[Box]) -> Digits:
             length *= need if extent % need == 0 else extent
         if length % word or box.alignment % word:
             return (1,) * len(tile)
-    fits = math.prod(patch) <= MAX_PATCH and all(
-        t % p == n % p == 0 for t, n, p in zip(tile, box.cut.dims, patch, strict=True)
-    )
-    return tuple(patch) if fits else (1,) * len(tile)
+    divides = all(math.gcd(*sizes) % p == 0 for p, *sizes in zip(patch, *boxes[0].cut, strict=True))
+    return tuple(patch) if divides and math.prod(patch) <= MAX_PATCH else (1,) * len(tile)
 
 
 def _sharings(boxes: Sequence[Box], patch: Digits, threads: int) -> Iterator[Sharing]:
@@ -95,10 +93,8 @@ def _passes(box: Box, sharing: Sharing, warp: int, padding: range) -> tuple[floa
     """Return the mean passes that a warp takes for a patch, the worst of one request, and the pad that is best."""
     axes, used = box.array.axes, math.prod(sharing.across)
     thread = np.arange(cdiv(used, warp) * warp)
-    weights = itertools.accumulate((sharing.across[d] for d in sharing.order), lambda a, b: a * b, initial=1)
-    starts = {
-        d: thread // w % sharing.across[d] * sharing.patch[d] for d, w in zip(sharing.order, weights, strict=False)
-    }
+    seats = np.unravel_index(thread % used, [sharing.across[d] for d in sharing.order], order="F")
+    starts = {d: seat * sharing.patch[d] for d, seat in zip(sharing.order, seats, strict=True)}
     pads = padding if box.runs > 1 else range(1)
     steps = np.array([axis.scale * starts[axis.digit] for axis in axes])
     cells = np.array([box.pitches(pad)[0] for pad in pads]) @ steps

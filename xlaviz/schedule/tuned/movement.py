@@ -6,7 +6,6 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts, in_place_operands
 from xlaviz.analysis.staging import Staging, stage_parameters
 from xlaviz.hlo.memory import position
-from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.ops import kind
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.simplify import simplify
@@ -14,10 +13,13 @@ from xlaviz.schedule.device import Device
 from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.tuned.offer import Offer
 from xlaviz.schedule.tuned.stream import lanes
-from xlaviz.schedule.tuned.strides import Walk, walk
+from xlaviz.schedule.tuned.strides import LARGE_SHARE, Source, Walk, walk
 from xlaviz.schedule.validate import ALIGNMENT
 from xlaviz.schedule.vectors import stride
 from xlaviz.schedule.xla.common import names
+
+SPAN_WAVES = 4
+"""XLA's kernels have no barriers, and take up to 4 elements a thread. A span pays only past one wave of that."""
 
 
 def movement_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
@@ -29,41 +31,40 @@ def movement_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
         yield from _update_offers(fusion, device)
         return
     is_staged = not fusion.transposes and isinstance(stage_parameters(fusion), Staging)
-    if max(root.shape.size for root in fusion.roots) >= device.cores * device.threads_per_core:
-        yield from _large_offers(fusion, device, is_staged)
+    waves = max(root.shape.size for root in fusion.roots) / (device.cores * device.threads_per_core)
+    if waves >= 1:
+        yield from _large_offers(fusion, device, is_staged, waves)
     if is_staged:
-        yield Offer(
-            "transpose", "An operand's layout is not the output's, which XLA's loop emitter would read strided."
-        )
+        yield Offer("transpose", "An operand's layout is not the output's, so a loop would read it with a stride.")
 
 
 def _update_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
-    update = behind_bitcasts(fusion.roots[0].value)
-    whole, part = (operand.shape for operand in update.operands[:2])
+    whole, part = (operand.shape for operand in behind_bitcasts(fusion.roots[0].value).operands[:2])
     v = ALIGNMENT // whole.dtype.bytes
-    is_aligned = (
-        whole.rank > 1 and part.physical_dims[-1] == whole.physical_dims[-1] and part.physical_dims[-1] % v == 0
-    )
-    if is_aligned and part.size >= v * device.cores * device.threads_per_core // 4:
+    if whole.rank < 2 or 4 * part.size < v * device.cores * device.threads_per_core:
+        return
+    row = whole.major_to_minor[-1]
+    if part.dims[row] == whole.dims[row] and not part.dims[row] % v:
         yield Offer("dus", f"The update is whole rows, each of aligned vectors of {v}.", {"vector_size": v})
 
 
-def _large_offers(fusion: Fusion, device: Device, is_staged: bool) -> Iterator[Offer]:
-    computation, v = fusion.computation, lanes(fusion, device)[0]
-    walks = [walk(fusion, size) for size in sorted({root.shape.size for root in fusion.roots} - {0})]
-    narrow = [(value, found) for found in walks for value in found.reads if not _is_streamed(found, value, v)]
+def _large_offers(fusion: Fusion, device: Device, is_staged: bool, waves: float) -> Iterator[Offer]:
+    v, sizes = lanes(fusion, device)[0], sorted({root.shape.size for root in fusion.roots} - {0})
+    walks = [walk(fusion, size) for size in sizes]
+    narrow = [source.value for w in walks for source in w.sources.values() if not _is_streamed(w, source, v)]
     if not narrow:
         yield from _streams(f"Every operand is read in aligned vectors of {v}, or once for a whole vector.")
         return
-    observation = f"Along the output, {names(value for value, _ in narrow)} cannot be read in aligned vectors of {v}."
-    if all(kind(i) != "fold" or i.opcode == "reduce-window" for i in computation.instructions):
-        if fusion.transposes or is_staged:
-            yield Offer("tile", observation)
+    folds = {i.opcode for i in fusion.computation.instructions if kind(i) == "fold"}
+    observation = f"Along the output, {names(narrow)} cannot be read in aligned vectors of {v}."
+    if folds <= {"reduce-window"} and (fusion.transposes or is_staged):
+        yield Offer("tile", observation)
+    if folds <= {"reduce-window"} and waves >= SPAN_WAVES:
         yield Offer("span", observation)
-        yield Offer("span", observation, {"shared_bytes": 16384})
-        yield Offer("span", observation, {"threads": 512})
-    if not any(found.is_large(value) for value, found in narrow):
-        yield from _streams(f"{observation} Those are small, and stay in cache.")
+        yield Offer("span", observation, {"shared_bytes": 14336})
+        yield Offer("span", observation, {"shared_bytes": 32768, "threads": 512})
+    if not folds and sum(value.shape.size for value in narrow) * LARGE_SHARE < sizes[-1]:
+        yield from _streams(f"{observation} That is little, and stays in cache.")
 
 
 def _streams(observation: str) -> Iterator[Offer]:
@@ -72,20 +73,18 @@ def _streams(observation: str) -> Iterator[Offer]:
         yield Offer("stream", observation, {"threads": 128, "vectors": vectors})
 
 
-def _is_streamed(found: Walk, value: Instruction, v: int) -> bool:
-    """Whether a vector of the output needs one element of a parameter, or an aligned vector among its neighbours'."""
-    if value.opcode != "parameter":
-        return True
+def _is_streamed(found: Walk, source: Source, v: int) -> bool:
+    """Whether a vector of the output needs one element of a source, or an aligned vector among its neighbours'."""
     vector, lane = ex.Var("vector", 0, found.position.hi // v), ex.Var("lane", 0, v - 1)
-    for read in found.reads[value]:
-        offset = position(value.shape, read).expr
+    for read in source.reads:
+        offset = position(source.value.shape, read).expr
         offset = simplify(ex.substitute(simplify(offset), {found.position: ex.combine([(vector, v), (lane, 1)])}))
         step = stride(offset, lane)
         if step not in (0, 1, -1):
             return False
         if step and ex.alignment(simplify(ex.substitute(offset, {lane: 0 if step > 0 else v - 1}))) % v:
             return False
-    return not found.is_large(value) or not _has_short_runs(found, value.dtype.bytes)
+    return not found.is_large(source) or not _has_short_runs(found, source.value.dtype.bytes)
 
 
 def _has_short_runs(found: Walk, width: int) -> bool:

@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.module import Instruction, post_order
 from xlaviz.indexing.index import inside, unravel
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.hardware import SECTOR
-from xlaviz.schedule.steps import Barrier, Launch, Loop, Move, Schedule, element, loop, repeat, wanted
+from xlaviz.schedule.steps import Barrier, Launch, Loop, Move, Schedule, Step, element, loop, repeat, wanted
 from xlaviz.schedule.tuned.boxes import Box, choose_boxes
 from xlaviz.schedule.tuned.copies import NOWHERE, Copy
 from xlaviz.schedule.tuned.lanes import Sharing, share
@@ -21,7 +21,7 @@ from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
 from xlaviz.schedule.tuned.strides import Strided, Walk, walk
 from xlaviz.schedule.xla.common import count, grid, names, reindex, require
 
-MAX_BUFFERS = 8
+MAX_BUFFERS = 12
 RESERVED_BYTES = 1024
 """The shared memory that the driver keeps for each block."""
 
@@ -33,52 +33,62 @@ def emit_span(
     require_plain(fusion)
     size = fusion.roots[0].shape.size
     require(all(root.shape.size == size for root in fusion.roots), "the roots differ in size")
-    found, why = walk(fusion, size), TunedWhy()
+    found, why = walk(fusion, size).apart(), TunedWhy()
     arrays = _worth_staging(found)
     results = [found.output(root.shape) for root in fusion.roots]
     require(len(arrays) + len(results) <= MAX_BUFFERS, f"it would take over {MAX_BUFFERS} shared buffers")
     room = why.choose("Most shared bytes", shared_bytes, *_room([*arrays.values(), *results], size, device))
     boxes = choose_boxes([*arrays.values(), *results], found.dims, room)
-    sources, cut, taken = (
-        dict(zip(arrays, boxes, strict=False)),
-        boxes[0].cut,
-        sum(box.pitches(0)[1] * box.width for box in boxes),
-    )
-    require(all(box.length >= box.lanes for box in boxes[len(arrays) :]), "the output has no runs of a whole vector")
-    for value, box in sources.items():
-        require(box.length * box.width >= SECTOR or not found.is_large(value), f"%{value.name} has no long runs")
-    enough = 512 if taken * device.threads_per_core > 256 * device.shared_per_core * 1.5 else 256
+    sources, sinks = dict(zip(arrays, boxes, strict=False)), boxes[len(arrays) :]
+    require(all(box.length >= box.lanes for box in sinks), "the output has no runs of a whole vector")
+    for key, box in sources.items():
+        require(box.length * box.width >= SECTOR or not found.is_large(found.sources[key]), f"%{key.name} has no runs")
+
+    cut, taken = boxes[0].cut, sum(box.pitches(0)[1] * box.width for box in boxes)
+    enough = 512 if 384 * device.shared_per_core < taken * device.threads_per_core else 256
     threads = why.choose("Threads per block", threads, enough, "the blocks that fit on a core then keep it busy")
     launch = Launch(threads, grid(math.prod(cut.counts), device))
+    sharing, passes = share(boxes, threads, device.warp, min(taken // 4, room - taken))
+    why.append(f"Blocks = {launch.blocks}: the output's digits {list(cut.dims)} go in tiles of {list(cut.tile)}.")
+    why += _explain(sources, sinks[0], sharing, passes)
+    v = max(math.prod(sharing.patch), *(box.lanes for box in boxes))
+    steps = tuple(_steps(found, list(arrays), boxes, sharing, launch))
+    return Schedule(fusion.computation, device, launch, steps, "span", v, tuple(why))
+
+
+def _steps(
+    found: Walk, keys: Sequence[Instruction], boxes: Sequence[Box], sharing: Sharing, launch: Launch
+) -> Iterator[Step]:
+    """The boxes are those of the staged sources, and then those of the roots."""
+    fusion, cut = found.fusion, boxes[0].cut
     places = zip(unravel(launch.block, cut.counts), cut.advance, cut.overlap, strict=True)
     corner = tuple(place * advance - overlap for place, advance, overlap in places)
-    sharing, passes = share(boxes, threads, device.warp, min(taken // 4, room - taken))
-    labels = [*(f"shared_{value.name}" for value in sources), *(f"shared_out{r.number}" for r in fusion.roots)]
+    labels = [*(f"shared_{key.name}" for key in keys), *(f"result{root.number}" for root in fusion.roots)]
     copies = [Copy(*parts, corner) for parts in zip(labels, boxes, sharing.pads, strict=True)]
-    staged, written = dict(zip(sources, copies, strict=False)), copies[len(sources) :]
-
-    loads = [step for value, copy in staged.items() for step in copy.load(value, launch)]
-    stores = [
-        step for root, copy in zip(fusion.roots, written, strict=True) for step in copy.store(fusion, root, launch)
-    ]
-    steps = (*loads, *[Barrier()] * bool(loads), _compute(fusion, staged, written, sharing, launch), Barrier(), *stores)
-    why.append(
-        f"Blocks = {launch.blocks}: the output's digits {list(found.dims)} are cut into tiles of {list(cut.tile)}."
-    )
-    why += _explain(sources, boxes[-1], sharing, passes)
-    v = max(math.prod(sharing.patch), *(copy.box.lanes for copy in copies))
-    return Schedule(fusion.computation, device, launch, steps, "span", v, tuple(why))
+    staged, written = dict(zip(keys, copies, strict=False)), copies[len(keys) :]
+    for key, copy in staged.items():
+        yield from copy.load(found.sources[key].value, launch)
+    if staged:
+        yield Barrier()
+    yield _compute(fusion, staged, written, sharing, launch)
+    yield Barrier()
+    for root, copy in zip(fusion.roots, written, strict=True):
+        yield from copy.store(fusion, root, launch)
 
 
 def _worth_staging(found: Walk) -> dict[Instruction, Strided]:
     """Leave out what is too short to have a run, or steps through memory too fast: threads read that in place."""
     arrays = {}
-    for value in found.sources:
-        array, width = found.strided.get(value), value.dtype.bytes
-        if array and array.axes and array.axes[0].stride * width <= SECTOR and value.shape.bytes > 2 * SECTOR:
-            arrays[value] = array
+    for key, source in found.sources.items():
+        array, shape = found.strided.get(key), source.value.shape
+        if shape.bytes <= 2 * SECTOR:
+            continue
+        if array and array.axes and array.axes[0].stride * shape.dtype.bytes <= SECTOR:
+            arrays[key] = array
         else:
-            require(not found.is_large(value) or value.shape.bytes <= 2 * SECTOR, f"%{value.name} is not read in runs")
+            require(not found.is_large(source), f"%{source.value.name} is not read in runs")
+    left = [operand for key in found.sources if key not in arrays for operand in key.operands]
+    require(arrays.keys().isdisjoint(post_order(left)), "a value would be read both in place and from shared memory")
     return arrays
 
 
@@ -101,14 +111,10 @@ def _compute(
     loops = {d: loop(f"s{n}", trips[d]) for n, d in enumerate(nest)}
     lane = loop(f"s{len(nest)}", math.prod(sharing.patch))
     used = math.prod(sharing.across)
-    threads = dict(
-        zip(major_first, unravel(launch.thread % used, [sharing.across[d] for d in major_first]), strict=True)
-    )
+    seats = unravel(launch.thread % used, [sharing.across[d] for d in major_first])
     within = [
-        (loops.get(d, NOWHERE) * across + threads[d]) * patch + offset
-        for d, (across, patch, offset) in enumerate(
-            zip(sharing.across, sharing.patch, unravel(lane, sharing.patch), strict=True)
-        )
+        (loops.get(d, NOWHERE) * sharing.across[d] + seats[major_first.index(d)]) * sharing.patch[d] + offset
+        for d, offset in enumerate(unravel(lane, sharing.patch))
     ]
     digits = [start + step for start, step in zip(corner, within, strict=True)]
     bindings = {value: copy.cell(within, wanted(value)) for value, copy in staged.items()}

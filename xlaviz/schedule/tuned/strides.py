@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import keeps_positions
+from xlaviz.hlo import ops
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
@@ -18,9 +19,11 @@ from xlaviz.indexing.expr import Expr, Var
 from xlaviz.indexing.index import inside, numbered
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import period
+from xlaviz.schedule.steps import Buffer, wanted
 from xlaviz.schedule.trampoline import finish
 from xlaviz.schedule.values import Graph, Point, Values
 
+VIEWS = ("slice", "transpose", "reverse", "broadcast")
 MAX_DIGITS = 12
 LARGE_SHARE = 16
 """An array with under a sixteenth of the output's elements, such as a bias, stays in cache however it is read."""
@@ -50,28 +53,39 @@ class Strided(NamedTuple):
     is_written: bool = False
 
 
+class Source(NamedTuple):
+    """A value that is computed in the memory order of its parameters, and the indices at which it is read."""
+
+    value: Instruction
+    reads: tuple[Point, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Walk:
-    """The indices at which values are read for the roots of one size, in terms of the `position` of the output."""
+    """The reads for the roots of one size, in terms of the `position` in the output.
 
-    computation: Computation
+    A source is listed under its own value, or under a view of it: a user that only moves it, and is read once.
+    """
+
+    fusion: Fusion
     position: Var
-    reads: Mapping[Instruction, tuple[Point, ...]]
+    sources: Mapping[Instruction, Source]
     runtime: frozenset[Var]
 
-    def is_large(self, value: Instruction) -> bool:
-        return value.shape.size * LARGE_SHARE >= self.position.extent
+    def is_large(self, source: Source) -> bool:
+        return source.value.shape.size * LARGE_SHARE >= self.position.extent
 
-    @cached_property
-    def sources(self) -> tuple[Instruction, ...]:
-        """The last values that are still computed in the memory order of their parameters."""
-        in_order, users = _in_memory_order(self.computation), self.computation.users
-        return tuple(v for v in self.reads if v in in_order and not (users[v] and in_order.issuperset(users[v])))
+    def apart(self) -> Walk:
+        """Return a walk in which a value that is read in several ways, as x is in `x + x.T`, is a source for each."""
+        tangled = (value for value, source in self.sources.items() if len(source.reads) > 1)
+        users = (u for value in tangled if value not in self.strided for u in self.fusion.computation.users[value])
+        views = tuple(dict.fromkeys(user for user in users if user.opcode in VIEWS))
+        return walk(self.fusion, self.position.extent, views) if views else self
 
     @cached_property
     def digits(self) -> tuple[Var, ...]:
         """The position, major digit first, cut wherever a source's address would take a division."""
-        formulas = [e for value in self.sources for e in self._shaping(value)]
+        formulas = [e for source in self.sources.values() for e in self._shaping(source)]
         dims = [self.position.extent]
         while len(dims) < MAX_DIGITS:
             digits = numbered("x", dims)
@@ -93,16 +107,16 @@ class Walk:
     @cached_property
     def strided(self) -> Mapping[Instruction, Strided]:
         """The sources whose reads all follow the digits in the same way."""
-        found = {value: self._strided(value) for value in self.sources}
-        return {value: array for value, array in found.items() if array}
+        found = {key: self._strided(source) for key, source in self.sources.items()}
+        return {key: array for key, array in found.items() if array}
 
     def output(self, shape: Shape) -> Strided:
         axes = [Axis(d, math.prod(self.dims[d + 1 :]), 1, range(n)) for d, n in enumerate(self.dims)]
         return Strided(shape, 0, tuple(reversed(axes)), is_written=True)
 
-    def _shaping(self, value: Instruction) -> list[Expr]:
+    def _shaping(self, source: Source) -> list[Expr]:
         """Return the formulas that must be sums of digits: the address, and the indices that spread or can miss."""
-        shape, reads = value.shape, self.reads[value]
+        shape, reads = source.value.shape, source.reads
         spread = _spread_dimensions(reads, self.position)
         misses = simplify_constraints(inside(reads[0], shape.dims)) or ()
         address = position(shape, _without(reads[0], spread)).expr
@@ -113,8 +127,8 @@ class Walk:
         whole = ex.combine(list(zip(digits, weights, strict=True)))
         return [simplify(e) for e in ex.substitute_all(tuple(formulas), {self.position: whole})]
 
-    def _strided(self, value: Instruction) -> Strided | None:
-        shape, reads = value.shape, self.reads[value]
+    def _strided(self, source: Source) -> Strided | None:
+        shape, reads = source.value.shape, source.reads
         if any(ex.variables(e) & self.runtime for read in reads for e in read):
             return None
         spread = _spread_dimensions(reads, self.position)
@@ -153,15 +167,27 @@ class Walk:
 
 
 @lru_cache(maxsize=256)
-def walk(fusion: Fusion, size: int) -> Walk:
-    """Follow the roots that have `size` elements back to every value that they read."""
-    at, values = Var("position", 0, size - 1), Values(Graph(fusion.computation))
+def walk(fusion: Fusion, size: int, views: tuple[Instruction, ...] = ()) -> Walk:
+    """Follow the roots that have `size` elements back to the last values in memory order, or to views of those."""
+    stops = {*_in_memory_order(fusion.computation), *views}
+    bindings = {value: Buffer(value.name, "shared", value.shape)[wanted(value)] for value in stops}
+    at, values = Var("position", 0, size - 1), Values(Graph(fusion.computation), (), bindings)
     for root in (root for root in fusion.roots if root.shape.size == size):
         finish(values.at(root.value, tuple(simplify(digit.expr) for digit in index_at(root.shape, at))))
-    reads: dict[Instruction, tuple[Point, ...]] = {}
+    reads: dict[Instruction, list[Point]] = {}
     for value, index in values.done:
-        reads[value] = (*reads.get(value, ()), index)
-    return Walk(fusion.computation, at, reads, frozenset(values.graph.runtime))
+        if value in stops:
+            reads.setdefault(value, []).append(index)
+    if any(len(reads.get(view, ())) > 1 for view in views):
+        return walk(fusion, size, tuple(view for view in views if len(reads.get(view, ())) <= 1))
+    sources = {v: _behind(v, found[0]) if v in views else Source(v, tuple(found)) for v, found in reads.items()}
+    return Walk(fusion, at, sources, frozenset(values.graph.runtime))
+
+
+def _behind(view: Instruction, index: Point) -> Source:
+    read = ops.reads(view)[0].map
+    behind = ex.substitute_all(read.results, dict(zip(read.dims, index, strict=True)))
+    return Source(view.operands[0], (tuple(map(simplify, behind)),))
 
 
 def _in_memory_order(computation: Computation) -> set[Instruction]:
