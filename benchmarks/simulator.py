@@ -41,9 +41,8 @@ def main() -> None:
     warm.simulate(np.zeros((64, 96), np.float32))
     warm.report()
 
-    print(
-        f"Simulator, 4096 by 4096: {4096**2 / seconds(transpose(4096, 4096), 4096, 5) / 1e6:.0f} million elements a second"
-    )
+    rate = 4096**2 / seconds(transpose(4096, 4096), 4096, 5)
+    print(f"Simulator, 4096 by 4096: {rate / 1e6:.0f} million elements a second")
     for size, name, peer in ((256, "numba's simulator", "with_numba"), (1024, "Triton's interpreter", "with_triton")):
         cold = seconds(lambda x: transpose(*x.shape).simulate(x), size)
         again = seconds(transpose(size, size).simulate, size, 5)

@@ -1,13 +1,11 @@
 """Elementwise operations give XLA:CPU's answers on the awkward values of every type."""
 
-import jax
 import ml_dtypes
 import numpy as np
 import pytest
-from jax._src import compiler, xla_bridge
-from jax._src.lib import _jax, xla_client
 
 from tests.codegen.elementwise import assert_close, everything, grid, run
+from tests.hlo.xla_cpu import run_on_xla
 from xlaviz.hlo.shape import DTYPES
 
 NOT_ON_XLA_CPU = {
@@ -29,14 +27,8 @@ def on_xla(ops, operands):
         lines.append(f"r{n} = {op.dtype}[{size}] {op.opcode}({', '.join(names)}){attributes}")
         count += len(arrays)
     lines.append(f"ROOT all = tuple({', '.join(f'r{n}' for n in range(len(ops)))})")
-    module = xla_client.hlo.hlo_module_from_text("HloModule m\nENTRY e {\n" + "\n".join(lines) + "\n}")
-    mlir = _jax.mlir.xla_computation_to_mlir_module(xla_client.XlaComputation(module.as_serialized_hlo_module_proto()))
-    backend = xla_bridge.get_backend("cpu")
-    device = backend.devices()[0]
-    executable = backend.compile_and_load(mlir, [device], compiler.get_compile_options(1, 1))
-    with jax.enable_x64():
-        results = executable.execute([jax.device_put(a, device) for arrays in operands for a in arrays])
-        return [np.asarray(result) for result in results]
+    text = "HloModule m\nENTRY e {\n" + "\n".join(lines) + "\n}"
+    return run_on_xla(text, *(array for arrays in operands for array in arrays))
 
 
 def moderate(op, arrays):

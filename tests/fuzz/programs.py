@@ -1,0 +1,59 @@
+"""Compile seeded random modules and compare their results with XLA:CPU's.
+
+python -m tests.fuzz.programs [--start 0] [--count 5000]
+
+Seeds take turns over the policies and devices. XLA runs in a process of its own, since some modules crash it.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import get_context
+
+import jax
+
+import xlaviz as xv
+from tests.hlo.xla_cpu import run_on_xla
+from tests.random_hlo import assert_same, random_arguments, random_module
+
+SETTINGS = [("xla", "h100"), ("tuned", "h100"), ("tuned", "t4"), ("xla", "mi300"), ("tuned", "cpu")]
+
+
+def xlas_results(seed):
+    text = random_module(seed, fused=False)
+    return run_on_xla(text, *random_arguments(xv.parse(text), seed))
+
+
+def our_results(seed):
+    policy, device = SETTINGS[seed % len(SETTINGS)]
+    program = xv.compile(random_module(seed), policy=policy, device=device)
+    return tuple(jax.tree.leaves(program(*random_arguments(program.source, seed))))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--start", type=int, default=0)
+    parser.add_argument("--count", type=int, default=5000)
+    options, tally, xla = parser.parse_args(), Counter(), None
+    for seed in range(options.start, options.start + options.count):
+        xla = xla or ProcessPoolExecutor(1, get_context("spawn"))
+        try:
+            want = xla.submit(xlas_results, seed).result()
+        except (BrokenProcessPool, jax.errors.JaxRuntimeError) as error:
+            xla = None if isinstance(error, BrokenProcessPool) else xla
+            tally["that XLA could not run"] += 1
+            continue
+        try:
+            assert_same(our_results(seed), tuple(want))
+            tally["agree"] += 1
+        except Exception as error:
+            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}")
+            tally["differ"] += 1
+    print(", ".join(f"{count} {outcome}" for outcome, count in tally.items()))
+    return int(tally["differ"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
