@@ -29,9 +29,7 @@ def test_columns_hold_each_versions_counts(backend):
 
 def test_only_real_hardware_adds_measured_times(each_backend):
     result = sweep(transposes(), "modelled time")
-    plot = result.plot()
-    assert ("measured median" in repr(result)) == ("not measured" not in plot.title) == (each_backend == "cuda")
-    assert plot._repr_png_().startswith(b"\x89PNG")
+    assert ("measured median" in repr(result)) == ("odelled" not in result.plot().svg()) == (each_backend == "cuda")
     assert all(t.quartiles[0] <= t.seconds <= t.quartiles[1] for t in result.timings.values())
 
 

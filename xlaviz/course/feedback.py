@@ -88,7 +88,7 @@ def practice(because: str = "") -> Iterator[None]:
         print(f"✗ {mistake}")
         mistake.draw()
     except Error as error:
-        print(Blank() if "Ellipsis" in str(error) else f"✗ {error}")
+        print(Blank() if "ellipsis" in str(error).lower() else f"✗ {error}")
     else:
         print(f"✓ Correct. {because}".strip())
 

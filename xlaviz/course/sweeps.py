@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from xlaviz.check.costs.model import COPY_SHARE, LAUNCH_SECONDS
 from xlaviz.check.tables import format_bytes, format_seconds, table
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.timing import Timing
 from xlaviz.schedule.validate import bytes_in
-from xlaviz.view.figure import ACCENT, GOOD, INK, MARGIN, MUTED, Figure, text_width
+from xlaviz.view.handle import View, explore
 
 Version = Kernel | Program
 
@@ -97,18 +96,9 @@ class Sweep:
         header = "measured median (middle half)", "of a copy's speed"
         return [(*row, *more) for row, more in zip(rows, [header, *measured], strict=True)]
 
-    def plot(self) -> Plot:
-        """Draw each version's bandwidth, as the least bytes over its time, under that of a plain copy."""
-        first = next(iter(self.versions.values()))
-        if len(self.timings) == len(self.versions):
-            title = f"Bandwidth, measured on {first.device.name}"
-            rates = {label: timing.bandwidth for label, timing in self.timings.items()}
-            return Plot(title, rates, max(timing.copy_bandwidth for timing in self.timings.values()))
-        reports = {label: version.report() for label, version in self.versions.items()}
-        rates = {label: r.least_bytes / r.modelled_seconds if r.least_bytes else 0.0 for label, r in reports.items()}
-        size = max(report.least_bytes for report in reports.values())
-        copy = size / (LAUNCH_SECONDS + size / (COPY_SHARE * first.device.bandwidth))
-        return Plot(f"Bandwidth, modelled for {first.device.name} and not measured", rates, copy)
+    def plot(self) -> View:
+        """Draw each version's bandwidth under a plain copy's: measured if all of them can be, and else modelled."""
+        return explore(self.timings if len(self.timings) == len(self.versions) else self.versions)
 
     def __repr__(self) -> str:
         return table(self.rows())
@@ -125,36 +115,3 @@ def _measured(timing: Timing | None) -> tuple[str, str]:
         return "not on this machine", ""
     low, high = map(format_seconds, timing.quartiles)
     return f"{format_seconds(timing.seconds)} ({low} to {high})", f"{timing.copy_seconds / timing.seconds:.0%}"
-
-
-@dataclass(frozen=True, repr=False)
-class Plot:
-    """Bars of bytes a second, and a line for a copy's."""
-
-    title: str
-    rates: Mapping[str, float]
-    copy: float
-
-    def figure(self) -> Figure:
-        figure = Figure()
-        figure.text(MARGIN, figure.height + 9, self.title, 14, face="bold")
-        left = 2 * MARGIN + min(figure.width / 3, max(map(text_width, self.rates)))
-        scale = (figure.width - left - 100) / max(self.copy, *self.rates.values(), 1)
-        top = figure.height = figure.height + 48
-        for label, rate in self.rates.items():
-            figure.text(MARGIN, figure.height + 8, label, room=left - MARGIN)
-            figure.box(left, figure.height, rate * scale, 16, ACCENT)
-            figure.text(figure.width - MARGIN, figure.height + 8, f"{format_bytes(rate)}/s", color=MUTED, align=1)
-            figure.height += 22
-        x = left + self.copy * scale
-        figure.line((left, top - 4), (left, figure.height), color=INK)
-        figure.line((x, top - 4), (x, figure.height), color=GOOD, width=2)
-        figure.text(x, top - 14, f"a plain copy: {format_bytes(self.copy)}/s", color=GOOD, align=1)
-        return figure
-
-    def __repr__(self) -> str:
-        rates = {**self.rates, "a plain copy": self.copy}
-        return f"{self.title}\n{table((label, f'{format_bytes(rate)}/s') for label, rate in rates.items())}"
-
-    def _repr_png_(self) -> bytes:
-        return self.figure().png()

@@ -36,16 +36,17 @@ class Value:
     """An HLO value that can be indexed as a buffer can."""
 
     instruction: Instruction
+    part: int = 0
 
     def __getitem__(self, index: IndexLike | tuple[IndexLike, ...]) -> Element:
-        return element(self.instruction, index if isinstance(index, tuple) else (index,))
+        return element(self.instruction, index if isinstance(index, tuple) else (index,), self.part)
 
 
 class Draft:
     """What is needed to write new steps for a kernel's fusion: `thread`, `block`, `inputs`, `outputs` and buffers.
 
     `source` is what enters the first root's hero, such as the array that is transposed or reduced, with all the ops
-    before it. `draft["name"]` is any other value.
+    before it. `result` is the value that belongs in `outputs[0]`, and `draft["name"]` is any other.
     """
 
     def __init__(self, kernel: Any, *, threads: int, blocks: int) -> None:
@@ -56,7 +57,8 @@ class Draft:
         self.launch = Launch(positive("threads", threads), grid(positive("blocks", blocks), self.device))
         self.thread, self.block = self.launch.thread, self.launch.block
         self.inputs, self.outputs = inputs(self.computation), outputs(self.computation)
-        self.hero = analyse(self.computation).roots[0].hero
+        root = analyse(self.computation).roots[0]
+        self.hero, self.result = root.hero, Value(root.value, root.part)
         self.source = Value(self.hero.operands[0] if self.hero.operands else self.hero)
         self._numbers = count()
 
