@@ -59,7 +59,7 @@ def grade(course: Path, inbox: Path | None) -> list[str]:
     _require_nbgrader()
     if not (course / CONFIG).is_file() or not (course / DATABASE).is_file():
         raise ArgumentError(f"{course} is not a course folder. `xlaviz course create` makes one.")
-    problems = list(_collect(course, inbox)) if inbox else []
+    problems = list(collect(course, inbox)) if inbox else []
     submitted = sorted(path.relative_to(course / "submitted") for path in course.glob("submitted/*/*/*.ipynb"))
     if not submitted:
         raise ArgumentError("\n".join(["There is no notebook to grade.", *problems]))
@@ -86,7 +86,7 @@ def marks(course: Path) -> list[Mark]:
         )
 
 
-def _collect(course: Path, inbox: Path) -> Iterator[str]:
+def collect(course: Path, inbox: Path) -> Iterator[str]:
     """Put each notebook where nbgrader looks for it, and yield why any was left out."""
     if not inbox.is_dir():
         raise ArgumentError(f"{inbox} is not a folder.")

@@ -18,9 +18,10 @@ _REGION = r"^([ \t]*).*BEGIN {0}.*\n(?:.*\n)*?.*END {0}.*$"
 def read(path: Path) -> Notebook:
     try:
         notebook = json.loads(path.read_bytes())
-        if not all(isinstance(source(cell), str) and cell["cell_type"] for cell in notebook["cells"]):
-            raise ValueError("a cell has no type")
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        for cell in notebook["cells"]:
+            if not (isinstance(source(cell), str) and cell["cell_type"] and isinstance(grading(cell), dict)):
+                raise ValueError("a cell is malformed")
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise ParseError(f"{path} is not a notebook: {error!r:.100}.") from None
     return notebook
 

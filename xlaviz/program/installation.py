@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from xlaviz.check.tables import table
+from xlaviz.codegen.toolchain import libdevice
 from xlaviz.errors import UnsupportedError
+from xlaviz.runtime.cuda import find_gpu
 
 PACKAGES = {
     "xlaviz": "",
@@ -42,9 +44,7 @@ class Installation:
 
 
 def doctor() -> Installation:
-    """Say what is installed, which back end will run, and how to get a GPU. A missing package does not stop it."""
-    from xlaviz.runtime.cuda import find_gpu
-
+    """Say what is installed, which back end will run, and how to get a GPU."""
     versions = {name: _version(name) for name in PACKAGES}
     if gpu := find_gpu():
         notes = [f"Back end: cuda. Kernels run on the {gpu.device.name} ({gpu.device.arch})."]
@@ -54,8 +54,7 @@ def doctor() -> Installation:
             "Pictures, proofs, costs and the whole course work without a GPU.",
             _getting_a_gpu(has_cupy=versions["cupy"] is not None),
         ]
-    if versions["llvmlite"]:
-        notes += _math_library()
+    notes += _math_library()
     if sys.platform == "win32":
         notes.append("islpy has no wheel for Windows. Use WSL.")
     return Installation(versions, "cuda" if gpu else "simulator", tuple(notes))
@@ -81,8 +80,6 @@ def _getting_a_gpu(has_cupy: bool) -> str:
 
 
 def _math_library() -> list[str]:
-    from xlaviz.codegen.toolchain import libdevice
-
     try:
         libdevice.find()
     except UnsupportedError as missing:

@@ -1,11 +1,13 @@
 """Checks that compare meaning. Each returns a line of praise, or raises a Mistake with a witness and a hint."""
 
+from xlaviz.course.answers import call
 from xlaviz.course.check.costs import cheaper, coalesced, conflict_free, efficient, shared_out
 from xlaviz.course.check.kernels import correct, scheduled
 from xlaviz.course.check.maps import covers_once, same_map
 from xlaviz.course.check.values import same_function, same_partition, same_value, that
 
 __all__ = [
+    "call",
     "cheaper",
     "coalesced",
     "conflict_free",

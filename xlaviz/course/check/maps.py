@@ -4,13 +4,17 @@ import itertools
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from xlaviz.check.proofs import prove
+from xlaviz.check.proofs.grid import Grid
+from xlaviz.check.proofs.search import FEW
 from xlaviz.check.proofs.words import spell
-from xlaviz.check.verdict import Verdict
+from xlaviz.check.verdict import Counterexample, Verdict
 from xlaviz.course.answers import running
 from xlaviz.course.feedback import Blank, Feedback, Mistake, require_answered
 from xlaviz.errors import LimitError
@@ -24,6 +28,8 @@ MAX_LISTED = 1 << 15
 """A function is called at each point of a domain up to this size, and on symbolic indices for a larger one."""
 
 Point = tuple[int, ...]
+Difference = tuple[Point, dict[str, int], list[Point], list[Point]]
+"""An index, the symbolic sizes there, and what the answer and the expected map give."""
 Images = Callable[[Point], list[Point]]
 """All results that an index reaches."""
 
@@ -70,10 +76,9 @@ def covers_once(answer: IndexingMap | str, *shape: IndexLike, hint: str = "") ->
     if not isinstance(m, IndexingMap):
         raise Mistake(f"the answer must be an IndexingMap, not {m!r:.60}")
     for verdict in _covering(m, shape):
-        if witness := verdict.counterexample:
-            raise Mistake(witness.words, hint or _COVERING[witness.kind], verdict.explore)
-        if not verdict:
-            raise LimitError(f"This map was neither proved nor refuted, as {verdict.reason}. Try it at a fixed size.")
+        if witness := _by_listing(m, shape, verdict) if verdict.status == "unknown" else verdict.counterexample:
+            picture = verdict.explore if verdict.counterexample else partial(m.explore, shape=shape)
+            raise Mistake(witness.words, hint or _COVERING[witness.kind], picture)
     return Feedback("Proved: each element is reached exactly once")
 
 
@@ -83,8 +88,27 @@ def _covering(m: IndexingMap, shape: Sequence[IndexLike]) -> Iterator[Verdict]:
     yield prove.covers(m, *shape)
 
 
-def _difference(answer: Any, expected: IndexingMap) -> tuple[Point, dict[str, int], list[Point], list[Point]] | None:
-    """Return the first index at which the maps differ, the symbolic sizes there, and what each gives."""
+def _undecided(verdict: Verdict) -> LimitError:
+    """No list can stand in for a proof at every size. That is the exercise's fault, so it is no Mistake."""
+    return LimitError(f"This map was neither proved nor refuted, as {verdict.reason}. Set it at a small, fixed size.")
+
+
+def _by_listing(m: IndexingMap, shape: Sequence[IndexLike], verdict: Verdict) -> Counterexample | None:
+    array = IndexingMap.identity(shape)
+    if m.sizes or array.sizes or any(math.prod(v.extent for v in one.variables) > FEW for one in (m, array)):
+        raise _undecided(verdict)
+    reached = Counter(map(tuple, Grid().times(m.variables).where(m.constraints).table(m.results).tolist()))
+    faults = {
+        "out of bounds": reached.keys() - set(_points(array)),
+        "reached twice": {index for index, times in reached.items() if times > 1},
+        "never reached": set(_points(array)) - reached.keys(),
+    }
+    found = (Counterexample(f"element {spell(min(at))} is {kind}", kind) for kind, at in faults.items() if at)
+    return next(found, None)
+
+
+def _difference(answer: Any, expected: IndexingMap) -> Difference | None:
+    """Return the first index at which the maps differ."""
     is_small = not expected.sizes and math.prod(d.extent for d in expected.dims) <= MAX_LISTED
     if is_small and callable(answer) and not isinstance(answer, IndexingMap):
         try:
@@ -100,7 +124,7 @@ def _difference(answer: Any, expected: IndexingMap) -> tuple[Point, dict[str, in
         return None
     found = verdict.counterexample.point if verdict.counterexample else {}
     if expected.sizes and not found:
-        raise LimitError(f"This map was neither proved nor refuted, as {verdict.reason}. Try it at a fixed size.")
+        raise _undecided(verdict)
     sizes = {size.name: found[size.name] for size in expected.sizes}
     m, expected = (one.with_sizes(**{size.name: sizes[size.name] for size in one.sizes}) for one in (m, expected))
     points = [tuple(found.get(d.name, d.lo) for d in expected.dims)] if found else _points(expected)
@@ -112,9 +136,7 @@ def _points(m: IndexingMap) -> Iterator[Point]:
     return itertools.product(*(range(d.lo, d.hi + 1) for d in m.dims))
 
 
-def _first_of(
-    points: Iterable[Point], images: Images, expected: IndexingMap
-) -> tuple[Point, dict[str, int], list[Point], list[Point]] | None:
+def _first_of(points: Iterable[Point], images: Images, expected: IndexingMap) -> Difference | None:
     for point in points:
         if (wanted := expected.image(*point)) and (given := images(point)) != wanted:
             return point, {}, given, wanted

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -44,7 +45,8 @@ def is_same(answer: Any, expected: Any, tolerance: float = 1e-6) -> bool:
         pairs = zip(given_items, expected, strict=False)
         return len(given_items) == len(expected) and all(is_same(a, b, tolerance) for a, b in pairs)
     if isinstance(answer, Real) and isinstance(expected, Real) and not (answer % 1 == 0 == expected % 1):
-        return math.isclose(answer, expected, rel_tol=tolerance) or (math.isnan(answer) and math.isnan(expected))
+        with suppress(OverflowError):
+            return math.isclose(answer, expected, rel_tol=tolerance) or (math.isnan(answer) and math.isnan(expected))
     return bool(_word(answer) == _word(expected))
 
 

@@ -1,0 +1,183 @@
+import sys
+
+import numpy as np
+import pytest
+import sympy
+
+import xlaviz as xv
+from xlaviz.check.proofs import prove
+from xlaviz.check.verdict import Answer, Verdict
+from xlaviz.course import Mistake, answers, check, practice, predict, vary
+from xlaviz.course.assignments import a2, a4
+from xlaviz.course.check.trials import refute_by_running
+from xlaviz.schedule import Accumulate, Draft, Move, loop
+
+of = xv.IndexingMap.of
+SWAP = of(lambda i, j: (j, i), 3, 4)
+UNKNOWN = Verdict((Answer("Is it right?", "unknown", reason="time is up"),))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda row, column: [column, row],
+        lambda i, j: (j, 0) if i == 0 else (j, i),
+        lambda i, j: np.array([i, j])[::-1],
+        lambda i, j: (j.min(3), i),
+        "(p, q) -> (q mod 4, (p * 4 + q) floordiv 4)",
+        of(lambda a, b: (b, a), 30, 40),
+    ],
+)
+def test_any_spelling_of_a_map_is_accepted(answer):
+    assert check.same_map(answer, SWAP)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (lambda i, j: (0, 0) if i == 2 else (j, i), r"At \(2, 0\) your map gives \(0, 0\), not \(0, 2\)"),
+        (lambda i, j: (j / 1, i), "no index"),
+        (lambda i, j: None, "no index"),
+        (lambda i: i, "TypeError"),
+        (lambda i, j: ..., "Not answered yet"),
+        ("(i, j) -> (j, i", "column"),
+        ("(i, j) -> (j)", "takes 2 indices to 1"),
+        (of(lambda i, j: (j, i), 2, 4), r"At \(2, 0\) your map gives nothing"),
+        (of(lambda i, j, k: (j + k, i), 3, 4, ranges=[2]), r"gives \(0, 0\) and \(1, 0\)"),
+        (7, "not a callable"),
+    ],
+)
+def test_a_wrong_map_gets_its_first_wrong_index(answer, message):
+    with pytest.raises(Mistake, match=message):
+        check.same_map(answer, SWAP)
+
+
+def test_maps_are_compared_at_every_size():
+    n = sympy.Symbol("N")
+    assert check.same_map(lambda i: i // 8 * 8 + i % 8, of(lambda i: i, n))
+    with pytest.raises(Mistake, match="With N = 9, at 8 your map gives 0, not 8"):
+        check.same_map(lambda i: i % 8, of(lambda i: i, n))
+
+
+def test_maps_are_listed_when_the_proof_gives_up(monkeypatch):
+    for question in ("equal", "in_bounds", "injective", "covers"):
+        monkeypatch.setattr(prove, question, lambda *_, **__: UNKNOWN)
+    assert check.same_map("(a, b) -> (b, a)", SWAP)
+    with pytest.raises(Mistake, match=r"At \(2, 0\)"):
+        check.same_map("(a, b) -> (b, a mod 2)", SWAP)
+    assert check.covers_once(SWAP, 4, 3)
+    for wrong, message in [
+        (of(lambda b, t: b * 4 + t, 3, 4), "element 10 is out of bounds"),
+        (of(lambda b, t: b * 4 + t, 2, 5), "element 4 is reached twice"),
+        (of(lambda b, t: b * 4 + t, 2, 4), "element 8 is never reached"),
+    ]:
+        with pytest.raises(Mistake, match=f"(?i){message}"):
+            check.covers_once(wrong, 10)
+
+
+def test_the_simulator_finds_a_maximum_that_loses_one_element_of_many():
+    kernel = a4.problem(1, 200, axis=1, combiner="maximum")
+
+    def serial(count):
+        draft = Draft(kernel, threads=1, blocks=1)
+        mine = draft.local(1)[0]
+        store = Move(draft.outputs[0][0], draft["y"][0], (), {draft.hero: mine})
+        return kernel.replace(draft.schedule(Accumulate(mine, draft.source[0, loop("s0", count)]), store))
+
+    assert refute_by_running(serial(200)) is None
+    assert refute_by_running(serial(199)).kind == "wrong value"
+
+
+def test_the_simulator_is_not_alone_in_judging_a_thread_that_stores_twice():
+    kernel = a2.problem(64)
+    draft = Draft(kernel, threads=64, blocks=1)
+    store = Move(draft.outputs[0][draft.thread], draft["y"][draft.thread])
+    assert refute_by_running(kernel.replace(draft.schedule(store, store))).kind == "written twice"
+
+
+def test_one_busy_lane_is_coalesced_but_not_efficient():
+    kernel = a2.problem(64)
+    draft = Draft(kernel, threads=1, blocks=64)
+    lonely = kernel.replace(draft.schedule(Move(draft.outputs[0][draft.block], draft["y"][draft.block])))
+    assert check.coalesced(lonely)
+    with pytest.raises(Mistake, match=r"12% .* too few lanes"):
+        check.efficient(lonely, 0.5)
+
+
+def test_a_tie_is_not_cheaper():
+    with pytest.raises(Mistake, match="modelled time"):
+        check.cheaper(a2.problem(), a2.problem())
+
+
+def test_an_answer_that_loops_is_stopped_even_if_it_catches_exceptions(monkeypatch):
+    def stubborn():
+        while True:
+            try:
+                sum(range(1000))
+            except Exception:
+                continue
+
+    monkeypatch.setattr(answers, "PATIENCE", 0.05)
+    with pytest.raises(Mistake, match="was stopped"):
+        answers.call(stubborn)
+
+
+def test_an_answers_warnings_stay_off_stderr(capsys):
+    def noisy():
+        print("careful", file=sys.stderr)
+        return 1
+
+    assert check.same_function(noisy, lambda: 1, [()])
+    out, err = capsys.readouterr()
+    assert "careful" in out and not err
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "is_right"),
+    [
+        (np.int64(4), 4.0, True),
+        (4, (4,), True),
+        ("4", 4, False),
+        (1000001, 1000000, False),
+        ([1, 2], (1, 2, 3), False),
+        (None, (1,), False),
+        (np.eye(2), [[1, 0], [0, 1]], True),
+        ([{}], {"a"}, False),
+        ({"A": [1]}, {"a": (1,)}, True),
+        (float("nan"), 1.5, False),
+        (10**400, 1.5, False),
+    ],
+)
+def test_values_are_compared_by_meaning(answer, expected, is_right):
+    assert bool(predict(answer, expected, tolerance=1e-3)) == is_right
+
+
+def test_a_wrong_value_gets_its_own_hint_and_not_the_answer():
+    with pytest.raises(Mistake, match="bytes") as caught:
+        check.same_value(128, 4, "Count.", traps={128: "Those are bytes."})
+    assert "4" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [([["a", "b"]], "'c' is in no group"), ([["a", "b", "c"]], "'a' and 'c'"), ([["a", "b"], ["b", "c"]], "one group")],
+)
+def test_a_wrong_partition_names_an_item(answer, message):
+    with pytest.raises(Mistake, match=message):
+        check.same_partition(answer, [["a", "b"], ["c"]])
+
+
+def test_practice_reports_and_goes_on(capsys):
+    for answer in (..., 3, 4):
+        with practice("Well done."):
+            check.same_value(answer, 4)
+    with practice():
+        of(lambda i: ..., 4)
+    starts = [line[:9] for line in capsys.readouterr().out.splitlines()]
+    assert starts == ["Not answe", "✗ 3 is no", "✓ Correct", "Not answe"]
+
+
+def test_seeds_spread_over_the_choices_and_never_change():
+    shapes = {vary(f"student {n}", 3, range(40, 44), (7, 9)) for n in range(100)}
+    assert shapes == {(3, rows, columns) for rows in range(40, 44) for columns in (7, 9)}
+    assert vary("ada", range(1000), range(1000)) == (746, 619)

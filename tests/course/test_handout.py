@@ -1,0 +1,153 @@
+"""What students are given, the public address, the environments' lists, and doctor."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import xlaviz as xv
+from tests.course import students
+from xlaviz.cli import main
+from xlaviz.course import address, classroom, notebooks
+
+ROOT = Path(__file__).parents[2]
+URL = "https://github.com/ada/kernels@v1"
+
+
+def test_students_get_no_solution_and_keep_their_work(tmp_path):
+    assert main(["lab", "--copy-only", str(tmp_path)]) == 0
+    handed_out = sorted((tmp_path / "assignments").iterdir())
+    assert [path.stem for path in handed_out] == list(students.SOURCES)
+    for path in handed_out:
+        text = "\n".join(map(notebooks.source, students.SOURCES[path.stem]["cells"]))
+        regions = re.findall(r"### BEGIN .*?\n(.*?)### END", text, flags=re.DOTALL)
+        regions += [students.solution(path.stem).get("explanation", "")]
+        secrets = {line.strip() for region in regions for line in region.splitlines() if len(line.strip()) > 20}
+        shown = "\n".join(map(notebooks.source, notebooks.read(path)["cells"]))
+        assert secrets and "### BEGIN" not in shown and not secrets & set(map(str.strip, shown.splitlines()))
+
+    handed_out[0].write_text("my work")
+    handed_out[1].unlink()
+    assert main(["lab", "--copy-only", str(tmp_path)]) == 0
+    assert handed_out[0].read_text() == "my work" and handed_out[1].exists()
+
+
+def test_every_notebook_agrees_with_the_address():
+    assert [path.name for path in address.changes(ROOT, address.setting(ROOT))] == [], "run `xlaviz address`"
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    shutil.copytree(students.FOLDER, "notebooks/assignments")
+    Path("README.md").write_text("# xlaviz\n\nText.\n")
+    title = {"cell_type": "markdown", "id": "title", "metadata": {}, "source": "# Tour\n\nWelcome."}
+    Path("notebooks/tour.ipynb").write_text(notebooks.text({"cells": [title], "metadata": {}, "nbformat": 4}))
+    return tmp_path
+
+
+def test_one_command_sets_and_unsets_the_address_everywhere(checkout):
+    assert main(["address", URL]) == 0
+    assert address.setting(checkout) == URL and not address.changes(checkout, URL)
+    install, title = map(notebooks.source, notebooks.read(Path("notebooks/tour.ipynb"))["cells"])
+    assert '"xlaviz @ https://github.com/ada/kernels/archive/v1.zip"' in install
+    for text in (title, Path("README.md").read_text()):
+        assert "github/ada/kernels/blob/v1/notebooks/tour.ipynb" in text and "mybinder.org/v2/gh/ada/kernels/v1" in text
+    assignment = Path("notebooks/assignments/a1_trace.ipynb").read_text()
+    assert "ada/kernels/archive" in assignment and "badge" not in assignment
+    assert main(["address", ""]) == 0
+    assert not [path for path in checkout.rglob("*") if path.is_file() and "ada/kernels" in path.read_text()]
+
+
+@pytest.mark.parametrize("url", ["xlaviz", "http://github.com/a/b", 'https://github.com/a/b"; x', f"{URL}\n"])
+def test_a_malformed_address_changes_nothing(checkout, url, capsys):
+    assert main(["address", url]) == 1
+    assert "OWNER/REPOSITORY" in capsys.readouterr().err
+    assert len(notebooks.read(Path("notebooks/tour.ipynb"))["cells"]) == 1
+
+
+@pytest.mark.parametrize("url", ["", URL])
+@pytest.mark.parametrize(("on_colab", "installed"), [(False, False), (True, True), (True, False)])
+def test_the_first_cell_acts_only_on_a_bare_colab(url, on_colab, installed, monkeypatch):
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    class Shell:
+        def run_line_magic(self, *line):
+            magics.append(line)
+
+    magics, code = [], TransformerManager().transform_cell(address.first_cell(address.Address.parse(url)))
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: installed)
+    if on_colab:
+        monkeypatch.setitem(sys.modules, "google.colab", object())
+    if on_colab and not installed and not url:
+        with pytest.raises(RuntimeError, match="no address"):
+            exec(code, {})
+    else:
+        exec(code, {"get_ipython": Shell})
+        install = ("pip", 'install --quiet "xlaviz @ https://github.com/ada/kernels/archive/v1.zip"')
+        assert magics == [install] * (on_colab and not installed)
+
+
+@pytest.mark.parametrize("file", ["environment.yml", "binder/environment.yml"])
+def test_the_environments_list_what_the_project_needs(file):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = {line for line in project["dependencies"] + project["optional-dependencies"]["lab"] if ";" not in line}
+    assert needed <= set(re.findall(r"- (\S+)", (ROOT / file).read_text().replace("matplotlib-base", "matplotlib")))
+
+
+def test_handed_in_files_are_sorted_by_student_and_assignment(tmp_path):
+    course, inbox = tmp_path / "course", tmp_path / "inbox"
+    for name in ("a1_trace", "a2_cover"):
+        (course / "source" / name).mkdir(parents=True)
+        shutil.copy(students.FOLDER / f"{name}.ipynb", course / "source" / name)
+    files = [
+        "Copy of Ada L_a2_cover (1)",
+        "a2_cover-bo",
+        "Cy/untitled",
+        "a2_cover",
+        "di_a2_cover",
+        "di/x",
+        "__MACOSX/x",
+    ]
+    for file in files:
+        (path := inbox / f"{file}.ipynb").parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(students.FOLDER / "a2_cover.ipynb", path)
+    shutil.copy(students.FOLDER / "a3_transpose.ipynb", inbox / "ed.ipynb")
+    (inbox / "odd.ipynb").write_text('{"cells": [{"cell_type": "code", "source": "", "metadata": {"nbgrader": 1}}]}')
+
+    problems = "\n".join(classroom.collect(course, inbox))
+    assert sorted(path.parts[-3] for path in course.glob("submitted/*/a2_cover/a2_cover.ipynb")) == [
+        "ada-l",
+        "bo",
+        "cy",
+    ]
+    for words in (
+        "does not say whose",
+        "are all di's a2_cover",
+        "none of this course's",
+        "odd.ipynb is not a notebook",
+    ):
+        assert words in problems
+
+    for student in ("bo", "cy"):
+        (course / "autograded" / student / "a2_cover").mkdir(parents=True)
+    with (inbox / "a2_cover-bo.ipynb").open("a") as resubmitted:
+        resubmitted.write("\n")
+    list(classroom.collect(course, inbox))
+    assert [path.parent.name for path in course.glob("autograded/*/*")] == ["cy"]
+
+
+def test_doctor_names_the_back_end_that_a_program_gets(each_backend):
+    found = xv.doctor()
+    assert found.backend == each_backend == xv.compile("ENTRY e { ROOT x = f32[] parameter(0) }").backend
+    assert ("Colab lends" in repr(found) or "CuPy finds no" in repr(found)) == (each_backend == "simulator")
+
+
+def test_doctor_works_without_islpy_or_jax():
+    code = "import sys; sys.modules.update(dict.fromkeys(['islpy', 'jax'])); import xlaviz; print(xlaviz.doctor())"
+    assert "Back end" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
