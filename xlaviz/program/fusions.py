@@ -19,9 +19,10 @@ class Fusions:
         self._lock = Lock()
 
     def codes(self, fusion: Instruction) -> tuple[Code, ...]:
-        """Return the code of each of a fusion's kernels, in launch order."""
-        key = fingerprint(fusion["calls"])
+        """Return the code of each of a fusion's kernels, in launch order. XLA has no emitter for Triton's work."""
+        policy = "tuned" if fusion.get("triton") else self.policy
+        key = fingerprint(fusion["calls"]) + policy * (policy != self.policy)
         with self._lock:
             if key not in self._codes:
-                self._codes[key] = tuple(map(Code, emit(fusion["calls"], self.device, self.policy)))
+                self._codes[key] = tuple(map(Code, emit(fusion["calls"], self.device, policy)))
             return self._codes[key]

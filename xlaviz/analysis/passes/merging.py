@@ -197,7 +197,7 @@ class Merging:
             yield from self.earlier(cluster.size, node)
 
     def combined(self, a: Cluster, b: Cluster) -> Cluster | None:
-        sweep = combine_as_sweep(a, b, self.node.__getitem__, self.rules) if self.rules.on_chip else None
+        sweep = combine_as_sweep(a, b, self.node.__getitem__, self.rules) if self.rules.sweeps else None
         return sweep if sweep or a.is_sweep or b.is_sweep else combine(a, b, self.rules)
 
     def join(self, kept: int, absorbed: int) -> None:

@@ -55,7 +55,9 @@ class Rules:
     operations_per_byte: int
     cores: int
     on_chip: int
-    """The bytes that a block can keep between the passes of a sweep. With 0, reduces fuse only as XLA fuses them."""
+    """The bytes that a block can keep between the passes of a sweep."""
+    sweeps: bool
+    """Whether reduces fuse with all that lines up with them, as in a softmax, or only as XLA's emitters need."""
     batch_launches: bool
     """Whether small kernels of one size are joined even if they share nothing."""
     drop_unused: bool

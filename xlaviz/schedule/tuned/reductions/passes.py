@@ -26,6 +26,8 @@ class Piece(NamedTuple):
     loops: tuple[Index, ...]
     index: tuple[IndexLike, ...]
     guards: Guards = ()
+    slot: int | None = None
+    """The one slot that they all belong to, if the slot is none of the loops."""
 
 
 def strided(
@@ -105,11 +107,13 @@ def _visit(
     piece: Piece,
     number: int,
     partials: Partials,
-    known: Mapping[Instruction, Element],
+    known: Partials,
     homes: Mapping[Instruction, Element],
 ) -> Loop:
     """Return one pass over one piece. Values are kept last, since they may take the place of one that is read."""
     work, sweep = plan.team.work, plan.team.work.sweep
+    if piece.slot is not None:
+        partials, known = ({v: element(c.array, [piece.slot]) for v, c in cells.items()} for cells in (partials, known))
     earlier = {value: cell for value, cell in homes.items() if number in sweep.kept[value][1:]}
     bindings = {**known, **memory.staged(piece), **earlier}
     steps: list[Step] = [Accumulate(cell, work.input(r, piece.index), (), bindings) for r, cell in partials.items()]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.reductions import ReductionShape
-from xlaviz.indexing.index import Index, cdiv
+from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.combining import Team
@@ -66,22 +66,28 @@ def rows(
         why.append(f"Each team takes {rounds} rows, to keep several loads in flight.")
 
     t, slot = launch.thread, loop("s1", rounds)
-    # Whole warps take neighbouring rows in turn, and smaller teams side by side: either way a request is contiguous.
-    own = t // team.size * rounds + slot if team.size >= work.device.warp else slot * tile + t // team.size
-    number = launch.block * rounds * tile + own
-    row, split = divmod(number, blocks.size)
-    along = split % blocks.along * team.along + t % team.along
-    alive = (number < teams,)
+
+    def number(turn: IndexLike) -> Index:
+        """Whole warps take neighbouring rows in turn, and smaller teams side by side, so requests are contiguous."""
+        own = t // team.size * rounds + turn if team.size >= work.device.warp else t // team.size + turn * tile
+        return launch.block * rounds * tile + own
+
+    row, split = divmod(number(slot), blocks.size)
+    along, step = split % blocks.along * team.along + t % team.along, team.along * blocks.along
+    first, alive = split // blocks.along * team.batch + t % team.size // team.along, number(slot) < teams
     pieces = []
-    for over, b, is_last in strided(
-        "s0", split // blocks.along * team.batch + t % team.size // team.along, team.batch * blocks.batch, batch
-    ):
-        for loops, column, guards in _walk(work, (b * results + row) * length, along, team.along * blocks.along, v):
-            pieces.append(Piece((over, slot, *loops), (b, row, column), (*alive, *[b < batch] * is_last, *guards)))
+    for over, b, is_last in strided("s0", first, team.batch * blocks.batch, batch):
+        inside = (b < batch,) * is_last
+        for loops, column, guards in _body(work, b * results + row, along, step, v):
+            pieces.append(Piece((over, slot, *loops), (b, row, column), (alive, *inside, *guards)))
+        for turn in range(rounds):
+            own = number(turn) // blocks.size
+            for loops, column, guards in _ends(work, b * results + own, along, step, v):
+                pieces.append(Piece((over, *loops), (b, own, column), (number(turn) < teams, *inside, *guards), turn))
     if length % v:
         why.append(f"A row of {length} is no whole number of vectors: what lies outside the aligned ones goes singly.")
 
-    plan = Plan(Team(work, launch, team.size, 1, slot), pieces, (row,), alive)
+    plan = Plan(Team(work, launch, team.size, 1, slot), pieces, (row,), (alive,))
     if blocks.size == 1:
         room = work.device.shared_opt_in - work.partial_bytes * launch.threads // 2
         return (work.schedule("rows", launch, list(sweep_steps(plan, Memory(room=room), why)), v, why),)
@@ -91,20 +97,32 @@ def rows(
     return work.schedule("rows", launch, list(sweep_steps(plan, memory, why)), v, why), *rows(rest, splits=1)
 
 
-def _walk(work: Work, start: Index, own: Index, step: int, v: int) -> Iterator[tuple[tuple[Index, ...], Index, Guards]]:
-    """Yield loops, columns and guards that cover a row: the aligned vectors in it, then its head and its tail."""
+Stretch = tuple[tuple[Index, ...], Index, Guards]
+"""Loops, the column that they reach, and their guards."""
+
+
+def _longest_head(work: Work, v: int) -> int:
     batch, results, length = work.shape.dims
-    most_head = v - math.gcd(length, v) if batch * results > 1 else 0
-    head, tail = (-start % v, (start + length) % v) if most_head else (start * 0, start * 0 + length % v)
-    lane = loop("s3", v)
-    for over, vector, is_last in strided("s2", own, step, (length - most_head) // v, length // v):
-        yield (over, lane), head + vector * v + lane, (head + vector * v + v <= length,) * is_last
-    if most_head:
-        over = loop("s2", cdiv(most_head, step))
-        yield (over,), over * step + own, (over * step + own < head,)
-    if most_tail := most_head or length % v:
-        over = loop("s2", cdiv(most_tail, step))
-        yield (over,), length - 1 - over * step - own, (over * step + own < tail,)
+    return v - math.gcd(length, v) if batch * results > 1 else 0
+
+
+def _body(work: Work, row: Index, own: Index, step: int, v: int) -> Iterator[Stretch]:
+    """Yield the aligned vectors that lie whole in a row, which is counted through the batch."""
+    length, lane = work.shape.length, loop("s3", v)
+    for over, vector, is_last in strided("s2", own, step, (length - _longest_head(work, v)) // v, length // v):
+        column = -row * length % v + vector * v
+        yield (over, lane), column + lane, (column + v <= length,) * is_last
+
+
+def _ends(work: Work, row: Index, own: Index, step: int, v: int) -> Iterator[Stretch]:
+    """Yield the elements before the first aligned vector, and those after the last."""
+    length = work.shape.length
+    if most := _longest_head(work, v):
+        over = loop("s2", cdiv(most, step))
+        yield (over,), over * step + own, (over * step + own < -row * length % v,)
+    if most := most or length % v:
+        over = loop("s2", cdiv(most, step))
+        yield (over,), length - 1 - over * step - own, (over * step + own < (row + 1) * length % v,)
 
 
 def _shares(work: Work, vectors: int, v: int, lanes: int | None, splits: int | None) -> tuple[Share, Share]:

@@ -139,5 +139,12 @@ def _tile(work: Work, slabs: int, pitch: int, size: int, across: int) -> int:
     require(least * each <= room, f"the {least} slabs of an aligned span take {least * each} bytes of shared memory")
     usual = min(device.shared_per_core * THREADS // device.threads_per_core - 1024, room) // each
     busy = min(round_up(cdiv(device.warp, across)), round_down(room // each))
-    few = round_down(min(usual, MOST_HELD * THREADS // size, 4 * THREADS // across, slabs // (2 * device.cores)))
+    few = round_down(
+        min(
+            usual,
+            MOST_HELD * THREADS // size,
+            max(4, _result_vector(work)) * THREADS // across,
+            slabs // (2 * device.cores),
+        )
+    )
     return max(least, busy, few)
