@@ -30,7 +30,7 @@ test-binder: IN_BINDER = cd build/binder/home && micromamba run --prefix $(CURDI
 test-binder:
 	rm -rf build/binder && mkdir -p build/binder/home
 	git ls-files -z | xargs -0 cp --parents --target-directory build/binder/home
-	micromamba create --yes --quiet --prefix $(CURDIR)/build/binder/env --file binder/environment.yml
+	micromamba create --yes --prefix $(CURDIR)/build/binder/env --file binder/environment.yml
 	$(IN_BINDER) binder/postBuild
 	$(IN_BINDER) jupyter execute xlaviz-course/tour.ipynb xlaviz-course/lessons/01_*.ipynb
 

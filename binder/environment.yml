@@ -1,7 +1,7 @@
 # Binder reads this file and not the one at the top. postBuild installs xlaviz itself.
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python=3.12
+  - python=3.13
   - anywidget>=0.9.21
   - cuda-nvvm-tools  # libdevice, for the PTX of kernels that call math functions
   - hatchling>=1.27
