@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from xlaviz.check.costs import model, work
+from xlaviz.check.costs import cpu, model, work
 from xlaviz.check.costs.advice import advise, blame
 from xlaviz.check.costs.model import Times
 from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
@@ -16,7 +16,6 @@ from xlaviz.display import Viewable
 from xlaviz.schedule.accesses import Place, Trace
 from xlaviz.schedule.body import Exchange, Sync
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Buffer, Schedule
 
@@ -42,6 +41,10 @@ class Costs:
         return tuple(cost for cost in self.accesses if not cost.buffer.is_global)
 
     @property
+    def on_cpu(self) -> bool:
+        return any(cost.access.body.schedule.device.vendor == "cpu" for cost in self.global_)
+
+    @property
     def sectors(self) -> float:
         return sum(cost.cost for cost in self.global_)
 
@@ -52,7 +55,7 @@ class Costs:
     @property
     def sector_efficiency(self) -> float:
         """Useful bytes over bytes in the sectors requested, 0 to 1."""
-        return _ratio(sum(cost.useful_bytes for cost in self.global_), self.sectors * SECTOR, 1)
+        return _ratio(sum(cost.useful_bytes for cost in self.global_), sum(c.cost * c.unit for c in self.global_), 1)
 
     @property
     def bank_passes(self) -> float:
@@ -68,7 +71,7 @@ class Costs:
     @property
     def wasted_bytes(self) -> float:
         """Bytes in the sectors requested that nobody asked for, or bytes moved past the least, whichever is more."""
-        unasked = sum((cost.cost - cost.least) * SECTOR for cost in self.global_)
+        unasked = sum((cost.cost - cost.least) * cost.unit for cost in self.global_)
         return max(unasked, self.bytes_moved - self.least_bytes)
 
     @property
@@ -79,14 +82,17 @@ class Costs:
     def figures(self) -> dict[str, str]:
         """Return the main figures in words, by name."""
         excess = _ratio(self.bytes_moved, self.least_bytes, 1)
+        moved = {"bytes moved": f"{format_bytes(self.bytes_moved)} ({excess:.2f} × the least)"}
+        time = {"modelled time": f"{format_seconds(self.modelled_seconds)} (not measured)"}
+        return moved | (cpu.figures(self) if self.on_cpu else self._gpu_figures()) | time
+
+    def _gpu_figures(self) -> dict[str, str]:
         return {
-            "bytes moved": f"{format_bytes(self.bytes_moved)} ({excess:.2f} × the least)",
             "sector efficiency": f"{self.sector_efficiency:.0%}",
             "sectors per request": f"{self.sectors_per_request:.1f}",
             "in 16-byte accesses": f"{self.wide_share:.0%}",
             "bank passes": f"{self.bank_passes:.3g}" if self.shared else "no shared memory",
             "instructions per byte": f"about {self.instructions_per_byte:.1f}",
-            "modelled time": f"{format_seconds(self.modelled_seconds)} (not measured)",
         }
 
 
@@ -121,25 +127,25 @@ class Report(Costs, Viewable):
     @cached_property
     def advice(self) -> str:
         """One sentence on what limits the kernel, and what to try."""
-        return advise(self)
+        return cpu.advise(self) if self.on_cpu else advise(self)
 
     @property
     def cause(self) -> str:
         """One sentence on where its wasted bytes go, whether or not they limit it."""
-        return blame(self)
+        return self.advice if self.on_cpu else blame(self)
 
-    def figures(self) -> dict[str, str]:
-        own = {
+    def _gpu_figures(self) -> dict[str, str]:
+        return super()._gpu_figures() | {
             "idle lanes": f"{self.idle_lanes:.0%}",
             "shuffles a warp": f"{self.shuffles:.3g}",
             "barriers a block": f"{self.barriers:.3g}",
             "occupancy": f"{self.occupancy:.0%}",
         }
-        *common, time = super().figures().items()
-        return dict([*common, *own.items(), time])
 
     def rows(self) -> list[tuple[str, ...]]:
         """Return a header and a row for each access."""
+        if self.on_cpu:
+            return cpu.rows(self)
         rows: list[tuple[str, ...]] = [
             ("step", "access", "bytes a lane", "requests", "per request", "efficiency", "worst warp")
         ]
@@ -151,7 +157,7 @@ class Report(Costs, Viewable):
         return rows
 
     def __repr__(self) -> str:
-        launch, how = self.schedule.launch, "counted" if self.exact else "counted on a sample of warps"
+        launch, how = self.schedule.launch, "counted" if self.exact else "counted on a sample"
         title = f"{self.schedule.emitter}, {launch.blocks:,} × {launch.threads} threads on {self.schedule.device.name}"
         return "\n\n".join([f"{title}, {how}", table(self.rows()), table(self.figures().items()), self.advice])
 
@@ -192,7 +198,7 @@ class ProgramReport(Costs, Viewable):
             quality = f"{report.sector_efficiency:.0%}", f"{report.bank_passes:.3g}"
             moved, time = format_bytes(report.bytes_moved), format_seconds(report.modelled_seconds)
             rows.append((name, report.schedule.emitter, moved, *quality, time))
-        return rows
+        return [row[:3] + row[-1:] for row in rows] if self.on_cpu else rows
 
     def __repr__(self) -> str:
         return "\n\n".join([table(self.rows()), table(self.figures().items()), self.advice])
@@ -210,7 +216,8 @@ def report(schedule: Schedule) -> Report:
     def warps(place: Place) -> Warps:
         return sampled(replace(place, step=-1))
 
-    memory = [access for access in trace.accesses if access.cell.buffer.space != "local"]
+    private = ("local", "shared") if schedule.device.vendor == "cpu" else ("local",)
+    memory = [access for access in trace.accesses if access.cell.buffer.space not in private]
     costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
     moved, least = _bytes(costs)
     issued = work.instructions(trace, lambda place: warps(place).issues)
@@ -247,7 +254,7 @@ def _bytes(costs: Sequence[AccessCost]) -> tuple[float, float]:
     least, moved = sum(needed.values()), 0.0
     for (buffer, _, _), stream in streams.items():
         stays_cached = buffer.space == "input" and buffer.shape.bytes < CACHED_SHARE * least
-        moved += min(buffer.shape.bytes, sum(c.cost for c in stream) * SECTOR) if stays_cached else block_bytes(stream)
+        moved += min(buffer.shape.bytes, sum(c.cost * c.unit for c in stream)) if stays_cached else block_bytes(stream)
     return moved, least
 
 

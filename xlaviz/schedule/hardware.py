@@ -24,14 +24,14 @@ def units(addresses: np.ndarray, size: int) -> np.ndarray:
     return np.where(addresses == IDLE, IDLE, addresses // size)
 
 
-def sectors(addresses: np.ndarray) -> np.ndarray:
+def sectors(addresses: np.ndarray, size: int = SECTOR) -> np.ndarray:
     """Return how many 32-byte sectors of global memory each request touches. No access is wider than a sector.
 
     >>> lanes = np.arange(32)
     >>> sectors(np.array([4 * lanes, 4 * lanes + 4, 128 * lanes, 0 * lanes])).tolist()
     [4, 5, 32, 1]
     """
-    return firsts(units(addresses, SECTOR))[1].sum(axis=-1)
+    return firsts(units(addresses, size))[1].sum(axis=-1)
 
 
 def bank_passes(addresses: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

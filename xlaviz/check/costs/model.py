@@ -60,7 +60,7 @@ def times(schedule: Schedule, costs: Sequence[AccessCost], moved: float, issued:
     )
     return Times(
         bandwidth=moved / (device.bandwidth * COPY_SHARE),
-        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(schedule) * bool(loads),
+        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(schedule) * bool(loads and device.vendor != "cpu"),
         requests=(passes + shuffles) / clocks,
         arithmetic=issued * device.warp / LANES_PER_CLOCK / clocks,
     )

@@ -11,6 +11,7 @@ import numpy as np
 from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
 from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import Access
+from xlaviz.schedule.device import CACHE_LINE
 from xlaviz.schedule.hardware import IDLE, SECTOR
 from xlaviz.schedule.steps import Buffer
 from xlaviz.schedule.validate import ALIGNMENT
@@ -65,6 +66,11 @@ class AccessCost:
         return self.access.width
 
     @property
+    def unit(self) -> int:
+        """The bytes in a sector or, on a CPU, in a cache line, which then stands for a sector in every figure."""
+        return _unit(self.access)
+
+    @property
     def per_request(self) -> float:
         """Sectors, or bank passes, of the average request."""
         return self.cost / self.requests
@@ -72,7 +78,7 @@ class AccessCost:
     @property
     def efficiency(self) -> float:
         """Useful bytes over bytes in the sectors requested; for shared memory, least passes over passes taken."""
-        return self.useful_bytes / (self.cost * SECTOR) if self.buffer.is_global else self.least / self.cost
+        return self.useful_bytes / (self.cost * self.unit) if self.buffer.is_global else self.least / self.cost
 
     @property
     def name(self) -> str:
@@ -80,13 +86,22 @@ class AccessCost:
         return f"{'atomic update of' if self.access.atomic else verbs[self.access.is_write]} {self.buffer.name}"
 
 
+def _unit(access: Access) -> int:
+    return CACHE_LINE if access.body.schedule.device.vendor == "cpu" else SECTOR
+
+
+def _ends(addresses: np.ndarray, width: int, unit: int) -> np.ndarray:
+    """Add the address of each request's last byte on a CPU, whose vectors may lie across two cache lines."""
+    return addresses if unit == SECTOR else np.hstack([addresses, np.minimum(addresses, IDLE - width + 1) + width - 1])
+
+
 def access_cost(access: Access, warps: Warps) -> AccessCost | None:
     """Return None for an access that no sampled warp makes."""
-    totals, worst, record = np.zeros(5), None, -1.0
+    totals, worst, record, unit = np.zeros(5), None, -1.0, _unit(access)
     for addresses, width in warps.requests(access):
         useful = hardware.firsts(addresses)[1].sum(axis=-1) * width
         if access.cell.buffer.is_global:
-            cost, least = hardware.sectors(addresses), -(-useful // SECTOR)
+            cost, least = hardware.sectors(_ends(addresses, width, unit), unit), -(-useful // unit)
             excess = np.where(cost, cost - least, -1)
         else:
             cost, least = hardware.bank_passes(addresses, width)
@@ -108,17 +123,17 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
     A block too long to follow is taken to be too long for its cache, and then every request counts.
     """
     body = costs[0].access.body
-    requested = SECTOR * sum(cost.cost for cost in costs)
+    requested = sum(cost.cost * cost.unit for cost in costs)
     rows = sum(passes_through(body, cost.access.place) * len(cost.access.runs) for cost in costs)
-    if rows > LONGEST_BLOCK:
+    if rows > LONGEST_BLOCK * (16 if body.schedule.device.vendor == "cpu" else 1):
         return requested
     axes = body.schedule.launch.variables[3:]
     count = body.schedule.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
     blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], count), strict=True))
     touched, asked = [], 0
     for cost in costs:
-        for addresses, _ in Warps.of_blocks(body, cost.access.place, blocks).requests(cost.access):
-            ordered, first = hardware.firsts(hardware.units(addresses, SECTOR))
+        for addresses, width in Warps.of_blocks(body, cost.access.place, blocks).requests(cost.access):
+            ordered, first = hardware.firsts(hardware.units(_ends(addresses, width, cost.unit), cost.unit))
             touched.append(ordered.reshape(len(blocks[axes[0]]), -1))
             asked += first.sum()
     return requested * float(hardware.firsts(np.hstack(touched))[1].sum() / asked) if asked else requested
