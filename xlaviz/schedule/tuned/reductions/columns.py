@@ -105,7 +105,8 @@ def columns(
     index = unravel((slab * tile.splits + split) * period * across + column, rest.shape.dims)
     memory = Memory(parts={reduce: buffer[index] for reduce, buffer in rest.partials.items()})
     first = work.schedule("columns", launch, list(sweep_steps(plan, memory, why)), v, why)
-    return first, *(rows if whole.is_row else columns)(rest, splits=1)
+    (second,) = (rows if whole.is_row else columns)(rest, splits=1)
+    return first, replace(second, emitter="columns")
 
 
 def _walk(work: Work, period: int, slab: Index, own: Index, step: int, column: Index, lane: Index) -> Iterator[Piece]:

@@ -15,7 +15,7 @@ from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Loop, Move, Step, element, loop, repeat
 from xlaviz.schedule.tuned.reductions.combining import Partials, Team
 from xlaviz.schedule.tuned.reductions.work import MOST_HELD
-from xlaviz.schedule.xla.common import count, names, output, reindex
+from xlaviz.schedule.xla.common import count, names, output, reindex, store
 
 Guards = tuple[Constraint, ...]
 
@@ -66,10 +66,10 @@ class Memory:
 
     staged: Callable[[Piece], dict[Instruction, Element]] = lambda piece: {}
     """The cells that already hold the sources."""
-    outbox: Callable[[Root, Piece | None], Element] | None = None
-    """The cell that takes a root's element in place of its output: of a piece, or else of the slot."""
+    outbox: Callable[[Root, Piece], Element] | None = None
+    """The cell that takes an element of a root as large as the input, in place of its output."""
     parts: Partials = field(default_factory=dict)
-    """The cells that take the slot's totals, if a second kernel is to finish them."""
+    """The cells that take the slot's totals, if other threads are to finish them."""
     room: int = 0
     """The bytes of shared memory that may hold values between passes."""
 
@@ -95,8 +95,7 @@ def sweep_steps(plan: Plan, memory: Memory, why: list[str]) -> Iterator[Step]:
     stores = [Move(cell, known[reduce]) for reduce, cell in memory.parts.items()]
     for root in () if memory.parts else work.narrow_roots:
         index = reindex(plan.result, work.shape.kept, root.shape)
-        dest = memory.outbox(root, None) if memory.outbox else output(work.fusion, root, index)
-        stores.append(Move(dest, element(root.value, index, root.part), bindings=known))
+        stores.append(store(work.fusion, root, index, known))
     if stores:
         yield repeat([slot], stores, (*plan.alive, team.y.equals(0)))
 

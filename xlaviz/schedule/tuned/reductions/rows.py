@@ -140,7 +140,7 @@ def _shares(work: Work, vectors: int, v: int, lanes: int | None, splits: int | N
         is_long = work.is_one_pass and batch * vectors > LONG_WALK * limit
         splits = min(card // (results * size), batch * vectors // (size * IN_FLIGHT)) if is_long else 1
     if splits <= 1:
-        size = max(size, min(round_down(card // results), round_up(batch * vectors // 2), limit))
+        size = max(size, min(round_down(card // results), round_up(batch * vectors), limit))
     size = lanes or size
     require(is_power_of_two(size), f"lanes, {size}, is not a power of two")
     require(size <= limit, f"a block has no {size} lanes")

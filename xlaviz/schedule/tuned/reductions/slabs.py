@@ -18,7 +18,7 @@ from xlaviz.schedule.tuned.reductions.combining import Team
 from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.work import MOST_HELD, THREADS, Work, round_down, round_up
 from xlaviz.schedule.validate import ALIGNMENT
-from xlaviz.schedule.xla.common import count, is_power_of_two, output, reindex, require
+from xlaviz.schedule.xla.common import count, is_power_of_two, output, reindex, require, store
 
 
 def emit_slabs(fusion: Fusion, device: Device, *, tile: int | None = None, parts: int | None = None) -> Schedule:
@@ -51,19 +51,19 @@ def emit_slabs(fusion: Fusion, device: Device, *, tile: int | None = None, parts
         index = (0, result[0], vector * v + lane) if work.shape.is_row else (result[0], vector, result[1])
         pieces.append(Piece((slot, over, lane), index, alive + (vector < length // v,) * is_last))
 
-    def shared(name: str, dtype: DType, is_wide: bool = True) -> Buffer:
-        return Buffer(name, "shared", Shape.array(dtype, (tile, pitch if is_wide else across)))
+    def shared(name: str, dtype: DType) -> Buffer:
+        return Buffer(name, "shared", Shape.array(dtype, (tile, pitch)))
 
-    def within(piece: Piece | None) -> tuple[Index, Index]:
-        if piece is None:
-            return own // across, own % across
+    def within(piece: Piece) -> tuple[Index, Index]:
         return own // across, own % across + (piece.index[2] if work.shape.is_row else piece.index[1]) * across
 
     staged = {source: shared(f"tile_{source.name}", source.dtype) for source in work.sweep.sources}
-    boxes = {root: shared(f"box{root.number}", root.shape.dtype, root in work.wide_roots) for root in fusion.roots}
+    boxes = {root: shared(f"box{root.number}", root.shape.dtype) for root in work.wide_roots}
+    totals = {r: work.cells("results", "shared", r, (tile, across)) for r in work.sweep.reduces if work.narrow_roots}
     memory = Memory(
         staged=lambda piece: {source: buffer[within(piece)] for source, buffer in staged.items()},
         outbox=lambda root, piece: boxes[root][within(piece)],
+        parts={reduce: buffer[divmod(own, across)] for reduce, buffer in totals.items()},
     )
     plan = Plan(team, pieces, result[: len(work.shape.kept)], alive)
 
@@ -73,11 +73,15 @@ def emit_slabs(fusion: Fusion, device: Device, *, tile: int | None = None, parts
     def send(root: Root, at: Index, cell: tuple[Index, ...]) -> Move:
         return Move(output(fusion, root, reindex([at], [root.shape.size], root.shape)), boxes[root][cell])
 
+    def finish(root: Root, at: Index, cell: tuple[Index, ...]) -> Move:
+        bindings = {reduce: buffer[cell] for reduce, buffer in totals.items()}
+        return store(fusion, root, reindex([at], [root.shape.size], root.shape), bindings)
+
     copy = partial(_copy, launch, slabs, tile)
     steps = [*copy(size, work.vector, [partial(bring, source) for source in staged]), Barrier()]
     steps += [*sweep_steps(plan, memory, why), Barrier()]
     steps += copy(size, work.vector, [partial(send, root) for root in work.wide_roots])
-    steps += copy(across, _result_vector(work), [partial(send, root) for root in work.narrow_roots])
+    steps += copy(across, _result_vector(work), [partial(finish, root) for root in work.narrow_roots])
     return work.schedule("slabs", launch, steps, max(work.vector, _result_vector(work)), why)
 
 
@@ -116,7 +120,8 @@ def _spaced(team: Team, row_bytes: int) -> Index:
 
 
 def _result_vector(work: Work) -> int:
-    return ALIGNMENT // max((root.shape.dtype.bytes for root in work.narrow_roots), default=ALIGNMENT)
+    """Return the results that a thread finishes at once: 16 bytes of output, from at most 32 of shared memory."""
+    return ALIGNMENT // max(work.widest_field // 2, 1, *(root.shape.dtype.bytes for root in work.narrow_roots))
 
 
 def _pitch(work: Work, length: int, across: int) -> int:
@@ -133,7 +138,7 @@ def _tile(work: Work, slabs: int, pitch: int, size: int, across: int) -> int:
     """Return as many slabs as leave room for a core full of threads, and few enough to give every core a block."""
     device, roots = work.device, work.wide_roots
     each = pitch * sum(array.shape.dtype.bytes for array in (*work.sweep.sources, *roots))
-    each += across * sum(root.shape.dtype.bytes for root in work.narrow_roots)
+    each += across * work.partial_bytes * bool(work.narrow_roots)
     least = work.vector // math.gcd(size, work.vector)
     room = device.shared_per_block - THREADS * work.partial_bytes * 2
     require(least * each <= room, f"the {least} slabs of an aligned span take {least * each} bytes of shared memory")

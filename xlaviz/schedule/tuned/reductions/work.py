@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from xlaviz.analysis.fusion import Fusion, Root
 from xlaviz.analysis.reducers import partial_dtypes
 from xlaviz.analysis.reductions import ReductionShape, reduction_shape
 from xlaviz.analysis.sweeps import Sweep, find_sweep
 from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.ops import kind
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.index import IndexLike
 from xlaviz.schedule.device import Device
@@ -81,10 +82,11 @@ class Work:
         """The size of one partial result of every reduce."""
         return sum(dtype.bytes for reduce in self.sweep.reduces for dtype in partial_dtypes(reduce))
 
-    @property
+    @cached_property
     def vector(self) -> int:
-        """The elements in 16 bytes."""
-        return ALIGNMENT // self.element_bytes
+        """The elements in 16 bytes. If each takes a serial loop and there are threads to spare, 1."""
+        has_loops = any(kind(i) == "fold" and i not in self.sweep.reduces for i in self.sweep.places)
+        return 1 if has_loops and self.sweep.size < resident(self.device) else ALIGNMENT // self.element_bytes
 
     @property
     def is_one_pass(self) -> bool:
