@@ -72,7 +72,7 @@ class ndarray:
         return self.host.copy(order)
 
 
-for name in ("view", "reshape", "transpose", "swapaxes", "item", "__len__", "__getitem__"):
+for name in ("view", "reshape", "transpose", "swapaxes", "item", "tolist", "__len__", "__getitem__"):
     setattr(ndarray, name, _forward(getattr(np.ndarray, name), computes=False))
 OPERATORS = ("__setitem__", "__add__", "__and__", "__neg__", "__invert__", "__lt__", "__lshift__", "__rshift__")
 for name in ("astype", "copy", "conj", *OPERATORS):

@@ -9,7 +9,20 @@ from llvmlite import ir
 
 from xlaviz.codegen.flow import I32, I64, Flow
 from xlaviz.errors import LimitError
-from xlaviz.indexing.expr import Constraint, Equal, Expr, FloorDiv, Max, Min, Mod, Xor, bounds, terms, variables
+from xlaviz.indexing.expr import (
+    Constraint,
+    Equal,
+    Expr,
+    FloorDiv,
+    Max,
+    Min,
+    Mod,
+    Xor,
+    bounds,
+    operations,
+    terms,
+    variables,
+)
 
 
 def integer_type(*extremes: float) -> ir.IntType:
@@ -35,7 +48,9 @@ class Indices:
     def value(self, formula: Expr, kind: ir.IntType | None = None) -> ir.Value:
         known = self.flow.known
         if formula not in known:
-            known[formula] = self._emit(formula)
+            for part in (*operations([formula], known.__contains__), formula):  # Inner ones first, with no recursion.
+                if part not in known:
+                    known[part] = self._emit(part)
         return self.resize(known[formula], kind or integer_type(*bounds(formula)))
 
     def holds(self, guards: Iterable[Constraint]) -> ir.Value | None:
