@@ -43,12 +43,18 @@ def nudged(rng, e):
     if nodes and rng.random() < 0.3:
         node = rng.choice(nodes)
         left, right = node.args
-        sides = (left, max(1, int(right) + rng.choice([-1, 1, int(right)]))) if right.is_Integer else (nudged(rng, left), right)
+        sides = (
+            (left, max(1, int(right) + rng.choice([-1, 1, int(right)])))
+            if right.is_Integer
+            else (nudged(rng, left), right)
+        )
         return ex.substitute(e, {node: type(node)(*sides)})
     if not parts or rng.random() < 0.15:
         return ex.add(e, rng.choice([-1, 1]))
     atom = rng.choice(list(parts))
-    return ex.linear({**parts, atom: rng.choice([parts[atom] + 1, parts[atom] - 1, parts[atom] * 2, parts[atom] // 2])}, constant)
+    return ex.linear(
+        {**parts, atom: rng.choice([parts[atom] + 1, parts[atom] - 1, parts[atom] * 2, parts[atom] // 2])}, constant
+    )
 
 
 def bound(rng, schedule):
@@ -63,14 +69,22 @@ def bound(rng, schedule):
 def stride(rng, schedule):
     step, named = pick_element(rng, schedule)
     d = rng.randrange(len(named.index))
-    return with_step(schedule, step, with_index(step, named, (nudged(rng, e) if n == d else e for n, e in enumerate(named.index))))
+    return with_step(
+        schedule, step, with_index(step, named, (nudged(rng, e) if n == d else e for n, e in enumerate(named.index)))
+    )
 
 
 def guard(rng, schedule):
     step = pick(rng, schedule, lambda step: step.guards)
     guards = list(step.guards)
     e, lo, hi = guards.pop(rng.randrange(len(guards)))
-    new = [[], [Constraint(e, lo, hi + 1)], [Constraint(e, lo, hi - 1)], [Constraint(e, lo + 1, hi)], [Constraint(nudged(rng, e), lo, hi)]]
+    new = [
+        [],
+        [Constraint(e, lo, hi + 1)],
+        [Constraint(e, lo, hi - 1)],
+        [Constraint(e, lo + 1, hi)],
+        [Constraint(nudged(rng, e), lo, hi)],
+    ]
     return with_step(schedule, step, replace(step, guards=(*guards, *rng.choice(new))))
 
 
@@ -79,7 +93,13 @@ def hole(rng, schedule):
     placed = rng.choice(schedule.actions)
     v = rng.choice([schedule.launch.variables[3], *placed.loops])
     n, period = rng.randint(v.lo, v.hi), rng.randint(2, 7)
-    new = rng.choice([Constraint(v, v.lo, n), Constraint(ex.mod(v, period), 0, period - 2), Constraint(ex.mod(ex.subtract(v, n), v.extent), 1, v.extent)])
+    new = rng.choice(
+        [
+            Constraint(v, v.lo, n),
+            Constraint(ex.mod(v, period), 0, period - 2),
+            Constraint(ex.mod(ex.subtract(v, n), v.extent), 1, v.extent),
+        ]
+    )
     return with_step(schedule, placed.step, replace(placed.step, guards=(*placed.step.guards, new)))
 
 
@@ -151,5 +171,7 @@ def names_only_what_it_has(placed):
         return True
     starts = getattr(step, "runtime", {})
     plain = (*elements(step)[:2], *starts.values())
-    in_starts, in_plain = ({v for one in named for e in one.index for v in ex.variables(e)} for named in (starts.values(), plain))
+    in_starts, in_plain = (
+        {v for one in named for e in one.index for v in ex.variables(e)} for named in (starts.values(), plain)
+    )
     return in_starts.isdisjoint(starts) and not any(v.name.startswith("wanted") for v in (*in_plain, *placed.loops))

@@ -12,7 +12,13 @@ from functools import cache
 from xlaviz.schedule.steps import Accumulate, Barrier, Buffer, Loop, Move, Shuffle
 
 GARBAGE = "garbage"
-OPERATORS = {"FloorDiv": "({} // {})", "Mod": "({} % {})", "Xor": "({} ^ {})", "Min": "min({}, {})", "Max": "max({}, {})"}
+OPERATORS = {
+    "FloorDiv": "({} // {})",
+    "Mod": "({} % {})",
+    "Xor": "({} ^ {})",
+    "Min": "min({}, {})",
+    "Max": "max({}, {})",
+}
 
 
 class Fault(Exception):
@@ -99,7 +105,9 @@ class Meaning:
         return self.known[value, index, part]
 
     def start(self, starts, array, part, bound):
-        return [min(max(self.at(s, (), bound), 0), n - m) for s, n, m in zip(starts, array.dims, part.dims, strict=True)]
+        return [
+            min(max(self.at(s, (), bound), 0), n - m) for s, n, m in zip(starts, array.dims, part.dims, strict=True)
+        ]
 
     def compute(self, value, index, bound, part):
         first, axes = value.operands[0] if value.operands else None, value.get("dimensions", ())
@@ -123,7 +131,9 @@ class Meaning:
                 flipped = (value.shape.dims[d] - 1 - i if d in axes else i for d, i in enumerate(index))
                 return self.at(first, tuple(flipped), bound)
             case "slice":
-                return self.at(first, tuple(c.start + i * c.step for i, c in zip(index, value["slice"], strict=True)), bound)
+                return self.at(
+                    first, tuple(c.start + i * c.step for i, c in zip(index, value["slice"], strict=True)), bound
+                )
             case "concatenate":
                 digits = list(index)
                 for operand in value.operands:
@@ -139,7 +149,9 @@ class Meaning:
                 dims, terms = first.shape.dims, []
                 for digits in indices([dims[d] for d in sorted(axes)]):
                     gone, kept = iter(digits), iter(index)
-                    terms.append(self.inputs(value, tuple(next(gone if d in axes else kept) for d in range(len(dims))), bound))
+                    terms.append(
+                        self.inputs(value, tuple(next(gone if d in axes else kept) for d in range(len(dims))), bound)
+                    )
                 return self.total(value, terms, part)
         return self.term(value.name, *(self.at(operand, index, bound) for operand in value.operands))
 
@@ -274,7 +286,11 @@ def own_variables(step, bound):
 def expected(meaning, computation):
     """Yield the stores that a fusion has to make. A scatter here adds rows, and a parameter is updated in place."""
     root = computation.root
-    leaves = [(value, 0) for value in root.operands] if root.opcode == "tuple" else [(root, n) for n in range(len(root.shape.leaves))]
+    leaves = (
+        [(value, 0) for value in root.operands]
+        if root.opcode == "tuple"
+        else [(root, n) for n in range(len(root.shape.leaves))]
+    )
     for number, (value, part) in enumerate(leaves):
         shape = value.shape.leaves[part]
         if value.opcode == "scatter":

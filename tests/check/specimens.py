@@ -30,8 +30,19 @@ SCATTER = (
     "s = f32[9,3] scatter({}, start, u), update_window_dims={{1}}, inserted_window_dims={{0}},"
     " scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=add_f32"
 )
+SOFTMAX = (
+    "p = f32[31,14] parameter(0); low = f32[] constant(-inf); zero = f32[] constant(0);"
+    "top = f32[31] reduce(p, low), dimensions={1}, to_apply=max_f32; tops = f32[31,14] broadcast(top), dimensions={0};"
+    "d = f32[31,14] subtract(p, tops); e = f32[31,14] exponential(d);"
+    "sum = f32[31] reduce(e, zero), dimensions={1}, to_apply=add_f32; sums = f32[31,14] broadcast(sum), dimensions={0};"
+    "y = f32[31,14] divide(e, sums)"
+)
 EMITTED = {
-    "loop": ("p = f32[7,29] parameter(0); r = f32[7,29] reverse(p), dimensions={1}; s = f32[29,7] reshape(r)", "loop", {"threads": 4, "vector_size": 4}),
+    "loop": (
+        "p = f32[7,29] parameter(0); r = f32[7,29] reverse(p), dimensions={1}; s = f32[29,7] reshape(r)",
+        "loop",
+        {"threads": 4, "vector_size": 4},
+    ),
     "broadcast": ("p = f32[9] parameter(0); b = f32[11,9] broadcast(p), dimensions={1}", "loop", {"threads": 8}),
     "row": (reduce((2, 13, 75), (0, 2)), "row", {"threads": 16, "tile": 2, "vector_size": 2}),
     "long row": (reduce((5, 150), (1,)), "row", {"threads": 8, "tile": 1}),
@@ -69,6 +80,12 @@ EMITTED = {
         "dus",
         {"threads": 4},
     ),
+    "stream": ("p = f32[7,29] parameter(0); n = f32[7,29] negate(p)", "stream", {"threads": 4}),
+    "span": (transpose((3, 19, 21), (0, 2, 1)), "span", {"threads": 8, "shared_bytes": 1000}),
+    "split rows": (reduce((3, 301), (1,)), "rows", {"threads": 8, "splits": 3}),
+    "split columns": (reduce((75, 13), (0,)), "columns", {"width": 4, "height": 2, "splits": 3}),
+    "slabs": (reduce((85, 5), (1,)), "slabs", {"tile": 8}),
+    "tuned softmax": (SOFTMAX, "rows", {"threads": 8}),
     "scatter": (SCATTER.format("a"), "scatter", {"threads": 4}),
     "fill and scatter": (SCATTER.format("n"), "scatter", {"threads": 4}),
 }
@@ -99,27 +116,25 @@ def flat_span(rows=101, width=3, threads=4, device=TOY):
     p, (i, j) = first + s * threads + launch.thread, wanted(fused["p"])
     load = Move(span[p - first], element(fused["p"], divmod(p, width)), (p < rows * width,))
     at = (s, launch.block * threads + launch.thread)
-    store = Move(outputs(fused)[0][at], element(fused["a"], at), (at[1] < rows,), {fused["p"]: span[i * width + j - first]})
+    store = Move(
+        outputs(fused)[0][at], element(fused["a"], at), (at[1] < rows,), {fused["p"]: span[i * width + j - first]}
+    )
     return (Schedule(fused, device, launch, (load, Barrier(), store)),)
 
 
-def softmax(rows=31, length=14, rows_each=10, device=TOY):
+def softmax(rows_each=10, device=TOY):
     """A row stays in registers. Its maximum is shared by a butterfly, and its sum through shared memory too."""
-    array = f"f32[{rows},{length}]"
-    fused = computation(
-        f"p = {array} parameter(0); low = f32[] constant(-inf); zero = f32[] constant(0);"
-        f"top = f32[{rows}] reduce(p, low), dimensions={{1}}, to_apply=max_f32;"
-        f"tops = {array} broadcast(top), dimensions={{0}}; d = {array} subtract(p, tops); e = {array} exponential(d);"
-        f"sum = f32[{rows}] reduce(e, zero), dimensions={{1}}, to_apply=add_f32;"
-        f"sums = {array} broadcast(sum), dimensions={{0}}; y = {array} divide(e, sums)"
-    )
+    fused = computation(SOFTMAX)
+    rows, length = fused.root.shape.dims
     warp, launch = device.warp, Launch(2 * device.warp, (cdiv(rows, rows_each), 1, 1))
     t, turn, s, w = launch.thread, loop("turn", rows_each), loop("s", cdiv(length, 2 * warp)), loop("w", 2)
     row, column, kept = launch.block * rows_each + turn, s * 2 * warp + t, buffer("kept", "local", s.expr.extent)
     at, guards, bindings = (row, column), (column < length,), {fused["p"]: kept[s]}
     steps = [Move(kept[s], element(fused["p"], at), guards)]
     for hero in (fused["top"], fused["sum"]):
-        own, total, empty = (buffer(f"{name} {hero.name}", "local", reduce=hero)[()] for name in ("own", "total", "empty"))
+        own, total, empty = (
+            buffer(f"{name} {hero.name}", "local", reduce=hero)[()] for name in ("own", "total", "empty")
+        )
         shared = buffer(f"shared {hero.name}", "shared", 2, reduce=hero)
         steps += [Move(own, empty), Accumulate(own, element(hero.operands[0], at), guards, bindings)]
         steps += [Shuffle(own, ((t % warp) ^ (1 << n)).expr) for n in range(warp.bit_length() - 1)]

@@ -11,12 +11,16 @@ from unittest.mock import patch
 from tests.check.mutants import mutate
 from tests.check.oracle import fault
 from tests.check.specimens import NAMES, specimen
-from xlaviz.check.proofs import sample, search, verify
+from xlaviz.check.proofs import runs, sampling, search, verify
 
 
 def verify_as_if_large(*schedules):
     """Take the paths that only large kernels do: chosen blocks, thinned and folded loops, and isl."""
-    with patch.multiple(sample, FEW_ROWS=0, LONG=2), patch.object(search, "FEW", 16):
+    with (
+        patch.multiple(sampling, FEW_ROWS=0, LONG=2, BATCH_ROWS=2000),
+        patch.object(search, "FEW", 16),
+        patch.object(runs, "SMALL", 8),
+    ):
         return verify(*schedules)
 
 

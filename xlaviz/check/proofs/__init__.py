@@ -36,6 +36,8 @@ def _judge(schedules: Sequence[Schedule], invariants: Iterable[Invariant], timeo
     if not schedules or not all(isinstance(schedule, Schedule) for schedule in schedules):
         raise ArgumentError(f"A proof is about one or more schedules, not {schedules!r:.80}.")
     case = Case(schedules, Search(timeout))
+    if any(schedule.sizes for schedule in schedules):
+        raise ArgumentError("This schedule's sizes are known only at run time. Verify it at sizes of your choice.")
     for schedule in schedules:
         expand(schedule)  # A malformed schedule is an error, not a verdict.
     asked = (invariant for invariant in invariants if invariant.applies(case))

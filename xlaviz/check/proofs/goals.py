@@ -60,7 +60,7 @@ def goals(schedules: Sequence[Schedule]) -> tuple[Goal, ...]:
     computation = schedules[0].computation
     if any(schedule.computation is not computation for schedule in schedules):
         raise Undecided("the kernels were written for different copies of their fusion")
-    in_place, found = in_place_operands(computation), []
+    in_place, found = in_place_operands(computation), list[Goal]()
     for output, (value, part) in zip(outputs(computation), results(computation), strict=True):
         stores = [
             Store(schedule, placed, step, Element(value, tuple(map(simplify, step.dest.index)), part))

@@ -66,7 +66,7 @@ class Grid:
 
     def __getitem__(self, formula: Expr) -> np.ndarray:
         try:
-            return self._spread(np.asarray(evaluate(formula, self.values), np.int64))
+            return self.spread(np.asarray(evaluate(formula, self.values), np.int64))
         except OverflowError:
             raise Undecided("an index does not fit in 64 bits") from None
 
@@ -75,7 +75,7 @@ class Grid:
         return np.array([self[e] for e in formulas], np.int64).reshape(len(formulas), len(self)).T
 
     def holds(self, guards: Iterable[Constraint]) -> np.ndarray:
-        return self._spread(holds(guards, self.values))
+        return self.spread(holds(guards, self.values))
 
     def rows_in(self, outer: Grid) -> np.ndarray:
         """Return, for each row, the row of the grid that this one was made from by adding axes and guards."""
@@ -87,7 +87,8 @@ class Grid:
         at = np.unravel_index(self.rows[row], self.shape)
         return {v: int(np.broadcast_to(value, self.shape)[at]) for v, value in self.values.items()}
 
-    def _spread(self, value: Value) -> np.ndarray:
+    def spread(self, value: Value) -> np.ndarray:
+        """Return, for each row, what an array along some of the axes holds."""
         flat = np.broadcast_to(value, self.shape).ravel()
         return flat if len(flat) == len(self) else flat[self.rows]
 
@@ -105,3 +106,12 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
     afford(total := int(counts.sum()))
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(total) + (starts + counts - np.cumsum(counts))[owners]
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *parts])
+
+
+def is_new(column: np.ndarray) -> np.ndarray:
+    """Return which entries differ from the one before."""
+    return np.append(True, column[1:] != column[:-1])[: len(column)]

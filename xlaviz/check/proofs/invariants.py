@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xlaviz.check.proofs import outputs, safety, updates
+from xlaviz.check.proofs.flow import Flow, follow
 from xlaviz.check.proofs.goals import Goal, goals
-from xlaviz.check.proofs.history import History
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.provenance import Provenance, history_of
 from xlaviz.check.proofs.search import Search
 from xlaviz.check.proofs.tasks import read_back
 from xlaviz.check.verdict import Counterexample
@@ -24,24 +22,27 @@ class Case:
         self.schedules, self.search = schedules, search
         self.steps = [placed.step for schedule in schedules for placed in schedule.actions]
         self.has_cells = bool(read_back(schedules))
+        self._known: dict[str, Any] = {}
 
-    @cached_property
+    @property
     def divergence(self) -> Counterexample | None:
-        return safety.reached_by_all(self.schedules, self.search)
+        return self._once("divergence", lambda: safety.reached_by_all(self.schedules, self.search))
 
-    @cached_property
+    @property
     def goals(self) -> tuple[Goal, ...]:
-        return goals(self.schedules)
+        return self._once("goals", lambda: goals(self.schedules))
 
-    @cached_property
-    def history(self) -> History:
+    @property
+    def flow(self) -> Flow:
         if self.divergence:
             raise Undecided("the kernel may never finish")
-        return history_of(self.schedules, self.goals, self.search)
+        return self._once("flow", lambda: follow(self.schedules, self.goals, self.search))
 
-    @cached_property
-    def provenance(self) -> Provenance:
-        return Provenance(self.history, self.search)
+    def _once(self, name: str, analyse: Callable[[], Any]) -> Any:
+        """Unlike `cached_property` in Python 3.11, this does not make other threads' proofs wait."""
+        if name not in self._known:
+            self._known[name] = analyse()
+        return self._known[name]
 
 
 def in_bounds(case: Case) -> Counterexample | None:
@@ -53,11 +54,11 @@ def reached_by_all(case: Case) -> Counterexample | None:
 
 
 def free_of_races(case: Case) -> Counterexample | None:
-    return case.history.race
+    return case.flow.races.earliest()
 
 
 def written_before_read(case: Case) -> Counterexample | None:
-    return min(case.history.unwritten, key=lambda witness: witness.step or 0, default=None)
+    return case.flow.unwritten.earliest()
 
 
 def written_once(case: Case) -> Counterexample | None:
@@ -69,18 +70,12 @@ def updates_land(case: Case) -> Counterexample | None:
 
 
 def counted_once(case: Case) -> Counterexample | None:
-    return _earliest(case.provenance.wrong_sums, case.provenance)
+    return case.flow.wrong_sums.earliest()
 
 
 def means_the_hlo(case: Case) -> Counterexample | None:
     stored = outputs.computes_the_root(case.goals, case.search)
-    return stored or (_earliest(case.provenance.wrong_values, case.provenance) if case.has_cells else None)
-
-
-def _earliest(witnesses: Sequence[Counterexample], provenance: Provenance) -> Counterexample | None:
-    if not witnesses and provenance.gave_up:
-        raise provenance.gave_up
-    return min(witnesses, key=lambda witness: witness.step or 0, default=None)
+    return stored or (case.flow.wrong_values.earliest() if case.has_cells else None)
 
 
 def _waits(case: Case) -> bool:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from numbers import Real
 
 from xlaviz.check.verdict import Answer, Counterexample
 from xlaviz.errors import ArgumentError, LimitError
@@ -18,9 +17,10 @@ class Undecided(Exception):
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
-        if not isinstance(seconds, Real) or not 0 < seconds <= MAX_TIMEOUT:
+        if not isinstance(seconds, int | float) or not 0 < seconds <= MAX_TIMEOUT:
             raise ArgumentError(f"timeout={seconds!r:.60} must be a number of seconds above 0, up to {MAX_TIMEOUT}.")
-        self._seconds, self._end = seconds, time.monotonic() + seconds
+        self._seconds: float = seconds
+        self._end: float = time.monotonic() + seconds
 
     def left(self) -> float:
         """Return the seconds that remain, and give up if none do."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -14,9 +14,10 @@ from xlaviz.hlo import ops
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
+from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.expr import Constraint, Expr, Var, substitute_all
 from xlaviz.indexing.index import as_expr, inside, ravel
-from xlaviz.indexing.simplify import simplify
+from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule import body
 from xlaviz.schedule.steps import Buffer, Element, element
 from xlaviz.schedule.trampoline import Task, finish
@@ -37,6 +38,12 @@ def instruction_of(named: Element) -> Instruction:
 
 def exists(named: Element) -> tuple[Constraint, ...]:
     return inside(named.index, shape_of(named).dims)
+
+
+def validity(named: Element) -> tuple[Constraint, ...]:
+    """Return `exists`, simplified."""
+    found = simplify_constraints(exists(named))
+    return (NEVER,) if found is None else found
 
 
 def offset(named: Element) -> Expr:
@@ -85,7 +92,7 @@ def meet(a: Element, b: Element) -> tuple[Expr, Expr] | None:
         return offset(a), offset(b)
     behind = {(origin.array, origin.part): origin for origin in origins(b)}
     found = next((origin for origin in origins(a) if (origin.array, origin.part) in behind), None)
-    return found and (offset(found), offset(behind[found.array, found.part]))
+    return (offset(found), offset(behind[found.array, found.part])) if found else None
 
 
 def reduced(named: Element) -> Element | None:
@@ -94,24 +101,36 @@ def reduced(named: Element) -> Element | None:
     return last if instruction_of(last).opcode == "reduce" else None
 
 
-def axes(reduce: Instruction) -> tuple[list[int], list[int]]:
-    """Return the kept and the reduced dimensions of a reduce's input, each in the order of memory."""
-    order, gone = reduce.operands[0].shape.major_to_minor, reduce.get("dimensions", ())
+def pieces(scratch: Buffer, dimension: int) -> Instruction:
+    """Return a value that stands for a buffer of partial results, which make up rows along one dimension."""
+    attributes = {"pieces_of": scratch.reduce, "dimensions": (dimension,)}
+    return Instruction(scratch.name, "pieces", scratch.shape.row_major(), (), attributes)
+
+
+def frame(value: Instruction, reduce: Instruction) -> tuple[Instruction, Sequence[int]]:
+    """Return the array whose rows a value fills as it goes into a reduce, and the dimensions that run along them."""
+    is_piece = value.opcode == "pieces" and value["pieces_of"] is reduce
+    return (value, value["dimensions"]) if is_piece else (reduce.operands[0], reduce["dimensions"])
+
+
+def axes(array: Instruction, gone: Sequence[int]) -> tuple[list[int], list[int]]:
+    """Return the kept and the reduced dimensions of an array, each in the order of memory."""
+    order = array.shape.major_to_minor
     return [d for d in order if d not in gone], [d for d in order if d in gone]
 
 
 def row_of(result: Element) -> Expr:
     """Return the number of the row of its input that an element of a reduce is made from."""
     reduce = instruction_of(result)
-    kept, _ = axes(reduce)
-    return _number(dict(zip(sorted(kept), result.index, strict=True)), kept, reduce)
+    kept, _ = axes(reduce.operands[0], reduce["dimensions"])
+    return _number(dict(zip(sorted(kept), result.index, strict=True)), kept, reduce.operands[0])
 
 
 @lru_cache(maxsize=4096)
 def row_and_rank(named: Element, reduce: Instruction) -> tuple[Expr, Expr] | None:
     """Return the row of a reduce's input that an element is in, and its place there; None if it is no input."""
-    operand = reduce.operands[0]
-    same_memory = [operand]
+    array, dimensions = frame(instruction_of(named), reduce)
+    same_memory = [array]
     while same_memory[-1].opcode in ("bitcast", "reshape", "transpose", "copy"):
         user, source = same_memory[-1], same_memory[-1].operands[0]
         if not keeps_positions(user, source) or source.dtype is not user.dtype:
@@ -119,13 +138,13 @@ def row_and_rank(named: Element, reduce: Instruction) -> tuple[Expr, Expr] | Non
         same_memory.append(source)
     if (found := next((origin for origin in origins(named) if origin.array in same_memory), None)) is None:
         return None
-    index = found.index if found.array is operand else map(as_expr, index_at(operand.shape, offset(found)))
-    digits, (kept, gone) = dict(enumerate(index)), axes(reduce)
-    return _number(digits, kept, reduce), _number(digits, gone, reduce)
+    index = found.index if found.array is array else map(as_expr, index_at(array.shape, offset(found)))
+    digits, (kept, gone) = dict(enumerate(index)), axes(array, dimensions)
+    return _number(digits, kept, array), _number(digits, gone, array)
 
 
-def _number(digits: Mapping[int, Expr], order: list[int], reduce: Instruction) -> Expr:
-    return simplify(ravel([digits[d] for d in order], [reduce.operands[0].shape.dims[d] for d in order]).expr)
+def _number(digits: Mapping[int, Expr], order: list[int], array: Instruction) -> Expr:
+    return simplify(ravel([digits[d] for d in order], [array.shape.dims[d] for d in order]).expr)
 
 
 def compute(values: Values, named: Element) -> body.Node:
@@ -138,20 +157,18 @@ class Terms:
     A broadcast has one number at many indices, and `x + x.T` at two, so a wrong index need not be a wrong value.
     """
 
-    def __init__(self, computation: Computation) -> None:
-        self._values = Values(Graph(computation))
+    def __init__(self, computation: Computation, deadline: Deadline) -> None:
+        self._values, self._deadline = Values(Graph(computation)), deadline
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[body.Node, int] = {}
 
     def same(self, a: Element, b: Element) -> bool:
         return len({finish(self._number(compute(self._values, named))) for named in (a, b)}) == 1
 
-    def first_difference(
-        self, at_a: np.ndarray, a: Element, at_b: np.ndarray, b: Element, deadline: Deadline
-    ) -> int | None:
+    def first_difference(self, a: Element, at_a: np.ndarray, b: Element, at_b: np.ndarray) -> int | None:
         """Return the first row of two lists of indices at which the arrays of `a` and `b` hold different terms."""
         for row, indices in enumerate(zip(at_a[:MAX_TERMS].tolist(), at_b[:MAX_TERMS].tolist(), strict=True)):
-            deadline.left()
+            self._deadline.left()
             if not self.same(*(element(n.array, index, n.part) for n, index in zip((a, b), indices, strict=True))):
                 return row
         if len(at_a) > MAX_TERMS:

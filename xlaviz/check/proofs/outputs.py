@@ -96,14 +96,12 @@ def _is_same_code(store: Store, source: Element) -> bool:
 def _first_wrong(store: Store, source: Element, search: Search) -> Point | None:
     if any(ex.variables(e) & store.step.runtime.keys() for e in (*source.index, *store.want.index)):
         raise Undecided(f"step {store.placed.number} has run-time variables that the HLO does not have")
-    guards, terms = (*store.guards, *exists(store.want)), Terms(store.schedule.computation)
+    guards, terms = (*store.guards, *exists(store.want)), Terms(store.schedule.computation, search)
     offsets = meet(source, store.want)
     agree = [(*equal(offsets[:1], offsets[1:]), *exists(source))] if offsets else []
     point = search.least(store.variables, guards, agree)
     if point is None or not terms.same(fixed(source, point), fixed(store.want, point)):
         return point
     suspects = Grid().times(store.variables).where(guards, agree)
-    row = terms.first_difference(
-        suspects.table(source.index), source, suspects.table(store.want.index), store.want, search
-    )
+    row = terms.first_difference(source, suspects.table(source.index), store.want, suspects.table(store.want.index))
     return None if row is None else suspects.point(row)

@@ -2,13 +2,14 @@
 
 The blocks are cut into boxes of digits, in each of which every guard is the same for all blocks, some formulas (the
 addresses of cells) are too, and others (the indices of values) are affine in the digits. All blocks of a box then move
-data alike. An equation between affine formulas holds in the whole box if it holds for the first two values of each
-digit, so those blocks decide. A long loop whose iterations are independent is treated as the blocks are.
+data alike. An equation between affine formulas holds in the whole box if it holds at a corner and at that corner's
+neighbours, so those blocks decide. A long loop whose iterations are independent is treated as the blocks are.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,107 +22,154 @@ from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var
 from xlaviz.indexing.intervals import ceil
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import period
+from xlaviz.schedule.values import put_in
 
-_MAX_REGIONS = 400
+_MAX_REGIONS = 1000
 _FEW_VALUES = 8
+_FEW_POINTS = 1 << 17
 
 
 class Watched(NamedTuple):
-    """What a check reads: guards, formulas whose values matter, and formulas that are only compared."""
+    """What a check reads where all `needs` hold: more guards, formulas whose values matter, and some to compare."""
 
+    needs: tuple[Constraint, ...] = ()
     guards: tuple[Constraint, ...] = ()
     fixed: tuple[Expr, ...] = ()
     affine: tuple[Expr, ...] = ()
 
+    @staticmethod
+    def together(parts: Iterable[Watched]) -> Watched:
+        return Watched(*(sum(column, ()) for column in zip(*parts, strict=True)))
+
     def put_in(self, values: dict[Var, Expr]) -> Watched:
-        exprs = ex.substitute_all([guard.expr for guard in self.guards], values)
-        guards = tuple(guard._replace(expr=e) for guard, e in zip(self.guards, exprs, strict=True))
-        return Watched(guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values))
+        needs, guards = (tuple(put_in(some, values)) for some in (self.needs, self.guards))
+        return Watched(needs, guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values))
 
     def about(self, digits: frozenset[Var]) -> Watched:
         """Simplify, and keep what still depends on the digits."""
-
-        def depending(formulas: Iterable[Expr]) -> tuple[Expr, ...]:
-            return tuple(dict.fromkeys(e for e in map(simplify, formulas) if ex.variables(e) & digits))
-
+        if (needs := simplify_constraints(self.needs)) is None:
+            return Watched()
         guards = (one for guard in self.guards for one in simplify_constraints([guard]) or ())
-        guards = (guard for guard in guards if ex.variables(guard.expr) & digits)
-        return Watched(tuple(dict.fromkeys(guards)), depending(self.fixed), depending(self.affine))
+        conditions = (dict.fromkeys(c for c in some if ex.variables(c.expr) & digits) for some in (needs, guards))
+        formulas = (dict.fromkeys(e for e in map(simplify, some) if ex.variables(e) & digits) for some in self[2:])
+        return Watched(*map(tuple, (*conditions, *formulas)))
+
+    def without(self, guard: Constraint, *, is_never_true: bool) -> Watched:
+        if is_never_true and guard in self.needs:
+            return Watched()
+        needs, guards = (tuple(c for c in some if c != guard) for some in (self.needs, self.guards))
+        return self._replace(needs=needs, guards=guards)
 
 
-class _Region(NamedTuple):
+class Region(NamedTuple):
     """`point` gives the variables by digits. Of the `free` digits two values will do; of the others, all are needed."""
 
     point: tuple[Expr, ...]
     free: frozenset[Var]
-    watched: Watched
+    watched: tuple[Watched, ...]
 
-    def put(self, digit: Var, value: Expr) -> _Region:
-        free = self.free - {digit} | {v for v in ex.variables(value) if v.extent > 1}
-        point = tuple(map(simplify, ex.substitute_all(self.point, {digit: value})))
-        return _Region(point, free, self.watched.put_in({digit: value}).about(free))
+    @staticmethod
+    def of(point: Iterable[Expr], digits: Iterable[Var], watched: Iterable[Watched]) -> Region:
+        free = frozenset(v for v in digits if v.extent > 1)
+        left = (one.about(free) for one in watched)
+        return Region(tuple(map(simplify, point)), free, tuple(dict.fromkeys(filter(any, left))))
 
-    def cut(self, digit: Var, places: Iterable[int]) -> list[_Region]:
+    def put(self, digit: Var, value: Expr) -> Region:
+        watched = (one.put_in({digit: value}) for one in self.watched)
+        return Region.of(
+            ex.substitute_all(self.point, {digit: value}), self.free - {digit} | ex.variables(value), watched
+        )
+
+    def cut(self, digit: Var, places: Iterable[int]) -> list[Region]:
         """Begin a new region at each of these values of a digit. Return nothing if none lies inside."""
         ends = [digit.lo, *sorted({n for n in places if digit.lo < n <= digit.hi}), digit.hi + 1]
         pieces = [Var(digit.name, lo, stop - 1) for lo, stop in itertools.pairwise(ends)]
         return [self.put(digit, piece) for piece in pieces] if len(pieces) > 1 else []
 
-    def give_up(self, digit: Var) -> list[_Region]:
-        return [_Region(self.point, self.free - {digit}, self.watched.about(self.free - {digit}))]
+    def give_up(self, digit: Var) -> list[Region]:
+        return [Region.of(self.point, self.free - {digit}, self.watched)]
+
+    @property
+    def listed(self) -> list[Var]:
+        return sorted(frozenset().union(*map(ex.variables, self.point)) - self.free, key=lambda v: v.name)
 
     def deciding_points(self) -> np.ndarray:
-        grid = Grid()
-        for v in sorted(frozenset().union(*map(ex.variables, self.point)), key=str):
-            grid = grid.along({v: np.array([v.lo, v.lo + 1])}) if v in self.free else grid.times([v])
-        return grid.table(self.point)
+        """Return the lowest corner and its neighbour along each free digit, for all values of the other digits."""
+        steps = np.eye(len(self.free) + 1, dtype=np.int64)
+        corners = {v: v.lo + step for v, step in zip(self.free, steps, strict=False)}
+        return (Grid().along(corners) if corners else Grid()).times(self.listed).table(self.point)
 
 
-def representatives(variables: Sequence[Var], watched: Watched, deadline: Deadline) -> np.ndarray:
+def regions(variables: Sequence[Var], watched: Iterable[Watched], deadline: Deadline) -> Iterator[Region]:
+    """Cut the values of some variables into regions in which the watched formulas behave as they have to."""
+    pending, tried = [Region.of(variables, variables, watched)], 0
+    while pending:
+        deadline.left()
+        region, tried = pending.pop(), tried + 1
+        if tried > _MAX_REGIONS:
+            yield Region(region.point, frozenset(), ())
+        elif parts := next(filter(None, _refinements(region)), None):
+            pending += parts
+        else:
+            yield region
+
+
+def representatives(variables: Sequence[Var], watched: Iterable[Watched], deadline: Deadline) -> np.ndarray:
     """Return, a row each and in order, the values of some variables that decide a check for all their values.
 
     >>> b, t = Var("b", 0, 999), Var("t", 0, 127)
-    >>> representatives([b], Watched(guards=(Constraint(128 * b + t, 0, 127_900),)), Deadline(9)).ravel()
+    >>> representatives([b], [Watched((Constraint(128 * b + t, 0, 127_900),))], Deadline(9)).ravel()
     array([  0,   1, 999])
     """
-    free = frozenset(v for v in variables if v.extent > 1)
-    pending, found = [_Region(tuple(map(simplify, variables)), free, watched.about(free))], []
-    for number in itertools.count():
-        if not pending:
-            break
-        deadline.left()
-        region = pending.pop()
-        if number > _MAX_REGIONS:
-            found.append(region._replace(free=frozenset()).deciding_points())
-        elif parts := next(_refinements(region), None):
-            pending += parts
-        else:
-            found.append(region.deciding_points())
+    found = []
+    for region in regions(variables, watched, deadline):
+        found.append(region.deciding_points())
         afford(sum(map(len, found)))
     return np.unique(np.concatenate(found), axis=0)
 
 
-def _refinements(region: _Region) -> Iterator[list[_Region]]:
-    """Yield, for each thing that keeps a region from being uniform, regions to take its place."""
-    guards, fixed, affine = region.watched
-    formulas = (*(guard.expr for guard in guards), *fixed, *affine)
+def _refinements(region: Region) -> Iterator[list[Region]]:
+    """Yield, for each thing that keeps a region from being uniform, regions to take its place.
+
+    Guards come first, since a step that does not run needs nothing else.
+    """
+    needs, guards, fixed, affine = Watched.together(region.watched)
+    for conditions in (needs, guards):
+        yield from _around_operations(region, [guard.expr for guard in conditions])
+        yield from (_around_guard(region, guard) for guard in conditions)
+    yield from _around_operations(region, (*fixed, *affine))
+    yield from (region.give_up(_major(region, e)) for e in fixed)
+
+
+def _around_operations(region: Region, formulas: Sequence[Expr]) -> Iterator[list[Region]]:
     for node in ex.operations(formulas, lambda node: node.symbols.isdisjoint(region.free)):
         yield _around_products(region, node.args) or _around(region, node)
-    if parts := _around_products(region, formulas):
-        yield parts
-    for e, lo, hi in guards:
-        digit = _major(region, e)
-        yield region.cut(digit, [*_crossings(e, digit, lo), *_crossings(e, digit, hi + 1)]) or _pin(region, digit, e)
-    for e in fixed:
-        yield region.give_up(_major(region, e))
+    yield _around_products(region, formulas)
 
 
-def _around_products(region: _Region, formulas: Iterable[Expr]) -> list[_Region]:
+def _around_guard(region: Region, guard: Constraint) -> list[Region]:
+    """Cut off the values of a digit for which bounds decide a guard, and then wherever its outcome truly changes."""
+    (e, lo, hi), digit = guard, _major(region, guard.expr)
+    if parts := region.cut(digit, [*_crossings(e, digit, lo), *_crossings(e, digit, hi + 1)]):
+        return parts
+    others, c = ex.variables(e) - {digit}, ex.terms(e)[0][digit]
+    if others & region.free or math.prod(v.extent for v in others) > _FEW_POINTS:
+        return _pin(region, digit, e)
+    grid = Grid({digit: digit.lo}).times(others)
+    needed = np.append(lo - grid[e], hi + 1 - grid[e])
+    steps = -(-needed // c) if c > 0 else needed // c + 1
+    if len(steps := np.unique(steps[(steps > 0) & (steps < digit.extent)])) > _FEW_VALUES:
+        return region.give_up(digit)
+    settled = (one.without(guard, is_never_true=not grid.holds([guard]).any()) for one in region.watched)
+    return region.cut(digit, (digit.lo + steps).tolist()) or [region._replace(watched=tuple(settled))]
+
+
+def _around_products(region: Region, formulas: Iterable[Expr]) -> list[Region]:
     factors = (factor for e in formulas for atom in ex.terms(e)[0] if atom.is_Mul for factor in atom.args)
     return next((region.give_up(factor) for factor in factors if factor in region.free), [])
 
 
-def _around(region: _Region, node: ex.Operation) -> list[_Region]:
+def _around(region: Region, node: ex.Operation) -> list[Region]:
     """Take a digit out of an operation: by splitting it at its period, or cutting where the outcome changes."""
     left, right = node.args
     digit = _major(region, left if ex.variables(left) & region.free else right)
@@ -140,7 +188,7 @@ def _around(region: _Region, node: ex.Operation) -> list[_Region]:
     )
 
 
-def _major(region: _Region, e: Expr) -> Var:
+def _major(region: Region, e: Expr) -> Var:
     parts = ex.terms(e)[0]
     return max((v for v in parts if v in region.free), key=lambda v: (abs(parts[v]), v.name))
 
@@ -154,7 +202,7 @@ def _crossings(e: Expr, digit: Var, threshold: int) -> tuple[int, ...]:
     return (ceil(threshold - most, c), ceil(threshold - least, c)) if c else ()
 
 
-def _pin(region: _Region, digit: Var, e: Expr) -> list[_Region]:
+def _pin(region: Region, digit: Var, e: Expr) -> list[Region]:
     """Take every value of a digit: each as a region, if that may let lesser digits stay free."""
     if digit.extent <= _FEW_VALUES and len(ex.variables(e) & region.free) > 1:
         return region.cut(digit, range(digit.lo, digit.hi + 1))

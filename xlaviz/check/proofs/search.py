@@ -1,7 +1,7 @@
 """The three searches behind every proof about formulas: for a point, for a repeated result, for a missing result.
 
-Each is exact and returns the lexicographically least answer. It tries algebra, then a list of the points if they are
-few, then isl. Symbolic sizes count as coordinates that come before all others.
+Each is exact and returns the lexicographically least answer. It tries algebra, then a list of the points or of their
+runs if those are few, then isl. Symbolic sizes count as coordinates that come before all others.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from xlaviz.check.proofs import process
 from xlaviz.check.proofs.grid import Grid, Point
 from xlaviz.check.proofs.limits import MAX_POINTS, Deadline, Undecided
+from xlaviz.check.proofs.runs import Runs, runs
 from xlaviz.check.proofs.straighten import straighten
 from xlaviz.errors import UnsupportedError
 from xlaviz.indexing import expr as ex
@@ -38,6 +40,10 @@ def equal(left: Iterable[Expr], right: Iterable[Expr | int]) -> tuple[Constraint
 class Search(Deadline):
     """Searches that share one time limit."""
 
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self._last_runs: dict[tuple[IndexingMap, ...], Runs | None] = {}
+
     def least(
         self, variables: Sequence[Var], guards: Guards, unless: Sequence[Guards] = (), sizes: Sequence[Size] = ()
     ) -> Point | None:
@@ -47,7 +53,7 @@ class Search(Deadline):
         >>> Search(10).least([b, t], [], unless=[[Constraint(b * 128 + t, 0, 1002)]])
         {b: 7, t: 107}
         """
-        order = (*sizes, *variables)
+        order: tuple[Expr, ...] = (*sizes, *variables)
         found = (self._least(variables, case, sizes) for case in self._cases(guards, unless))
         best = min((point for point in found if point is not None), default=None)
         return None if best is None else dict(zip(order, best, strict=True))
@@ -65,8 +71,8 @@ class Search(Deadline):
         sizes, maps = sizes_of(maps), _straight(maps)
         if not maps:
             return None
-        if (spans := _spans(maps)) is not None:
-            return next(((b.start,) for a, b in itertools.pairwise(spans) if b.start < a.stop), None)
+        if spans := self._as_runs(maps):
+            return _alone(spans.repeated())
         if _is_listed(maps):
             results = _sorted(np.concatenate([_results(m) for m in maps]))
             return _first(results[1:][(results[1:] == results[:-1]).all(axis=1)])
@@ -79,11 +85,8 @@ class Search(Deadline):
         sizes, goals, maps = sizes_of([wanted, *maps]), _straight([wanted]), _straight(maps)
         if not goals:
             return None
-        if not sizes and (goal := _spans(goals)) and (spans := _spans(maps)) is not None:
-            reached = goal[0].start
-            for span in spans:
-                reached = span.stop if reached in span else reached
-            return (reached,) if reached in goal[0] else None
+        if not sizes and (span := _span(goals[0])) and (found := self._as_runs(maps)):
+            return _alone(found.missing(*span))
         if sizes or not _is_listed([*goals, *maps]):
             return self._isl(goals[0], sizes, maps)
         lists = [_results(m) for m in (*maps, *goals)]
@@ -91,6 +94,16 @@ class Search(Deadline):
         marked = _sorted(np.column_stack([np.concatenate(lists), is_goal]))
         is_new = np.append(True, (marked[1:, :-1] != marked[:-1, :-1]).any(axis=1))[: len(marked)]
         return _first(marked[is_new & (marked[:, -1] == 1), :-1])
+
+    def _as_runs(self, maps: Sequence[IndexingMap]) -> Runs | None:
+        """Return the results of maps into one dimension as runs, unless there would be too many."""
+        if sizes_of(maps) or any(len(m.results) != 1 for m in maps):
+            return None
+        if (key := tuple(maps)) not in self._last_runs:
+            self._last_runs = {key: None}
+            with suppress(Undecided):
+                self._last_runs[key] = runs(maps, self)
+        return self._last_runs[key]
 
     def _cases(self, guards: Guards, unless: Sequence[Guards]) -> Iterator[tuple[Constraint, ...]]:
         """Yield sets of constraints whose union is the domain: one for each way in which all of `unless` can fail."""
@@ -111,16 +124,18 @@ class Search(Deadline):
         if not all(v.extent for v in variables):
             return None
         used = _used(variables, case)
-        if not (straight := _straight([IndexingMap(used, constraints=case)])) or _fails_in_part(straight[0]):
-            return None
         points = IndexingMap(used, results=used, constraints=case)
+        if _fails_in_part(points):
+            return None
+        if not (straight := _straight([replace(points, results=())])) or _fails_in_part(straight[0]):
+            return None
         if _is_listed([points]):
-            grid = _grid(points)
-            found = grid.point(0).values() if len(grid) else None
+            found = _first(_results(points))
         else:
             found = None if self._isl(straight[0], (), least=False) is None else self._isl(points, ())
-        point = None if found is None else dict(zip(used, found, strict=True))
-        return None if point is None else tuple(point.get(v, v.lo) for v in variables)
+        if found is None:
+            return None
+        return tuple(({v: v.lo for v in variables} | dict(zip(used, found, strict=True))).values())
 
     def _isl(
         self, m: IndexingMap, sizes: Sequence[Size], without: Sequence[IndexingMap] = (), least: bool = True
@@ -161,17 +176,16 @@ def _fails_in_part(m: IndexingMap) -> bool:
     return False
 
 
-def _spans(maps: Iterable[IndexingMap]) -> list[range] | None:
-    """Return the results of straightened maps in order, if each gives every number of a range once."""
-    spans = []
-    for m in maps:
-        if m.sizes or m.constraints or len(m.results) != 1 or len(m.variables) > 1:
-            return None
-        if {atom: abs(c) for atom, c in ex.terms(m.results[0])[0].items()} != dict.fromkeys(m.variables, 1):
-            return None
-        lo, hi = ex.bounds(m.results[0])
-        spans.append(range(lo, hi + 1))
-    return sorted(spans, key=lambda span: span.start)
+def _span(m: IndexingMap) -> tuple[int, int] | None:
+    """Return where the results of a straightened map start and stop, if they are the values of its only variable."""
+    if m.constraints or len(m.results) != 1 or dict(ex.terms(m.results[0])[0]) != dict.fromkeys(m.variables[:1], 1):
+        return None
+    lo, hi = ex.bounds(m.results[0])
+    return (lo, hi + 1) if max(-lo, hi) < 2**62 else None
+
+
+def _alone(number: int | None) -> Result | None:
+    return None if number is None else (number,)
 
 
 def _two_points(a: IndexingMap, b: IndexingMap, is_same: bool) -> Iterator[IndexingMap]:

@@ -61,7 +61,10 @@ class Read:
     loops: tuple[Var, ...] = ()
     guards: Guards = ()
     unless: tuple[Guards, ...] = ()
-    is_binding: bool = False
+    adds_init: bool = False
+    """Whether it is a binding to a partial result."""
+    feeders: frozenset[int] = frozenset()
+    """If the cell is handed on to a later kernel, as a piece of `want`: the steps that take in that reduce's inputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +92,9 @@ class Task:
         """Whether it combines what it gets with what `dest` holds."""
         return isinstance(self.step, Accumulate) or (isinstance(self.step, Shuffle) and self.step.combine)
 
-    def is_in(self, nest: Nest) -> bool:
-        return self.kernel == nest.kernel and self.placed.number in nest.steps
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [cell.buffer for cell in (self.dest, *(read.cell for read in self.reads)) if cell]
 
     def actor(self, point: Point) -> Actor:
         return words.actor(self.schedule.launch, self.placed.number, point, self.placed.loops)
@@ -208,6 +212,13 @@ def _bound_reads(schedule: Schedule, stores: Mapping[int, Store]) -> dict[int, l
             serial = tuple(v for v in place.loops if v not in schedule.actions[place.step].loops)
             loops = serial + late_variables(trace.body, place, index)
             source = _cell(replace(cell, index=ex.substitute_all(map(simplify, cell.index), asked)))
-            read = Read(source, replace(value, index=index), loops, place.guards, place.unless, is_binding=True)
+            read = Read(
+                source,
+                replace(value, index=index),
+                loops,
+                place.guards,
+                place.unless,
+                adds_init=buffer.reduce is not None,
+            )
             found.setdefault(place.step, []).append(read)
     return found

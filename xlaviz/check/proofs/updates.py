@@ -22,6 +22,8 @@ from xlaviz.schedule.steps import Element, Schedule
 from xlaviz.schedule.values import Graph, Values, put_in
 from xlaviz.schedule.xla.scatter import landing
 
+_MAX_SUSPECTS = 8
+
 
 def updates_land(schedules: Sequence[Schedule], goals: Sequence[Goal], search: Search) -> Counterexample | None:
     """Each update is combined as the HLO says, where it says, and only if it fits; and after the output is filled."""
@@ -59,19 +61,28 @@ def _place(updater: Instruction, update: Element) -> tuple[Sequence[Index], Mapp
 
 def _misplaced(goal: Goal, store: Store, search: Search) -> Counterexample | None:
     """Starts that differ as formulas are taken to be unrelated, so a witness counts only if they differ there too."""
-    if not (suspect := _disagreement(goal, store, {}, search)):
-        return None
-    point = {v: suspect[0][v] for v in store.variables}
-    if not (found := _disagreement(goal, store, point, search)):
-        raise Undecided(f"step {store.placed.number} reads its starts by other formulas than the HLO does")
-    (point, verb), who = found, store.actor(point)
+    cleared: list[Guards] = []
+    while suspect := _disagreement(goal, store, {}, cleared, search):
+        point = {v: suspect[0][v] for v in store.variables}
+        if found := _disagreement(goal, store, point, [], search):
+            return _witness(goal, store, *found)
+        cleared.append(equal(point, point.values()))
+        if len(cleared) > _MAX_SUSPECTS:
+            raise Undecided(f"step {store.placed.number} reads its starts by other formulas than the HLO does")
+    return None
+
+
+def _witness(goal: Goal, store: Store, point: Point, verb: str) -> Counterexample:
+    who = store.actor(point)
     index, update = words.at(store.step.dest.index, point), words.value(store.want, point)
     text = f"{who} {verb.format(update=update, cell=words.cell(goal.output, index))} ({words.when(who)})"
     who = who._replace(loops={**who.loops, **{v.name: point[v] for v in store.step.runtime}})
     return Counterexample(text, "misplaced update", who, None, goal.output, index, store.schedule)
 
 
-def _disagreement(goal: Goal, store: Store, point: Point, search: Search) -> tuple[Point, str] | None:
+def _disagreement(
+    goal: Goal, store: Store, point: Point, cleared: list[Guards], search: Search
+) -> tuple[Point, str] | None:
     assert goal.updater
     target, wanted_starts, fits = _place(goal.updater, store.want)
     data, (ours, theirs) = _clamps(store, [store.step.runtime, wanted_starts], point)
@@ -84,7 +95,7 @@ def _disagreement(goal: Goal, store: Store, point: Point, search: Search) -> tup
         (goes, fits, "puts {update} in {cell}, though its window does not fit"),
         (fits, goes, "drops {update}, though its window fits"),
     ):
-        if found := search.least((*store.variables, *data), (*here, *guards), [needed]):
+        if found := search.least((*store.variables, *data), (*here, *guards), [needed, *cleared]):
             read = ", ".join(f"{words.value(named, found)} = {found[v]}" for v, named in data.items())
             late = dict(zip(ours, words.at(ours.values(), found), strict=True))
             return found | late, verb + (f", if {read}".replace("{", "{{").replace("}", "}}") if read else "")
@@ -104,7 +115,7 @@ def _clamps(
             raise Undecided(f"step {store.placed.number} does not take {variable.name} straight from an HLO value")
         nodes[start] = compute(values, fixed(named, point))
         readers.setdefault(nodes[start], []).append((variable, named))
-    data, numbers = {}, dict[Node, Expr]()
+    data, numbers = dict[Var, Element](), dict[Node, Expr]()
     for node, found in readers.items():
         if isinstance(node, Constant):
             numbers[node] = ex.wrap(int(node.value))

@@ -1,0 +1,65 @@
+"""Time `kernel.verify()` at 2^10 and 2^30 elements. Fails unless every kernel is proved.
+
+Times are the clock's, as isl runs in another process.
+
+python -m benchmarks.proof_times [NAME_PATTERN] [--device h100]
+"""
+
+import argparse
+import re
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+
+import xlaviz as xv
+from xlaviz.check.tables import table
+
+SQUARE, RAGGED = [(32, 32), (2**15, 2**15)], [(31, 33), (2**15 - 1, 2**15 + 1)]
+CASES = {
+    "exp": (jnp.exp, "float32", SQUARE),
+    "exp, ragged": (jnp.exp, "float32", RAGGED),
+    "transpose": (lambda x: jnp.exp(x).T, "float32", SQUARE),
+    "transpose, ragged": (lambda x: jnp.exp(x).T, "float32", RAGGED),
+    "transpose, bytes": (lambda x: x.T, "int8", SQUARE),
+    "transpose, narrow": (lambda x: x.T, "float32", [(341, 3), (2**30 // 3, 3)]),
+    "transpose, batched": (lambda x: x.transpose(0, 2, 1), "float16", [(4, 15, 17), (2**10, 1023, 1025)]),
+    "row sums": (lambda x: x.sum(1), "float32", SQUARE),
+    "row sums, ragged": (lambda x: x.sum(1), "float32", RAGGED),
+    "row sums, short": (lambda x: x.sum(1), "float32", [(128, 8), (2**27, 8)]),
+    "column sums": (lambda x: x.sum(0), "float32", SQUARE),
+    "column sums, ragged": (lambda x: x.sum(0), "float32", RAGGED),
+    "column sums, narrow": (lambda x: x.sum(0), "float32", [(256, 4), (2**28, 4)]),
+    "total": (jnp.sum, "float32", SQUARE),
+    "argmax": (lambda x: x.argmax(1), "float32", SQUARE),
+    "softmax": (jax.nn.softmax, "float32", [(8, 128), (2**18, 2**12)]),
+    "softmax, long rows": (jax.nn.softmax, "float32", [(1, 1024), (2**12, 2**18)]),
+    "concatenate": (lambda x: jnp.concatenate([x, -x[:, 1:]], 1), "float32", [(32, 16), (2**15, 2**14)]),
+    "pad": (lambda x: jnp.pad(x, 1), "float32", RAGGED),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--device", default="h100")
+    options = parser.parse_args()
+    rows, failures = [("case", "policy", "emitters at 2^30", "ms at 2^10", "ms at 2^30")], 0
+    for name, (function, dtype, shapes) in CASES.items():
+        for policy in ("xla", "tuned") if re.search(options.pattern, name) else ():
+            times = []
+            for shape in shapes:
+                program = xv.compile(function, jax.ShapeDtypeStruct(shape, dtype), policy=policy, device=options.device)
+                emitters = " ".join(kernel.emitter for kernel in program.kernels)
+                start = time.perf_counter()
+                verdict = program.verify()
+                times.append(f"{1000 * (time.perf_counter() - start):.0f}" if verdict else verdict.reason)
+                failures += not verdict
+            rows.append((name, policy, emitters, *times))
+    print(table(rows))
+    return min(failures, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

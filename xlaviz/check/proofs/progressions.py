@@ -1,0 +1,65 @@
+"""Whether evenly spaced elements fill their rows exactly, without listing them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xlaviz.check.proofs.grid import joined, ranges
+from xlaviz.check.proofs.limits import afford
+
+
+class Progressions(NamedTuple):
+    """Each has `count` elements of a `row`, from `rank` on and `step` apart."""
+
+    row: np.ndarray
+    rank: np.ndarray
+    step: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
+
+    @staticmethod
+    def of(parts: Sequence[Progressions]) -> Progressions:
+        return Progressions(*(joined([part[n] for part in parts]) for n in range(4)))
+
+
+def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[int, int, int] | None:
+    """Return the first row and rank that is not in exactly one progression, and in how many it is.
+
+    With a row ordered by the remainder of the usual step, a progression is an interval. These must abut.
+
+    >>> evens, odds = (0, 0, 2, 5), (0, 1, 2, 4)
+    >>> first_miscount(Progressions(*np.array([evens, odds]).T), np.array([0]), 10)
+    (0, 9, 0)
+    """
+    found, step = _with_one_step(found)
+
+    def place(rank: np.ndarray) -> np.ndarray:
+        quotient, remainder = np.divmod(rank, step)
+        return remainder * (length // step) + np.minimum(remainder, length % step) + quotient
+
+    starts = np.searchsorted(rows, found.row) * length + place(found.rank)
+    starts, stops = np.sort(starts), np.sort(starts + found.count)
+    begun, reached = np.append(starts, len(rows) * length), np.append(0, stops)
+    if not (wrong := begun != reached).any():
+        return None
+    n = min(begun[wrong][0], reached[wrong][0]) // length
+    own = found.row == rows[n]
+    afford(min(step, length))
+    ranks = np.unique(joined([np.arange(min(step, length)), found.rank[own], (found.rank + found.count * step)[own]]))
+    at = n * length + place(ranks := ranks[ranks < length])
+    times = np.searchsorted(starts, at, "right") - np.searchsorted(stops, at, "right")
+    first = np.argmax(times != 1)
+    return int(rows[n]), int(ranks[first]), int(times[first])
+
+
+def _with_one_step(found: Progressions) -> tuple[Progressions, int]:
+    """Make all go forwards by the step of the longest, by breaking up the others."""
+    row, rank, step, count = found
+    rank, step = np.where(step < 0, rank + (count - 1) * step, rank), np.abs(step)
+    usual = max(1, int(step[np.argmax(count)])) if len(count) else 1
+    if (odd := (step != usual) & (count > 1)).any():
+        owners, members = ranges(np.zeros_like(count), np.where(odd, count, 1))
+        row, rank, count = row[owners], rank[owners] + members * step[owners], np.where(odd, 1, count)[owners]
+    return Progressions(row, rank, np.full(len(row), usual), count), usual
