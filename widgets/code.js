@@ -4,7 +4,7 @@ import { h, put } from "./dom.js";
 import { css, pick } from "./paint.js";
 
 export function codeView({ panes, aliases }, hues, host) {
-  const shown = new Set([panes[0].title, "HLO", "maps", "CUDA-style", panes.at(-1).title]);
+  const shown = new Set(["Python", "HLO", "maps", "CUDA-style", panes.at(-1).title]);
   const namesOf = (name) => new Set(name.split(" ").flatMap((one) => (Object.hasOwn(aliases, one) ? [one, ...aliases[one]] : [one])).filter(Boolean));
   let pinned = null;
 
@@ -29,7 +29,7 @@ export function codeView({ panes, aliases }, hues, host) {
     };
     const listeners = { onpointerover: (event) => light(rowOf(event)), onpointerleave: rest, onclick: (event) => choose(rowOf(event)), onkeydown };
     const scroller = h(".lines", { tabindex: 0, ...listeners }, h("div", rows.map((row) => row.element)));
-    const element = h(lines.length <= 16 || ["HLO", "maps"].includes(title) ? ".pane.short" : ".pane", { "data-title": title }, h(".role", title), scroller);
+    const element = h(".pane", { "data-title": title }, h(".role", title), scroller);
     return { title, rows, scroller, element };
   });
 

@@ -1,6 +1,6 @@
 // A kernel's arrays from input to output, and the threads of one block, all coloured alike.
 
-import { h, put, range, svg } from "./dom.js";
+import { clamp, h, put, range, svg } from "./dom.js";
 import { Grid } from "./grid.js";
 import { FIRST_LOOP } from "./launch.js";
 import { pick } from "./paint.js";
@@ -50,7 +50,8 @@ export class Flow {
       more.replaceWith(...rest.map((panel) => this.panel(panel)));
       for (const { grid } of this.views.slice(shown)) grid.resize();
     };
-    return h(".column", panels.slice(0, MOST_IN_COLUMN).map((panel) => this.panel(panel)), panels.length > MOST_IN_COLUMN && more);
+    const columns = Math.max(...panels.map(({ array }) => (array.wide ? 5 * Math.min(8, array.span[1]) : array.span[1])));
+    return h(".column", { style: `flex-grow: ${clamp(columns, 34, 72)}` }, panels.slice(0, MOST_IN_COLUMN).map((panel) => this.panel(panel)), panels.length > MOST_IN_COLUMN && more);
   }
 
   /** The touches of a panel that have happened by the current phase: those of that phase alone, if it has any. */

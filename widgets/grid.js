@@ -4,8 +4,8 @@ import { button, clamp, h, menu, put, slider } from "./dom.js";
 import { Frame, extentOf, isInside, placeOf } from "./frame.js";
 import { drawCells, drawMarks, drawRulers, prepare, themeOf } from "./paint.js";
 
-const ZOOMS = [2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 34, 44, 56];
-const [LEAST_AT_FIRST, MOST_AT_FIRST, THIN, RULER, MARGIN] = [4, 34, 16, 14, 4];
+const ZOOMS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 34, 44, 56];
+const [THIN, RULER, MARGIN] = [16, 14, 4];
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
 /**
@@ -40,11 +40,12 @@ export class Grid {
     const x = 8 + 5.5 * Math.max(this.labels.row(0).length, this.labels.row(rows - 1).length);
     const [room, tall] = [Math.max(40, this.width - Math.ceil(x) - MARGIN), this.options.height ?? 240];
     const [down, across] = this.axes === this.array.axes ? this.array.span : [Math.min(rows, 32), Math.min(columns, 32)];
-    const zoom = this.zoom ?? clamp(Math.floor(Math.min(room / across, tall / down)), LEAST_AT_FIRST, MOST_AT_FIRST);
-    const stretched = (count, length) => (count <= THIN ? Math.max(zoom, Math.min(22, Math.floor(length / count))) : zoom);
+    const [stretch, least, most] = this.array.wide ? [2, 14, 20] : [1, rows <= THIN ? 2 : 4, 34];
+    const zoom = this.zoom ?? clamp(Math.floor(Math.min(room / stretch / across, tall / down)), least, most);
+    const stretched = (count, length, size) => (count <= THIN ? Math.max(size, Math.min(22, Math.floor(length / count))) : size);
     this.size = this.options.fitted
       ? { w: Math.min(22, Math.floor(room / columns) || room / columns), h: clamp(Math.floor(tall / rows), 3, 18) }
-      : { w: stretched(columns, room), h: stretched(rows, tall), zoom };
+      : { w: stretched(columns, room, zoom < 10 ? zoom : zoom * stretch), h: stretched(rows, tall, zoom), zoom };
     const shown = this.options.fitted
       ? [rows, columns]
       : [clamp(Math.floor(tall / this.size.h), 1, rows), clamp(Math.floor(room / this.size.w), 1, columns)];
@@ -54,8 +55,10 @@ export class Grid {
   }
 
   get labels() {
-    const { lows, fold, rowName } = this.array;
+    const { dims, lows, strides, fold, rowName, stacked } = this.array;
     if (rowName) return { row: (n) => rowName + n, column: String };
+    const leading = (n) => dims.slice(0, -1).map((size, d) => lows[d] + (Math.floor((n * fold) / strides[d]) % size));
+    if (!this.axes && stacked) return { row: (n) => String(leading(n)), column: (n) => String(n + lows.at(-1)) };
     if (!this.axes) return { row: (n) => String(n * fold + (lows.length === 1 ? lows[0] : 0)), column: (n) => `+${n}` };
     return { row: (n) => String(n + lows[this.axes[0]]), column: (n) => String(n + lows[this.axes[1]]) };
   }
@@ -81,7 +84,8 @@ export class Grid {
   drawOverlay() {
     this.marked = this.find?.(this.frame) ?? [];
     const rings = this.ringed.map((index) => this.frame.cellOf(index)).filter((cell) => cell >= 0);
-    drawMarks(prepare(this.overlay, this.area), this.frame, this.size, this.marked, rings, this.theme);
+    const veil = this.options.fitted || Math.min(this.size.w, this.size.h) > 10 ? 0 : 0.4;
+    drawMarks(prepare(this.overlay, this.area), this.frame, this.size, { marked: this.marked, ringed: rings, veil }, this.theme);
   }
 
   /** Move as little as needed to show the indices from `lo` to `hi`, or `lo` at least. Returns whether it moved. */
@@ -192,7 +196,7 @@ export class Grid {
     const { dims, lows, axisNames } = this.array;
     const varying = dims.map((_, d) => d).filter((d) => dims[d] > 1 || this.array.axes?.includes(d));
     const pairs = varying.flatMap((a) => varying.filter((b) => b !== a).map((b) => [a, b]));
-    const entries = [...pairs.map(([a, b]) => [`${a},${b}`, `${axisNames[a]} × ${axisNames[b]}`]), ["null", "memory order"]];
+    const entries = [...pairs.map(([a, b]) => [`${a},${b}`, `${axisNames[a]} × ${axisNames[b].replace("axis ", "")}`]), ["null", this.array.stacked ? "all slices" : "memory"]];
     const arrange = (key) => {
       const anchor = this.frame.indexOf(0);
       Object.assign(this, { axes: pairs.find((pair) => String(pair) === key) ?? null, zoom: null });

@@ -51,6 +51,8 @@ export function drawCells(context, frame, size, look, theme) {
   const gap = Math.min(size.w, size.h) >= 9 ? 1 : 0.5;
   if (size.w >= 4) for (let n = 1; n <= frame.columns; n++) context.clearRect(n * size.w - gap, 0, gap, height);
   if (size.h >= 4) for (let n = 1; n <= frame.rows; n++) context.clearRect(0, n * size.h - gap, width, gap);
+  const startsSlice = (row) => frame.array.stacked && !frame.axes && (frame.top + row) % frame.array.dims.at(-2) === 0;
+  for (let n = 1; n < frame.rows; n++) if (startsSlice(n)) context.clearRect(0, n * size.h - 2.5, width, 4);
   Object.assign(context, { textAlign: "center", textBaseline: "middle", lineWidth: 1 });
   for (const [cell, style] of detailed) {
     const [x, y] = corner(frame, size, cell);
@@ -94,7 +96,7 @@ export function drawRulers(context, frame, size, labels, theme) {
     return Array.from({ length: count }, (_, n) => n).filter((n) => (first + n) % step === 0);
   };
   Object.assign(context, { textAlign: "right", textBaseline: "middle" });
-  for (const n of ticks(frame.top, frame.rows, size.h, 13)) {
+  for (const n of ticks(frame.top, frame.rows, size.h, frame.rows > 24 ? 18 : 10)) {
     context.fillText(labels.row(frame.top + n), -4, Math.min((n + 0.5) * size.h, frame.rows * size.h - 4));
   }
   const room = 6 * labels.column(frame.left + frame.columns).length + 8;
@@ -105,11 +107,11 @@ export function drawRulers(context, frame, size, labels, theme) {
 }
 
 /** Veil all but the marked cells, outline those, and ring the ones in focus. */
-export function drawMarks(context, frame, size, marked, ringed, theme) {
+export function drawMarks(context, frame, size, { marked, ringed, veil }, theme) {
   if (marked.length) {
-    Object.assign(context, { fillStyle: theme.paper, globalAlpha: 0.45 });
+    Object.assign(context, { fillStyle: theme.paper, globalAlpha: veil });
     context.fillRect(0, 0, frame.columns * size.w, frame.rows * size.h);
-    Object.assign(context, { globalAlpha: 1, strokeStyle: theme.ink, lineWidth: 1.25 });
+    Object.assign(context, { globalAlpha: 1, strokeStyle: theme.ink, lineWidth: veil ? 1.25 : 2.5 });
     const set = new Set(marked);
     context.beginPath();
     for (const cell of set) {
@@ -126,7 +128,7 @@ export function drawMarks(context, frame, size, marked, ringed, theme) {
   }
   for (const cell of ringed) {
     const [x, y] = corner(frame, size, cell);
-    context.clearRect(x, y, size.w, size.h);
+    context.clearRect(x + 1, y + 1, size.w - 2, size.h - 2);
     for (const [strokeStyle, lineWidth] of [[theme.paper, 4], [theme.ink, 2]]) {
       Object.assign(context, { strokeStyle, lineWidth });
       context.strokeRect(x - 2, y - 2, size.w + 3.5, size.h + 3.5);

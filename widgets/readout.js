@@ -49,3 +49,16 @@ export function accessRow(launch, { touch, point, index }) {
   const outcome = [h("b", subscripted(buffer, index.slice(skip))), value !== null && ` = ${value}`, !isInside(array, index) && h("span.badge.bad", "out of bounds")];
   return h("tr", who, h("td", outcome), h("td", relation.formulas.length > skip && results(relation, point, skip)));
 }
+
+/** The lane that a shuffle fetches from and, with a replay, what the register holds before and after. */
+export function shuffleRows(launch, { lanes, step, buffer }, block, thread, loops) {
+  if (thread === null) return h("tr", h("th", "shuffle"), h("td", `${buffer} of lane `, results(lanes)));
+  const pointOf = (one) => lanes.box({ ...loops, ...launch.fixed(block, one) }).lo;
+  const [point, lane] = [pointOf(thread), thread % launch.warp];
+  const from = launch.fetches({ lanes }, block, Math.floor(thread / launch.warp), loops)[lane];
+  if (from === null) return h("tr.skipped", h("th", `thread ${thread} skips`), h("td", failure(lanes, point)));
+  const held = (when, one) => launch.replay?.shuffles[step]?.[when][launch.position(lanes, pointOf(one))] ?? null;
+  const source = from < 0 ? "garbage, for there is no such lane" : `${buffer} of lane ${from}`;
+  const values = from >= 0 && held(0, thread) !== null && `had ${held(0, thread)}, fetched ${held(0, thread - lane + from)}, now has ${held(1, thread)}`;
+  return [h("tr", h("th", `thread ${thread} fetches`), h("td", h("b", source)), h("td", results(lanes, point))), values && h("tr", h("th"), h("td", { colspan: 2 }, values))];
+}

@@ -4,7 +4,7 @@
 const floordiv = (a, b) => (b === 0 ? 0 : Math.floor(a / b) + 0);
 const mod = (a, b) => (b === 0 ? 0 : a - Math.floor(a / b) * b);
 const xor = (a, b) => ((a | 0) === a && (b | 0) === b ? a ^ b : Number(BigInt(a) ^ BigInt(b)));
-const AT_POINT = { floordiv, mod, xor, min: Math.min, max: Math.max, mul: (a, b) => a * b + 0 };
+const AT_POINT = { floordiv, mod, xor, min: Math.min, max: Math.max, mul: (a, b) => a * b + 0, equal: (a, b) => Number(a === b) };
 
 function corners(operation, a, A, b, B) {
   const ends = [operation(a, b), operation(a, B), operation(A, b), operation(A, B)];
@@ -13,6 +13,7 @@ function corners(operation, a, A, b, B) {
 
 /** Each takes the ends of both arguments, and returns an interval that holds every result. */
 const OVER_BOX = {
+  equal: (a, A, b, B) => [Number(a === B && b === A), Number(a <= B && b <= A)],
   mul: (...ends) => corners(AT_POINT.mul, ...ends),
   min: (a, A, b, B) => [Math.min(a, b), Math.min(A, B)],
   max: (a, A, b, B) => [Math.max(a, b), Math.max(A, B)],

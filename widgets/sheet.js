@@ -5,13 +5,14 @@ import { figure } from "./figure.js";
 import { tiles, verdictList } from "./findings.js";
 
 export function sheetView(scene, host, _header, framed) {
-  const { verdict, words = [], figures, rows, sides = [] } = scene;
+  const { verdict, words = [], figures, rows, contrast, sides = [] } = scene;
+  const stressed = (row) => row.map((cell) => (row[1] === row[2] ? h("span.note", cell) : h("b", cell)));
   const side = ({ key, label, scene }) => h(".side", label && h(".role", label), framed(scene, host.child(key)));
   return h(
     ".stack",
     verdict && verdictList(verdict, (selection) => host.select(selection)),
     figures && tiles(figures),
-    rows && table(rows[0], rows.slice(1)),
+    rows && table(rows[0], rows.slice(1).map(contrast ? stressed : (row) => row)),
     scene.figure && figure(scene.figure),
     words.map((text) => h("p", text)),
     sides.length > 0 && h(".sides", sides.map(side)),

@@ -3,7 +3,7 @@
 import { h, range, svg } from "./dom.js";
 import { css, isDark, pick } from "./paint.js";
 
-const [WIDTH, GUTTER, TOP, ROW, NODE] = [850, 52, 14, 27, 13];
+const [WIDTH, GUTTER, TOP, ROW, NODE] = [850, 52, 14, 32, 13];
 
 /** For each row, the lane whose result each node goes into, or null for a node that nothing needs. */
 function needed(rows, results) {

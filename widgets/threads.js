@@ -6,7 +6,7 @@ import { Flow, numberOf } from "./flow.js";
 import { keepDrawn } from "./grid.js";
 import { Launch } from "./launch.js";
 import { pick } from "./paint.js";
-import { accessRow, elementWords, threadWords } from "./readout.js";
+import { accessRow, elementWords, shuffleRows, threadWords } from "./readout.js";
 import { request, requestCard } from "./requests.js";
 import { shuffleCard } from "./shuffles.js";
 import { stepper } from "./stepper.js";
@@ -121,7 +121,7 @@ export class Threads {
     const painted = JSON.stringify([phase?.number, color, block, loops, launch.replay?.block]);
     if (painted !== this.painted) this.flow.repaint(this.hovered?.element?.panel);
     this.painted = painted;
-    const touches = phase?.touches.length ? phase.touches : launch.touches;
+    const touches = phase?.touches.length ? phase.touches : launch.touches.filter((touch) => !phase || touch.step < phase.step);
     const shown = launch.panels.flatMap((panel) => panel.touches);
     const isShown = ({ touch }) => shown.includes(touch);
     const own = (touch) => (thread === null ? { touch } : launch.event(touch, { ...loops, ...launch.fixed(block, thread) }, loops));
@@ -165,12 +165,13 @@ export class Threads {
   }
 
   showReadout(events) {
-    const { block, thread, element, reaching } = this.state;
-    const hint = h("span.note", "Point at a thread or an element; click to pin it. th_x is the thread and bl_x the block; others are loops.");
+    const { phase, block, thread, loops, element, reaching } = this.state;
+    const hint = h("span.note", "Point at a thread or an element; click to pin it. Below, th_x is the thread, bl_x the block, and s0 a loop.");
     const head = element ? elementWords(this.launch, element.panel, element.index, reaching) : thread === null ? hint : threadWords(this.launch, block, thread);
     const fewest = events.length <= MOST_ROWS ? events : events.filter(({ touch }) => touch.space !== "local");
     const rows = fewest.length <= MOST_ROWS ? fewest : [...fewest.slice(0, MOST_ROWS - 2), ...fewest.slice(-2)];
-    put(this.readout, h("p", head), h("table", rows.map((event) => accessRow(this.launch, event))));
+    const table = phase?.lanes ? shuffleRows(this.launch, phase, block, thread, loops) : rows.map((event) => accessRow(this.launch, event));
+    put(this.readout, h("p", head), h("table", table));
     this.readout.style.setProperty("--rows", Math.min(MOST_ROWS, this.launch.panels.flatMap((panel) => panel.touches).length));
   }
 
@@ -178,7 +179,7 @@ export class Threads {
     const { launch, scene } = this;
     const { phase, color, block, thread, loops } = this.state;
     const warp = Math.floor((thread ?? 0) / launch.warp);
-    const inMemory = phase?.lanes || !scene.memory ? [] : touches.filter((touch) => touch.space !== "local");
+    const inMemory = phase?.touches.length === 0 || !scene.memory ? [] : touches.filter((touch) => touch.space !== "local");
     const firsts = inMemory.filter((touch, n) => inMemory.findIndex((other) => other.kind === touch.kind) === n);
     const chosen = [...new Set([...firsts, ...inMemory])].slice(0, MOST_CARDS).sort((a, b) => a.number - b.number);
     const colorOf = (event) => pick(scene.palette[color], numberOf(launch, color, event));

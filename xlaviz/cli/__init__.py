@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     explain = command("explain", "rank the kernels by wasted bytes, and describe each kernel and library call")
     explain.add_argument("file", type=Path, help="HLO text, or a folder that --xla_dump_to wrote")
     explain.add_argument("--json", action="store_true", help="print the same as JSON")
+    explain.add_argument("--html", type=Path, metavar="OUT", help="also write one offline page of the views")
 
     run = command("run", "execute a module, on the GPU if there is one and else on the simulator")
     run.add_argument("file", type=Path, help="HLO text")

@@ -29,10 +29,11 @@ FIGURES = (
 
 def main(options: Namespace) -> int:
     """Explain a file, or each module of a dump. One that cannot be read does not stop the others."""
-    failures, records = [], []
+    failures, records, programs = [], [], []
     for path in find_dump(options.file) if options.file.is_dir() else [options.file]:
         try:
             program = compile(path, policy=options.policy, device=options.device)
+            programs.append(program)
             if options.json:
                 records.append(record(program, str(path)))
             else:
@@ -41,6 +42,10 @@ def main(options: Namespace) -> int:
             failures.append(str(error))
     if options.json:
         print(json.dumps({"modules": records}, indent=1))
+    if options.html and programs:
+        from xlaviz.view.handle import export
+
+        options.html.write_text(export(options.file.name, programs), encoding="utf-8")
     if failures:
         raise Error("\n".join(dict.fromkeys(failures)))
     return 0
@@ -91,7 +96,7 @@ def _details(launch: Kernel | LibraryCall) -> list[str]:
     if isinstance(launch, Kernel):
         figures = launch.report().figures()
         shown = ("bytes moved", "sector efficiency", "bank passes", "modelled time")
-        lines += ["; ".join(f"{name}: {figures[name]}" for name in shown), launch.report().advice]
+        lines += ["; ".join(f"{name}: {figures[name]}" for name in shown if name in figures), launch.report().advice]
     return lines
 
 

@@ -26,6 +26,7 @@ from xlaviz.schedule.body import (
     Store,
     Sync,
     Vector,
+    first_step,
     free_variables,
     is_collective,
 )
@@ -115,6 +116,8 @@ class _Lowering(Nodes):
                 yield self.statement(statement)
 
     def statement(self, statement: Statement) -> Task[None]:
+        if isinstance(statement, If | For):
+            self.begin(first_step(statement))
         match statement:
             case Store():
                 yield from self.store(statement)

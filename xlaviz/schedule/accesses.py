@@ -91,7 +91,8 @@ class Trace:
         for statement in statements:
             match statement:
                 case ir.If(guards, inner):
-                    yield self._formulas((guard.expr for guard in guards), self._first_step(place, statement), seen)
+                    first = replace(place, step=ir.first_step(statement))
+                    yield self._formulas((guard.expr for guard in guards), first, seen)
                     yield self._statements(inner, replace(place, guards=place.guards + guards), set(seen))
                 case ir.For(variable, inner):
                     yield self._statements(inner, replace(place, loops=(*place.loops, variable)), set(seen))
@@ -107,10 +108,6 @@ class Trace:
                     self.actions.append((here, statement))
                 case _:
                     self.actions.append((replace(place, step=statement.step), statement))
-
-    @staticmethod
-    def _first_step(place: Place, statement: Statement) -> Place:
-        return replace(place, step=next(s.step for s in ir.walk([statement]) if isinstance(s, ir.Leaf)))
 
     def _formulas(self, formulas: Iterable[Expr], place: Place, seen: set[Node]) -> Task[None]:
         for formula in formulas:

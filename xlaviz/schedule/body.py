@@ -194,6 +194,11 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+def first_step(statement: Statement) -> int:
+    """Return the step that a loop's or a guard's own work is put down to."""
+    return next(inner.step for inner in walk([statement]) if isinstance(inner, Leaf))
+
+
 def is_collective(statement: Statement) -> bool:
     """Whether threads wait for each other anywhere in it."""
     return any(isinstance(inner, Exchange | Sync) for inner in walk([statement]))

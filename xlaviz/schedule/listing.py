@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor, bounds, variables
+from xlaviz.indexing.simplify import simplify_constraints
 from xlaviz.indexing.text import XLA, format_expr
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.expand import expand
+from xlaviz.schedule.maps import legible
 from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
 from xlaviz.schedule.trampoline import Task, finish
 
@@ -28,7 +31,7 @@ _CALLS = {"exponential": "exp", "maximum": "max", "minimum": "min", "power": "po
 _IDS = {"th_x": "threadIdx.x", "bl_x": "blockIdx.x", "bl_y": "blockIdx.y", "bl_z": "blockIdx.z"}
 
 Scope = dict[object, str]
-"""What the nodes and run-time variables at hand are called."""
+"""What the nodes and the variables at hand are called."""
 
 
 class Line(NamedTuple):
@@ -54,6 +57,19 @@ def cuda_listing(schedule: Schedule) -> tuple[Line, ...]:
             writer.say(f"{'__shared__ ' * (buffer.space == 'shared')}{_declared(buffer, field)};", buffer.name)
     finish(writer.statements((*body.start, *body.statements), {}))
     return (*writer.lines, Line("}"))
+
+
+def as_written(schedule: Schedule, guards: Iterable[Constraint], bound: Iterable[object]) -> tuple[Constraint, ...]:
+    """Return a body's guards as the steps put them, `row < 130`, where that needs only variables that are bound."""
+    known, originals = {*schedule.launch.variables, *bound}, _originals(schedule)
+    found = ((guard, originals.get((guard,), guard)) for guard in guards)
+    return tuple(original if variables(original.expr) <= known else guard for guard, original in found)
+
+
+@lru_cache(maxsize=16)
+def _originals(schedule: Schedule) -> dict[tuple[Constraint, ...] | None, Constraint]:
+    guards = legible(dict.fromkeys(guard for placed in schedule.actions for guard in placed.guards))
+    return {simplify_constraints([guard]): guard for guard in guards}
 
 
 def _identifier(name: str) -> str:
@@ -140,15 +156,16 @@ class _Writer:
 
     def statements(self, statements: Iterable[ir.Statement], scope: Scope) -> Task[None]:
         for statement in statements:
-            self.step = next(s.step for s in ir.walk([statement]) if isinstance(s, ir.Leaf))
+            self.step = ir.first_step(statement)
             match statement:
                 case ir.If(guards, inner):
                     yield self.formulas((guard.expr for guard in guards), scope)
-                    yield self.block(f"if ({_condition(guards)})", self.statements(inner, dict(scope)))
+                    condition = _condition(as_written(self.body.schedule, guards, scope))
+                    yield self.block(f"if ({condition})", self.statements(inner, dict(scope)))
                 case ir.For(variable, inner):
-                    yield self.loop(variable, self.statements(inner, dict(scope)))
+                    yield self.loop(variable, self.statements(inner, scope | {variable: variable.name}))
                 case ir.Vector(lane, inner):
-                    yield self.loop(lane, self.statements(inner, dict(scope)), "  // as one vector")
+                    yield self.loop(lane, self.statements(inner, scope | {lane: lane.name}), "  // as one vector")
                 case ir.Store():
                     yield self.store(statement, scope)
                 case ir.Exchange(_, cells, lane, reducer):

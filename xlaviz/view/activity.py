@@ -15,6 +15,7 @@ from xlaviz.indexing.expr import Expr, variables
 from xlaviz.schedule.accesses import Access, Place, Trace
 from xlaviz.schedule.body import Exchange, Sync
 from xlaviz.schedule.expand import expand
+from xlaviz.schedule.listing import as_written
 from xlaviz.schedule.steps import Accumulate, Buffer, Loop, Schedule, Step
 from xlaviz.view.arrays import Array
 from xlaviz.view.relation import Data, Relation
@@ -87,7 +88,7 @@ class Phase(NamedTuple):
 _ORDER = ("load", "shared read", "registers", "shared write", "store")
 _WORDS = {
     "load": "Threads load from {} in global memory",
-    "shared read": "Threads read {} in shared memory",
+    "shared read": "Threads read from {}, perhaps what other threads of the block wrote",
     "registers": "Each thread updates {} in its own registers",
     "shared write": "Threads write to {}, which their whole block can see",
     "store": "Threads store to {} in global memory",
@@ -98,6 +99,7 @@ _BARRIER = "Each thread waits until its whole block is here. Only then may one r
 @dataclass(frozen=True)
 class Activity:
     schedule: Schedule
+    has_values: bool = False
 
     @cached_property
     def trace(self) -> Trace:
@@ -121,7 +123,8 @@ class Activity:
         formulas = (*results, *(guard.expr for guards in (place.guards, *place.unless) for guard in guards))
         named = frozenset().union(*map(variables, formulas))
         late = [variable for variable in self.trace.body.runtime if variable in named]
-        return Relation((thread, *blocks, *place.loops, *late), results, place.guards, place.unless, len(late))
+        guards = as_written(self.schedule, place.guards, (*place.loops, *late))
+        return Relation((thread, *blocks, *place.loops, *late), results, guards, place.unless, len(late))
 
     def in_block(self, block: int) -> dict[str, int]:
         """Return the block variables of a block's number."""
@@ -134,8 +137,11 @@ class Activity:
         for n, touch in enumerate(self.touches):
             if touch.access.is_write or touch.buffer.space != "local":
                 groups.setdefault((touch.buffer, touch.access.is_write), []).append(n)
-        panels = (Panel(*key, self._array(self.touches[group[0]]), tuple(group)) for key, group in groups.items())
+        panels = (Panel(*key, self._framed(self.touches[group[0]]), tuple(group)) for key, group in groups.items())
         return tuple(sorted(panels, key=lambda panel: panel.column))
+
+    def _framed(self, touch: Touch) -> Array:
+        return self._array(touch).for_values() if self.has_values else self._array(touch)
 
     def _array(self, touch: Touch) -> Array:
         buffer = touch.buffer

@@ -15,7 +15,10 @@ from xlaviz.view.relation import EXACT, Data
 FOLD = 32
 SHOWN_WHOLE = 48
 """An axis of up to this many elements is shown from end to end."""
-LONGEST_SPAN = 72
+LONGEST_SPAN, LONGEST_THIN_SPAN = 72, 256
+THIN = 16
+"""So few rows or columns are stretched, for there is room to spare."""
+MOST_STACKED = 24
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Array:
     axes: tuple[int, int] | None = None
     span: tuple[int, int] = (1, 1)
     """The rows and columns worth seeing at once."""
+    wide: bool = False
+    """Whether cells start out large enough to hold a value."""
 
     @staticmethod
     def of(name: str, shape: Shape) -> Array:
@@ -54,6 +59,33 @@ class Array:
         size = math.prod(self.dims)
         return -(-size // self.fold), min(size, self.fold)
 
+    @property
+    def is_stacked(self) -> bool:
+        """Whether rows of memory are the last axis, so that all slices show one under another."""
+        return not self.axes and len(self.dims) > 2 and self.fold == self.dims[-1] and self.strides[-1] == 1
+
+    @property
+    def _can_stack(self) -> bool:
+        is_row_major = all(stride == math.prod(self.dims[d + 1 :]) for d, stride in enumerate(self.strides))
+        return is_row_major and math.prod(self.dims[:-1]) <= MOST_STACKED and 1 < self.dims[-1] <= SHOWN_WHOLE
+
+    def for_values(self) -> Array:
+        return replace(self, wide=True, fold=self.fold if self.is_stacked else 8)
+
+    def row_label(self, row: int) -> str:
+        if self.is_stacked:
+            return ",".join(
+                str(x + low) for x, low in zip(np.unravel_index(row, self.dims[:-1]), self.lows, strict=False)
+            )
+        return str(
+            row + self.lows[self.axes[0]] if self.axes else row * self.fold + sum(self.lows[: len(self.lows) == 1])
+        )
+
+    def column_label(self, column: int) -> str:
+        return (
+            str(column + self.lows[self.axes[1] if self.axes else -1]) if self.axes or self.is_stacked else f"+{column}"
+        )
+
     def place(self, index: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return the row and the column of each index."""
         relative = [x - low for x, low in zip(index, self.lows, strict=True)]
@@ -69,13 +101,19 @@ class Array:
         long = sorted((d for d, n in enumerate(self.dims) if n > 1), key=lambda d: (-spread[d], self.strides[d]))
         axes = (min(long[:2]), max(long[:2])) if len(long) > 1 and not in_memory else None
         array = replace(self, axes=axes)
+        if len(long) > 2 and not in_memory and self._can_stack:
+            array = replace(self, axes=None, fold=self.dims[-1])
+        longest = LONGEST_THIN_SPAN if array.extent[0] <= THIN else LONGEST_SPAN
         used = [int(np.ptp(x)) + 1 for x in array.place(index)] if index else (SHOWN_WHOLE * 2 // 3,) * 2
         down, across = (
-            max(1, n if n <= SHOWN_WHOLE else min(n, LONGEST_SPAN, max(24, wanted * 3 // 2)))
+            max(1, n if n <= SHOWN_WHOLE else min(n, longest, max(24, wanted * 3 // 2)))
             for n, wanted in zip(array.extent, used, strict=True)
         )
         return replace(array, span=(down, across))
 
     def data(self) -> Data:
-        fields = ("name", "dims", "lows", "strides", "fold", "axes", "span")
-        return {name: getattr(self, name) for name in fields} | {"axisNames": self.axis_names}
+        fields = ("name", "dims", "lows", "strides", "fold", "axes", "span", "wide")
+        return {name: getattr(self, name) for name in fields} | {
+            "axisNames": self.axis_names,
+            "stacked": self.is_stacked,
+        }

@@ -98,16 +98,16 @@ def _sources(kernel: Kernel) -> Iterator[Line]:
 
 def _maps(activity: Activity) -> Iterator[Line]:
     for phase in activity.phases:
-        yield Line(f"{phase.step}: {phase.kind} {phase.detail}".rstrip(), phase.step)
+        yield Line(f"{phase.kind} {phase.detail}".rstrip(), phase.step)
         if phase.lanes:
-            yield Line(f"    from lane {typeset(phase.lanes.results[0])}", phase.step)
-        for access in (activity.touches[n].access for n in phase.touches):
+            yield Line(f"  from lane {typeset(phase.lanes.results[0])}", phase.step)
+        for access, relation in (activity.touches[n] for n in phase.touches):
             name, index = access.cell.buffer.name, ", ".join(map(typeset, access.cell.index))
-            yield Line(f"    {name}[{index}]" if index else f"    {name}", phase.step, name)
+            yield Line(f"  {name}[{index}]" if index else f"  {name}", phase.step, name)
             clauses = [f"for {v.name} in [{v.lo}, {v.hi}]" for v in access.place.loops]
-            clauses += [f"if {typeset_guard(guard)}" for guard in access.place.guards]
+            clauses += [f"if {typeset_guard(guard)}" for guard in relation.guards]
             if access.cell.buffer.space != "local":
-                yield from (Line(f"        {clause}", phase.step, name) for clause in clauses)
+                yield from (Line(f"    {clause}", phase.step, name) for clause in clauses)
 
 
 def _tagged(text: str, line: int, sites: Sequence[Site]) -> Line:

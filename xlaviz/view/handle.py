@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,11 @@ def explore(value: Any, /, *arrays: Any, **options: Any) -> View:
     (2, 37)
     """
     return View(value, arrays, options)
+
+
+def export(title: str, values: Iterable[Any]) -> str:
+    """Return one offline page with the view of each value."""
+    return bundle.page(title, [explore(value).stored() for value in values])
 
 
 def has_widgets() -> bool:

@@ -9,11 +9,11 @@ from xlaviz.view.relation import Data
 
 
 def mimebundle(value: Any) -> tuple[Data, Data]:
-    """Return a value's view. One that cannot be drawn shows as text, with the reason; a map is typeset."""
+    """Return a value's view. One that cannot be drawn shows as text, or typeset if it is a map; `explore` says why."""
     try:
         return explore(value)._repr_mimebundle_()
-    except Error as error:
-        data = {"text/plain": f"{value!r}\nNo picture: {error}"}
-        if isinstance(value, IndexingMap) and not repr(value).startswith("<"):
+    except Error:
+        data = {"text/plain": repr(value)}
+        if isinstance(value, IndexingMap) and not data["text/plain"].startswith("<"):
             data["text/latex"] = f"$\\displaystyle {value.latex()}$"
         return data, {}

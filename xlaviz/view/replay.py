@@ -166,7 +166,7 @@ class _Run:
 
     def statements(self, statements: Iterable[ir.Statement], scope: Scope) -> Task[None]:
         for statement in statements:
-            self.step = next(s.step for s in ir.walk([statement]) if isinstance(s, ir.Leaf))
+            self.step = ir.first_step(statement)
             match statement:
                 case ir.If(guards, inner):
                     if (scoped := scope.inner(where=(yield self.passes(guards, scope)))).active.any():

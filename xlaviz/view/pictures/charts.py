@@ -1,10 +1,11 @@
-"""Tables and bars."""
+"""Tables, bars and lines of code."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from xlaviz.schedule.listing import Line
 from xlaviz.view.figure import EMPTY, INK, MARGIN, MUTED, RULE, Figure, text_width
 from xlaviz.view.palette import HUES, Color
 
@@ -66,3 +67,14 @@ def draw_figures(figure: Figure, figures: Mapping[str, str]) -> None:
         figure.text(x, y + 6, name, 10, MUTED, room=pitch - 8)
         figure.text(x, y + 21, value, 12, face="bold", room=pitch - 4)
     figure.height += -(-len(figures) // across) * 36 + 4
+
+
+def draw_lines(figure: Figure, lines: Sequence[Line], most: int) -> None:
+    """Draw code, with each line's step in the margin."""
+    for line in lines[:most]:
+        figure.text(MARGIN + 16, figure.height + 7, str(line.step) * (line.step >= 0), 10, MUTED, "mono", align=1)
+        figure.text(MARGIN + 26, figure.height + 7, line.text, 11, face="mono", room=figure.width - 50)
+        figure.height += 15
+    if len(lines) > most:
+        figure.paragraph(f"and {len(lines) - most:,} more lines", 10, MUTED)
+    figure.height += 6

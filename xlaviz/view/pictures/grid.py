@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlaviz.view.arrays import Array
+from xlaviz.view.arrays import THIN, Array
 from xlaviz.view.figure import BAD, EMPTY, INK, MUTED, PAPER, RULE, Figure, text_width
 from xlaviz.view.palette import FAINT, Color
 
@@ -30,11 +30,14 @@ class Grid:
     def __init__(self, array: Array, focus: Index | None, width: int, height: int) -> None:
         self.array = array
         rows, columns = array.extent
-        self.gutter = round(text_width(self._row_label(max(0, rows - 1)), 9, "mono")) + 6
+        self.gutter = round(text_width(array.row_label(max(0, rows - 1)), 9, "mono")) + 6
         width -= self.gutter
-        zoom = min(max(4, min(width // array.span[1], height // array.span[0])), 30)
+        stretch = 2 if array.wide else 1
+        least = 13 if array.wide else 1 if rows <= THIN else 4
+        zoom = min(max(least, min(width // stretch // array.span[1], height // array.span[0])), 30 - 10 * array.wide)
         self.w, self.h = (
-            max(zoom, min(20, room // max(1, n))) if n <= 16 else zoom for n, room in ((columns, width), (rows, height))
+            max(size, min(20, room // max(1, n))) if n <= THIN else size
+            for n, room, size in ((columns, width, zoom * stretch), (rows, height, zoom))
         )
         self.shape = min(rows, max(1, height // self.h)), min(columns, max(1, width // self.w))
         self.slice, self.corner = list(array.lows), (0, 0)
@@ -73,7 +76,7 @@ class Grid:
         distinct, first = np.unique(cells, return_index=True)
         fresh = self.counts[distinct] == 0
         self.colors[distinct[fresh]] = colors[seen][first[fresh]]
-        if labels is not None and self.w >= 14 and self.h >= 11:
+        if labels is not None and self.w >= 11 and self.h >= 10:
             named = zip(distinct[fresh].tolist(), labels[seen][first[fresh]], strict=True)
             self.labels |= {cell: str(label) for cell, label in named if label is not None}
         np.add.at(self.counts, cells, 1)
@@ -100,29 +103,24 @@ class Grid:
         figure.cells(left, top, self.w, self.h, self.colors.reshape(*self.shape, 3))
         if self.array.dims:
             self._rulers(figure, left, top)
+        for row in range(1, self.shape[0]):
+            if self.array.is_stacked and (self.corner[0] + row) % self.array.dims[-2] == 0:
+                figure.box(x, top + row * self.h - 2, self.gutter + self.shape[1] * self.w, 3, PAPER)
         for cell in sorted({*self.labels, *self.flags, *self.outlined}):
             self._details(figure, cell, left + cell % self.shape[1] * self.w, top + cell // self.shape[1] * self.h)
         bottom = top + self.shape[0] * self.h
         return bottom if len(self.colors) >= math.prod(self.array.dims) else self._overview(figure, left, bottom, room)
-
-    def _row_label(self, row: int) -> str:
-        array = self.array
-        return str(
-            row + array.lows[array.axes[0]]
-            if array.axes
-            else row * array.fold + sum(array.lows[: len(array.lows) == 1])
-        )
 
     def _rulers(self, figure: Figure, left: int, top: int) -> None:
         def ticks(axis: int, pitch: int, room: float) -> list[int]:
             step = 2 ** max(0, math.ceil(math.log2(room / pitch)))
             return [n for n in range(self.shape[axis]) if (self.corner[axis] + n) % step == 0]
 
-        axes, (first_row, first_column) = self.array.axes, self.corner
-        for n in ticks(0, self.h, 22):
-            figure.text(left - 4, top + (n + 0.5) * self.h, self._row_label(first_row + n), 9, MUTED, "mono", 1)
+        first_row, first_column = self.corner
+        for n in ticks(0, self.h, 22 if self.shape[0] > 24 else 10):
+            figure.text(left - 4, top + (n + 0.5) * self.h, self.array.row_label(first_row + n), 9, MUTED, "mono", 1)
         for n in ticks(1, self.w, 6 * len(str(first_column + self.shape[1])) + 16):
-            label = str(first_column + n + self.array.lows[axes[1]]) if axes else f"+{n}"
+            label = self.array.column_label(first_column + n)
             figure.text(left + (n + 0.5) * self.w, top - 7, label, 9, MUTED, "mono", 0.5)
 
     def _details(self, figure: Figure, cell: int, x: int, y: int) -> None:

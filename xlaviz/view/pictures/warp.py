@@ -122,10 +122,10 @@ def draw_tree(
         MUTED,
         room=figure.width - end - 20,
     )
-    left, top = MARGIN + 44, figure.height + 22
+    left, top, pitch_down = MARGIN + 44, figure.height + 22, 40
     pitch, counts = (figure.width - MARGIN - left) / warp, dict.fromkeys(lanes, 1)
     for row, goal in enumerate(goals):
-        y, phase = top + 26 * row, phases[max(0, row - 1)]
+        y, phase = top + pitch_down * row, phases[max(0, row - 1)]
         is_now = row and phase.step == selection["step"]
         figure.text(
             MARGIN,
@@ -144,8 +144,8 @@ def draw_tree(
             counts = {lane: sum(counts.get(source, 0) for source in sources[lane]) for lane in lanes}
             for lane in goal.keys() & sources.keys():
                 for source in set(sources[lane]).intersection(lanes):
-                    ends = (left + (source + 0.5) * pitch, y - 13), (left + (lane + 0.5) * pitch, y)
-                    figure.line(*ends, color=HUES[goal[lane] % len(HUES)])
+                    ends = (left + (source + 0.5) * pitch, y - pitch_down + 13), (left + (lane + 0.5) * pitch, y)
+                    figure.line(*ends, color=tuple((x + 255) // 2 for x in HUES[goal[lane] % len(HUES)]))
         table = replay and replay["shuffles"].get(phase.step)
         for lane in lanes:
             figure.box(
@@ -154,4 +154,4 @@ def draw_tree(
             label = str(table[bool(row)][first + lane] if table else counts[lane])
             if lane in goal and (size := int(min(9, (pitch - 2) / (0.6 * len(label))))) >= 6:
                 figure.text(left + (lane + 0.5) * pitch, y + 6, label, size, PAPER, "mono", 0.5)
-    figure.height = top + 26 * len(goals)
+    figure.height = top + pitch_down * (len(goals) - 1) + 24

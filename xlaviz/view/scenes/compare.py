@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -139,7 +140,8 @@ class ComparisonScene(Scene):
         speedup = self.value.modelled_speedup
         if abs(speedup - 1) < 0.02:
             return "a tie in modelled time"
-        return f"the {'second' if speedup > 1 else 'first'} is {max(speedup, 1 / max(speedup, 1e-9)):.2g} × as fast in modelled time"
+        winner, factor = ("second", speedup) if speedup > 1 else ("first", 1 / speedup if speedup else math.inf)
+        return f"the {winner} is {factor:.3g} × as fast in modelled time"
 
     def _advice(self) -> list[str]:
         return [f"{label}: {report.advice}" for label, report in zip(self.labels, self.reports, strict=True)]
@@ -151,7 +153,14 @@ class ComparisonScene(Scene):
     def data(self) -> Data:
         sides = [{"key": key, "label": self.labels[int(key)], "scene": side.data()} for key, side in self.sides.items()]
         sheet = {"words": self._advice(), "rows": self.value.rows(), "figure": self._bars(Figure()).data()}
-        return {"kind": "sheet", "title": "Comparison", "summary": self.summary, "sides": sides, **sheet}
+        return {
+            "kind": "sheet",
+            "title": "Comparison",
+            "summary": self.summary,
+            "sides": sides,
+            "contrast": True,
+            **sheet,
+        }
 
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
         figure = Figure(width)

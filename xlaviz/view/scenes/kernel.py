@@ -17,11 +17,11 @@ from xlaviz.schedule.listing import cuda_listing
 from xlaviz.schedule.steps import Schedule
 from xlaviz.view import code
 from xlaviz.view.activity import Activity
-from xlaviz.view.figure import MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.figure import WIDTH, Figure
 from xlaviz.view.findings import report_data, verdict_data
 from xlaviz.view.knobs import Knobs
 from xlaviz.view.palette import FAINT, thread_colors
-from xlaviz.view.pictures.charts import draw_figures, draw_table
+from xlaviz.view.pictures.charts import draw_figures, draw_lines, draw_table
 from xlaviz.view.pictures.fusion import draw_fusion
 from xlaviz.view.pictures.kernel import KernelPicture
 from xlaviz.view.pictures.warp import draw_requests, draw_tree
@@ -30,7 +30,6 @@ from xlaviz.view.replay import checked, replay
 from xlaviz.view.scenes.base import Scene, one_of, within
 
 TABS = ("threads", "code", "costs", "why")
-LONGEST_LISTING = 80
 PATIENCE = 5.0
 """Seconds that a proof may keep the notebook waiting."""
 
@@ -42,7 +41,7 @@ class KernelScene(Scene):
     def __init__(self, kernel: Kernel, *arrays: Any) -> None:
         self.value: Any = kernel
         self.kernel = kernel
-        self.activity, self.knobs = Activity(kernel.schedule), Knobs(kernel)
+        self.activity, self.knobs = Activity(kernel.schedule, bool(arrays)), Knobs(kernel)
         self.given = self.arrays = checked(kernel.schedule.computation, arrays) if arrays else []
         self._replay: Data | None = None
         self.answer_replay(0)
@@ -155,7 +154,11 @@ class KernelScene(Scene):
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
         selection, figure = self.first_selection() | selection, Figure(width)
         figure.heading(self.kernel.name, self.summary)
-        tabs = {"code": self._draw_code, "costs": self._draw_costs, "why": self._draw_why}
+        tabs = {
+            "code": lambda figure: self._draw_code(figure, selection["step"]),
+            "costs": self._draw_costs,
+            "why": self._draw_why,
+        }
         if selection["tab"] in tabs:
             tabs[selection["tab"]](figure)
         else:
@@ -184,14 +187,15 @@ class KernelScene(Scene):
             figure.rule()
             draw_requests(figure, [min(costs, key=lambda cost: cost.efficiency) for costs in kinds.values()])
 
-    def _draw_code(self, figure: Figure) -> None:
-        lines = cuda_listing(self.kernel.schedule)
-        for line in lines[:LONGEST_LISTING]:
-            figure.text(MARGIN + 16, figure.height + 7, str(line.step) * (line.step >= 0), 10, MUTED, "mono", align=1)
-            figure.text(MARGIN + 26, figure.height + 7, line.text, 11, face="mono", room=figure.width - 50)
-            figure.height += 15
-        if len(lines) > LONGEST_LISTING:
-            figure.paragraph(f"and {len(lines) - LONGEST_LISTING:,} more lines", 10, MUTED)
+    def _draw_code(self, figure: Figure, step: int | None) -> None:
+        """Draw the listing or, for one step, its lines at every level."""
+        if step is None:
+            draw_lines(figure, cuda_listing(self.kernel.schedule), 80)
+            return
+        for pane in code.panes(self.kernel, self.activity):
+            if lines := [line for line in pane["lines"] if line.step == step]:
+                figure.paragraph(f"Step {step}: {pane['title']}", 11, face="bold")
+                draw_lines(figure, lines, 24)
 
     def _draw_costs(self, figure: Figure) -> None:
         report = self.kernel.report()
@@ -224,4 +228,4 @@ def kernel_of(schedule: Schedule) -> Kernel:
     fusion = Instruction(
         computation.name, "fusion", computation.root.shape, computation.parameters, {"calls": computation}
     )
-    return Kernel(computation.name, fusion, code)
+    return Kernel(computation.name.removesuffix("_computation"), fusion, code)

@@ -17,7 +17,7 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.view.arrays import Array
 from xlaviz.view.coloring import Coloring
-from xlaviz.view.figure import MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.figure import MARGIN, MUTED, WIDTH, Figure, text_width
 from xlaviz.view.pictures.grid import Grid
 from xlaviz.view.relation import Data, Relation, typeset
 from xlaviz.view.scenes.base import Scene, within
@@ -123,8 +123,8 @@ class PropagationScene(Scene):
                 grid.outline(points.index, points.size)
             x, name = MARGIN + n % across * room, f"{instruction.name}  {plain(self._shape(instruction))}"
             y = grid.draw(figure, x, top, _role(instruction), name, room - 12)
-            for relation in relations[:3]:
-                figure.text(x, (y := y + 14) - 4, f"({', '.join(map(typeset, relation.results))})", 10, room=room - 10)
+            for line in (line for relation in relations[:3] for line in _formula_lines(relation, room - 10)):
+                figure.text(x, (y := y + 14) - 4, line, 10, room=room - 10)
             figure.height = max(figure.height, y + 10)
         names = ", ".join(f"d{d}" for d in range(self.result.rank))
         figure.paragraph(
@@ -133,6 +133,12 @@ class PropagationScene(Scene):
             MUTED,
         )
         return figure
+
+
+def _formula_lines(relation: Relation, room: int) -> list[str]:
+    """Return a map's results on one line if they fit, and else on one each."""
+    text = "(" + ",\n ".join(map(typeset, relation.results)) + ")"
+    return text.split("\n") if text_width(text, 10) > room else [text.replace("\n", "")]
 
 
 def _role(instruction: Instruction) -> str:

@@ -141,7 +141,7 @@ def _draw_rule(figure: Figure, reshape: Reshape) -> None:
         y, ink = figure.height + 6, MUTED if value is None else BAD if color == BAD else INK
         figure.text(MARGIN, y, mark, 12, color, "bold")
         figure.text(MARGIN + 18, y, words, 11, ink)
-        number = "" if value is None else str(value)
+        number = "" if value is None else str(value) if abs(value) < 10**12 else f"{value:.2g}"
         figure.text(
             formulas, y, formula, 11, ink, room=max(40, values - formulas - text_width(number, 11, "bold") - 12)
         )
