@@ -45,7 +45,7 @@ WRONG = {
         Wrong("pitch of 32", "transpose", {"shared(32, 33)": "shared(32, 32)"}, "lanes 0 and 1 share bank 0", "transpose-banks.*"),
         Wrong("pitch of 34", "transpose", {"shared(32, 33)": "shared(32, 34)"}, "lanes 0 and 16 share bank 0", "transpose-banks.*"),
         Wrong("no barrier", "transpose", {"Barrier(), ": ""}, "which block 0, thread 32 writes (step 0, s0 = 0) with no barrier between"),
-        Wrong("the load's guard on the store", "transpose", {"in_bounds(dest)": "in_bounds(source)"}, "(0, 0, 45) of output 0 is never written"),
+        Wrong("the load's guard on the store", "transpose", {"in_bounds(dest)": "in_bounds(draft.inputs[0][dest.index])"}, "(0, 0, 45) of output 0 is never written"),
     ],
     "a4_reduce": [
         Wrong("offsets from 16 on 64 lanes", "row", {"(32, 16, 8": "(16, 8"}, "leaves out %x[0, 32]"),
@@ -63,10 +63,10 @@ WRONG = {
         Wrong("reversed in place", "safe", {"return all(": "return first + step * (size - 1) == start or all("}, "thread 0 reads what thread 7 writes"),
         Wrong("a witness that is none", "hazard", {"return reader, writer": "return reader, reader"}, "(0, 0) is not a reader and another thread"),
         Wrong("peak in a group of its own", "parts", {'"peak", "square"], [': '"square"], ["peak"], ['}, "'norm' and 'peak' do not belong in different groups", "parts-groups"),
-        Wrong("[-1, -1]", "resolve", {" or extents.count(-1) > 1": ""}, "extents [-1, -1] you give (12, 12), but that reshape is illegal"),
-        Wrong("[-1, 5]", "resolve", {" or count % known": ""}, "extents [-1, 5] you give (2, 5), but that reshape is illegal"),
-        Wrong("[-2, -6]", "resolve", {"min(extents) < -1 or ": ""}, "extents [-2, -6] you give (-2, -6), but that reshape is illegal"),
-        Wrong("[0, -1]", "resolve", {"known = math.prod(n for n in extents if n != -1)": "known = math.prod(n for n in extents if n != -1) or int(-1 in extents)"}, "extents [0, -1] you give (0, 12), but that reshape is illegal"),
+        Wrong("[-1, -1]", "resolve", {" or extents.count(-1) > 1": ""}, "extents [-1, -1] you give (12, 12), but one cannot reshape"),
+        Wrong("[-1, 5]", "resolve", {" or count % known": ""}, "extents [-1, 5] you give (2, 5), but one cannot reshape"),
+        Wrong("[-2, -6]", "resolve", {"min(extents) < -1 or ": ""}, "extents [-2, -6] you give (-2, -6), but one cannot reshape"),
+        Wrong("[0, -1]", "resolve", {"known = math.prod(n for n in extents if n != -1)": "known = math.prod(n for n in extents if n != -1) or int(-1 in extents)"}, "extents [0, -1] you give (0, 12), but one cannot reshape"),
     ],
     "a6_dump": [
         Wrong("ragged edge dropped", "improve", {"cdiv(pixels, 1024)": "pixels // 1024"}, "(0, 0, 149504) of output 0 is never written"),

@@ -10,6 +10,11 @@ from xlaviz.course import Mistake, notebooks
 from xlaviz.program import Kernel
 
 FAULTS = [pytest.param(name, w, id=f"{name}: {w.name}") for name, wrong in students.WRONG.items() for w in wrong]
+LAZY_ROW = """
+def row(kernel, rows, columns, warp):
+    draft = Draft(kernel, threads=1, blocks=rows)
+    return draft.schedule(Move(draft.outputs[0][draft.block], draft["y"][draft.block]))
+"""
 
 
 def mistakes(assignment, answers, tests=None):
@@ -80,10 +85,12 @@ def test_an_unknown_verdict_earns_a_wrong_answer_nothing(assignment, fault, unde
         ("a2_cover", "cover", "cover = lambda kernel, n: None", "return draft.schedule"),
         ("a2_cover", "cover", "cover = lambda k, n: Draft(k, threads=128, blocks=2).schedule()", "never written"),
         ("a3_transpose", "transpose", "transpose = lambda k, *s: k.replace(device='t4', steps=k.schedule.steps)", "t4"),
+        ("a4_reduce", "row", LAZY_ROW, "all over again"),
+        ("a2_cover", "cover", students.solution("a2_cover")["cover"].replace("cdiv(n, 512)", "2**30"), "be checked"),
         ("a6_dump", "improve", "improve = lambda kernel, *sizes: kernel", "XLA's own steps"),
     ],
 )
-def test_doing_nothing_earns_nothing(assignment, cell, answer, message):
+def test_dodging_the_task_earns_nothing(assignment, cell, answer, message):
     tests = [name for name in students.points(assignment) if name.startswith(f"{cell}-")]
     found = mistakes(assignment, students.solution(assignment) | {cell: answer}, tests)
     assert list(found) == tests and message in str(found[tests[0]])

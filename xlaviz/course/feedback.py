@@ -59,7 +59,9 @@ class Feedback:
 
 
 def _sentence(words: str) -> str:
-    return words[:1].upper() + words[1:] + ("" if words.endswith((".", "?", "!")) else ".")
+    """A first word that is a name, such as f32[3], keeps its case."""
+    first = words[:1].upper() if words.partition(" ")[0].isalpha() else words[:1]
+    return first + words[1:] + ("" if words.endswith((".", "?", "!")) else ".")
 
 
 def require_answered(answer: object) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from xlaviz.course import check
 from xlaviz.course.answers import call
-from xlaviz.course.assignments.common import DEVICE, fused, reducer, spelt, worth_costing
+from xlaviz.course.assignments.common import DEVICE, fused, reducer, reducing_by_hand, spelt, worth_costing
 from xlaviz.course.check.values import spell
 from xlaviz.course.feedback import Feedback, Mistake
 from xlaviz.errors import ArgumentError
@@ -94,4 +94,5 @@ def check_wide_shuffle(answer: Callable[..., Any], warp: int, distance: int) -> 
 
 
 def _kernel(answer: Callable[..., Any], rows: int, columns: int, axis: int, warp: int, options: dict) -> Kernel:
-    return check.scheduled(answer, problem(rows, columns, axis, warp, **options), rows, columns, warp)
+    kernel = problem(rows, columns, axis, warp, **options)
+    return reducing_by_hand(check.scheduled(answer, kernel, rows, columns, warp))

@@ -11,7 +11,7 @@ import xlaviz
 from xlaviz.analysis.fusion import analyse
 from xlaviz.course import check
 from xlaviz.course.answers import call
-from xlaviz.course.assignments.common import fused, reducer, spelt, worth_costing
+from xlaviz.course.assignments.common import fused, reducer, reducing_by_hand, spelt, worth_costing
 from xlaviz.course.check.values import is_same, spell
 from xlaviz.course.feedback import Feedback, Mistake, require_answered
 from xlaviz.hlo.parser import parse
@@ -93,13 +93,17 @@ def problem(rows: int = 6, length: int = 100) -> Kernel:
     return fused(matrix, f"({column}, {matrix})", lines, callees=reducer("add", "f32"))
 
 
+def _kernel(answer: Callable[..., Any], rows: int, length: int) -> Kernel:
+    return reducing_by_hand(check.scheduled(answer, problem(rows, length), rows, length))
+
+
 def check_fused(answer: Callable[..., Any], rows: int, length: int) -> Feedback:
     hints = {"never written": "Only one lane has the finished sum. Which lanes have a square?"}
-    return check.correct(check.scheduled(answer, problem(rows, length), rows, length), hints=hints)
+    return check.correct(_kernel(answer, rows, length), hints=hints)
 
 
 def check_fused_cost(answer: Callable[..., Any], rows: int, length: int) -> Feedback:
-    kernel = worth_costing(check.scheduled(answer, problem(rows, length), rows, length))
+    kernel = worth_costing(_kernel(answer, rows, length))
     loaded = sum(cost.useful_bytes for cost in kernel.report().global_ if not cost.access.is_write)
     times = loaded / kernel.fusion.operands[0].shape.bytes
     check.that(times < 1.01, f"x is read {times:.3g} times", "Which steps could share one loop, and so one load?")
@@ -175,6 +179,6 @@ def check_reshape(answer: Callable[..., Any], count: int, rank: int = 2) -> Feed
         given, wanted = call(answer, count, list(extents)), xlaviz.resolve_reshape(count, extents)
         if not (given is None if wanted.shape is None else is_same(given, wanted.shape)):
             words = f"for {count} elements and extents {list(extents)} you give {spell(given)}"
-            words += f", not {wanted.shape}" if wanted.legal else f", but that reshape is illegal: {wanted.reason}"
+            words += f", not {wanted.shape}" if wanted.legal else f", but one {wanted.reason}"
             raise Mistake(words, "Is there exactly one shape that fits these extents?")
     return Feedback("Every reshape is resolved or refused as it should be")

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from xlaviz.course import check
 from xlaviz.course.feedback import Mistake
+from xlaviz.hlo.module import Instruction, post_order
 from xlaviz.program import Kernel, compile
+from xlaviz.schedule.steps import Accumulate, Move
 
 DEVICE = "h100"
 """Marks are for one card, whichever is present."""
@@ -25,6 +27,18 @@ def fused(operand: str, result: str, lines: Sequence[str], *, callees: str = "",
     entry = f"x = {operand} parameter(0)\n  ROOT task = {result} fusion(x), kind=kLoop, calls=body"
     text = f"HloModule task, is_scheduled=true\n{callees}body {{\n  {body}\n}}\nENTRY main {{\n  {entry}\n}}"
     return compile(text, policy="xla", device=device).kernels[-1]
+
+
+def reducing_by_hand(kernel: Kernel) -> Kernel:
+    """Refuse a step that asks for a reduced value with no binding, and so leaves the reduction to the compiler."""
+    for number, step, *_ in kernel.schedule.actions:
+        if isinstance(step, Move | Accumulate) and isinstance(value := step.source.array, Instruction):
+            check.that(
+                all(needed.opcode != "reduce" or needed in step.bindings for needed in post_order([value])),
+                f"step {number} works out %{value.name} all over again, in a loop of one thread",
+                "How does the store know where your finished result is?",
+            )
+    return kernel
 
 
 def worth_costing(kernel: Kernel) -> Kernel:

@@ -9,6 +9,7 @@ from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.tables import format_seconds
 from xlaviz.course.check.kernels import as_kernel
+from xlaviz.course.check.trials import require_listable
 from xlaviz.course.feedback import Feedback, Mistake, Picture
 from xlaviz.program import Kernel
 from xlaviz.schedule import hardware
@@ -54,7 +55,8 @@ def shared_out(answer: Kernel, most: int, hint: str = "") -> Feedback:
     for access in accesses(kernel.schedule):
         if access.cell.buffer.is_global:
             place, key = access.place, (access.cell.buffer, access.is_write)
-            grid = Grid().times((*launch.variables, *place.loops)).where(place.guards, place.unless)
+            require_listable(variables := (*launch.variables, *place.loops), place.step)
+            grid = Grid().times(variables).where(place.guards, place.unless)
             threads = grid[(launch.number * launch.threads + launch.thread).expr]
             counts[key] = counts.get(key, 0) + np.bincount(threads, minlength=launch.blocks * launch.threads)
     for (buffer, is_write), count in counts.items():

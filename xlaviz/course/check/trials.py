@@ -1,16 +1,20 @@
 """Refuting a kernel without a proof: list every store, then run it on the checking simulator against the reference."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from xlaviz.analysis.buffers import assign
 from xlaviz.check.proofs import words
 from xlaviz.check.proofs.grid import Grid
+from xlaviz.check.proofs.limits import MAX_POINTS
 from xlaviz.check.verdict import Counterexample
+from xlaviz.course.feedback import Mistake
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.reference import evaluate
+from xlaviz.indexing.expr import Var
 from xlaviz.program import Kernel
 from xlaviz.runtime.arguments import random_arguments
 from xlaviz.runtime.backend import Host
@@ -27,6 +31,8 @@ TOLERANCES = {2: 3e-2, 4: 1e-4, 8: 1e-11, 16: 1e-11}
 
 def refute_by_running(kernel: Kernel) -> Counterexample | None:
     """Addresses do not depend on values, so one run finds any fault of access. The other runs look at values."""
+    for placed in kernel.schedule.actions:
+        require_listable((*placed.launch.variables, *placed.loops), placed.number)
     simulate, computation = _alone(kernel), kernel.schedule.computation
     for arguments in _trials(computation):
         try:
@@ -37,6 +43,12 @@ def refute_by_running(kernel: Kernel) -> Counterexample | None:
             if witness := _first_wrong(_several(results), _several(evaluate(computation, *arguments))):
                 return witness
     return _written_twice(kernel.schedule)
+
+
+def require_listable(variables: Iterable[Var], step: int) -> None:
+    if (runs := math.prod(v.extent for v in variables)) > MAX_POINTS:
+        words = f"step {step} runs {runs:,} times over all threads, and at most {MAX_POINTS:,} can be checked"
+        raise Mistake(words, "Are the launch and the loops no larger than the arrays need?")
 
 
 def _alone(kernel: Kernel) -> Executable:
