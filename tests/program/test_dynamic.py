@@ -24,6 +24,7 @@ FUNCTIONS = {
     "transpose and reverse": (3, lambda xp, x: (x[:, ::-1].transpose(2, 0, 1) + 1)[::-1].transpose(0, 2, 1)),
     "four axes": (4, lambda xp, x: x.transpose(3, 1, 0, 2)),
     "another reshape": (3, lambda xp, x: x.transpose(1, 0, 2).reshape(x.shape[1], x.shape[0] * x.shape[2]).T[::-1]),
+    "a call after a transpose": (3, lambda xp, x: xp.flip(x.transpose(1, 2, 0), 1)),
     "iota": (2, lambda xp, x: (x + xp.arange(x.shape[1], dtype="int32")).T),
     "broadcast": (2, lambda xp, x: x[:, None] * x[None]),
     "several results": (2, lambda xp, x: {"a": x.T, "b": (x > 2, xp.arange(x.shape[0], dtype="int32"))}),
@@ -89,7 +90,7 @@ def test_gpu_arrays_stay_on_the_gpu(cupy):
     program = xv.compile_reshape(TRANSPOSE)
     for count in (12, 4000, 0):
         x = np.arange(count, dtype="int32")
-        assert_same(program(cupy.asarray(x), (-1, 4)).get(), x.reshape(-1, 4).T)
+        assert_same(program(cupy.asarray(x), cupy.asarray(np.int32([-1, 4]))).get(), x.reshape(-1, 4).T)
     assert (cupy.state.loads, cupy.state.launches) == (1, 2)
 
 
@@ -152,6 +153,23 @@ def test_hlo_keeps_its_meaning_whatever_its_layouts():
              b = f32[4,6] broadcast(c), dimensions={0}  ROOT y = f32[4,6]{0,1} multiply(x, b)"""
     x = np.arange(35, dtype="float32")
     assert_same(xv.compile_reshape(hlo)(x, (5, 7)), x.reshape(5, 7) * 2)
+
+
+def test_a_bitcast_keeps_the_order_in_memory():
+    hlo = "x = s32[2,3,5]{0,2,1} parameter(0)  ROOT y = s32[10,3]{0,1} bitcast(x)"
+    x = np.arange(168, dtype="int32").reshape(4, 6, 7)
+    assert_same(xv.compile_reshape(hlo)(x, x.shape), x.transpose(1, 2, 0).reshape(6, 28).T)
+
+
+def test_a_chain_of_any_length():
+    def chain(x, length=5):
+        for _ in range(length):
+            x = x.T.reshape(x.shape)[::-1]
+        return x
+
+    x = np.arange(35, dtype="float32")
+    assert_same(xv.compile_reshape(chain, rank=2)(x, (5, 7)), chain(x.reshape(5, 7)))
+    assert xv.compile_reshape(lambda x: chain(x, 200), rank=2, dtype="c128").llvm.count("div i64") >= 200
 
 
 def test_bad_arguments():

@@ -44,7 +44,7 @@ def generalise(computation: Computation, sizes: Sequence[Size]) -> Computation:
             raise UnsupportedError(f"{old.place}: this {old.opcode} fits its operands only at the example's sizes.")
         return new
 
-    return build.rewrite_pairs(computation, general)
+    return build.rewrite_pairs(computation.rewrite(_without_bitcast), general)
 
 
 def specialise(computation: Computation, sizes: Mapping[Size, int]) -> Computation:
@@ -54,6 +54,15 @@ def specialise(computation: Computation, sizes: Mapping[Size, int]) -> Computati
 
 def shape_at(shape: Shape, sizes: Mapping[Size, int]) -> Shape:
     return _resized(shape, lambda n: ex.as_bound(ex.substitute(n, sizes)))
+
+
+def _without_bitcast(instruction: Instruction) -> Instruction:
+    """Spell a bitcast so that it needs no layouts: a transpose into memory order, a reshape, and a transpose back."""
+    if instruction.opcode != "bitcast" or instruction.dtype is not instruction.operands[0].dtype:
+        return instruction
+    (x,), shape = instruction.operands, instruction.shape
+    in_memory = build.reshape(build.transpose(x, x.shape.major_to_minor), shape.physical_dims)
+    return build.op("transpose", shape, in_memory, dimensions=build.argsort(shape.major_to_minor))
 
 
 def _resized(shape: Shape, resize: Callable[[Any], Bound]) -> Shape:

@@ -108,7 +108,7 @@ def reshape_rule(rank: int) -> ReshapeRule:
     divisor = ex.maximum(p, 1)
     definitions = (
         Definition(w, ex.add(*is_open), "how many extents are -1"),
-        Definition(r, room, "how often their product fits in 64 bits"),
+        Definition(r, room, "how often the product fits in 64 bits"),
         Definition(p, product, "the product of the others, if it fits"),
         Definition(q, ex.floordiv(n, divisor), "what a -1 stands for"),
     )
