@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from llvmlite import ir
 
 from xlaviz.codegen.elemental.storage import lanes_of, vector_of
+from xlaviz.codegen.flow import I32, I64
 from xlaviz.codegen.memory import Memory, mask
 from xlaviz.codegen.targets.base import bit_width
 from xlaviz.hlo.module import Computation
@@ -16,6 +17,9 @@ from xlaviz.schedule.device import CACHE_LINE
 from xlaviz.schedule.vectors import Run
 
 T = TypeVar("T")
+
+STREAMED_BYTES = 2**24
+"""An output this large would not stay in cache beside its input."""
 
 
 class Register(NamedTuple):
@@ -41,6 +45,21 @@ class Registers(Memory):
             values, names = zip(*batch, strict=True)
             loaded.append(Register(vector_of(self.builder, list(values)), names))
         return self._arranged(loaded, [named[lane] for lane in range(count)])
+
+    def store(self, cell: Cell, offset: ir.Value, value: ir.Value) -> None:
+        """A whole cache line of a very large output goes straight to memory, which spares reading it first."""
+        is_line = cell.buffer.space == "output" and lanes_of(value) == _width(value)
+        if not is_line or self.target.schedule.sizes or cell.buffer.shape.bytes < STREAMED_BYTES:
+            return super().store(cell, offset, value)
+        builder, (pointer, alignment) = self.builder, self._pointer(cell, offset, value.type.count, is_write=True)
+        into_line = builder.and_(builder.ptrtoint(pointer, I64), I64(CACHE_LINE - 1))
+        whole, partial = self.target.flow.either(builder.icmp_unsigned("==", into_line, I64(0)))
+        with whole:
+            hint = builder.module.add_metadata([I32(1)])
+            builder.store(value, pointer, align=CACHE_LINE).set_metadata("nontemporal", hint)
+        with partial:
+            builder.store(value, pointer, align=alignment)
+        return None
 
     def update_atomically(self, cell: Cell, offset: ir.Value, value: ir.Value, combiner: Computation) -> None:
         """A launch of one block meets no other thread."""
@@ -71,7 +90,7 @@ class Registers(Memory):
         places = _places(_joined(groups))
         parts = [self._gathered(places, names) for names in results]
         if len(wanted) == 1:
-            return self.builder.extract_element(parts[0], ir.IntType(32)(0))
+            return self.builder.extract_element(parts[0], I32(0))
         whole = self._lanes(self._concatenated(parts), range(len(wanted)))
         self.target.flow.known[Register, whole] = list(
             map(Register, parts, map(tuple, _batches(range(len(wanted)), width)))

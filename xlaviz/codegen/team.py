@@ -105,7 +105,7 @@ def _close(r: _Routine) -> None:
 
 
 def _resume(r: _Routine) -> None:
-    """`resume()` works for the caller. It returns 1 after a claim of the `most` allowed, or 0 when the launch is over."""
+    """`resume()` works for the caller. It returns 1 after a claim of the `most` allowed, and 0 at the end."""
     builder = r.builder
     with r.forever():
         before = r.read("front")
@@ -117,7 +117,8 @@ def _resume(r: _Routine) -> None:
 def _launch(r: _Routine) -> None:
     """`launch(entry, arrays, blocks, most)` posts a launch, and goes on as `resume` does."""
     entry, arrays, blocks, most = r.arguments
-    for name, value in dict(entry=entry, arrays=arrays, most=most, front=I64(0), back=blocks, busy=blocks).items():
+    fields = {"entry": entry, "arrays": arrays, "most": most, "front": I64(0), "back": blocks, "busy": blocks}
+    for name, value in fields.items():
         r.write(name, value)
     r.write("left", blocks)
     r.builder.ret(r.call("resume", r.board))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
@@ -21,7 +22,7 @@ Array = Any
 """A numpy or a CuPy array."""
 Pointer = Any
 """An address that a launch accepts, and to which a number of bytes can be added."""
-Launcher = Callable[[list[Pointer]], None]
+Launcher = Callable[[Sequence[Pointer]], None]
 
 _HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
@@ -36,8 +37,9 @@ class Backend(Protocol):
     """numpy or cupy."""
     memory: int
     """The most bytes that one run may need."""
-    empty: Callable[[tuple[int, ...], np.dtype], Array]
-    """Allocates a result or a temporary."""
+
+    def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], Array]:
+        """Return what allocates a result or a temporary."""
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do work with this as the device on which arrays are allocated and kernels launched."""
@@ -69,11 +71,13 @@ class Host:
     """numpy's arrays, and kernels compiled for this processor."""
 
     xp: Any = np
-    empty: Callable[[tuple[int, ...], np.dtype], Array] = np.empty
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
-    def __init__(self, run: Callable[[Code, list[int]], object] = simulator.run) -> None:
+    def __init__(self, run: Callable[[Code, Sequence[int]], object] = simulator.run) -> None:
         self._run = run
+
+    def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+        return partial(np.empty, dims, dtype)
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
         return work(*arguments)
@@ -82,11 +86,11 @@ class Host:
         return array.flags.c_contiguous and self.pointer(array) % 16 == 0
 
     def pointer(self, array: np.ndarray) -> int:
-        """Read the first field of numpy's array struct. `array.ctypes.data` gives the same, and takes ten times as long."""
+        """Read the first field of numpy's array struct. `array.ctypes.data` takes ten times as long."""
         return _word_at(id(array) + _HEADER).value
 
     def launcher(self, code: Code) -> Launcher:
-        def launch(addresses: list[int]) -> None:
+        def launch(addresses: Sequence[int]) -> None:
             self._run(code, addresses)
 
         return launch

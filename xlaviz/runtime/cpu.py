@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -28,20 +31,18 @@ class Recycler:
     """
 
     def __init__(self) -> None:
-        self._idle: deque[memoryview] = deque(maxlen=MOST_IDLE_ARRAYS)
-        self._lent: dict[int, tuple[weakref.ref, memoryview]] = {}
+        self._idle: deque[ctypes.Array] = deque(maxlen=MOST_IDLE_ARRAYS)
+        self._lent: dict[int, tuple[weakref.ref, ctypes.Array]] = {}
 
-    def empty(self, dims: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        size = math.prod(dims) * dtype.itemsize
-        if size < SMALLEST_RECYCLED:
-            return np.empty(dims, dtype)
+    def empty(self, dims: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
+        """The array's base is no numpy array, so its views keep the array itself alive."""
         memory = self._take(size)
-        owner = np.frombuffer(memory, dtype)
-        reference = weakref.ref(owner, self._give_back)
+        array = np.ndarray(dims, dtype, memory)
+        reference = weakref.ref(array, self._give_back)
         self._lent[id(reference)] = reference, memory
-        return owner.reshape(dims)
+        return array
 
-    def _take(self, size: int) -> memoryview:
+    def _take(self, size: int) -> ctypes.Array:
         for _ in range(len(self._idle)):
             try:
                 memory = self._idle.pop()
@@ -51,18 +52,26 @@ class Recycler:
                 return memory
             self._idle.appendleft(memory)
         fresh = np.empty(size + CACHE_LINE, np.uint8)
-        return fresh[-fresh.ctypes.data % CACHE_LINE :][:size].data
+        return (ctypes.c_char * size).from_buffer(fresh.data, -fresh.ctypes.data % CACHE_LINE)
 
     def _give_back(self, reference: weakref.ref) -> None:
         _, memory = self._lent.pop(id(reference))
         self._idle.append(memory)
-        with suppress(IndexError):
-            while sum(map(len, list(self._idle))) > MOST_IDLE_BYTES:
+        while sum(map(len, list(self._idle))) > MOST_IDLE_BYTES:
+            with suppress(IndexError):
                 self._idle.popleft()
 
 
 class Cpu(Host):
-    empty = staticmethod(Recycler().empty)
+    recycler = Recycler()
+
+    def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+        size = math.prod(dims) * dtype.itemsize
+        return (
+            super().allocator(dims, dtype)
+            if size < SMALLEST_RECYCLED
+            else partial(self.recycler.empty, dims, dtype, size)
+        )
 
     def is_usable(self, array: np.ndarray) -> bool:
         """A CPU's vectors need no more alignment than their elements."""

@@ -60,12 +60,15 @@ class Cuda:
     pointer = operator.attrgetter("data")
 
     def __init__(self, cupy: Any, number: int) -> None:
-        self.xp, self.empty, self.number = cupy, cupy.empty, number
+        self.xp, self.number = cupy, number
         self._current = cupy.cuda.runtime.getDevice
         properties = cupy.cuda.runtime.getDeviceProperties(self.number)
         self.device = _describe(cupy.cuda.Device(self.number), properties["name"].decode())
         self.memory = properties["totalGlobalMem"]
         self._functions: WeakKeyDictionary[Code, Any] = WeakKeyDictionary()
+
+    def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], Array]:
+        return functools.partial(self.xp.empty, dims, dtype)
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
         if self._current() == self.number:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,8 +55,8 @@ class Executable:
         self._nest = _nester(entry.root.shape)
         self._scratch_bytes = 0
         self._actions = backend.call(self._link, assignment.tasks)
-        self._constants = backend.call(self._upload_constants)
-        self._fresh = self._plan_allocations()
+        constants = backend.call(self._upload_constants)
+        self._fresh = [backend.allocator(*form) if form else lambda: constants for form in self._plan_allocations()]
         self._results = [self._result(*pair) for pair in zip(assignment.results, entry.root.shape.leaves, strict=True)]
 
     def __call__(self, values: Sequence[Any]) -> Any:
@@ -96,8 +96,7 @@ class Executable:
 
     def run(self, arrays: list[Array]) -> list[Array]:
         """Run on arrays that are known to be fit for the kernels, and return the leaves of the result."""
-        empty, constants = self.backend.empty, self._constants
-        memory = arrays + [constants if form is None else empty(*form) for form in self._fresh]
+        memory = [*arrays, *map(call, self._fresh)]
         pointers = list(map(self.backend.pointer, memory))
         for action in self._actions:
             action(memory, pointers)
@@ -197,6 +196,9 @@ class Executable:
                 for buffer, field in code.arguments
             ]
             launcher = printing_launcher(self.backend, code) if code.schedule.probes else self.backend.launcher(code)
+            if len(places) > 1 and not any(at for _, at in places):
+                pick = itemgetter(*(n for n, _ in places))
+                return lambda memory, pointers: launcher(pick(pointers))
             return lambda memory, pointers: launcher([pointers[n] + at if at else pointers[n] for n, at in places])
 
         return [launch(code) for code in codes]

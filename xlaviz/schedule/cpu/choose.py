@@ -45,5 +45,5 @@ def tuned_cpu_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
     if next(cpu_offers(fusion)).emitter in ("cpu_transpose", "cpu_loop") and transposed_read(fusion):
         observation = "A large input lies in another order than the output."
         yield Offer("cpu_blocked", observation)
-        for factor in (4, 16):
-            yield Offer("cpu_blocked", observation, {"block_bytes": factor * BLOCK_BYTES})
+        for size in (BLOCK_BYTES // 4, 4 * BLOCK_BYTES):
+            yield Offer("cpu_blocked", observation, {"block_bytes": size})

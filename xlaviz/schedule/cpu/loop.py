@@ -3,10 +3,11 @@
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.ops import kind
 from xlaviz.schedule.cpu.tiles import (
-    BLOCK_BYTES,
     CpuWhy,
+    Cut,
     Sizes,
     Write,
+    block_size,
     line_lanes,
     may_branch,
     run_of,
@@ -44,5 +45,5 @@ def along_memory(
     if vector_size or may_branch(fusion):
         tile = (*(1,) * (len(dims) - 1), min(length, dims[-1]))
     folds = any(kind(instruction) == "fold" for instruction in fusion.computation.instructions)
-    block = run_of(dims, FOLD_BLOCK if folds else BLOCK_BYTES // widest(fusion))
-    return tiled(emitter, fusion, device, dims, tile, block, write, why)
+    block = run_of(dims, FOLD_BLOCK if folds else block_size(fusion, dims))
+    return tiled(emitter, fusion, device, map(Cut, dims, tile, block), write, why)

@@ -7,7 +7,7 @@ from xlaviz.analysis.in_place import in_place_obstacle
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.cpu.loop import along_memory
-from xlaviz.schedule.cpu.tiles import CpuWhy, tiled
+from xlaviz.schedule.cpu.tiles import CpuWhy, Cut, tiled
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Move, Schedule, Step, element
 from xlaviz.schedule.xla.common import output, reindex
@@ -27,7 +27,7 @@ def emit_cpu_scatter(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
         return [scatter_step(fusion, scatter, reindex(digits, dims, updates))]
 
     why = CpuWhy(["Updates may collide, so one block takes them in order. A window that does not fit is dropped."])
-    return (*fill, tiled("cpu_scatter", fusion, device, dims, (1,) * len(dims), dims, write, why))
+    return (*fill, tiled("cpu_scatter", fusion, device, (Cut(n, 1, n) for n in dims), write, why))
 
 
 def _fill(fusion: Fusion, device: Device, scatter: Instruction, obstacle: str) -> Schedule:

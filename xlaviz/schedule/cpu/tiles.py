@@ -13,15 +13,16 @@ from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.schedule.device import CACHE_LINE, Device
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
-from xlaviz.schedule.xla.common import Why, count, grid, reindex, require, store
+from xlaviz.schedule.tuned.reductions.work import round_down
+from xlaviz.schedule.xla.common import Why, grid, reindex, require, store
 
 Sizes = tuple[int, ...]
 Write = Callable[[Sequence[Index]], Iterable[Step]]
 """Gives the steps for the element at some digits."""
 
 ORIGIN = Index(ZERO)
-BLOCK_BYTES = 65536
-"""Of one array. A block's input and output then fit in a core's own cache together, many times over."""
+BLOCK_BYTES = 2**17
+"""Of one array. A block's input and output then fit in a core's own cache together."""
 TILE_BYTES = 24 * CACHE_LINE
 """What AVX-512's 32 registers hold, with some to spare."""
 TILE_OPERATIONS = 400
@@ -103,25 +104,43 @@ def launch_of(cuts: Sequence[Cut], device: Device) -> tuple[Launch, tuple[Index,
 
 
 def tiled(
-    emitter: str, fusion: Fusion, device: Device, dims: Sizes, tile: Sizes, block: Sizes, write: Write, why: Why
+    emitter: str,
+    fusion: Fusion,
+    device: Device,
+    cuts: Iterable[Cut],
+    write: Write,
+    why: Why,
+    order: Sequence[int] | None = None,
 ) -> Schedule:
-    """Return the schedule that takes the steps of `write` once for each element of an array of `dims`."""
-    cuts, lanes = list(map(Cut, dims, tile, block)), math.prod(tile)
-    require(lanes <= device.max_vector, f"a tile of {spelt(tile)} has over {device.max_vector} elements")
-    launch, corner = launch_of(cuts, device)
+    """Return the schedule that takes the steps of `write` once for each element of an array that is cut so.
 
-    def nest(pieces: tuple[Piece, ...]) -> list[Step]:
-        if (d := len(pieces)) == len(cuts):
-            return [vector(f"s{d}", pieces, lambda digits: write(placed(pieces, digits)))]
-        return cuts[d].steps(f"s{d}", corner[d], lambda piece: nest((*pieces, piece)))
+    Blocks and tiles follow each other in row-major order, or else with the dimensions of `order` outermost first.
+    """
+    cuts = list(cuts)
+    order, dims, tile = order or range(len(cuts)), [cut.size for cut in cuts], [cut.tile for cut in cuts]
+    lanes = math.prod(tile)
+    require(lanes <= device.max_vector, f"a tile of {spelt(tile)} has over {device.max_vector} elements")
+    launch, corner = launch_of([cuts[d] for d in order], device)
+
+    def nest(outer: tuple[Piece, ...]) -> list[Step]:
+        if (depth := len(outer)) < len(cuts):
+            return cuts[order[depth]].steps(f"s{depth}", corner[depth], lambda piece: nest((*outer, piece)))
+        pieces = [outer[order.index(d)] for d in range(depth)]
+        return [vector(f"s{depth}", pieces, lambda digits: write(placed(pieces, digits)))]
 
     why.append(
-        f"Of {spelt(dims)} elements, each of {count(launch.blocks, 'block')} takes up to "
-        f"{spelt(cut.tiles for cut in cuts)} tiles of {spelt(tile)}. Cores share out the blocks."
+        f"Blocks = {launch.blocks}, for the cores to share: each takes up to {spelt(cut.tiles for cut in cuts)} "
+        f"tiles of {spelt(tile)}, out of {spelt(dims)} elements."
     )
     if left := [f"{cut.size % cut.tile} of {cut.size}" for cut in cuts if cut.size % cut.tile]:
         why.append(f"Peeled into smaller tiles, so that no lane needs a guard: the last {' and the last '.join(left)}.")
     return Schedule(fusion.computation, device, launch, tuple(nest(())), emitter, lanes, tuple(why))
+
+
+def block_size(fusion: Fusion, dims: Sizes) -> int:
+    """Return how many elements a block should take: enough to be worth claiming, and a few blocks of a small array."""
+    most = BLOCK_BYTES // widest(fusion)
+    return min(most, max(most // 8, round_down(math.prod(dims) // 8)))
 
 
 def stores(fusion: Fusion, dims: Sizes) -> Write:

@@ -2,7 +2,7 @@
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import keeps_positions, transposition
-from xlaviz.schedule.cpu.tiles import BLOCK_BYTES, CpuWhy, Sizes, run_of, spelt, stores, tiled, widest
+from xlaviz.schedule.cpu.tiles import CpuWhy, Cut, Sizes, block_size, run_of, spelt, stores, tiled
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.xla.common import Refusal, require
@@ -26,8 +26,8 @@ def emit_cpu_transpose(fusion: Fusion, device: Device, *, tile: int | tuple[int,
     usual, asked = (n if isinstance(n, tuple) else (1 if stays else n, n) for n in (EDGE, tile or EDGE))
     why.choose("Tile", spelt(asked), spelt(usual), reason)
     sizes = tuple(min(n, {across: asked[0], minor: asked[1]}.get(d, 1)) for d, n in enumerate(dims))
-    block = run_of(dims, BLOCK_BYTES // widest(fusion))
-    return tiled("cpu_transpose", fusion, device, dims, sizes, block, stores(fusion, dims), why)
+    block = run_of(dims, block_size(fusion, dims))
+    return tiled("cpu_transpose", fusion, device, map(Cut, dims, sizes, block), stores(fusion, dims), why)
 
 
 def _plain_transpose(fusion: Fusion) -> tuple[Sizes, int]:

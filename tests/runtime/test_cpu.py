@@ -1,0 +1,102 @@
+"""Threads and memory of the CPU's back end."""
+
+import _thread
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xlaviz as xv
+from tests.schedule.cpu_programs import numbered, transpose
+from xlaviz.codegen import registers
+from xlaviz.runtime import cpu
+from xlaviz.runtime.backend import Host
+from xlaviz.schedule.device import CPU
+
+DIMS = (700, 900)
+
+
+@pytest.fixture(scope="module")
+def program():
+    return xv.compile(transpose("f32", DIMS, (1, 0)), device="cpu")
+
+
+def test_an_arrays_address_is_numpys():
+    x = np.arange(10)
+    assert [Host().pointer(view) for view in (x, x[3:])] == [x.ctypes.data, x[3:].ctypes.data]
+
+
+def test_threads_may_call_at_once(program):
+    x = numbered("f32", DIMS)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda n: np.array_equal(program(x + n), x.T + n), range(100)))
+
+
+def test_many_helpers_run_each_block_once(monkeypatch):
+    """Adding in place shows a block that runs twice, as well as one that does not run."""
+    many = replace(CPU, cores=5)
+    monkeypatch.setattr("xlaviz.runtime.cores.CPU", many)
+    x = np.zeros(1 << 19, np.int32)
+    increment = """ENTRY main { x = s32[524288] parameter(0)
+        start = s32[] parameter(1)
+        part = s32[524287] dynamic-slice(x, start), dynamic_slice_sizes={524287}
+        one = s32[] constant(1)
+        ones = s32[524287] broadcast(one), dimensions={}
+        more = s32[524287] add(part, ones)
+        ROOT y = s32[524288] dynamic-update-slice(x, more, start) }"""
+    program = xv.compile(increment, device=many, donate=0)
+    assert [(kernel.emitter, kernel.launch.blocks) for kernel in program.kernels] == [("cpu_dus", 16)]
+    for _ in range(200):
+        x = program(x, 0)
+    assert set(x[:-1].tolist()) == {200}
+
+
+def test_memory_is_reused_only_after_its_last_view_is_gone(program):
+    x = numbered("f32", DIMS)
+    corner = program(x)[:2].view(np.int32).T[:5]
+    address, before = corner.ctypes.data, corner.copy()
+    others = [program(-x) for _ in range(3)]
+    assert np.array_equal(corner, before) and address not in [other.ctypes.data for other in others]
+    del corner
+    assert program(x).ctypes.data == address
+
+
+def test_idle_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(cpu, "MOST_IDLE_BYTES", 2500)
+    recycler = cpu.Recycler()
+    for size in range(1000, 1010):
+        recycler.empty((size,), np.dtype(np.uint8), size)
+    assert list(map(len, recycler._idle)) == [1008, 1009]
+
+
+def test_an_input_need_not_be_aligned(program):
+    x = numbered("f32", (DIMS[0] * DIMS[1] + 1,))[1:].reshape(DIMS)
+    assert np.array_equal(program(x), x.T)
+
+
+@pytest.mark.parametrize("dims", [(256, 512), (250, 510)])
+def test_streamed_stores(monkeypatch, dims):
+    monkeypatch.setattr(registers, "STREAMED_BYTES", 1000)
+    program, x = xv.compile(transpose("f32", dims, (1, 0)), device="cpu"), numbered("f32", dims)
+    assert "nontemporal" in program.kernels[0].llvm
+    assert np.array_equal(program(x), x.T)
+
+
+def test_a_long_launch_can_be_interrupted(program):
+    endless = """add { a = f32[] parameter(0)
+                       b = f32[] parameter(1)
+                       ROOT c = f32[] add(a, b) }
+    ENTRY main { i = f32[1000000,1000000] iota(), iota_dimension=1
+                 j = f32[1000000,1000000] iota(), iota_dimension=0
+                 s = f32[1000000,1000000] add(i, j)
+                 zero = f32[] constant(0)
+                 ROOT r = f32[1000000] reduce(s, zero), dimensions={1}, to_apply=add }"""
+    slow = xv.compile(endless, device="cpu")
+    slow.load()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, _thread.interrupt_main).start()
+        slow()
+    x = numbered("f32", DIMS)
+    assert np.array_equal(program(x), x.T)
