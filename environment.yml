@@ -10,6 +10,7 @@ dependencies:
   - jupyterlab>=4
   - llvmlite>=0.44
   - matplotlib-base>=3.9
+  - pillow>=10.1
   - ml_dtypes>=0.5
   - nbgrader>=0.9
   - numpy>=2.0

@@ -12,6 +12,7 @@ dependencies:
   - jupyterlab>=4
   - llvmlite>=0.44
   - matplotlib-base>=3.9
+  - pillow>=10.1
   - ml_dtypes>=0.5
   - numpy>=2.0
   - pip
