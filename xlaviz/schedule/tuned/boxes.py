@@ -18,7 +18,7 @@ Digits = tuple[int, ...]
 
 AMPLE_BYTES = 25600
 """Up to this much shared memory costs few blocks on a core."""
-MOST_WASTE = 1.14
+MOST_WASTE = 1.12
 """A tile is good enough if it asks for at most this many times the bytes that it needs."""
 WORTH_GROWING = 0.997
 
@@ -99,14 +99,20 @@ class Box(NamedTuple):
         return math.prod(self.extents[self.merged :])
 
     @property
+    def overlap(self) -> int:
+        """The elements of a run of the output that the next tile computes too."""
+        top = self.array.axes[self.merged - 1]
+        return self.cut.overlap[top.digit] * top.stride
+
+    @property
     def window(self) -> int:
         """The aligned vectors that cover a run, wherever it starts."""
         return cdiv(self.length + self.lanes - self.alignment, self.lanes)
 
     @property
     def bytes(self) -> int:
-        """What it takes in shared memory, with room for a vector of padding after each run."""
-        return self.runs * (self.length * self.width + 2 * (self.lanes - self.alignment) * self.width + ALIGNMENT)
+        """What it takes in shared memory, with a vector more for each run to find its pitch in."""
+        return self.runs * ((self.length + self.lanes - self.alignment) * self.width + ALIGNMENT)
 
     @property
     def cost(self) -> float:
@@ -115,10 +121,11 @@ class Box(NamedTuple):
         A small array comes from the cache, and counts less.
         """
         loose = self.lanes - self.alignment
-        is_cut = self.array.is_written and not any(self.cut.overlap)
-        asked = self.runs * (
-            self.length * self.width + SECTOR // 2 + loose * self.width + bool(is_cut and loose) * 2 * SECTOR
-        )
+        if not self.array.is_written:
+            each = (self.length + loose) * self.width
+        else:
+            each = (self.length - self.overlap) * self.width + (2 * SECTOR if loose and not self.overlap else 0)
+        asked = self.runs * (each + SECTOR // 2)
         return asked / LARGE_SHARE if self.array.shape.size * LARGE_SHARE < math.prod(self.cut.dims) else asked
 
     def pitches(self, pad: int) -> tuple[tuple[int, ...], int]:

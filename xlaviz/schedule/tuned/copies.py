@@ -136,10 +136,9 @@ class Copy:
             move = Move(output(fusion, root, index_at(root.shape, at)), self.buffer[slot.cell + at - slot.vector])
             return repeat((slot.turn, *loops), [move], (*slot.guards, *guards, (at - slot.row).within(*self.ends)))
 
-        top = box.array.axes[box.merged - 1]
-        if shared := box.cut.overlap[top.digit] * top.stride:
-            slot = self.slot(launch, cdiv(box.length - shared, v), skip=v - 1)
-            yield put(slot, slot.vector + lane, [lane], slot.vector - slot.start < box.length - shared)
+        if box.overlap:
+            slot = self.slot(launch, cdiv(box.length - box.overlap, v), skip=v - 1)
+            yield put(slot, slot.vector + lane, [lane], slot.vector - slot.start < box.length - box.overlap)
         elif box.alignment == v and box.length % v == 0:
             slot = self.slot(launch, box.window)
             yield put(slot, slot.vector + lane, [lane])
