@@ -26,6 +26,13 @@ def as_colab_saves(notebook):
     return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 0}
 
 
+def tampered(notebook):
+    """Empty the first test cell and delete the second, both of which grading has to put back."""
+    first, second, *_ = (cell["id"] for cell in notebook["cells"] if notebooks.grading(cell).get("grade"))
+    cells = students.filled(notebook, {first: "pass"})["cells"]
+    return {**notebook, "cells": [cell for cell in cells if cell["id"] != second]}
+
+
 def hand_in(course, handouts, inbox):
     """Write the class's notebooks, and return for each the test cells that it should lose and what it should read."""
     expected = {}
@@ -44,7 +51,7 @@ def hand_in(course, handouts, inbox):
         write("ada", name, students.filled(released, students.solution(name)))
         alternative = as_colab_saves(students.filled(handed_out, students.alternative(name)))
         write("grace", name, alternative, file=f"Grace/Copy of my {name[:2]}.ipynb")
-        write("blank", name, handed_out, students.points(name), ["Not answered yet"])
+        write("blank", name, tampered(handed_out), students.points(name), ["Not answered yet"])
         for n, faults in enumerate(students.packed(name)):
             lost = [cell for fault in faults for cell in students.lost(name, fault)]
             notebook = students.filled(released, students.with_faults(name, *faults))
@@ -54,9 +61,6 @@ def hand_in(course, handouts, inbox):
     stuck = students.filled(first, students.solution("a1_trace") | STUCK)
     lost = ["element-correct", "forward-correct", "forward-hidden"]
     write("aaron", "a1_trace", stuck, lost, ["stopped after 3 s", "raised SystemExit"])
-    tampered = students.filled(first, {"backward-correct": "pass"})
-    tampered["cells"] = [cell for cell in tampered["cells"] if cell["id"] != "forward-correct"]
-    write("eve", "a1_trace", tampered, students.points("a1_trace"))
     (inbox / "abe_a1_trace.ipynb").write_text(
         notebooks.text(students.filled(first, {"name": "import os\nos._exit(1)"}))
     )
