@@ -56,8 +56,9 @@ def link(module: binding.ModuleRef, source: str) -> None:
 def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, level: int, vectorize: bool = False) -> None:
     """Run LLVM's standard pipeline. It unrolls only loops that ask for it: its own choices can triple the time."""
     with binding.create_pipeline_tuning_options(speed_level=level) as options:
-        options.loop_vectorization = options.slp_vectorization = vectorize
-        options.loop_unrolling = options.loop_interleaving = False
+        options.slp_vectorization = vectorize
+        # LLVM 22's loop vectorizer can take `thread % 32` for consecutive over 64 threads, and read the wrong elements.
+        options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
         with binding.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager()
             passes.run(module, builder)
