@@ -33,8 +33,6 @@ from xlaviz.schedule.tuned.reductions.work import (
 from xlaviz.schedule.xla.common import count, is_power_of_two, require
 
 LINE = 4 * SECTOR
-WORTH_FOLDING = 1 << 20
-"""The elements from which whole vectors repay the second kernel that a period of several rows needs."""
 
 
 class Tile(NamedTuple):
@@ -130,10 +128,13 @@ def _walk(work: Work, period: int, slab: Index, own: Index, step: int, column: I
 
 
 def _vector(work: Work) -> int:
-    """Return the widest vector whose period leaves few partial results beside the input."""
+    """Return the widest vector whose period leaves few partial results beside the input.
+
+    A period of several rows takes a second kernel, which an array that is not even a vector a thread does not repay.
+    """
     _, length, across = work.shape.dims
     aligned = math.gcd(across, work.vector)
-    if not work.is_one_pass or work.partials or work.sweep.size < WORTH_FOLDING:
+    if not work.is_one_pass or work.partials or work.sweep.size < work.vector * resident(work.device):
         return aligned
     longest = round_down(length * work.element_bytes // (16 * work.partial_bytes))
     if aligned * longest >= work.vector:

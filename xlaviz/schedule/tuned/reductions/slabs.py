@@ -78,7 +78,7 @@ def emit_slabs(fusion: Fusion, device: Device, *, tile: int | None = None, parts
         return store(fusion, root, reindex([at], [root.shape.size], root.shape), bindings)
 
     copy = partial(_copy, launch, slabs, tile)
-    steps = [*copy(size, work.vector, [partial(bring, source) for source in staged]), Barrier()]
+    steps = [*copy(size, work.vector, [partial(bring, source) for source in staged]), *[Barrier()] * bool(staged)]
     steps += [*sweep_steps(plan, memory, why), Barrier()]
     steps += copy(size, work.vector, [partial(send, root) for root in work.wide_roots])
     steps += copy(across, _result_vector(work), [partial(finish, root) for root in work.narrow_roots])
