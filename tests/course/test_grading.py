@@ -101,4 +101,4 @@ def test_a_class_is_graded(tmp_path, capsys):
     assert {key: float(row["score"]) for key, row in rows.items()} == scores
     assert [rows[student, "a6_dump"]["needs_manual_grade"] for student in ("ada", "blank")] == ["True", "False"]
     picture = (course / "autograded" / "wrong0" / "a2_cover" / "a2_cover.ipynb").read_text()
-    assert "A picture of your answer" in picture
+    assert picture.count("A picture of your answer") == 2  # one for each failed test of correctness

@@ -34,6 +34,7 @@ class Mistake(Error, AssertionError):
 
     def _render_traceback_(self) -> list[str]:
         self.draw()
+        self.picture = None  # IPython renders an error a second time, for its history.
         return f"✗ {self}".splitlines()
 
 

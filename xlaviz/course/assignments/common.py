@@ -24,8 +24,8 @@ def reducer(combiner: str, dtype: str) -> str:
 def fused(operand: str, result: str, lines: Sequence[str], *, callees: str = "", device: str = DEVICE) -> Kernel:
     """Return XLA's kernel for a fusion of one parameter `x` and these lines, the last of which is the root."""
     body = "\n  ".join([f"x = {operand} parameter(0)", *lines[:-1], f"ROOT {lines[-1]}"])
-    entry = f"x = {operand} parameter(0)\n  ROOT task = {result} fusion(x), kind=kLoop, calls=body"
-    text = f"HloModule task, is_scheduled=true\n{callees}body {{\n  {body}\n}}\nENTRY main {{\n  {entry}\n}}"
+    entry = f"x = {operand} parameter(0)\n  ROOT task = {result} fusion(x), kind=kLoop, calls=task"
+    text = f"HloModule task, is_scheduled=true\n{callees}task {{\n  {body}\n}}\nENTRY main {{\n  {entry}\n}}"
     return compile(text, policy="xla", device=device).kernels[-1]
 
 
