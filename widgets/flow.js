@@ -6,7 +6,8 @@ import { FIRST_LOOP } from "./launch.js";
 import { pick } from "./paint.js";
 import { cover, reached } from "./search.js";
 
-const [MOST_IN_COLUMN, MOST_SOURCES] = [4, 32];
+const HEIGHTS = [216, 130, 96, 80];
+const [MOST_IN_COLUMN, MOST_SOURCES] = [HEIGHTS.length, 32];
 
 /** The number that an event is coloured by. */
 export function numberOf(launch, color, { touch, point }) {
@@ -26,11 +27,8 @@ function remembered() {
 export class Flow {
   constructor(launch, palette, state, on) {
     Object.assign(this, { launch, palette, state, on, trail: [] });
-    const shuffled = new Set(launch.phases.map((phase) => phase.buffer));
-    const panels = launch.panels.filter((panel) => !shuffled.has(panel.array.name));
+    const panels = launch.panels.filter((panel) => panel.isDrawn);
     const columns = range(4).map((n) => panels.filter((panel) => panel.column === n)).filter((column) => column.length);
-    const tallest = Math.min(MOST_IN_COLUMN, Math.max(...columns.map((column) => column.length)));
-    this.height = [232, 232, 130, 96, 80][tallest];
     this.views = [];
     this.wires = svg("svg.wires");
     const hasBarrier = launch.phases.some((phase) => phase.kind === "barrier");
@@ -44,14 +42,15 @@ export class Flow {
   }
 
   column(panels) {
+    const height = HEIGHTS[Math.min(MOST_IN_COLUMN, panels.length) - 1];
     const more = h("button.button", { type: "button" }, `${panels.length - MOST_IN_COLUMN} more`);
     more.onclick = () => {
       const [shown, rest] = [this.views.length, panels.slice(MOST_IN_COLUMN)];
-      more.replaceWith(...rest.map((panel) => this.panel(panel)));
+      more.replaceWith(...rest.map((panel) => this.panel(panel, height)));
       for (const { grid } of this.views.slice(shown)) grid.resize();
     };
     const columns = Math.max(...panels.map(({ array }) => (array.wide ? 5 * Math.min(8, array.span[1]) : array.span[1])));
-    return h(".column", { style: `flex-grow: ${clamp(columns, 34, 72)}` }, panels.slice(0, MOST_IN_COLUMN).map((panel) => this.panel(panel)), panels.length > MOST_IN_COLUMN && more);
+    return h(".column", { style: `flex-grow: ${clamp(columns, 34, 72)}` }, panels.slice(0, MOST_IN_COLUMN).map((panel) => this.panel(panel, height)), panels.length > MOST_IN_COLUMN && more);
   }
 
   /** The touches of a panel that have happened by the current phase: those of that phase alone, if it has any. */
@@ -65,10 +64,10 @@ export class Flow {
     return this.active(panel).map((touch) => this.launch.source(touch, fixed, this.state().loops));
   }
 
-  panel(panel) {
+  panel(panel, height) {
     const [everyone, block] = [remembered(), remembered()];
     const grid = new Grid(panel.array, {
-      height: this.height,
+      height,
       paint: (frame) => this.look(panel, frame, everyone, block),
       hover: (index) => this.on.element(panel, index),
       pick: (index) => this.on.element(panel, index) ?? this.on.pin(),

@@ -40,7 +40,7 @@ export class Grid {
     const x = 8 + 5.5 * Math.max(this.labels.row(0).length, this.labels.row(rows - 1).length);
     const [room, tall] = [Math.max(40, this.width - Math.ceil(x) - MARGIN), this.options.height ?? 240];
     const [down, across] = this.axes === this.array.axes ? this.array.span : [Math.min(rows, 32), Math.min(columns, 32)];
-    const [stretch, least, most] = this.array.wide ? [2, 14, 20] : [1, rows <= THIN ? 2 : 4, 34];
+    const [stretch, least, most] = this.array.wide ? [2, 14, 20] : [1, 2, 34];
     const zoom = this.zoom ?? clamp(Math.floor(Math.min(room / stretch / across, tall / down)), least, most);
     const stretched = (count, length, size) => (count <= THIN ? Math.max(size, Math.min(22, Math.floor(length / count))) : size);
     this.size = this.options.fitted
@@ -248,17 +248,17 @@ export class Grid {
   }
 }
 
-/** Redraw grids, and call `also`, when an element's width or the page's theme changes. */
-export function keepDrawn(element, host, grids, also) {
+/** Redraw grids when an element's width or the page's theme changes. */
+export function keepDrawn(element, host, grids) {
   let width = 0;
   const redraw = () => {
     if (!element.clientWidth) return;
     for (const grid of grids()) grid.resize();
-    also?.();
   };
   const observer = new ResizeObserver(() => {
     if (width !== (width = element.clientWidth)) redraw();
   });
   observer.observe(element);
-  host.onTheme(element, redraw);
+  // JupyterLab hides its page while it changes theme, so the new colours are read a frame later.
+  host.onTheme(element, () => requestAnimationFrame(redraw));
 }

@@ -71,7 +71,7 @@ export class Launch {
     const late = relation.variables.slice(relation.variables.length - relation.late);
     const tables = late.length ? this.replay?.late[touch.number] : null;
     if (!tables) {
-      const guessed = Object.fromEntries(late.map((v) => [v.name, assumed[v.name] ?? v.lo]));
+      const guessed = Object.fromEntries(late.map((v) => [v.name, assumed[v.name] ?? 0]));
       return { touch, relation, box: relation.box({ ...fixed, ...guessed }) };
     }
     const resolve = (point) => {

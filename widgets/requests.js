@@ -102,10 +102,10 @@ function bankDrawing(lanes, memory, colorOf) {
   };
 }
 
-/** A card for one request. `hover(event | null)` reports the lane under the pointer. */
+/** A card for one request. `hover(event)` reports the lane under the pointer. */
 export function requestCard(launch, touch, lanes, { thread, memory, colorOf, hover }) {
   const title = h("span", h("b", touch.kind), " ", h("code", touch.buffer));
-  const canvas = (...marks) => svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, onpointerleave: () => hover(null) }, marks);
+  const canvas = (...marks) => svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}` }, marks);
   if (!lanes.length) return h(".card", h(".row", title), canvas(note(WIDTH / 2, HEIGHT / 2, "No lane of this warp takes part here.", "middle")));
   const paint = (lane) => css(colorOf(lane));
   const { verdict, isGood, facts, target, marks } = (touch.space === "shared" ? bankDrawing : sectorDrawing)(lanes, memory, paint);

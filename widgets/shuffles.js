@@ -83,7 +83,7 @@ export function shuffleCard(launch, phases, { block, thread, warp, loops, curren
   };
   const drawing = svg(
     "svg",
-    { viewBox: `0 0 ${WIDTH} ${y(rows.length) + NODE + 2}`, onpointerleave: () => hover(null) },
+    { viewBox: `0 0 ${WIDTH} ${y(rows.length) + NODE + 2}` },
     svg("text.tick", { x: 0, y: 8 }, "lane"),
     lanes.filter((lane) => lane % 4 === 0).map((lane) => svg("text.tick", { x: x(lane), y: 8, "text-anchor": "middle" }, String(lane))),
     range(rows.length + 1).map(level),

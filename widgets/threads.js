@@ -1,7 +1,7 @@
 // The kernel explorer: steps, threads, arrays and one warp's requests, around one selection.
 // A click pins the selection and tells Python. Hovering shows another for as long as the pointer stays.
 
-import { choice, h, put, slider } from "./dom.js";
+import { choice, clamp, h, put, slider } from "./dom.js";
 import { Flow, numberOf } from "./flow.js";
 import { keepDrawn } from "./grid.js";
 import { Launch } from "./launch.js";
@@ -12,7 +12,7 @@ import { shuffleCard } from "./shuffles.js";
 import { stepper } from "./stepper.js";
 
 const COLORS = ["thread", "lane", "warp", "block", "iteration"];
-const [MOST_EVENTS, MOST_ROWS, MOST_CARDS, MOST_TREES] = [64, 6, 4, 2];
+const [MOST_EVENTS, MOST_ROWS, MOST_CARDS] = [64, 6, 4];
 const LEGENDS = {
   thread: "A hue is a warp, and a shade is a lane.",
   lane: "Dark is lane 0. Where neighbours look alike, a warp's lanes are side by side.",
@@ -37,19 +37,20 @@ export class Threads {
     this.block = slider("block", 0, launch.blocks - 1, (block) => host.select({ block, element: null }));
     this.thread = slider("thread", 0, launch.threads - 1, (thread) => host.select({ thread, element: null }), "–");
     [this.words, this.title, this.loops, this.legend] = [h("p.words"), h(".role"), h(".loops"), h("p.note")];
-    [this.readout, this.warpTitle, this.cards] = [h(".readout", { "aria-live": "polite" }), h(".role"), h(".cards")];
+    [this.readout, this.warpTitle, this.cards] = [h(".readout", { "aria-live": "polite" }), h(".role"), h(".cards", { onpointerleave: () => this.hover(null) })];
     this.element = h(
       ".threads",
       { onkeydown: (event) => this.press(event) },
       this.steps,
       this.words,
-      h(".top", h(".strip", this.title, this.flow.strip.element), h(".controls", h(".row", h("span.label", "colour by"), this.colors), launch.blocks > 1 && this.block, this.thread, this.loops)),
+      h(".top", h(".strip", { hidden: launch.threads === 1 }, this.title, this.flow.strip.element), h(".controls", h(".row", h("span.label", "colour by"), this.colors), launch.blocks > 1 && this.block, launch.threads > 1 && this.thread, this.loops)),
       this.flow.element,
       this.legend,
       this.readout,
       this.warpTitle,
       this.cards,
     );
+    this.readout.style.setProperty("--rows", clamp(this.launch.touches.filter((touch) => touch.space !== "local").length, 3, MOST_ROWS));
     this.element.explorer = this;
     keepDrawn(this.element, host, () => this.flow.grids);
     host.onSelect(this.element, () => this.update());
@@ -159,7 +160,7 @@ export class Threads {
         this.host.select({ loops: value === null ? others : { ...others, [name]: value } });
       };
       const label = (v) => `${v.isLate ? "data" : v.isLane ? "vector" : "loop"} ${v.name}`;
-      put(this.loops, variables.map((v) => slider(label(v), v.lo, v.hi, (value) => set(v.name, value), v.isLate ? String(v.lo) : "all")));
+      put(this.loops, variables.map((v) => slider(label(v), v.lo, v.hi, (value) => set(v.name, value), v.isLate ? String(Math.max(0, v.lo)) : "all")));
     }
     variables.forEach((v, n) => this.loops.children[n].set(loops[v.name] ?? null));
   }
@@ -168,11 +169,11 @@ export class Threads {
     const { phase, block, thread, loops, element, reaching } = this.state;
     const hint = h("span.note", "Point at a thread or an element; click to pin it. Below, th_x is the thread, bl_x the block, and s0 a loop.");
     const head = element ? elementWords(this.launch, element.panel, element.index, reaching) : thread === null ? hint : threadWords(this.launch, block, thread);
-    const fewest = events.length <= MOST_ROWS ? events : events.filter(({ touch }) => touch.space !== "local");
+    const room = this.readout.style.getPropertyValue("--rows");
+    const fewest = events.length <= room ? events : events.filter(({ touch }) => touch.space !== "local");
     const rows = fewest.length <= MOST_ROWS ? fewest : [...fewest.slice(0, MOST_ROWS - 2), ...fewest.slice(-2)];
     const table = phase?.lanes ? shuffleRows(this.launch, phase, block, thread, loops) : rows.map((event) => accessRow(this.launch, event));
     put(this.readout, h("p", head), h("table", table));
-    this.readout.style.setProperty("--rows", Math.min(MOST_ROWS, this.launch.panels.flatMap((panel) => panel.touches).length));
   }
 
   showCards(touches, events) {
@@ -183,16 +184,15 @@ export class Threads {
     const firsts = inMemory.filter((touch, n) => inMemory.findIndex((other) => other.kind === touch.kind) === n);
     const chosen = [...new Set([...firsts, ...inMemory])].slice(0, MOST_CARDS).sort((a, b) => a.number - b.number);
     const colorOf = (event) => pick(scene.palette[color], numberOf(launch, color, event));
-    const hover = (event) => this.hover(event && { thread: event.point[0], event });
+    const hover = (event) => this.hover({ thread: event.point[0], event });
     const cards = chosen.map((touch) => {
       const event = (this.state.element && events.find((one) => one.touch === touch)) || launch.event(touch, { ...loops, ...launch.fixed(block, thread ?? 0) }, loops);
       const lanes = request(launch, touch, block, event.point[0], launch.named(event), loops);
-      return [touch.step, requestCard(launch, touch, lanes, { thread: thread === null ? null : event.point[0], memory: scene.memory, colorOf, hover })];
+      return requestCard(launch, touch, lanes, { thread: thread === null ? null : event.point[0], memory: scene.memory, colorOf, hover });
     });
-    const trees = [...new Set(launch.phases.map((one) => one.tree))].filter((tree) => tree !== null && (!phase || tree === phase.tree));
-    const options = { block, thread, warp, loops, current: phase?.number ?? null, hues: scene.palette.warp, hover: (at) => this.hover(at === null ? null : { thread: at }) };
-    const drawn = trees.slice(0, MOST_TREES).map((tree) => shuffleCard(launch, launch.phases.filter((one) => one.tree === tree), options));
-    put(this.cards, drawn, cards.map(([, card]) => card));
+    const { tree = null } = phase ?? launch.phases.find((one) => one.lanes) ?? {};
+    const options = { block, thread, warp, loops, current: phase?.number ?? null, hues: scene.palette.warp, hover: (at) => this.hover({ thread: at }) };
+    put(this.cards, tree !== null && shuffleCard(launch, launch.phases.filter((one) => one.tree === tree), options), cards);
     put(this.warpTitle, this.cards.children.length > 0 && ["one warp at a time", h("span.note", ` the ${launch.warp} lanes of a warp issue each instruction together`)]);
   }
 

@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 import xlaviz as xv
 
 ADD = "add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }\n"
@@ -83,8 +85,11 @@ SOURCES = {
         "low = f32[] constant(-inf)",
         "zero = s32[] constant(0)",
         "ROOT r = (f32[4], s32[4]) reduce(x, i, low, zero), dimensions={1}, to_apply=best",
-        before="""best { a = f32[] parameter(0)\n i = s32[] parameter(1)\n b = f32[] parameter(2)\n j = s32[] parameter(3)
-          p = pred[] compare(a, b), direction=GE\n v = f32[] select(p, a, b)\n k = s32[] select(p, i, j)
+        before="""best { a = f32[] parameter(0)\n i = s32[] parameter(1)
+          b = f32[] parameter(2)\n j = s32[] parameter(3)
+          more = pred[] compare(a, b), direction=GT\n same = pred[] compare(a, b), direction=EQ
+          first = pred[] compare(i, j), direction=LT\n tie = pred[] and(same, first)
+          p = pred[] or(more, tie)\n v = f32[] select(p, a, b)\n k = s32[] select(p, i, j)
           ROOT t = (f32[], s32[]) tuple(v, k) }\n""",
     ),
     "serial": total("40,3,7", "3", "0,2"),
@@ -95,3 +100,33 @@ SOURCES = {
 @functools.cache
 def kernel(name, policy="xla", device="h100"):
     return xv.compile(SOURCES[name], policy=policy, device=device).kernels[-1]
+
+
+def arrays(subject, seed=0):
+    """Return small whole numbers for a kernel's inputs, so that sums are exact in any order."""
+    rng = np.random.default_rng(seed)
+    shapes = (parameter.shape for parameter in subject.schedule.computation.parameters)
+    return [rng.integers(0, 10, shape.dims).astype(shape.dtype.numpy) for shape in shapes]
+
+
+def touched(m, block, thread):
+    """Return the elements that a kernel's map gives for one thread."""
+    return set(m.image(thread, 0, 0, block, 0, 0))
+
+
+CHAIN = entry(
+    "x = f32[2,3,5] parameter(0)",
+    "t = f32[3,5,2] transpose(x), dimensions={1,2,0}",
+    "r = f32[3,5,2] reverse(t), dimensions={1}",
+    "ROOT y = f32[6,5] reshape(r)",
+)
+SYMMETRIC = entry(
+    "x = f32[6,6] parameter(0)", "t = f32[6,6] transpose(x), dimensions={1,0}", "ROOT y = f32[6,6] add(x, t)"
+)
+
+
+def many_kernels(count):
+    """Return a chain of fusions that are kept as they are."""
+    body = "HloModule many, is_scheduled=true\nf { p = f32[64] parameter(0)\n ROOT n = f32[64] negate(p) }\n"
+    calls = (f"k{n + 1} = f32[64] fusion(k{n}), kind=kLoop, calls=f" for n in range(count))
+    return xv.compile(entry("k0 = f32[64] parameter(0)", *calls, before=body), policy="xla", device="h100")

@@ -5,6 +5,7 @@ Arrays are indexed logically, whatever their layout, and an operation that C has
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -176,9 +177,11 @@ class _Writer:
                         self.say(f"{_together(names)} = {value};")
                 case ir.Sync():
                     self.say("__syncthreads();")
-                case ir.Print(_, numbers):
-                    names = yield self.each(self.node(node, scope) for node, _ in numbers[3:])
-                    self.say(f"printf({', '.join(['…', *names])});")
+                case ir.Print(_, (_, _, (ir.Count(index=probe), _), *numbers)):
+                    names = yield self.each(self.node(node, scope) for node, _ in numbers)
+                    self.say(
+                        f"printf({', '.join([json.dumps(self.body.schedule.probes[int(probe)].format), *names])});"
+                    )
 
     def store(self, store: ir.Store, scope: Scope) -> Task[None]:
         values = yield self.each(self.node(value, scope) for value in store.values)
@@ -231,7 +234,7 @@ class _Writer:
                 return text if cell.buffer.space == "local" else self.let(cell.dtype, "v", text, cell.buffer.name)
             case ir.Count(dtype, index):
                 yield self.formulas([index], scope)
-                return self.let(dtype, "iota", format_expr(index, _C))
+                return index.name if isinstance(index, Var) else self.let(dtype, "index", format_expr(index, _C))
             case ir.Lookup(constant, position):
                 yield self.formulas([position], scope)
                 text = f"{_identifier(constant.name)}[{format_expr(position, _C)}]"

@@ -51,6 +51,7 @@ class Panel(NamedTuple):
     is_write: bool
     array: Array
     touches: tuple[int, ...]
+    is_drawn: bool
 
     @property
     def column(self) -> int:
@@ -59,7 +60,7 @@ class Panel(NamedTuple):
 
     @property
     def role(self) -> str:
-        space = {"local": "registers", "shared": "shared memory"}.get(self.buffer.space, self.buffer.space)
+        space = "registers" if self.buffer.space == "local" else self.buffer.space
         is_plain = (self.buffer.space, self.is_write) in (("input", False), ("output", True), ("local", True))
         return space if is_plain else f"{space}, as {'written' if self.is_write else 'read'}"
 
@@ -137,20 +138,28 @@ class Activity:
         for n, touch in enumerate(self.touches):
             if touch.access.is_write or touch.buffer.space != "local":
                 groups.setdefault((touch.buffer, touch.access.is_write), []).append(n)
-        panels = (Panel(*key, self._framed(self.touches[group[0]]), tuple(group)) for key, group in groups.items())
+        panels = (
+            Panel(*key, self._array(group), tuple(group), self._is_drawn(key[0])) for key, group in groups.items()
+        )
         return tuple(sorted(panels, key=lambda panel: panel.column))
 
-    def _framed(self, touch: Touch) -> Array:
-        return self._array(touch).for_values() if self.has_values else self._array(touch)
+    def _is_drawn(self, buffer: Buffer) -> bool:
+        """A tree shows a register that is shuffled. A single one with no values would only repeat the threads."""
+        if buffer.space != "local":
+            return True
+        return (self.has_values or buffer.shape.size > 1) and all(phase.buffer != buffer.name for phase in self.phases)
 
-    def _array(self, touch: Touch) -> Array:
-        buffer = touch.buffer
+    def _array(self, touches: list[int]) -> Array:
+        buffer = self.touches[touches[0]].buffer
         if buffer.space == "local":
             ranges = [range(n) for n in (self.schedule.launch.threads, *buffer.shape.dims)]
-            array = Array.box(buffer.name, ranges, ["thread", *(f"axis {d}" for d in range(buffer.shape.rank))])
-            return array.around()
-        array = Array.of(buffer.name, buffer.shape)
-        return array.around(touch.relation.sample(self.in_block(0), SAMPLE).index)
+            array = Array.box(
+                buffer.name, ranges, ["thread", *(f"axis {d}" for d in range(buffer.shape.rank))]
+            ).around()
+        else:
+            samples = (self.touches[n].relation.sample(self.in_block(0), SAMPLE // 4).index for n in touches[:4])
+            array = Array.of(buffer.name, buffer.shape).around([np.concatenate(x) for x in zip(*samples, strict=True)])
+        return array.for_values() if self.has_values else array
 
     @cached_property
     def phases(self) -> tuple[Phase, ...]:
@@ -232,7 +241,14 @@ class Activity:
             "omitted": len(self.accesses) - len(self.touches),
             "touches": [self._touch_data(touch) for touch in self.touches],
             "panels": [
-                {"array": p.array.data(), "role": p.role, "shape": p.shape, "column": p.column, "touches": p.touches}
+                {
+                    "array": p.array.data(),
+                    "role": p.role,
+                    "shape": p.shape,
+                    "column": p.column,
+                    "touches": p.touches,
+                    "isDrawn": p.is_drawn,
+                }
                 for p in self.panels
             ],
             "phases": [phase._asdict() | {"lanes": phase.lanes and phase.lanes.data()} for phase in self.phases],

@@ -106,7 +106,7 @@ class Array:
         longest = LONGEST_THIN_SPAN if array.extent[0] <= THIN else LONGEST_SPAN
         used = [int(np.ptp(x)) + 1 for x in array.place(index)] if index else (SHOWN_WHOLE * 2 // 3,) * 2
         down, across = (
-            max(1, n if n <= SHOWN_WHOLE else min(n, longest, max(24, wanted * 3 // 2)))
+            max(1, n if n <= SHOWN_WHOLE else min(n, longest, max(24, wanted * 5 // 4)))
             for n, wanted in zip(array.extent, used, strict=True)
         )
         return replace(array, span=(down, across))

@@ -104,7 +104,7 @@ class View:
 
     def stored(self) -> Data:
         """Return all that a page needs to show this view with no Python behind it."""
-        return {"scene": self._data, "selection": self.selection, "answers": list(self._scene.answers())}
+        return {"scene": self._scene.data(), "selection": self.selection, "answers": list(self._scene.answers())}
 
     def save(self, path: str | os.PathLike) -> Path:
         """Write a .png, an .svg or an .html file."""

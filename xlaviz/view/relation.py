@@ -101,9 +101,9 @@ class Relation:
     def sample(self, fixed: Mapping[str, int | range], limit: int, resolve: Resolve | None = None) -> Points:
         """Evaluate everywhere that `fixed` leaves open, but cut the longest ranges short to stay within `limit` points.
 
-        Run-time variables come from `resolve`. Without it, one that is not fixed takes its least value.
+        Run-time variables come from `resolve`. Without it, one that is not fixed is as near to 0 as it can be.
         """
-        late = {v.name: v.lo for v in self.variables[len(self.variables) - self.late :]}
+        late = {v.name: 0 for v in self.variables[len(self.variables) - self.late :]}
         ranges = [_range_of(v, {**late, **fixed}.get(v.name)) for v in self.variables]
         complete = math.prod(map(len, ranges)) <= limit
         while math.prod(map(len, ranges)) > limit:

@@ -71,11 +71,11 @@ def replay(activity: Activity, arrays: Sequence[np.ndarray], block: int) -> Data
     threads = activity.schedule.launch.threads
     if any(touch.buffer.space == "scratch" and not touch.access.is_write for touch in activity.touches):
         raise ArgumentError("This kernel reads what other blocks wrote, so one block's values cannot be shown.")
-    size = threads * sum(math.prod(v.extent for v in touch.access.place.loops) for touch in activity.touches)
+    touches = {n: activity.touches[n] for panel in activity.panels for n in panel.touches}
+    size = threads * sum(math.prod(v.extent for v in touch.access.place.loops) for touch in touches.values())
     if size > MOST_VALUES:
         raise LimitError(f"A block makes {size:,} accesses, and values are shown for up to {MOST_VALUES:,}.")
     run = _Run(activity, arrays, block)
-    touches = dict(enumerate(activity.touches))
     shuffles = [(place, a) for place, a in activity.trace.actions if isinstance(a, ir.Exchange)]
     return {
         "block": block,

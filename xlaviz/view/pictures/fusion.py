@@ -88,7 +88,7 @@ def _shown(computation: Computation, needed: set[Instruction]) -> dict[Instructi
         if instruction.opcode in ("parameter", "iota") or varying.intersection(instruction.operands):
             varying.add(instruction)
     candidates = [i for i in computation.instructions if i in needed or (i in varying and "tuple" not in i.opcode)]
-    shown = set(sorted(candidates[::-1], key=lambda i: i not in needed)[:MOST_NODES])
+    shown = set(sorted(candidates, key=lambda i: i in needed)[-MOST_NODES:])
     behind: dict[Instruction, list[Instruction]] = {}
     for instruction in computation.instructions:
         sources = (source for o in instruction.operands for source in ([o] if o in shown else behind[o]))

@@ -33,7 +33,7 @@ class Grid:
         self.gutter = round(text_width(array.row_label(max(0, rows - 1)), 9, "mono")) + 6
         width -= self.gutter
         stretch = 2 if array.wide else 1
-        least = 13 if array.wide else 1 if rows <= THIN else 4
+        least = 13 if array.wide else 1 if rows <= THIN else 2
         zoom = min(max(least, min(width // stretch // array.span[1], height // array.span[0])), 30 - 10 * array.wide)
         self.w, self.h = (
             max(size, min(20, room // max(1, n))) if n <= THIN else size

@@ -14,6 +14,7 @@ from xlaviz.view.pictures.grid import Grid, colors_of, faint
 from xlaviz.view.relation import Data, Points
 
 MOST_IN_COLUMN, MOST_TOUCHES, CONTEXT = 3, 16, 1 << 16
+HEIGHT = 200
 _LEGENDS = {
     "thread": "a hue is a warp and a shade a lane",
     "lane": "dark is lane 0",
@@ -24,7 +25,7 @@ _LEGENDS = {
 
 
 class KernelPicture:
-    """`values` gives the text of each point of a touch, where arrays were given."""
+    """A selection, drawn. `replay` has the selected block's values, where arrays were given."""
 
     def __init__(self, activity: Activity, selection: Data, replay: Data | None) -> None:
         self.activity, self.replay = activity, replay
@@ -34,16 +35,14 @@ class KernelPicture:
         self.phase = activity.phase(selection["step"], selection["phase"])
         self.table = thread_colors(self.warp)[self.color]
 
-    def draw(self, figure: Figure, height: int = 200) -> None:
+    def draw(self, figure: Figure) -> None:
         if self.phase:
             figure.paragraph(f"Step {self.phase.step}, {self.phase.kind}. {self.phase.words}")
-        shuffled = {phase.buffer for phase in self.activity.phases}
-        panels = (panel for panel in self.activity.panels if panel.buffer.name not in shuffled)
+        panels = (panel for panel in self.activity.panels if panel.is_drawn)
         columns = [list(group) for _, group in groupby(panels, lambda panel: panel.column)]
         pitch, top = (figure.width - 2 * MARGIN) // max(2, len(columns)), figure.height + 4
-        height = height * 2 // (1 + min(MOST_IN_COLUMN, max(map(len, columns), default=1)))
         for n, column in enumerate(columns):
-            x, y = MARGIN + n * pitch, top
+            x, y, height = MARGIN + n * pitch, top, 2 * HEIGHT // (1 + min(MOST_IN_COLUMN, len(column)))
             for panel in column[:MOST_IN_COLUMN]:
                 name = f"{panel.buffer.name}  {panel.shape}"
                 y = self._grid(panel, pitch - 20, height).draw(figure, x, y, panel.role, name, pitch - 12) + 8

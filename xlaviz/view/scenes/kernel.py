@@ -48,7 +48,8 @@ class KernelScene(Scene):
 
     def first_selection(self) -> Data:
         nothing = dict.fromkeys(("step", "phase", "thread", "element"))
-        return {"tab": "threads", "color": "thread", "block": 0, "loops": {}, "knobs": False, **nothing}
+        color = "thread" if self.kernel.launch.threads > 1 else "iteration"
+        return {"tab": "threads", "color": color, "block": 0, "loops": {}, "knobs": False, **nothing}
 
     def select(self, selection: Data, options: Data) -> Data:
         launch, changed = self.kernel.launch, dict(selection)
@@ -63,6 +64,7 @@ class KernelScene(Scene):
         }
         for name, value in options.items():
             changed |= self._step(value) if name == "step" else {name: checks[name](value)}
+        self.answer_replay(changed["block"])
         return changed
 
     def _step(self, step: Any) -> Data:
@@ -113,7 +115,7 @@ class KernelScene(Scene):
             "activity": self.activity.data(),
             "palette": thread_colors(device.warp) | {"faint": FAINT},
             "memory": None if device.vendor == "cpu" else memory,
-            "replay": self.answer_replay(0),
+            "replay": self._replay,
         }
 
     def answer_replay(self, block: int) -> Data | None:

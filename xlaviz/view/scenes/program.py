@@ -96,6 +96,7 @@ class ProgramScene(Scene):
             heroes = sorted({i.opcode for i, role in found.items() if role == "hero"})
             parts = [f"hero: {', '.join(heroes)}"] * bool(heroes)
             parts += [role for role in ("epilogue", "side output") if role in found.values()]
+            parts = ["ours; XLA uses Triton"] if instruction.get("triton") else parts
             family = (
                 "library" if isinstance(launch, LibraryCall) else next((h for h in heroes if h in FAMILIES), "other")
             )

@@ -7,10 +7,11 @@ import re
 from xlaviz.errors import ArgumentError
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import FloorDiv, Mod, Size
+from xlaviz.indexing.reshape import Line
 from xlaviz.indexing.text import XLA
 from xlaviz.program.reshape import Reshape, resolve_reshape
 from xlaviz.view.figure import BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, WIDTH, Figure, text_width
-from xlaviz.view.palette import HUES
+from xlaviz.view.palette import HUES, Color
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.base import Scene, one_of
 
@@ -126,7 +127,9 @@ def _draw_rule(figure: Figure, reshape: Reshape) -> None:
     """List the definitions with their values, then the conditions up to the one that fails."""
     rule = reshape.rule
     lines = list(rule.lines(PLAIN))
-    rows = [("", MUTED, line, reshape.values[d.name]) for d, line in zip(rule.definitions, lines, strict=False)]
+    rows: list[tuple[str, Color, Line, int | None]] = [
+        ("", MUTED, line, reshape.values[d.name]) for d, line in zip(rule.definitions, lines, strict=False)
+    ]
     is_reached = True
     for condition, line in zip(rule.conditions, lines[-len(rule.conditions) :], strict=True):
         fails = condition is reshape.failure

@@ -1,0 +1,181 @@
+"""Headless Chromium, a JupyterLab of its own, and what a view has on screen."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 60_000
+PRELUDE = "import numpy as np, xlaviz as xv\nfrom tests.view.examples import *"
+
+
+@contextlib.contextmanager
+def chromium():
+    """Prefer the browser on PATH to the one that playwright installs."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        yield browser
+        browser.close()
+
+
+def new_page(browser, width=940, **options):
+    """Return a page that collects the errors of its scripts in `page.errors`."""
+    page = browser.new_page(viewport={"width": width, "height": 1000}, **options)
+    page.set_default_timeout(PATIENCE)
+    page.errors = []
+    page.on("pageerror", lambda error: page.errors.append(error.stack))
+    return page
+
+
+@contextlib.contextmanager
+def lab_server(folder, python=sys.executable):
+    """Serve one empty notebook on loopback, with no settings but these, and yield its address."""
+    cell = {"cell_type": "code", "id": "only", "source": "", "metadata": {}, "outputs": [], "execution_count": None}
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = {"cells": [cell], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+    (folder / "views.ipynb").write_text(json.dumps(notebook))
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port, token = probe.getsockname()[1], secrets.token_hex()
+    homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    environment = os.environ | {name: str(folder / name) for name in homes}
+    environment |= {"PYTHONPATH": str(ROOT), "XLAVIZ_WIDGETS": "1"}
+    settings = {"ip": "127.0.0.1", "port": port, "ServerApp.port_retries": 0, "IdentityProvider.token": token}
+    settings |= {"LabApp.news_url": None, "LabApp.extension_manager": "readonly"}
+    settings |= {"LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate"}
+    settings |= {"LanguageServerManager.autodetect": False}
+    settings |= {"ServerApp.tornado_settings": {"page_config_data": {"buildCheck": False}}}
+    command = [python, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"]
+    command += [f"--{name}={value}" for name, value in settings.items()]
+    with (folder / "server.log").open("w") as log:
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+    try:
+        direct, deadline = urllib.request.build_opener(urllib.request.ProxyHandler({})), time.time() + PATIENCE / 1000
+        while True:
+            with contextlib.suppress(OSError), direct.open(f"http://127.0.0.1:{port}/api", timeout=5):
+                break
+            assert server.poll() is None and time.time() < deadline, (folder / "server.log").read_text()
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}/doc/tree/views.ipynb?token={token}"
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+class Notebook:
+    def __init__(self, browser, address):
+        self.page = new_page(browser, width=1300)
+        self.page.goto(address)
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus === 'connected'"
+        )
+        self.ask("0", PRELUDE)
+
+    def ask(self, expression, before=""):
+        """Run statements in the kernel, outside any cell, and return an expression's value through JSON."""
+        reply = self.page.evaluate(
+            """async ([code, value]) => {
+              const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+              return (await kernel.requestExecute({ code, user_expressions: { value } }).done).content;
+            }""",
+            [before, f"__import__('json').dumps({expression}).encode().hex()"],
+        )
+        answer = reply.get("user_expressions", {}).get("value", reply)
+        assert answer["status"] == "ok", f"{answer['ename']}: {answer['evalue']}"
+        return json.loads(bytes.fromhex(answer["data"]["text/plain"].strip("'")))
+
+    def run(self, code):
+        """Run code as the notebook's cell."""
+        self.page.mouse.move(0, 0)
+        self.page.evaluate(
+            """async (code) => {
+              const [cell] = jupyterapp.shell.currentWidget.content.widgets;
+              cell.model.clearExecution();
+              cell.model.sharedModel.setSource(code);
+              await jupyterapp.commands.execute("notebook:run-cell");
+            }""",
+            code,
+        )
+        assert not (errors := self.page.locator(".jp-OutputArea [data-mime-type$=stderr]")).count(), errors.inner_text()
+
+
+class Screen:
+    """One view in a page. A grid is named by its array and, where that has two, by which: 0 written, 1 read."""
+
+    def __init__(self, page):
+        self.page, self.root = page, page.locator(".xv-root").first
+        self.root.wait_for()
+        self.settle()
+
+    def settle(self):
+        self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+    def grid(self, array, nth=0):
+        return self.root.locator(f".xv-grid[data-array='{array}']").nth(nth)
+
+    def hover(self, array, index, nth=0):
+        """Move the real pointer over an element, after panning to it if need be."""
+        center = self.grid(array, nth).evaluate(
+            """({ grid, firstChild }, index) => {
+              firstChild.scrollIntoViewIfNeeded();
+              if (grid.reveal({ lo: index })) grid.draw();
+              return grid.centerOf(index);
+            }""",
+            list(index),
+        )
+        self.page.mouse.move(*center)
+        return center
+
+    def click(self, array, index, nth=0):
+        self.page.mouse.click(*self.hover(array, index, nth))
+
+    def press(self, name):
+        self.root.get_by_role("button", name=name, exact=True).first.click()
+
+    def fill(self, label, value):
+        box = self.root.get_by_label(label, exact=True).first
+        box.fill(str(value))
+        box.press("Enter")
+
+    def _indices(self, array, nth, cells):
+        found = self.grid(array, nth).evaluate(f"({{ grid }}) => ({cells}).map((cell) => grid.frame.indexOf(cell))")
+        return {tuple(index) for index in found if index is not None}
+
+    def marked(self, array, nth=0):
+        return self._indices(array, nth, "grid.marked")
+
+    def in_sight(self, array, nth=0):
+        return self._indices(array, nth, "[...Array(grid.frame.size).keys()]")
+
+    def ringed(self, array, nth=0):
+        return {tuple(index) for index in self.grid(array, nth).evaluate("({ grid }) => grid.ringed")}
+
+    def pixel(self, array, index, nth=0):
+        """Return red, green, blue and opacity just inside the corner of an element's cell."""
+        return self.grid(array, nth).evaluate(
+            """({ grid }, index) => {
+              const [[x, y], { left, top }] = [grid.centerOf(index), grid.base.getBoundingClientRect()];
+              const corner = [x - left - grid.size.w / 2 + 1, y - top - grid.size.h / 2 + 1];
+              return [...grid.base.getContext("2d").getImageData(...corner, 1, 1).data];
+            }""",
+            list(index),
+        )
+
+    def look(self, array, index, nth=0):
+        """Return the colour, label and flag that an element is painted with."""
+        script = "({ grid }, index) => grid.options.paint(grid.frame)(grid.frame.cellOf(index))"
+        return self.grid(array, nth).evaluate(script, list(index))
+
+    @property
+    def readout(self):
+        return " ".join(self.root.locator(".xv-readout:visible").last.inner_text().split())

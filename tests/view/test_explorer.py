@@ -1,0 +1,184 @@
+"""The kernel explorer in a browser: what is highlighted is what Python's maps give."""
+
+import io
+import xml.etree.ElementTree as ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import xlaviz as xv
+from tests.view.examples import SOURCES, arrays, kernel, touched
+from xlaviz.schedule.accesses import accesses
+from xlaviz.view.findings import at_worst
+from xlaviz.view.palette import thread_colors
+
+
+def assert_marks(screen, array, wanted, nth=0):
+    assert wanted & screen.in_sight(array, nth), "the thread's elements should be brought into sight"
+    assert screen.marked(array, nth) == wanted & screen.in_sight(array, nth)
+
+
+def test_a_thread_lights_its_elements(show):
+    screen, k = show("kernel('transpose')"), kernel("transpose")
+    for block, thread in ((0, 37), (9, 127), (34, 0)):
+        screen.fill("block", block)
+        screen.hover("threads", [thread])
+        assert_marks(screen, "param_0", touched(k.thread_to_input(), block, thread))
+        assert_marks(screen, "shared", touched(k.shared_write, block, thread))
+        assert_marks(screen, "shared", touched(k.shared_read, block, thread), nth=1)
+        assert_marks(screen, "out0", touched(k.thread_to_output(), block, thread))
+    screen.hover("threads", [31])
+    assert not touched(k.thread_to_input(), 34, 31) and not screen.marked("param_0")
+    assert "thread 31 skips" in screen.readout and "< 200 is false" in screen.readout
+
+
+def test_an_element_past_32_bits_finds_its_thread_and_its_way_through_the_tile(show):
+    screen, k = show("kernel('huge')"), kernel("huge")
+    row, column = 131071 - 40, 65536 - 7
+    assert row * 65536 + column > 2**32
+    screen.hover("param_0", [row, column])
+    ((thread, _, _, block, _, _),) = k.thread_to_input().inverse().image(row, column)
+    assert f"thread {thread} (warp {thread // 32}, lane {thread % 32}) of block {block}" in screen.readout
+    assert screen.marked("threads") == {(thread,)}
+    assert screen.marked("param_0") == touched(k.thread_to_input(), block, thread) & screen.in_sight("param_0")
+    assert screen.ringed("out0") == {(column, row)} <= screen.in_sight("out0")
+    assert screen.pixel("param_0", [row, column]) == [*thread_colors(32)["thread"][thread], 255]
+
+
+CASES = [(name, "xla", "h100") for name in SOURCES if name != "huge"]
+CASES += [(name, "tuned", "h100") for name in ("transpose", "packed", "loop", "row", "column")]
+CASES += [("row", "xla", "mi300"), ("transpose", "xla", "cpu"), ("row", "tuned", "cpu")]
+
+
+@pytest.mark.parametrize(("name", "policy", "device"), CASES)
+def test_every_emitter_against_its_accesses_and_its_report(offline, name, policy, device):
+    k = kernel(name, policy, device)
+    block, thread = k.launch.blocks - 1, min(5, k.launch.threads - 1)
+    screen = offline(k.explore(block=block, thread=thread).html())
+    groups = {}
+    for access in accesses(k.schedule):
+        if access.cell.buffer.is_global and not access.map.runtime and not access.place.unless:
+            point = (thread, 0, 0, block % k.launch.grid[0], 0, block // k.launch.grid[0])
+            groups.setdefault((access.cell.buffer.name, access.is_write), set()).update(access.map.image(*point))
+    for (array, _), wanted in groups.items():
+        assert screen.marked(array) == wanted & screen.in_sight(array)
+
+    for cost in k.report().accesses if device != "cpu" else ():
+        if cost.access.cell.field == 0 and not cost.access.map.runtime and len(cost.access.runs) == 1:
+            screen.root.locator(".xv-threads").evaluate("(e, to) => e.explorer.host.select(to)", at_worst(cost))
+            counts = screen.root.locator(".xv-card").evaluate_all(
+                "(all) => all.map((e) => +(e.dataset.sectors ?? e.dataset.passes))"
+            )
+            assert cost.worst.cost in counts, cost.name
+    for chip in screen.root.locator(".xv-chip").all()[:8]:
+        chip.dispatch_event("click")
+
+
+def test_stepping_fills_the_tile_and_then_the_output(show):
+    screen = show("kernel('transpose').replace(shared_shape=(32, 32))")
+
+    def is_filled():
+        return [screen.pixel(*cell)[3] == 255 for cell in (("param_0", (9, 9)), ("shared", (9, 9)), ("out0", (9, 9)))]
+
+    seen = []
+    for _ in range(5):
+        screen.press("Next step")
+        seen.append((screen.root.locator(".xv-chip[aria-pressed=true]").get_attribute("data-kind"), sum(is_filled())))
+        if seen[-1][0] == "shared write":
+            assert "32 passes where 1 would do" in screen.root.locator(".xv-card").inner_text()
+            screen.fill("loop s0", 1)
+            assert is_filled() == [True, False, False] and screen.pixel("shared", (9, 7))[3] == 255
+    assert seen == [("load", 1), ("shared write", 2), ("barrier", 2), ("shared read", 2), ("store", 3)]
+
+
+def test_play_runs_by_itself(offline):
+    screen = offline(kernel("loop").explore().html())
+    screen.press("Play or pause")
+    screen.root.locator(".xv-chip[data-kind=store][aria-pressed=true]").wait_for()
+
+
+def test_the_shuffle_tree_holds_real_sums(show):
+    screen = show("kernel('multirow').explore(*arrays(kernel('multirow')), thread=40)")
+    (x,) = arrays(kernel("multirow"))
+
+    def node(row, lane):
+        return float(screen.root.locator(f"[data-node='{row},{lane}'] text").text_content())
+
+    assert [node(0, lane) for lane in range(32)] == x[4:8].ravel().tolist()
+    assert [node(1, lane) for lane in range(4)] == (x[4, :4] + x[4, 4:]).tolist()
+    assert [node(3, lane) for lane in range(0, 32, 8)] == x[4:8].sum(axis=1).tolist()
+    screen.hover("param_0", (5, 3))
+    assert screen.ringed("out0") == {(5,)} and f"out0[5] = {x[5].sum():.0f}" in screen.readout
+
+
+def test_a_gather_follows_its_data_or_a_slider(offline):
+    k = kernel("gather")
+    table, ids = arrays(k)
+    screen = offline(k.explore(table, ids, thread=19).html())
+    assert screen.marked("param_0") == {(ids[2, 0], 3)}
+    screen = offline(k.explore(thread=19).html())
+    screen.fill("data late0", 17)
+    assert screen.marked("param_0") == {(17, 3)}
+
+
+def test_a_broadcast_element_has_many_readers(offline):
+    screen = offline(kernel("loop").explore().html())
+    (bias,) = (p.name for p in kernel("loop").schedule.computation.parameters if p.shape.rank == 1)
+    screen.hover(bias, [7])
+    assert screen.marked("threads") == {(7,), (66,), (125,)} and "by 17 threads" in screen.readout
+
+
+def test_keys_zoom_pan_and_slices(offline):
+    screen = offline(kernel("batched").explore().html())
+    screen.grid("param_0").locator(".xv-overlay").focus()
+    for key in ("ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight", "Enter"):
+        screen.page.keyboard.press(key)
+    assert "param_0[0, 1, 2] is read by thread 34" in screen.readout
+    before = screen.in_sight("param_0")
+    screen.page.keyboard.type("+++")
+    assert (0, 1, 2) in screen.in_sight("param_0") < before
+    x, y = screen.hover("param_0", (0, 12, 12))
+    screen.page.mouse.down()
+    screen.page.mouse.move(x - 40, y - 40)
+    screen.page.mouse.up()
+    assert (0, 1, 2) not in screen.in_sight("param_0")
+    screen.page.mouse.move(0, 0)
+    screen.fill("axis 0", 2)
+    assert {index[0] for index in screen.in_sight("param_0")} == {2}
+    screen.grid("param_0").get_by_label("Rows × columns").select_option(label="memory")
+    offsets = sorted(np.ravel_multi_index(index, (3, 70, 45)) for index in screen.in_sight("param_0"))
+    assert offsets == list(range(offsets[0], offsets[-1] + 1))
+
+
+def test_dark_and_narrow(offline, session_page):
+    screen = offline(kernel("row").explore().html())
+    try:
+        session_page.emulate_media(color_scheme="dark")
+        session_page.set_viewport_size({"width": 380, "height": 800})
+        session_page.wait_for_function("document.querySelector('.xv-grid').grid.theme.paper === '#15181e'")
+        screen.settle()
+        assert session_page.evaluate("document.documentElement.scrollWidth") <= 380
+    finally:
+        session_page.emulate_media(color_scheme="light")
+        session_page.set_viewport_size({"width": 940, "height": 1000})
+
+
+def test_saving_what_is_on_screen(show):
+    screen, files = show("kernel('transpose').explore(thread=37)"), {}
+    for kind in ("SVG", "PNG"):
+        with screen.page.expect_download() as download:
+            screen.press(f"Save as {kind}")
+        files[kind] = download.value.path().read_bytes()
+    assert "thread 37" in "".join(ElementTree.fromstring(files["SVG"]).itertext())
+    colors = {color for _, color in Image.open(io.BytesIO(files["PNG"])).convert("RGB").getcolors(1 << 24)}
+    assert thread_colors(32)["thread"][37] in colors
+
+
+def test_names_stay_text(offline):
+    attack = "</script><img src=x onerror=document.title='broken'>"
+    metadata = f', metadata={{source_file="{attack}" source_line=1}}'
+    program = xv.compile(SOURCES["transpose"].replace("negate(x)", f"negate(x){metadata}"), policy="xla", device="h100")
+    screen = offline(program.explore(tab="why").html())
+    screen.root.get_by_text(f"From {attack}:1").first.wait_for()
+    assert screen.page.locator("img").count() == 0 and screen.page.title() != "broken"

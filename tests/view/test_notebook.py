@@ -1,0 +1,103 @@
+"""What needs a kernel behind the page: knobs, reading back, steering, and living among other widgets."""
+
+from playwright.sync_api import expect
+
+from tests.view.browser import PATIENCE, Screen
+from tests.view.examples import arrays, kernel, touched
+
+expect.set_options(timeout=PATIENCE)
+
+
+def opened(notebook, code):
+    notebook.run(f"view = {code}\nview")
+    return Screen(notebook.page)
+
+
+def test_the_selection_goes_both_ways(notebook):
+    screen = opened(notebook, "kernel('transpose').explore()")
+    screen.click("out0", (40, 3))
+    screen.press("warp")
+    selection = notebook.ask("view.selection")
+    assert (40, 3) in touched(kernel("transpose").thread_to_output(), selection["block"], selection["thread"])
+    assert selection["color"] == "warp" and selection["element"]["index"] == [40, 3]
+    notebook.ask("0", "view.select(block=3, thread=99, element=None, step='store')")
+    expect(screen.root.locator(".xv-readout")).to_contain_text("thread 99 (warp 3, lane 3) of block 3")
+    assert screen.marked("out0") == touched(kernel("transpose").thread_to_output(), 3, 99)
+
+
+def test_knobs_change_the_picture_the_costs_and_the_verdict(notebook):
+    screen = opened(notebook, "kernel('transpose').explore(knobs=True)")
+    status, summary = screen.root.locator(".xv-status"), screen.root.locator(".xv-summary")
+    expect(status).to_contain_text("no bank conflict")
+    screen.fill("shared_shape", "32, 32")
+    expect(status).to_contain_text("32-way bank conflict")
+    expect(status).to_contain_text("proved")
+    assert screen.root.locator(".xv-card[data-kind='shared write']").get_attribute("data-passes") == "32"
+    assert notebook.ask("[view.kernel.shared_shape, view.widget.value.report().bank_passes]") == [[32, 32], 32]
+
+    screen.fill("shared_read", "(th_x)[s0] -> (s0 * 4 + ")
+    expect(screen.root.get_by_role("alert")).to_contain_text("shared_read")
+    screen.hover("threads", [37])
+    assert screen.marked("shared", 1) == touched(kernel("transpose").shared_read, 0, 37)
+    screen.fill("shared_read", "(th_x)[s0] -> (th_x mod 32, s0 * 4 + th_x floordiv 32)")
+    expect(status).to_contain_text("refuted")
+    expect(screen.root.get_by_role("alert")).to_be_empty()
+    screen.hover("threads", [38])
+    assert screen.marked("shared", 1) == {(6, 4 * s + 1) for s in range(8)}
+
+    screen.press("Put every knob back")
+    expect(summary).to_contain_text("32×33")
+    screen.fill("shape", "64, 96")
+    expect(summary).to_contain_text("6 × 128 threads")
+    screen.root.get_by_label("device", exact=True).select_option("mi300")
+    expect(summary).to_contain_text("mi300")
+    assert notebook.ask("[view.kernel.launch.threads, view.kernel.verify().status]") == [256, "proved"]
+
+
+def test_values_follow_the_block(notebook):
+    screen = opened(notebook, "kernel('multirow').explore(*arrays(kernel('multirow')), thread=0)")
+    screen.fill("block", 1)
+    (x,) = arrays(kernel("multirow"))
+    expect(screen.root.locator(".xv-readout")).to_contain_text(f"out0[32] = {x[32].sum():.0f}")
+
+
+def test_among_other_widgets(notebook):
+    notebook.run(
+        "import ipywidgets\nview = kernel('loop').explore()\nbutton = ipywidgets.Button(description='swap')\n"
+        "button.on_click(lambda _: view.show(kernel('multirow'), thread=9))\nipywidgets.VBox([button, view.widget])"
+    )
+    screen = Screen(notebook.page)
+    notebook.page.get_by_role("button", name="swap").click()
+    expect(screen.root.locator(".xv-summary")).to_contain_text("multirow")
+    screen.settle()
+    assert screen.marked("param_0") == {(1, 1)}
+
+
+def test_the_theme_follows_jupyterlabs(notebook):
+    opened(notebook, "kernel('loop').explore()")
+    for theme, paper in (("Dark", "#15181e"), ("Light", "#ffffff")):
+        notebook.page.evaluate(
+            "(theme) => jupyterapp.commands.execute('apputils:change-theme', { theme })", f"JupyterLab {theme}"
+        )
+        notebook.page.wait_for_function(
+            "(paper) => document.querySelector('.xv-grid').grid.theme.paper === paper", arg=paper
+        )
+        notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+
+def test_keys_do_not_reach_the_notebook(notebook):
+    screen = opened(notebook, "kernel('loop').explore()")
+    screen.grid("out0").locator(".xv-overlay").focus()
+    notebook.page.keyboard.type("ab]")
+    assert notebook.page.locator(".jp-Cell").count() == 1
+    assert notebook.ask("view.selection['phase']") == "load"
+
+
+def test_with_widgets_off_there_is_only_a_picture(notebook):
+    notebook.ask("0", "import os; os.environ['XLAVIZ_WIDGETS'] = '0'")
+    try:
+        notebook.run("kernel('transpose').shared_read")
+        expect(notebook.page.locator(".jp-OutputArea img")).to_be_visible()
+        assert notebook.page.locator(".xv-root").count() == 0
+    finally:
+        notebook.ask("0", "os.environ['XLAVIZ_WIDGETS'] = '1'")

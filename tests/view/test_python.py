@@ -1,0 +1,221 @@
+"""The Python half, with no browser: displays, options, values, knobs and the listing."""
+
+import io
+import json
+import xml.etree.ElementTree as ElementTree
+
+import numpy as np
+import pytest
+import sympy
+from PIL import Image
+
+import xlaviz as xv
+from tests.view.examples import ADD, CHAIN, SOURCES, arrays, entry, kernel, many_kernels, transpose
+from xlaviz.hlo.reference import evaluate
+from xlaviz.schedule.listing import cuda_listing
+from xlaviz.view.activity import Activity
+from xlaviz.view.figure import Cells
+from xlaviz.view.handle import WIDGET
+from xlaviz.view.knobs import Knobs
+from xlaviz.view.palette import thread_colors
+from xlaviz.view.pictures.fusion import roles
+from xlaviz.view.replay import format_value, replay
+from xlaviz.view.resize import resize
+from xlaviz.view.scenes.kernel import KernelScene
+
+SMALL = [name for name in SOURCES if name != "huge"]
+VALUES = {
+    "kernel": lambda: kernel("row"),
+    "map": lambda: kernel("transpose").shared_read,
+    "scalar map": lambda: xv.IndexingMap.parse("() -> ()"),
+    "empty map": lambda: xv.IndexingMap.of(lambda i: i, 4, where=lambda i: i > 9),
+    "propagation": lambda: xv.propagate(xv.parse(SOURCES["gather"])),
+    "program": lambda: many_kernels(40),
+    "empty program": lambda: xv.compile(entry("ROOT x = f32[3] parameter(0)")),
+    "scalar kernel": lambda: xv.compile(entry("x = f32[] parameter(0)", "ROOT y = f32[] negate(x)")).kernels[0],
+    "report": lambda: kernel("column").report(),
+    "program report": lambda: many_kernels(3).report(),
+    "comparison": lambda: xv.compare(many_kernels(2), kernel("loop")),
+    "proved": lambda: kernel("loop").verify(),
+    "missed": lambda: kernel("loop").replace(blocks=3).verify(),
+    "overrun": lambda: kernel("transpose").replace(shared_shape=(32, 31)).verify(),
+    "map verdict": lambda: xv.prove.injective(xv.IndexingMap.of(lambda i: i // 2, 8)),
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_every_display_has_a_small_picture_and_a_widget(name, monkeypatch):
+    monkeypatch.setenv("XLAVIZ_WIDGETS", "1")
+    value = VALUES[name]()
+    data, _ = value._repr_mimebundle_()
+    assert data.keys() == {"text/plain", "image/png", WIDGET} and data["text/plain"] == repr(value)
+    assert Image.open(io.BytesIO(data["image/png"])).width <= 900 and len(data["image/png"]) < 60_000
+    view = value.explore()
+    json.dumps(view.widget.get_state(["scene", "selection"]), allow_nan=False)
+    assert ElementTree.fromstring(view.svg()).tag.endswith("svg")
+
+
+def test_with_widgets_off_none_is_opened(monkeypatch):
+    monkeypatch.setenv("XLAVIZ_WIDGETS", "0")
+    monkeypatch.setattr("xlaviz.view.widget.Explorer", None)
+    assert kernel("loop")._repr_mimebundle_()[0].keys() == {"text/plain", "image/png"}
+
+
+@pytest.mark.parametrize("size", [sympy.Symbol("N"), 2**60])
+def test_a_map_that_cannot_be_drawn_is_typeset(size):
+    m = xv.IndexingMap.of(lambda i: i // 2, size)
+    assert m._repr_mimebundle_()[0].keys() == {"text/plain", "text/latex"}
+    with pytest.raises(xv.Error):
+        m.explore()
+
+
+def test_the_output_does_not_grow_with_the_array():
+    small, large = (xv.compile(transpose(n, n), policy="xla").kernels[0].explore() for n in (32, 32768))
+    sizes = [len(json.dumps(view.widget.get_state())) + len(view.png()) for view in (small, large)]
+    assert sizes[1] < 1.1 * sizes[0] < 400_000
+
+
+def test_the_still_picture_has_the_colours_of_the_maps():
+    k, scene = kernel("transpose"), KernelScene(kernel("transpose"))
+    grids = [mark for mark in scene.figure({"block": 8}).marks if isinstance(mark, Cells)]
+    threads, turns = np.meshgrid(np.arange(128), np.arange(8))
+    for grid, m in zip(grids[1:3], (k.shared_write, k.shared_read), strict=True):
+        cells = m(th_x=threads, bl_x=8, **{m.ranges[0].name: turns})
+        np.testing.assert_array_equal(grid.colors[cells], np.array(thread_colors(32)["thread"])[threads])
+
+
+@pytest.mark.parametrize("policy", ["xla", "tuned"])
+@pytest.mark.parametrize("name", [name for name in SMALL if name != "scatter"])
+def test_replayed_stores_are_the_references_values(name, policy):
+    k = kernel(name, policy)
+    inputs, activity, block = arrays(k), Activity(k.schedule), k.launch.blocks - 1
+    wanted = evaluate(k.schedule.computation, *inputs)
+    found, checked = replay(activity, inputs, block), 0
+    for n, touch in enumerate(activity.touches):
+        if touch.buffer.space == "output":
+            late = touch.relation.variables[len(touch.relation.variables) - touch.relation.late :]
+            starts = {
+                v.name: next(x for x in t if x is not None) for v, t in zip(late, found["late"].get(n, ()), strict=True)
+            }
+            points = touch.relation.sample(activity.in_block(block) | starts, 1 << 20)
+            result = wanted[touch.buffer.number] if isinstance(wanted, tuple) else wanted
+            expected = map(format_value, np.broadcast_to(result[tuple(points.index)], points.size).tolist())
+            assert sorted(text for text in found["values"][n] if text is not None) == sorted(expected)
+            checked += points.size
+    assert checked
+
+
+@pytest.mark.parametrize(
+    ("value", "arguments", "options", "words"),
+    [
+        ("kernel", (), {"colour": "warp"}, "no option colour"),
+        ("kernel", (), {"color": "red"}, "one of: thread"),
+        ("kernel", (), {"step": "lunch"}, "0 load"),
+        ("kernel", (), {"step": [0]}, "no step"),
+        ("kernel", (), {"thread": 256}, "from 0 to 255"),
+        ("kernel", (), {"block": 1.0}, "whole number"),
+        ("kernel", (), {"loops": {"q": 0}}, "s1"),
+        ("kernel", (), {"element": ("out0", (6,))}, "from 0 to 5"),
+        ("kernel", (np.zeros(3),), {}, r"must be f32\[6,2000\]"),
+        ("kernel", (1, 2), {}, "takes 1 arrays"),
+        ("map", (np.zeros(3),), {}, "Only a kernel"),
+        ("map", (), {"shape": (3,)}, "2 numbers"),
+        ("map", (), {"layout": (0, 0)}, "each axis once"),
+        ("map", (), {"at": {"th_x": 128}}, "from 0 to 127"),
+        ("propagation", (), {"at": (0, 0, slice(5, 2))}, "selects nothing"),
+        ("program", (), {"open": "nobody"}, "names no kernel"),
+        ("program", (), {"thread": 1}, "open="),
+    ],
+)
+def test_a_bad_option_is_named(value, arguments, options, words):
+    with pytest.raises(xv.Error, match=words):
+        VALUES[value]().explore(*arguments, **options)
+
+
+def test_saving(tmp_path):
+    view = xv.explore(xv.parse(CHAIN), at=(0, 0))
+    starts = {"png": b"\x89PNG", "svg": b"<svg", "html": b"<!doctype"}
+    assert all(view.save(tmp_path / f"a.{kind}").read_bytes().startswith(start) for kind, start in starts.items())
+    for path in (tmp_path / "a.pdf", tmp_path / "missing" / "a.png", 7):
+        with pytest.raises(xv.Error):
+            view.save(path)
+    with pytest.raises(xv.Error, match="no view of a str"):
+        xv.explore("x")
+
+
+@pytest.mark.parametrize(
+    ("name", "dims"), [("transpose", (33, 7)), ("batched", (2, 9, 40)), ("row", (3, 50)), ("loop", (4, 6))]
+)
+def test_a_resized_fusion_runs_at_its_new_size(name, dims):
+    k = Knobs(kernel(name)).turned("shape", ", ".join(map(str, dims))).kernel
+    assert dims in [p.shape.dims for p in k.schedule.computation.parameters] and k.verify()
+
+
+def test_resizing_follows_a_reshape_and_refuses_what_it_cannot_follow():
+    lines = (
+        "x = f32[4,6,8] parameter(0)",
+        "r = f32[24,8] reshape(x)",
+        "ROOT t = f32[8,24] transpose(r), dimensions={1,0}",
+    )
+    assert resize(xv.parse(entry(*lines)).entry, (5, 7, 3)).root.shape.dims == (3, 35)
+    for name, text in (("pad", "6, 6"), ("row", "6"), ("row", "6, x"), ("row", "0, 4"), ("row", "9" * 18 + ", 99")):
+        with pytest.raises(xv.Error):
+            assert Knobs(kernel(name)).turned("shape", text).kernel
+
+
+@pytest.mark.parametrize(
+    ("name", "policy"), [(n, "xla") for n in ("transpose", "row", "loop", "dus")] + [("transpose", "tuned")]
+)
+def test_setting_each_knob_to_its_own_value_keeps_the_kernel_right(name, policy):
+    knobs = Knobs(kernel(name, policy))
+    for knob in knobs.data():
+        if knob["value"] is not None and (knob["name"], name) != ("thread_to_input", "dus"):
+            changed = knobs.turned(knob["name"], knob["value"]).kernel
+            assert changed.emitter == knobs.kernel.emitter and changed.verify(), knob
+
+
+def test_a_refused_turn_changes_nothing():
+    view = kernel("transpose").explore()
+    view._answer([], "turn", {"name": "threads", "value": 256})
+    with pytest.raises(xv.Error):
+        view._answer([], "turn", {"name": "shared_shape", "value": "big"})
+    assert (view.kernel.launch.threads, view.kernel.shared_shape) == (256, (32, 33))
+
+
+def test_a_programs_view_gives_back_the_changed_program():
+    program = xv.compile(SOURCES["transpose"], policy="xla")
+    view = program.explore()
+    view._answer([program.kernels[0].name], "turn", {"name": "shared_shape", "value": "32 32"})
+    assert view.value.kernels[0].shared_shape == view.kernel.shared_shape == (32, 32)
+
+
+def test_roles():
+    computation = xv.parse(
+        entry(
+            "x = f32[8,512] parameter(0)",
+            "z = f32[] constant(0)",
+            "square = f32[8,512] multiply(x, x)",
+            "sum = f32[8] reduce(square, z), dimensions={1}, to_apply=add",
+            "norm = f32[8] sqrt(sum)",
+            "ROOT t = (f32[8], f32[8,512]) tuple(norm, square)",
+            before=ADD,
+        )
+    ).entry
+    found = {instruction.name: role for instruction, role in roles(computation).items()}
+    assert found == {"x": "input", "square": "side output", "sum": "hero", "norm": "epilogue"}
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_the_listing_has_every_step_and_closes_its_braces(name):
+    lines = cuda_listing(kernel(name).schedule)
+    assert {line.step for line in lines} >= {phase.step for phase in Activity(kernel(name).schedule).phases}
+    assert sum(line.text.count("{") - line.text.count("}") for line in lines) == 0
+
+
+def test_the_listing_reads_like_a_textbook():
+    text = "\n".join(line.text.strip() for line in cuda_listing(kernel("transpose").schedule))
+    wanted = "__shared__ float shared[32][33];", "th_x / 32 < 130", "float e = -v;", "__syncthreads();", "out0["
+    assert [text.index(words) for words in wanted[:4]] == sorted(text.index(words) for words in wanted[:4])
+    assert "atomicAdd(&out0[late0]" in "".join(line.text for line in cuda_listing(kernel("scatter").schedule))
+    probed = kernel("loop").printf(0, "t=%d", "th_x").schedule
+    assert any('printf("t=%d' in line.text for line in cuda_listing(probed))

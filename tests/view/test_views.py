@@ -1,0 +1,142 @@
+"""The other views in a browser: maps, propagations, code, programs, comparisons, reports and verdicts."""
+
+import numpy as np
+
+import xlaviz as xv
+from tests.view.examples import SOURCES, SYMMETRIC, kernel, touched
+from xlaviz.cli import main
+
+NEGATIVE = (
+    "xv.IndexingMap.of(lambda i, j: ((i - 7) // 3, (2 * j - i) % 5), 12, range(-3, 4), where=lambda i, j: i + j < 12)"
+)
+
+
+def test_a_map_floors_negative_operands(show):
+    screen, m = show(NEGATIVE), eval(NEGATIVE)
+    domain = [(i, j) for i in range(12) for j in range(-3, 4) if m.contains(i, j)]
+    for point in ((0, -3), (5, 1), (6, -2), (11, 0)):
+        screen.hover("domain", point)
+        assert screen.marked("image") == {m(*point)}
+    for element in ((-3, 0), (-1, 4), (1, 2)):
+        screen.hover("image", element)
+        assert screen.marked("domain") == {point for point in domain if m(*point) == element}
+    screen.hover("domain", (11, 3))
+    assert "guarded out" in screen.readout and screen.look("domain", (11, 3))["flag"] == "cross"
+    screen.page.mouse.move(0, 0)
+    screen.fill("j", -2)
+    assert screen.marked("image") == {m(i, -2) for i in range(12)}
+
+
+def test_a_map_past_32_bits(show):
+    text = "xv.IndexingMap.of(lambda b, t: (b * 1024 + t) ^ (b // 3), 2**35, 1024)"
+    screen, m = show(text), eval(text)
+    point = (2**35 - 5, 1000)
+    screen.hover("domain", point)
+    assert screen.ringed("image") == {m(*point)} and m(*point)[0] > 2**44
+    screen.hover("image", m(*point))
+    assert screen.marked("domain") == {point}
+
+
+def test_gaps_overlaps_and_overruns_are_marked(offline):
+    screen = offline(xv.IndexingMap.of(lambda b, t: b * 3 + t * 2, 3, 4).explore(shape=12).html())
+    assert screen.look("image", [1]) is None
+    assert [screen.look("image", [n])["flag"] for n in (0, 6, 12)] == [False, "dot", "fault"]
+    assert "1 out of bounds, 10 elements reached, 2 missed, 1 reached more than once" in screen.root.inner_text()
+
+
+def test_a_tile_of_a_result_is_traced_back_and_an_element_forwards(show):
+    screen = show("xv.propagate(xv.parse(CHAIN))")
+    x = np.arange(30).reshape(2, 3, 5)
+    t = x.transpose(1, 2, 0)
+    values = {"x": x, "t": t, "r": t[:, ::-1], "y": t[:, ::-1].reshape(6, 5)}
+
+    def holding(array, numbers):
+        return set(map(tuple, np.argwhere(np.isin(values[array], numbers)).tolist()))
+
+    screen.hover("y", (1, 1))
+    screen.page.mouse.down()
+    screen.hover("y", (3, 2))
+    screen.page.mouse.up()
+    screen.page.mouse.move(0, 0)
+    assert all(screen.marked(array) == holding(array, values["y"][1:4, 1:3]) for array in values)
+    screen.hover("t", (2, 0, 1))
+    assert all(screen.marked(array) == holding(array, t[2, 0, 1]) for array in values)
+
+
+def test_one_operand_with_two_maps(offline):
+    screen = offline(xv.explore(xv.parse(SYMMETRIC), at=(1, 4)).html())
+    assert screen.marked("x") == {(1, 4), (4, 1)}
+    screen.hover("x", (0, 2))
+    assert screen.marked("t") == {(2, 0)} and screen.marked("y") == {(0, 2), (2, 0)}
+
+
+def test_code_is_linked_line_by_line(show):
+    screen = show("kernel('transpose').explore(tab='code')")
+
+    def lit(pane):
+        return "\n".join(screen.root.locator(f"[data-title='{pane}'] [data-lit=strong]").all_text_contents())
+
+    screen.root.locator("[data-title='HLO'] .xv-line", has_text="parameter(0)").hover()
+    assert "ld.global" in lit("PTX") and "st." not in lit("PTX") and " load " in lit("LLVM IR")
+    assert "= param_0[" in lit("CUDA-style") and "param_0[" in lit("maps")
+    screen.root.locator("[data-title='CUDA-style'] .xv-line", has_text="float e").hover()
+    assert "negate" in lit("HLO") and "float" in lit("LLVM IR") and " load " not in lit("LLVM IR")
+    screen.root.locator("[data-title='CUDA-style'] .xv-line", has_text="__syncthreads").hover()
+    assert "bar" in "".join(screen.root.locator("[data-title='PTX'] [data-lit=soft]").all_text_contents())
+
+
+def test_a_program_of_500_kernels(show):
+    screen = show("many_kernels(500)")
+    assert screen.root.locator(".xv-launch").count() == 500 and screen.root.locator(".xv-arcs path").count() == 499
+    screen.root.get_by_label("Filter").fill("k49")
+    assert screen.root.locator(".xv-launch:visible").count() == 11
+    screen.root.locator(".xv-launch", has_text="k497").click()
+    assert screen.root.locator(".xv-opened .xv-title").inner_text() == "k497"
+    screen.hover("threads", [9])
+    assert screen.marked("out0") == {(9,)}
+
+
+def test_both_sides_of_a_comparison_share_the_selection(show):
+    screen = show("xv.compare(kernel('transpose'), kernel('transpose').replace(shared_shape=(32, 32)))")
+    screen.click("threads", [70])
+    screen.page.mouse.move(0, 0)
+    assert (
+        screen.marked("out0", 0) == screen.marked("out0", 1) == touched(kernel("transpose").thread_to_output(), 0, 70)
+    )
+    cards = screen.root.locator(".xv-card[data-kind='shared write']")
+    assert [card.get_attribute("data-passes") for card in cards.all()] == ["1", "32"]
+
+
+def test_a_report_shows_its_worst_warp(show):
+    screen = show("kernel('transpose').replace(shared_shape=(32, 34)).report()")
+    screen.root.locator("tr", has_text="write to shared").get_by_role("button").click()
+    assert screen.root.locator(".xv-card").get_attribute("data-passes") == "2"
+
+
+def test_a_counterexample_opens_at_its_thread_and_step(show):
+    screen = show("kernel('transpose').replace(drop='barrier').verify()")
+    example = kernel("transpose").replace(drop="barrier").verify().counterexample
+    assert example.words in screen.root.inner_text()
+    assert screen.root.get_by_label("thread", exact=True).input_value() == str(example.thread)
+    assert screen.root.locator(".xv-chip[aria-pressed=true]").get_attribute("title").startswith(f"Step {example.step}.")
+    assert screen.ringed("shared", 0) == screen.ringed("shared", 1) == {example.index}
+    assert f"thread {example.other.thread} writes" in screen.readout
+
+
+def test_a_sweep_is_plotted(show):
+    screen = show("xv.explore({n: kernel('transpose').replace(threads=n) for n in (64, 256)})")
+    assert {"64", "256"} < set(screen.root.locator("svg text").all_text_contents())
+    assert "not measured" in screen.root.inner_text()
+
+
+def test_explain_writes_one_page(offline, tmp_path):
+    (tmp_path / "a.hlo").write_text(SOURCES["row"])
+    assert main(["explain", str(tmp_path / "a.hlo"), "--device", "h100", "--html", str(tmp_path / "a.html")]) == 0
+    screen = offline((tmp_path / "a.html").read_text(encoding="utf-8"))
+    screen.hover("threads", [3])
+    assert (
+        screen.marked("param_0") == touched(kernel("row").thread_to_input(), 0, 3) & screen.in_sight("param_0") != set()
+    )
+    screen.press("why")
+    assert "hero" in screen.root.locator(".xv-figure").text_content()
+    assert main(["explain", str(tmp_path / "a.hlo"), "--html", str(tmp_path / "missing" / "b.html")]) == 1
