@@ -54,10 +54,9 @@ def compile_reshape(
     [[0, 4], [1, 5], [2, 6], [3, 7]]
     """
     hardware = find_device(device)
-    unflatten: Callable[[Any], Any] = lambda result: result  # noqa: E731
     if then is None:
         x = build.parameter(0, Shape.array(_dtype(dtype), sizes(_rank(rank, MAX_RANK))))
-        general = Computation.of("reshape", [x], x)
+        general, unflatten = Computation.of("reshape", [x], x), lambda result: result
     elif callable(then) and not hasattr(then, "args_info"):
         general, unflatten = _trace(then, _rank(rank, MAX_TRACED_RANK), _dtype(dtype))
     else:
