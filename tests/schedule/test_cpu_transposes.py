@@ -47,7 +47,9 @@ def test_xla_tiles_1_by_8_where_the_minor_dimension_stays():
 
 
 def test_xla_leaves_a_fused_transpose_to_the_loop_emitter():
-    text = "ENTRY e { x = f32[40,50] parameter(0)\n n = f32[40,50] negate(x)\n ROOT t = f32[50,40] transpose(n), dimensions={1,0} }"
+    text = """ENTRY main { x = f32[40,50] parameter(0)
+        n = f32[40,50] negate(x)
+        ROOT t = f32[50,40] transpose(n), dimensions={1,0} }"""
     xla, tuned = (xv.compile(text, device="cpu", policy=policy) for policy in ("xla", "tuned"))
     assert [p.kernels[0].emitter for p in (xla, tuned)] == ["cpu_loop", "cpu_blocked"]
     assert "fused" in xla.kernels[0].why

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from xlaviz.codegen.code import Code
 from xlaviz.runtime.backend import Host, Launcher
 from xlaviz.runtime.cores import SharedLaunch
 from xlaviz.schedule.device import CACHE_LINE
+
+Memory = Any
+"""A ctypes array of bytes that starts on a cache line."""
 
 SMALLEST_RECYCLED = 2**17
 """The C library reuses smaller allocations itself."""
@@ -31,8 +35,8 @@ class Recycler:
     """
 
     def __init__(self) -> None:
-        self._idle: deque[ctypes.Array] = deque(maxlen=MOST_IDLE_ARRAYS)
-        self._lent: dict[int, tuple[weakref.ref, ctypes.Array]] = {}
+        self._idle: deque[Memory] = deque(maxlen=MOST_IDLE_ARRAYS)
+        self._lent: dict[int, tuple[weakref.ref, Memory]] = {}
 
     def empty(self, dims: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
         """The array's base is no numpy array, so its views keep the array itself alive."""
@@ -42,7 +46,7 @@ class Recycler:
         self._lent[id(reference)] = reference, memory
         return array
 
-    def _take(self, size: int) -> ctypes.Array:
+    def _take(self, size: int) -> Memory:
         for _ in range(len(self._idle)):
             try:
                 memory = self._idle.pop()

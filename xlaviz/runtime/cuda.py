@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -88,7 +88,7 @@ class Cuda:
         if not (count := len(code.schedule.sizes)):
             return lambda pointers: function(grid, block, pointers, shared)
 
-        def launch_sized(arguments: list[Any]) -> None:
+        def launch_sized(arguments: Sequence[Any]) -> None:
             passed = [*map(np.int64, arguments[:count]), *arguments[count:]]
             function(code.schedule.launch_for(arguments).grid, block, passed, shared)
 

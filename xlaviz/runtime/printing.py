@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,7 +22,7 @@ def printing_launcher(backend: Backend, code: Code) -> Launcher:
     """Return a launcher that prints at most `MAX_LINES` lines a launch, by block and thread."""
     launch, schedule = backend.launcher(code), code.schedule
 
-    def launch_and_print(pointers: list[Pointer]) -> None:
+    def launch_and_print(pointers: Sequence[Pointer]) -> None:
         log = backend.xp.zeros(log_buffer(schedule).shape.dims, np.int64)
         launch([*pointers, backend.pointer(log)])
         for line in _lines(schedule, backend.to_host(log)):

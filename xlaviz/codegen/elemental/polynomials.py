@@ -1,6 +1,6 @@
 """The commonest f32 functions as polynomials, for the host: a call to the C library would take one lane at a time.
 
-The coefficients are those of Cephes. Each function is within two units in the last place of the exact result.
+But for erf, the coefficients are those of Cephes, and each function is within two units in the last place.
 """
 
 import math
@@ -17,6 +17,8 @@ _LOG = (
     *(-1.6668057665e-1, 2.0000714765e-1, -2.4999993993e-1, 3.3333331174e-1),
 )
 _TANH = (-5.70498872745e-3, 2.06390887954e-2, -5.37397155531e-2, 1.33314422036e-1, -3.33332819422e-1)
+_ERF_ABOVE = (2.2905065861e-4, 3.4082910107e-3, 5.0955695062e-2, 1.8520832240e-1, 1.1283791435)
+_ERF_BELOW = (-1.1791602954e-7, 2.3547966471e-5, 1.0179625279e-3, 1.4070470171e-2, 1.1098505178e-1, 4.974692511e-1, 1)
 
 
 def _horner(x: Number, coefficients: tuple[float, ...]) -> Number:
@@ -58,7 +60,15 @@ def _tanh(x: Number) -> Number:
     return where(size < 0.625, near, 1 - 2 / (_exp(size + size) + 1)).copysign(x)
 
 
+def _erf(x: Number) -> Number:
+    """XLA's ratio of polynomials, which is good to seven units only. From 3.83 on, erf rounds to 1."""
+    size, square = abs(x), x * x
+    ratio = size * (_horner(square, _ERF_ABOVE) / _horner(square, _ERF_BELOW))
+    return where((size > 3.8325069) | (ratio > 1), 1, ratio).copysign(x)
+
+
 POLYNOMIALS: dict[str, Callable[[Number], Number]] = {
+    "erf": _erf,
     "exp": _exp,
     "log": _log,
     "rsqrt": lambda x: 1 / x.sqrt(),

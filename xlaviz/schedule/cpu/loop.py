@@ -31,8 +31,17 @@ def emit_cpu_loop(fusion: Fusion, device: Device, *, vector_size: int | None = N
     sizes = sorted({root.shape.size for root in fusion.roots} - {0})
     return tuple(
         along_memory("cpu_loop", fusion, device, dims, stores(fusion, dims), vector_size, CpuWhy())
-        for dims in (walk(fusion, size).dims for size in sizes)
+        for dims in (_dims(fusion, size) for size in sizes)
     )
+
+
+def _dims(fusion: Fusion, size: int) -> Sizes:
+    """Merge the dimensions that every read takes as one. An iota reads nothing, yet needs them apart."""
+    merged = walk(fusion, size).dims
+    if all(instruction.opcode != "iota" for instruction in fusion.computation.instructions):
+        return merged
+    shape = next(root.shape for root in fusion.roots if root.shape.size == size)
+    return max(merged, tuple(n for n in shape.physical_dims if n > 1), key=len)
 
 
 def along_memory(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from xlaviz.analysis.fusion import Fusion, Root
 from xlaviz.analysis.transposes import same_order
@@ -12,6 +13,8 @@ from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv, ravel, unravel
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Bindings, Element, Move, element, outputs
+
+T = TypeVar("T", int, str)
 
 
 class Refusal(ScheduleError):
@@ -32,7 +35,7 @@ class Why(list[str]):
 
     rule = "XLA's rule"
 
-    def choose(self, name: str, knob: int | None, default: int, reason: str) -> int:
+    def choose(self, name: str, knob: T | None, default: T, reason: str) -> T:
         """Return the knob if it is set, else the rule's choice, and say which it was."""
         if knob is None or knob == default:
             self.append(f"{name} = {default}: {reason}.")
