@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test lint
+.PHONY: lab notebooks test lint
 
 lab: .venv/.lab
 	$(BIN)/xlaviz lab
+
+# Run the tour and the lessons again, and store their text and pictures in them.
+notebooks: .venv/.dev
+	XLAVIZ_WIDGETS=0 $(BIN)/jupyter nbconvert --to notebook --execute --inplace --coalesce-streams \
+		--ExecutePreprocessor.record_timing=False notebooks/tour.ipynb notebooks/lessons/*.ipynb
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -n auto
@@ -34,7 +39,8 @@ test-binder:
 	$(IN_BINDER) binder/postBuild
 	$(IN_BINDER) jupyter execute xlaviz-course/tour.ipynb xlaviz-course/lessons/01_*.ipynb
 
-# Needs PYTHON=python3.13. With no index to fetch from, the last install fails if the one before it changed a pin.
+# Needs PYTHON=python3.13. With no index to fetch from, the third install fails if the second changed a pin.
+# nbgrader needs a newer IPython than Colab's, so the test that grades a class is skipped.
 test-colab: PIP = build/colab/bin/python -m pip install --quiet
 test-colab:
 	$(PYTHON) -c "import sys; sys.exit(sys.version_info[:2] != (3, 13) and 'Colab has Python 3.13: set PYTHON')"
@@ -42,5 +48,5 @@ test-colab:
 	$(PIP) --requirement tests/colab.txt
 	$(PIP) --editable .
 	$(PIP) --no-index --no-deps --requirement tests/colab.txt
-	$(PIP) --editable ".[dev]" --constraint tests/colab.txt
+	$(PIP) --editable ".[test]" --constraint tests/colab.txt
 	build/colab/bin/python -m pytest -n auto $(TESTS)

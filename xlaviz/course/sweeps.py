@@ -15,6 +15,7 @@ from xlaviz.schedule.validate import bytes_in
 from xlaviz.view.handle import View, explore
 
 Version = Kernel | Program
+MEASURED = "measured time"
 
 
 def _each(fact: Callable[[Kernel], object]) -> Callable[[Version], str]:
@@ -31,7 +32,9 @@ def _sectors(version: Version, is_write: bool) -> str:
 
 
 def _bytes_read(version: Version) -> str:
-    return format_bytes(sum(cost.useful_bytes for cost in version.report().global_ if not cost.access.is_write))
+    """A load that asks for an element many times, as that of a broadcast does, counts it once."""
+    loads = (cost for cost in version.report().global_ if not cost.access.is_write)
+    return format_bytes(sum(min(cost.useful_bytes, cost.buffer.shape.bytes) for cost in loads))
 
 
 COLUMNS: dict[str, Callable[[Version], str]] = {
@@ -43,6 +46,7 @@ COLUMNS: dict[str, Callable[[Version], str]] = {
     "groups": _each(lambda kernel: kernel.launch.grid[2]),
     "sectors a load": lambda version: _sectors(version, is_write=False),
     "sectors a store": lambda version: _sectors(version, is_write=True),
+    "sectors": lambda version: f"{version.report().sectors:,.0f}",
     "requests": lambda version: f"{sum(cost.requests for cost in version.report().global_):,.0f}",
     "bytes read": _bytes_read,
     "proof": lambda version: version.verify().status,
@@ -53,7 +57,7 @@ COLUMNS: dict[str, Callable[[Version], str]] = {
 def sweep(versions: Mapping[object, Version], *columns: str) -> Sweep:
     """Tabulate labelled kernels or programs. A column is one of `COLUMNS`, or any figure that a report prints.
 
-    "modelled time" brings measured times along, for versions whose device is the GPU present or the CPU.
+    "measured time" is for versions whose device is the GPU present or the CPU. "modelled time" brings it along.
 
     >>> import xlaviz as xv
     >>> text = "ENTRY e { x = f32[64,64] parameter(0) \\n ROOT t = f32[64,64] transpose(x), dimensions={1,0} }"
@@ -65,7 +69,7 @@ def sweep(versions: Mapping[object, Version], *columns: str) -> Sweep:
     """
     if not (isinstance(versions, Mapping) and versions and all(isinstance(v, Version) for v in versions.values())):
         raise ArgumentError(f"A sweep takes a dict from labels to kernels or programs, not {versions!r:.80}.")
-    known = [*COLUMNS, *dict.fromkeys(name for version in versions.values() for name in version.report().figures())]
+    known = [*COLUMNS, MEASURED, *dict.fromkeys(name for version in versions.values() for name in version.report().figures())]
     for column in columns:
         if column not in known:
             raise ArgumentError(f"A sweep has no column {column!r:.60}. It has: {', '.join(known)}.")
@@ -88,9 +92,10 @@ class Sweep:
 
     def rows(self) -> list[tuple[str, ...]]:
         """Return a header, and a row for each version."""
-        rows = [("", *self.columns)]
-        rows += [(label, *(_cell(v, column) for column in self.columns)) for label, v in self.versions.items()]
-        if "modelled time" not in self.columns or not self.timings:
+        columns = [column for column in self.columns if column != MEASURED]
+        rows = [("", *columns)]
+        rows += [(label, *(_cell(v, column) for column in columns)) for label, v in self.versions.items()]
+        if MEASURED not in self.columns and not ("modelled time" in columns and self.timings):
             return rows
         measured = [_measured(self.timings.get(label)) for label in self.versions]
         header = "measured median (middle half)", "of a copy's speed"
