@@ -63,9 +63,8 @@ def test_memory_is_reused_only_after_its_last_view_is_gone(program):
     assert program(x).ctypes.data == address
 
 
-def test_idle_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(cpu, "MOST_IDLE_BYTES", 2500)
-    recycler = cpu.Recycler()
+def test_idle_memory_is_bounded():
+    recycler = cpu.Recycler(room=2500)
     for size in range(1000, 1010):
         recycler.empty((size,), np.dtype(np.uint8), size)
     assert list(map(len, recycler._idle)) == [1008, 1009]

@@ -7,7 +7,6 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -34,7 +33,8 @@ class Recycler:
     So there is no lock, and each change to the idle list is one atomic operation.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, room: int) -> None:
+        self._room = room
         self._idle: deque[Memory] = deque(maxlen=MOST_IDLE_ARRAYS)
         self._lent: dict[int, tuple[weakref.ref, Memory]] = {}
 
@@ -61,13 +61,15 @@ class Recycler:
     def _give_back(self, reference: weakref.ref) -> None:
         _, memory = self._lent.pop(id(reference))
         self._idle.append(memory)
-        while sum(map(len, list(self._idle))) > MOST_IDLE_BYTES:
-            with suppress(IndexError):
+        while sum(map(len, list(self._idle))) > self._room:
+            try:
                 self._idle.popleft()
+            except IndexError:
+                break
 
 
 class Cpu(Host):
-    recycler = Recycler()
+    recycler = Recycler(MOST_IDLE_BYTES)
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
         size = math.prod(dims) * dtype.itemsize

@@ -138,9 +138,9 @@ def tiled(
 
 
 def block_size(fusion: Fusion, dims: Sizes) -> int:
-    """Return how many elements a block should take: enough to be worth claiming, and a few blocks of a small array."""
-    most = BLOCK_BYTES // widest(fusion)
-    return min(most, max(most // 8, round_down(math.prod(dims) // 8)))
+    """Return how many elements a block should take: all of a tiny array, and about an eighth of a small one."""
+    most, size = BLOCK_BYTES // widest(fusion), math.prod(dims)
+    return most if 2 * size <= most else min(most, max(most // 8, round_down(size // 8)))
 
 
 def stores(fusion: Fusion, dims: Sizes) -> Write:
