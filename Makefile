@@ -12,7 +12,7 @@ notebooks: .venv/.dev
 		--ExecutePreprocessor.record_timing=False notebooks/tour.ipynb notebooks/lessons/*.ipynb
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -49,4 +49,4 @@ test-colab:
 	$(PIP) --editable .
 	$(PIP) --no-index --no-deps --requirement tests/colab.txt
 	$(PIP) --editable ".[test]" --constraint tests/colab.txt
-	build/colab/bin/python -m pytest -n auto $(TESTS)
+	build/colab/bin/python -m pytest -n auto --dist loadgroup $(TESTS)
