@@ -144,6 +144,13 @@ def test_a_value_that_is_read_in_two_ways_is_staged_for_each():
     assert np.array_equal(compiled(x), x - x.T)
 
 
+def test_a_transpose_shares_its_kernel_with_the_shifts_that_follow():
+    body = transpose((301, 203), (1, 0), "s32") + "; r = s32[203,301] reverse(a), dimensions={0}"
+    compiled = program(body, SMALL_CARD, "tuned")
+    assert [kernel.emitter for kernel in compiled.kernels] == ["span"]
+    assert agrees(compiled)
+
+
 def test_an_update_of_whole_rows_stays_in_place_and_moves_whole_vectors():
     compiled = program(
         "p = f16[9,64,32] parameter(0); u = f16[2,64,32] parameter(1); i = s32[] parameter(2); z = s32[] constant(0);"

@@ -57,6 +57,7 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
         sweeps=tuned,
         batch_launches=tuned,
         drop_unused=tuned,
+        spans=tuned and device.vendor != "cpu",
     )
     fusions = {i.name for computation in module.computations for i in computation.instructions if i.opcode == "fusion"}
     pipeline = Pipeline(not tuned, module.is_scheduled, rules, fusions, build.Names(fusions))

@@ -42,6 +42,7 @@ HUGE = 1 << 28
 """Bytes from which a value that is mostly broadcast is computed again however much that costs."""
 STRIDED = 4
 """How many times its useful bytes a read costs when neighbouring threads are a row apart."""
+SHIFTS = ("slice", "reverse", "pad", "concatenate")
 
 AT_ROOT, AT_INPUT = 0, 1
 """The paths that stay at the position of the group's root, and at that of its hero's input."""
@@ -62,6 +63,8 @@ class Rules:
     """Whether small kernels of one size are joined even if they share nothing."""
     drop_unused: bool
     """Whether a variadic reduce stores only the one result that is used, such as an argmax's position."""
+    spans: bool
+    """Whether an emitter tiles a transpose that slices, reverses, pads or joins follow."""
 
     @property
     def small_bytes(self) -> int:
@@ -76,6 +79,8 @@ class Use(NamedTuple):
     """Whether a movement has come since the last reshape."""
     unary: bool = False
     """Whether only operations of one operand lie between here and the root."""
+    shifted: bool = False
+    """Whether the movements between here and the root, if any, only shift or mirror indices."""
 
 
 @dataclass(eq=False)
@@ -155,7 +160,7 @@ class Placement:
 
     def store(self, i: Instruction) -> None:
         group = self.groups[i] = Group(i, len(self.groups))
-        self.compute(i, {(group, AT_ROOT): Use(group.size, unary=True)})
+        self.compute(i, {(group, AT_ROOT): Use(group.size, unary=True, shifted=True)})
 
     def compute(self, i: Instruction, uses: Uses) -> None:
         """Put an instruction in the groups that use it, and pass the uses on to its operands."""
@@ -173,7 +178,8 @@ class Placement:
                 else:
                     at_input = is_hero and operand.shape.size == i.operands[0].shape.size
                     next_path = AT_INPUT if at_input else self.extend(path, i, number)
-                    next_use = Use(use.evaluations * share(i, operand), use.depth + 1, moved=True)
+                    shifted = use.shifted and i.opcode in SHIFTS
+                    next_use = Use(use.evaluations * share(i, operand), use.depth + 1, moved=True, shifted=shifted)
                 onward = self.uses[operand]
                 if (group, next_path) not in onward:
                     onward[group, next_path] = next_use
@@ -201,6 +207,10 @@ class Placement:
         if (shape := reduction_shape(i)) and shape.tileable:
             return i is group.root or (use.unary and shape.race_free)
         return is_tileable_transpose(i)
+
+    def is_tiled(self, transpose: Instruction, group: Group, path: int, use: Use) -> bool:
+        in_span = self.rules.spans and use.shifted and not (group.hero or group.updates)
+        return in_span or self.can_be_hero(transpose, group, path, use)
 
     def must_store(self, i: Instruction, uses: Uses) -> bool:
         """Whether fusing would lose a hero or an update in place, repeat a serial loop, or pass a limit."""
@@ -241,7 +251,7 @@ class Placement:
     def cheaper_stored(self, i: Instruction, uses: Uses) -> bool:
         estimate, size = self.estimates[i], i.shape.size
         evaluations = sum(use.evaluations for use in uses.values())
-        strided = [key for key, use in uses.items() if is_tileable_transpose(i) and not self.can_be_hero(i, *key, use)]
+        strided = [key for key, use in uses.items() if is_tileable_transpose(i) and not self.is_tiled(i, *key, use)]
         if (len(uses) == 1 and evaluations <= size and not strided) or self.is_huge(i):
             return False
         passes: dict[Group, float] = defaultdict(float)
