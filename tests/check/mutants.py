@@ -89,7 +89,7 @@ def guard(rng, schedule):
 
 
 def hole(rng, schedule):
-    """A step is skipped late in the grid or in a loop, or by most blocks of every few: where a sample might not look."""
+    """A step is skipped in some late blocks or iterations, where a sample might not look."""
     placed = rng.choice(schedule.actions)
     v = rng.choice([schedule.launch.variables[3], *placed.loops])
     n, period = rng.randint(v.lo, v.hi), rng.randint(2, 7)

@@ -30,6 +30,8 @@ class Bag(tuple):
 
 
 def source(e):
+    if e.is_Symbol and e.lo == e.hi:
+        return str(e.lo)
     if e.is_Integer or e.is_Symbol:
         return f"({int(e)})" if e.is_Integer else f"at[{e.name!r}]"
     parts = [source(argument) for argument in e.args]

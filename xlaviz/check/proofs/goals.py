@@ -41,7 +41,8 @@ class Store(NamedTuple):
     @property
     def guards(self) -> tuple[Constraint, ...]:
         """The guards that no run-time variable has a say in."""
-        return tuple(g for g in self.placed.guards if ex.variables(g.expr).isdisjoint(self.step.runtime))
+        early = (g for g in self.placed.guards if ex.variables(g.expr).isdisjoint(self.step.runtime))
+        return tuple(g._replace(expr=simplify(g.expr)) for g in early)
 
     def actor(self, point: Point) -> Actor:
         return words.actor(self.schedule.launch, self.placed.number, point, self.placed.loops)

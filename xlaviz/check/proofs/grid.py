@@ -115,3 +115,9 @@ def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 def is_new(column: np.ndarray) -> np.ndarray:
     """Return which entries differ from the one before."""
     return np.append(True, column[1:] != column[:-1])[: len(column)]
+
+
+def distinct(column: np.ndarray) -> np.ndarray:
+    """Return what `np.unique` does, which on long columns is many times slower."""
+    column = np.sort(column)
+    return column[is_new(column)]

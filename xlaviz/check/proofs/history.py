@@ -25,7 +25,7 @@ _COMPUTED = np.iinfo(np.int64).min
 
 
 class Carried(Exception):
-    """An iteration of a loop that was thinned out reads what it did not write."""
+    """An iteration of a loop that was thinned out may read what another one wrote."""
 
 
 def starts_empty(buffer: Buffer) -> bool:
@@ -69,7 +69,7 @@ class History:
                 last, following = log.around(site)
                 self.found[site.read or site.task] = log.content(last)
                 self.races += log.races_with(site, last, following)
-                self.unwritten += log.blind_reads(site, last)
+                self.unwritten += log.blind_reads(site, last, following)
         self._link(logs)
 
     def by_task(self, contents: np.ndarray) -> Iterator[tuple[Task, np.ndarray]]:
@@ -142,13 +142,15 @@ class _Log:
             if site.task.adds and (self._sample.lap(site) is not None or not starts_empty(site.cell.buffer)):
                 own, last = self.owners == n, np.empty(len(site.grid), np.int64)
                 last[self.rows[own]] = self.previous[own]
-                yield from self.blind_reads(site._replace(verb="adds to"), last)
+                yield from self.blind_reads(site._replace(verb="adds to"), last, np.zeros_like(last))
 
-    def blind_reads(self, site: Site, last: np.ndarray) -> Iterator[Counterexample]:
+    def blind_reads(self, site: Site, last: np.ndarray, following: np.ndarray) -> Iterator[Counterexample]:
         """A shuffle may fetch what was never written. That is garbage, which is judged if it reaches an output."""
         is_blind = last == _NONE
-        if (laps := self._sample.lap(site)) is not None and (is_blind.any() or (laps != self._laps[last]).any()):
-            raise Carried
+        if (laps := self._sample.lap(site)) is not None:
+            is_stale = laps[~is_blind] != self._laps[last[~is_blind]]
+            if is_stale.any() or (following[is_blind] != _NONE).any():
+                raise Carried
         if is_blind.any() and not starts_empty(site.cell.buffer) and not isinstance(site.task.step, Shuffle):
             yield site.witness(int(np.argmax(is_blind)), "unwritten", "which nothing has written")
 

@@ -47,7 +47,7 @@ def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[
     n = min(begun[wrong][0], reached[wrong][0]) // length
     own = found.row == rows[n]
     afford(min(step, length))
-    ranks = np.unique(joined([np.arange(min(step, length)), found.rank[own], (found.rank + found.count * step)[own]]))
+    ranks = np.sort(joined([np.arange(min(step, length)), found.rank[own], (found.rank + found.count * step)[own]]))
     at = n * length + place(ranks := ranks[ranks < length])
     times = np.searchsorted(starts, at, "right") - np.searchsorted(stops, at, "right")
     first = np.argmax(times != 1)

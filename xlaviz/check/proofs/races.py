@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xlaviz.check.proofs.grid import joined
+from xlaviz.check.proofs.grid import distinct, joined
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.check.proofs.sample import SLOT, Sample, Site
 from xlaviz.check.proofs.words import when
@@ -22,7 +22,7 @@ class Races:
     def __init__(self, sample: Sample) -> None:
         tasks, self._moment = sample.tasks, ex.mul(SLOT, sample.ticks)
         barriers = (sample.grids[t][ex.add(self._moment, t.time)] for t in tasks if isinstance(t.step, Barrier))
-        self._barriers = np.unique(joined(list(barriers)))
+        self._barriers = distinct(joined(list(barriers)))
         self._phase = 1 << max((task.schedule.launch.threads for task in tasks), default=1).bit_length()
         self._block = self._phase << len(self._barriers).bit_length()
         self._kernel = self._block << sample.blocks.bit_length()

@@ -11,11 +11,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from xlaviz.check.proofs.grid import Grid
+from xlaviz.check.proofs.grid import Grid, distinct
 from xlaviz.check.proofs.limits import Deadline, afford
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var
@@ -26,7 +27,7 @@ from xlaviz.schedule.values import put_in
 
 _MAX_REGIONS = 1000
 _FEW_VALUES = 8
-_FEW_POINTS = 1 << 17
+_FEW_POINTS = 1 << 20
 
 
 class Watched(NamedTuple):
@@ -89,6 +90,10 @@ class Region(NamedTuple):
     def give_up(self, digit: Var) -> list[Region]:
         return [Region.of(self.point, self.free - {digit}, self.watched)]
 
+    def settle(self, guard: Constraint, *, is_never_true: bool) -> list[Region]:
+        """Stop watching a guard on which all points of the region agree."""
+        return [self._replace(watched=tuple(one.without(guard, is_never_true=is_never_true) for one in self.watched))]
+
     @property
     def listed(self) -> list[Var]:
         return sorted(frozenset().union(*map(ex.variables, self.point)) - self.free, key=lambda v: v.name)
@@ -131,9 +136,13 @@ def representatives(variables: Sequence[Var], watched: Iterable[Watched], deadli
 def _refinements(region: Region) -> Iterator[list[Region]]:
     """Yield, for each thing that keeps a region from being uniform, regions to take its place.
 
-    Guards come first, since a step that does not run needs nothing else.
+    The digits that the schedule itself takes come first. Then guards, since a step that does not run needs no more.
     """
     needs, guards, fixed, affine = Watched.together(region.watched)
+    formulas = (*(guard.expr for guard in (*needs, *guards)), *fixed, *affine)
+    for node in ex.operations(formulas, lambda node: node.symbols.isdisjoint(region.free)):
+        if node.args[0] in region.free and node.args[1].is_Integer:
+            yield _around(region, node)
     for conditions in (needs, guards):
         yield from _around_operations(region, [guard.expr for guard in conditions])
         yield from (_around_guard(region, guard) for guard in conditions)
@@ -150,18 +159,31 @@ def _around_operations(region: Region, formulas: Sequence[Expr]) -> Iterator[lis
 def _around_guard(region: Region, guard: Constraint) -> list[Region]:
     """Cut off the values of a digit for which bounds decide a guard, and then wherever its outcome truly changes."""
     (e, lo, hi), digit = guard, _major(region, guard.expr)
-    if parts := region.cut(digit, [*_crossings(e, digit, lo), *_crossings(e, digit, hi + 1)]):
+    rest = ex.substitute(e, dict.fromkeys(region.free, 0))
+    moving, values = ex.subtract(e, rest), _values(rest)
+    least, most = ex.bounds(rest) if values is None else (int(values[0]), int(values[-1]))
+    spread = ex.add(moving, Var("rest", least, most))
+    if (left := simplify_constraints([Constraint(spread, lo, hi)])) in ((), None):
+        return region.settle(guard, is_never_true=left is None)
+    if parts := region.cut(digit, [*_crossings(spread, digit, lo), *_crossings(spread, digit, hi + 1)]):
         return parts
-    others, c = ex.variables(e) - {digit}, ex.terms(e)[0][digit]
-    if others & region.free or math.prod(v.extent for v in others) > _FEW_POINTS:
+    if values is None or len(ex.variables(moving)) > 1:
         return _pin(region, digit, e)
-    grid = Grid({digit: digit.lo}).times(others)
-    needed = np.append(lo - grid[e], hi + 1 - grid[e])
+    c = ex.terms(e)[0][digit]
+    at_first = values + c * digit.lo
+    needed = np.append(lo - at_first, hi + 1 - at_first)
     steps = -(-needed // c) if c > 0 else needed // c + 1
-    if len(steps := np.unique(steps[(steps > 0) & (steps < digit.extent)])) > _FEW_VALUES:
+    if len(steps := distinct(steps[(steps > 0) & (steps < digit.extent)])) > _FEW_VALUES:
         return region.give_up(digit)
-    settled = (one.without(guard, is_never_true=not grid.holds([guard]).any()) for one in region.watched)
-    return region.cut(digit, (digit.lo + steps).tolist()) or [region._replace(watched=tuple(settled))]
+    is_never_true = not ((lo <= at_first) & (at_first <= hi)).any()
+    return region.cut(digit, (digit.lo + steps).tolist()) or region.settle(guard, is_never_true=is_never_true)
+
+
+@lru_cache(maxsize=16)
+def _values(e: Expr) -> np.ndarray | None:
+    """Return the values of a formula in order, if its variables have few points."""
+    is_small = math.prod(v.extent for v in ex.variables(e)) <= _FEW_POINTS
+    return distinct(Grid().times(ex.variables(e))[e]) if is_small else None
 
 
 def _around_products(region: Region, formulas: Iterable[Expr]) -> list[Region]:
@@ -182,10 +204,10 @@ def _around(region: Region, node: ex.Operation) -> list[Region]:
         high, low = Var(f"{digit.name}h", digit.lo // n, digit.hi // n), Var(f"{digit.name}l", 0, n - 1)
         return whole_periods or [region.put(digit, ex.combine([(high, n), (low, 1)]))]
     lo, hi = (end // right.p for end in ex.bounds(left))
-    steps = range(lo + 1, hi + 1) if hi - lo <= _FEW_VALUES else ()
-    return region.cut(digit, [x for k in steps for x in _crossings(left, digit, k * right.p)]) or _pin(
-        region, digit, node
-    )
+    if hi - lo > _FEW_VALUES:
+        return region.give_up(digit)
+    places = [x for k in range(lo + 1, hi + 1) for x in _crossings(left, digit, k * right.p)]
+    return region.cut(digit, places) or _pin(region, digit, node)
 
 
 def _major(region: Region, e: Expr) -> Var:

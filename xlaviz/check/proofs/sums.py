@@ -10,7 +10,7 @@ import numpy as np
 
 from xlaviz.analysis.reducers import neutral
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.grid import is_new, joined, ranges
+from xlaviz.check.proofs.grid import distinct, is_new, joined, ranges
 from xlaviz.check.proofs.history import History, starts_empty
 from xlaviz.check.proofs.limits import Deadline, Undecided, afford
 from xlaviz.check.proofs.meaning import axes, frame, instruction_of, origins, row_and_rank, row_of, validity
@@ -170,8 +170,7 @@ class Sums:
 
     def _miscounted(self, inputs: Progressions, array: Instruction, dimensions: Sequence[int]) -> Iterator[_Fault]:
         dims, (kept, gone) = array.shape.dims, axes(array, dimensions)
-        uses = np.flatnonzero(np.bincount(self._uses))
-        if found := first_miscount(inputs, uses, math.prod(dims[d] for d in gone)):
+        if found := first_miscount(inputs, distinct(self._uses), math.prod(dims[d] for d in gone)):
             use, rank, times = found
             index = [0] * len(dims)
             for order, number in ((kept, self._keys[use]), (gone, rank)):
@@ -190,7 +189,7 @@ class Sums:
     def _without_init(self) -> Iterator[_Fault]:
         """An empty partial result may hold the init value. If it does not, only a binding adds it."""
         if neutral(self._reduce) == "init":
-            if not np.array_equal(np.unique(self._uses), np.unique(self._uses[self.parts < 0])):
+            if not np.array_equal(distinct(self._uses), distinct(self._uses[self.parts < 0])):
                 raise Undecided(f"no empty partial result brings the init value into %{self._reduce.name}")
         elif not self._read.adds_init and not empty_holds_init(self._site.task, self._reduce):
             yield _Fault(0, "never counted", "lacks the init value, which only a binding adds")

@@ -16,7 +16,9 @@ def in_order(launch: Launch) -> tuple[Var, ...]:
 
 def actor(launch: Launch, step: int, point: Point, loops: Iterable[Var] = ()) -> Actor:
     thread, _, _, x, y, z = (point.get(v, 0) for v in launch.variables)
-    return Actor(x + launch.grid[0] * (y + launch.grid[1] * z), thread, step, {v.name: point[v] for v in loops})
+    return Actor(
+        x + launch.grid[0] * (y + launch.grid[1] * z), thread, step, {v.name: point[v] for v in loops if v.extent > 1}
+    )
 
 
 def at(index: Iterable[Expr], point: Point) -> tuple[int, ...]:

@@ -10,15 +10,28 @@ import sys
 
 import islpy
 
+SET = islpy.dim_type.set
+
+
+def any_point(points: islpy.Set) -> list[int] | None:
+    point = points.sample_point()
+    return None if point.is_void() else [int(point.get_coordinate_val(SET, n).to_str()) for n in range(points.dim(SET))]
+
 
 def point_of(whole: str, without: list[str], least: bool) -> list[int] | None:
+    """Find the least point by bisection: isl's `lexmin` and `dim_min_val` both fail on some sets with existentials."""
     left = islpy.Set(whole)
     for part in without:
         left = left.subtract(islpy.Set(part))
-    if left.is_empty():
-        return None
-    point, kind = (left.lexmin() if least else left).sample_point(), islpy.dim_type.set
-    return [int(point.get_coordinate_val(kind, n).to_str()) for n in range(left.dim(kind))]
+    if (point := any_point(left)) is None or not least:
+        return point
+    for n in range(len(point)):
+        step = 1
+        while step:
+            lower = any_point(left.upper_bound_val(SET, n, islpy.Val(str(point[n] - step))))
+            point, step = (point, step // 2) if lower is None else (lower, step * 2)
+        left = left.fix_val(SET, n, islpy.Val(str(point[n])))
+    return point
 
 
 if __name__ == "__main__":
