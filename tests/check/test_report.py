@@ -130,3 +130,13 @@ def test_compare_sets_both_sides_figures_in_a_row():
     assert "not measured" in repr(comparison)
     with pytest.raises(xv.Error, match="not a str"):
         xv.compare(kernel, "other")
+
+
+def test_overlapping_slices_need_their_common_part_once():
+    report = kernel_of(lambda x: (x[:, :32], x[:, 16:48]), ((8, 64), "float32")).report()
+    assert report.least_bytes == report.bytes_moved == 8 * (48 + 32 + 32) * 4
+
+
+def test_a_sample_never_moves_less_than_the_least():
+    report = kernel_of(lambda x: x.T, ((2**20, 3), "float32")).replace(emitter="transpose", tile=64).report()
+    assert report.bytes_moved >= report.least_bytes == 2 * 2**20 * 3 * 4

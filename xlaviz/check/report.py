@@ -19,6 +19,7 @@ from xlaviz.schedule.expand import expand
 from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Buffer, Schedule
 
+NEARLY_ALL = 0.85
 CACHED_SHARE = 1 / 16
 """An input under this share of the kernel's bytes, such as a bias, is taken to stay in cache."""
 
@@ -246,16 +247,19 @@ def _bytes(costs: Sequence[AccessCost]) -> tuple[float, float]:
     for cost in costs:
         if cost.buffer.is_global:
             streams.setdefault((cost.buffer, cost.access.cell.field, cost.access.is_write), []).append(cost)
-    needed = {
-        key: min(key[0].shape.bytes, sum(cost.useful_bytes for cost in stream))
-        for key, stream in streams.items()
-        if key[0].space != "scratch"
-    }
+    touched = {key: block_bytes(stream) for key, stream in streams.items()}
+    needed = {key: _needed(stream, touched[key]) for key, stream in streams.items() if key[0].space != "scratch"}
     least, moved = sum(needed.values()), 0.0
-    for (buffer, _, _), stream in streams.items():
-        stays_cached = buffer.space == "input" and buffer.shape.bytes < CACHED_SHARE * least
-        moved += min(buffer.shape.bytes, sum(c.cost * c.unit for c in stream)) if stays_cached else block_bytes(stream)
+    for key, count in touched.items():
+        stays_cached = key[0].space == "input" and key[0].shape.bytes < CACHED_SHARE * least
+        moved += max(needed.get(key, 0), min(count, key[0].shape.bytes) if stays_cached else count)
     return moved, least
+
+
+def _needed(stream: Sequence[AccessCost], touched: float) -> float:
+    """Return the bytes of an array that are used. A sample that finds nearly all of them is taken to mean all."""
+    found, size = min(touched, sum(cost.useful_bytes for cost in stream)), stream[0].buffer.shape.bytes
+    return size if found >= size * (1 if all(cost.exact for cost in stream) else NEARLY_ALL) else found
 
 
 def _idle_lanes(places: Iterable[Warps]) -> float:

@@ -17,7 +17,8 @@ from xlaviz.schedule.hardware import IDLE
 
 EXACT_ROWS = 1280
 """A step that warps pass through at most this often is counted in full."""
-SAMPLED_ROWS = 256
+SAMPLED_ROWS, CLOSER_ROWS = 256, 2048
+RARE_SHARE = 0.1
 SCATTERING = 2654435761
 """Indices known only at run time are taken to be spread about, by this multiplier."""
 
@@ -70,15 +71,16 @@ class Warps:
         self.values[launch.variables[0]] = np.minimum(thread, launch.threads - 1)
 
     @staticmethod
-    def sample(body: Body, place: Place) -> Warps:
+    def sample(body: Body, place: Place, count: int = SAMPLED_ROWS) -> Warps:
+        """A place that guards keep most warps from is sampled again, more closely."""
         launch = body.schedule.launch
         total = launch.blocks * passes_through(body, place)
         axes = (*launch.variables[:2:-1], *serial_loops(place))
         last_warp = (launch.threads - 1) // body.schedule.device.warp
-        *rows, warp = spread(
-            [*((v.lo, v.hi) for v in axes), (0, last_warp)], total if total <= EXACT_ROWS else SAMPLED_ROWS
-        )
-        return Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
+        *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], total if total <= EXACT_ROWS else count)
+        found = Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
+        is_rare = found.weight > 1 and found.issues < RARE_SHARE * total
+        return Warps.sample(body, place, CLOSER_ROWS) if is_rare and count < CLOSER_ROWS else found
 
     @staticmethod
     def of_blocks(body: Body, place: Place, blocks: Mapping[Var, np.ndarray]) -> Warps:
