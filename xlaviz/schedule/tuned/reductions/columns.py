@@ -154,24 +154,25 @@ def _tile(work: Work, v: int, period: int, splits: int | None) -> Tile:
     card = resident(work.device) // (2 if v * len(work.sweep.reduces) > 8 else 1)  # Many accumulators take registers.
     vectors, periods, most = period * across // v, cdiv(length, period), _most_threads(work, v)
 
-    def narrow(size: int, threads: int, loads: int) -> Tile:
-        """Return a tile that reads about so many bytes of each row, and each of whose threads about so many rows."""
+    def strip(size: int, threads: int, loads: int) -> Tile:
+        """Return a team that reads about so many bytes of each row, and each of whose threads about so many rows."""
         wanted = max(1, min(size // (v * work.element_bytes), threads // 2))
         width = vectors if vectors <= min(2 * wanted, threads) else wanted
         return Tile(width, min(round_down(threads // width), round_up(cdiv(periods, loads))))
 
+    def teams(tile: Tile) -> int:
+        return slabs * cdiv(vectors, tile.width)
+
     if not work.is_one_pass:
         choices = ((LINE, most // 2), (LINE // 2, most // 2), (LINE // 2, most), (SECTOR, most))
-        tiles = [narrow(size, min(most, max(threads, THREADS)), max(1, HELD // v)) for size, threads in choices]
+        tiles = [strip(size, min(most, max(threads, THREADS)), max(1, HELD // v)) for size, threads in choices]
         return next((tile for tile in tiles if cdiv(periods, tile.height) * v <= MOST_HELD), tiles[-1])
-    streaming = narrow(4 * LINE, min(most, 2 * THREADS if vectors <= 64 else THREADS), 2 * IN_FLIGHT)
-    threads = slabs * cdiv(vectors, streaming.width) * streaming.width * streaming.height
+    tall = strip(LINE, most, IN_FLIGHT)
+    if teams(tall) < work.device.cores and periods > IN_FLIGHT * tall.height:
+        tall = strip(SECTOR, most, IN_FLIGHT)
+    wide = strip(4 * LINE, min(most, 2 * THREADS if vectors <= 64 else THREADS), 2 * IN_FLIGHT)
+    threads = teams(wide) * wide.width * wide.height
     if splits is None:
-        is_long = periods > LONG_WALK * narrow(LINE, most, 1).height
-        spare = periods // (streaming.height * IN_FLIGHT)
-        splits = min(card // threads, spare) if is_long or period > 1 else 1
-    if splits > 1 or 2 * threads > card:
-        return streaming._replace(splits=max(splits, 1))
-    wide = narrow(LINE, most, IN_FLIGHT)
-    is_few = slabs * cdiv(vectors, wide.width) < work.device.cores and periods > IN_FLIGHT * wide.height
-    return narrow(SECTOR, most, IN_FLIGHT) if is_few else wide
+        is_long = periods > LONG_WALK * tall.height or slabs * periods * vectors > 2 * IN_FLIGHT * card
+        splits = min(card // threads, periods // (wide.height * IN_FLIGHT)) if is_long or period > 1 else 1
+    return wide._replace(splits=max(splits, 1)) if splits > 1 or 2 * threads > card else tall

@@ -24,7 +24,7 @@ class Piece(NamedTuple):
     """Some of the elements that a thread visits: an index of the three sizes, for each value of the loops."""
 
     loops: tuple[Index, ...]
-    index: tuple[IndexLike, ...]
+    place: tuple[IndexLike, ...]
     guards: Guards = ()
     slot: int | None = None
     """The one slot that they all belong to, if the slot is none of the loops."""
@@ -115,13 +115,13 @@ def _visit(
         partials, known = ({v: element(c.array, [piece.slot]) for v, c in cells.items()} for cells in (partials, known))
     earlier = {value: cell for value, cell in homes.items() if number in sweep.kept[value][1:]}
     bindings = {**known, **memory.staged(piece), **earlier}
-    steps: list[Step] = [Accumulate(cell, work.input(r, piece.index), (), bindings) for r, cell in partials.items()]
+    steps: list[Step] = [Accumulate(cell, work.input(r, piece.place), (), bindings) for r, cell in partials.items()]
     for root in (root for root in work.wide_roots if sweep.ready[root.value] == number):
-        index = reindex(piece.index, work.shape.dims, root.shape)
+        index = reindex(piece.place, work.shape.dims, root.shape)
         dest = memory.outbox(root, piece) if memory.outbox else output(work.fusion, root, index)
         steps.append(Move(dest, element(root.value, index, root.part), (), bindings))
     fresh = (value for value in homes if sweep.kept[value].start == number)
-    steps += [Move(homes[value], work.at(value, piece.index), (), bindings) for value in fresh]
+    steps += [Move(homes[value], work.at(value, piece.place), (), bindings) for value in fresh]
     return repeat(piece.loops, steps, piece.guards)
 
 
