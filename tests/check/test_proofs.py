@@ -12,7 +12,7 @@ from tests.check.oracle import fault
 from tests.schedule.fusions import computation, program, reduce, transpose
 from xlaviz.check.proofs import is_safe, verify
 from xlaviz.errors import ArgumentError, ScheduleError
-from xlaviz.indexing.expr import Var
+from xlaviz.indexing.expr import Size, Var
 from xlaviz.indexing.index import Index
 from xlaviz.schedule import Accumulate, Barrier, Draft, Move, Shuffle, loop, repeat
 from xlaviz.schedule.device import DEVICES
@@ -110,6 +110,24 @@ def test_a_wrong_index_with_the_right_value_is_no_fault():
     i, j = d.block, d.thread
     assert verify(d.schedule(Move(d.outputs[0][i, j], d["s"][j, i])))
     assert verify(d.schedule(Move(d.outputs[0][i, j], d["s"][i, i]))).counterexample.index == (0, 1)
+
+
+def test_a_binding_to_an_input_is_not_taken_on_trust():
+    d = Draft(kernel_of("p = f32[9] parameter(0); n = f32[9] negate(p)"), threads=9, blocks=1)
+    own, other = (
+        verify(d.schedule(Move(d.outputs[0][d.thread], d["n"][d.thread], (), {d["p"]: d.inputs[0][i]})))
+        for i in (d.thread, 8 - d.thread)
+    )
+    assert own and not other
+
+
+def test_a_guard_on_a_variable_that_nothing_counts_is_malformed():
+    d = Draft(kernel_of("p = f32[9] parameter(0); n = f32[9] negate(p)"), threads=9, blocks=1)
+    step = Move(d.outputs[0][d.thread], d["n"][d.thread])
+    with pytest.raises(ScheduleError, match="whose guard names s,"):
+        verify(d.schedule(repeat([], [step], [loop("s", 4) < 2])))
+    with pytest.raises(ScheduleError, match="symbolic sizes"):
+        verify(d.schedule(replace(step, guards=(d.thread < Size("N"),))))
 
 
 def test_run_time_starts_take_every_value():

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DType
-from xlaviz.indexing.expr import is_symbolic
+from xlaviz.indexing.expr import Var, is_symbolic, variables
 from xlaviz.schedule.body import field_dtypes
 from xlaviz.schedule.steps import (
     Accumulate,
     Barrier,
     Buffer,
     Element,
+    Loop,
     Move,
     Placed,
     Schedule,
     Shuffle,
+    Step,
     elements,
     inputs,
     outputs,
@@ -40,7 +42,7 @@ def bytes_in(schedule: Schedule, space: str) -> int:
 
 
 def validate(schedule: Schedule) -> None:
-    for problem in _limits(schedule):
+    for problem in (*_limits(schedule), *_loose_guards(schedule.steps, schedule.launch.variables)):
         raise ScheduleError(f"The schedule of %{schedule.computation.name} {problem}.")
     arrays: set[Buffer | Instruction] = {*schedule.computation.instructions, *schedule.buffers}
     arrays.update(inputs(schedule.computation), outputs(schedule.computation))
@@ -62,6 +64,14 @@ def _limits(schedule: Schedule) -> Iterator[str]:
         yield f"needs {shared} bytes of shared memory a block, but {device.name} has {device.shared_opt_in}"
     if (local := bytes_in(schedule, "local")) > MAX_LOCAL_BYTES:
         yield f"needs {local} bytes of local buffers a thread, but the limit is {MAX_LOCAL_BYTES}"
+
+
+def _loose_guards(steps: Iterable[Step], bound: tuple[Var, ...]) -> Iterator[str]:
+    for loop in (step for step in steps if isinstance(step, Loop)):
+        inner = bound + loop.variables
+        for v in (v for guard in loop.guards for v in variables(guard.expr) if v not in inner and v.lo != v.hi):
+            yield f"has a loop whose guard names {v.name}, which neither the launch nor a loop around the guard counts"
+        yield from _loose_guards(loop.steps, inner)
 
 
 def element_dtypes(named: Element) -> tuple[DType, ...]:

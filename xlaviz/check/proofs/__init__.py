@@ -6,11 +6,11 @@ from functools import lru_cache, partial
 from xlaviz.check.proofs import prove
 from xlaviz.check.proofs.invariants import INVARIANTS, SAFETY, Case, Invariant
 from xlaviz.check.proofs.limits import answer
-from xlaviz.check.proofs.search import Search
+from xlaviz.check.proofs.search import Search, sizes_of
 from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.errors import ArgumentError, ScheduleError
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.steps import Schedule, elements
 
 __all__ = ["is_safe", "prove", "require_safe", "verify"]
 
@@ -36,9 +36,15 @@ def _judge(schedules: Sequence[Schedule], invariants: Iterable[Invariant], timeo
     if not schedules or not all(isinstance(schedule, Schedule) for schedule in schedules):
         raise ArgumentError(f"A proof is about one or more schedules, not {schedules!r:.80}.")
     case = Case(schedules, Search(timeout))
-    if any(schedule.sizes for schedule in schedules):
-        raise ArgumentError("This schedule's sizes are known only at run time. Verify it at sizes of your choice.")
     for schedule in schedules:
+        if _names_sizes(schedule):
+            raise ScheduleError("This schedule has symbolic sizes. Verify it at numbers of your choice.")
         expand(schedule)  # A malformed schedule is an error, not a verdict.
     asked = (invariant for invariant in invariants if invariant.applies(case))
     return Verdict(tuple(answer(question, partial(refute, case)) for question, refute, _ in asked), tuple(schedules))
+
+
+def _names_sizes(schedule: Schedule) -> bool:
+    indices = ((placed, named.index) for placed in schedule.actions for named in elements(placed.step))
+    maps = (*(placed.map(index) for placed, index in indices), *(placed.map(()) for placed in schedule.actions))
+    return bool(schedule.sizes or sizes_of(maps))

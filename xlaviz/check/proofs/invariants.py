@@ -21,7 +21,7 @@ class Case:
     def __init__(self, schedules: Sequence[Schedule], search: Search) -> None:
         self.schedules, self.search = schedules, search
         self.steps = [placed.step for schedule in schedules for placed in schedule.actions]
-        self.has_cells = bool(read_back(schedules))
+        self.has_cells = bool(read_back(schedules)) or any(getattr(step, "bindings", None) for step in self.steps)
         self._known: dict[str, Any] = {}
 
     @property

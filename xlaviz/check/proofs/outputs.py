@@ -31,7 +31,8 @@ def written_once(goals: Sequence[Goal], search: Search) -> Counterexample | None
             index = _index(goal, never[0])
             text = f"{_name(goal, index)} is never written"
             text += ", only added to" if len(stores) < len(goal.stores) else ""
-            return Counterexample(text, "never written", buffer=goal.output, index=index)
+            schedule = goal.stores[-1].schedule if goal.stores else None
+            return Counterexample(text, "never written", buffer=goal.output, index=index, schedule=schedule)
         for store in () if goal.updater else goal.stores:
             formulas = (*store.want.index, *(guard.expr for guard in store.placed.guards))
             if any(ex.variables(e) & store.step.runtime.keys() for e in formulas) or store not in stores:

@@ -10,7 +10,7 @@ from xlaviz.check.proofs import words
 from xlaviz.check.proofs.goals import Goal, Store
 from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import as_value
+from xlaviz.check.proofs.meaning import as_value, meet
 from xlaviz.check.proofs.safety import late_variables
 from xlaviz.check.verdict import Actor
 from xlaviz.indexing import expr as ex
@@ -220,5 +220,15 @@ def _bound_reads(schedule: Schedule, stores: Mapping[int, Store]) -> dict[int, l
                 place.unless,
                 adds_init=buffer.reduce is not None,
             )
-            found.setdefault(place.step, []).append(read)
+            if not _is_itself(read, schedule, place.step):
+                found.setdefault(place.step, []).append(read)
     return found
+
+
+def _is_itself(read: Read, schedule: Schedule, step: int) -> bool:
+    """Whether a value is bound to an input, which must then plainly be the element that it is made from anyway."""
+    if not read.want or not (held := as_value(Element(read.cell.buffer, read.cell.index), schedule.computation)):
+        return False
+    if not (offsets := meet(held, read.want)) or offsets[0] != offsets[1]:
+        raise Undecided(f"step {step} binds %{read.want.array.name} to another element of an input")
+    return True
