@@ -125,7 +125,7 @@ def draw_images() -> None:
     digits = np.random.default_rng(0).integers(0, 10, (64, 8)).astype(np.float32)
     shots = {
         "explorer": (tiled.explore(element=("param_0", (5, 20))), "light"),
-        "shuffles": (rows.explore(digits, step=3, thread=13), "dark"),
+        "shuffles": (rows.explore(digits, thread=13, step=3), "dark"),
         "propagation": (xv.explore(xv.parse(CHAIN), at=(slice(1, 3), slice(0, 2))), "light"),
     }
     with chromium() as browser:
@@ -133,7 +133,7 @@ def draw_images() -> None:
             page = new_page(browser, color_scheme=theme, device_scale_factor=1.5)
             page.set_content(view.html())
             picture = Image.open(io.BytesIO(Screen(page).root.screenshot())).convert("RGB")
-            picture.quantize(255, Image.Quantize.FASTOCTREE).save(
+            picture.quantize(255, Image.Quantize.MAXCOVERAGE).save(
                 ROOT / "docs" / "images" / f"{name}.png", optimize=True
             )
 

@@ -9,19 +9,35 @@ import { reshapeView } from "./reshape.js";
 import { save } from "./save.js";
 import { sheetView } from "./sheet.js";
 
-const VIEWS = { kernel: kernelView, map: mapView, program: programView, propagation: propagationView, reshape: reshapeView, sheet: sheetView };
+const VIEWS = {
+  kernel: kernelView,
+  map: mapView,
+  program: programView,
+  propagation: propagationView,
+  reshape: reshapeView,
+  sheet: sheetView,
+};
 
 /** A scene under its title. A view returns its body, and may fill `header.tabs` and rewrite `header.summary`. */
 function framed(scene, host) {
   const header = { summary: h("span.summary", scene.summary), tabs: h("span.tabs") };
   const body = VIEWS[scene.kind](scene, host, header, framed);
   const element = h("section.view", { "data-kind": scene.kind });
-  const saves = ["svg", "png"].map((type) => button(type.toUpperCase(), `Save as ${type.toUpperCase()}`, () => save(element, scene.title, type)));
-  return put(element, h("header", h(".heading", h("b.title", scene.title), header.summary), header.tabs, h("span.saves", saves)), body);
+  const saves = ["svg", "png"].map((type) =>
+    button(type.toUpperCase(), `Save as ${type.toUpperCase()}`, () => save(element, scene.title, type)),
+  );
+  return put(
+    element,
+    h("header", h(".heading", h("b.title", scene.title), header.summary), header.tabs, h("span.saves", saves)),
+    body,
+  );
 }
 
 export function createRoot() {
-  return h(".root", { "data-lm-suppress-shortcuts": "true", onkeydown: (event) => event.key !== "Tab" && !event.shiftKey && event.stopPropagation() });
+  return h(".root", {
+    "data-lm-suppress-shortcuts": "true",
+    onkeydown: (event) => event.key !== "Tab" && !event.shiftKey && event.stopPropagation(),
+  });
 }
 
 export function mount(root, scene, host) {

@@ -5,7 +5,13 @@ import { css, pick } from "./paint.js";
 
 export function codeView({ panes, aliases }, hues, host) {
   const shown = new Set(["Python", "HLO", "maps", "CUDA-style", panes.at(-1).title]);
-  const namesOf = (name) => new Set(name.split(" ").flatMap((one) => (Object.hasOwn(aliases, one) ? [one, ...aliases[one]] : [one])).filter(Boolean));
+  const namesOf = (name) =>
+    new Set(
+      name
+        .split(" ")
+        .flatMap((one) => (Object.hasOwn(aliases, one) ? [one, ...aliases[one]] : [one]))
+        .filter(Boolean),
+    );
   let pinned = null;
 
   const views = panes.map(({ title, lines }) => {
@@ -27,8 +33,20 @@ export function codeView({ panes, aliases }, hues, host) {
       choose(row);
       row.element.scrollIntoView({ block: "nearest" });
     };
-    const listeners = { onpointerover: (event) => light(rowOf(event)), onpointerleave: rest, onclick: (event) => choose(rowOf(event)), onkeydown };
-    const scroller = h(".lines", { tabindex: 0, ...listeners }, h("div", rows.map((row) => row.element)));
+    const listeners = {
+      onpointerover: (event) => light(rowOf(event)),
+      onpointerleave: rest,
+      onclick: (event) => choose(rowOf(event)),
+      onkeydown,
+    };
+    const scroller = h(
+      ".lines",
+      { tabindex: 0, ...listeners },
+      h(
+        "div",
+        rows.map((row) => row.element),
+      ),
+    );
     const element = h(".pane", { "data-title": title }, h(".role", title), scroller);
     return { title, rows, scroller, element };
   });
@@ -36,8 +54,11 @@ export function codeView({ panes, aliases }, hues, host) {
   function light(source) {
     const { step = -1, names = new Set() } = source ?? {};
     for (const { rows, scroller } of views) {
-      const isNamed = (row) => [...row.names].some((name) => names.has(name)) && (step < 0 || row.step < 0 || row.step === step);
-      const levels = rows.map((row) => (row === source || isNamed(row) ? "strong" : step >= 0 && row.step === step ? "soft" : ""));
+      const isNamed = (row) =>
+        [...row.names].some((name) => names.has(name)) && (step < 0 || row.step < 0 || row.step === step);
+      const levels = rows.map((row) =>
+        row === source || isNamed(row) ? "strong" : step >= 0 && row.step === step ? "soft" : "",
+      );
       rows.forEach(({ element }, n) => element.dataset.lit !== levels[n] && (element.dataset.lit = levels[n]));
       const first = rows[levels.includes("strong") ? levels.indexOf("strong") : levels.indexOf("soft")]?.element;
       if (!first || rows.includes(source)) continue;
@@ -62,6 +83,15 @@ export function codeView({ panes, aliases }, hues, host) {
   host.onSelect(element, rest);
   rest();
   const isSource = ({ title }) => ["Python", "HLO", "maps"].includes(title);
-  const row = (chosen) => h(".panes", chosen.map((view) => view.element));
-  return put(element, h(".row", h(".choice", views.map(toggle)), hint), row(views.filter(isSource)), row(views.filter((view) => !isSource(view))));
+  const row = (chosen) =>
+    h(
+      ".panes",
+      chosen.map((view) => view.element),
+    );
+  return put(
+    element,
+    h(".row", h(".choice", views.map(toggle)), hint),
+    row(views.filter(isSource)),
+    row(views.filter((view) => !isSource(view))),
+  );
 }

@@ -94,5 +94,20 @@ export function awaited(asking, draw) {
 }
 
 export function table(header, rows) {
-  return h(".table", h("table", h("tr", header.map((cell) => h("th", cell))), rows.map((row) => h("tr", row.map((cell) => h("td", cell))))));
+  return h(
+    ".table",
+    h(
+      "table",
+      h(
+        "tr",
+        header.map((cell) => h("th", cell)),
+      ),
+      rows.map((row) =>
+        h(
+          "tr",
+          row.map((cell) => h("td", cell)),
+        ),
+      ),
+    ),
+  );
 }

@@ -6,12 +6,22 @@ import { css } from "./paint.js";
 const paint = (color) => (color === null ? "none" : typeof color === "string" ? `var(--xv-${color})` : css(color));
 
 const MARKS = {
-  Box: (x, y, width, height, fill, outline) => svg("rect", { x, y, width, height, fill: paint(fill), stroke: paint(outline) }),
-  Line: (points, color, width) => svg("polyline", { points: points.join(" "), fill: "none", stroke: paint(color), "stroke-width": width }),
+  Box: (x, y, width, height, fill, outline) =>
+    svg("rect", { x, y, width, height, fill: paint(fill), stroke: paint(outline) }),
+  Line: (points, color, width) =>
+    svg("polyline", { points: points.join(" "), fill: "none", stroke: paint(color), "stroke-width": width }),
   Text: (x, y, text, size, color, face) =>
-    svg("text", { x, y: y + 0.36 * size, "font-size": size, "font-weight": face === "bold" && "bold", fill: paint(color) }, text),
+    svg(
+      "text",
+      { x, y: y + 0.36 * size, "font-size": size, "font-weight": face === "bold" && "bold", fill: paint(color) },
+      text,
+    ),
 };
 
 export function figure({ width, height, marks }) {
-  return svg("svg.figure", { viewBox: `0 0 ${width} ${height}`, width }, marks.map(([kind, ...fields]) => MARKS[kind](...fields)));
+  return svg(
+    "svg.figure",
+    { viewBox: `0 0 ${width} ${height}`, width },
+    marks.map(([kind, ...fields]) => MARKS[kind](...fields)),
+  );
 }

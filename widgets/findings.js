@@ -9,19 +9,35 @@ export const statusBadge = (status) => h(`span.badge${TONES[status]}`, status);
 
 export function verdictList({ answers }, show) {
   const row = (answer, n) =>
-    h("li", statusBadge(answer.status), h("span", answer.question, " ", answer.words && h("b", answer.words)), answer.selection && button("show", "Show this counterexample", () => show(answer.selection, n)));
+    h(
+      "li",
+      statusBadge(answer.status),
+      h("span", answer.question, " ", answer.words && h("b", answer.words)),
+      answer.selection && button("show", "Show this counterexample", () => show(answer.selection, n)),
+    );
   return h("ul.answers", answers.map(row));
 }
 
 export function costBadges({ sectorEfficiency, bankPasses, time }) {
   return [
-    h(`span.badge${sectorEfficiency >= 0.75 ? ".good" : ".bad"}`, `${Math.round(100 * sectorEfficiency)}% of sector bytes used`),
-    bankPasses !== null && (bankPasses > 1 ? h("span.badge.bad", `${+bankPasses.toFixed(1)}-way bank conflict`) : h("span.badge.good", "no bank conflict")),
+    sectorEfficiency !== null &&
+      h(
+        `span.badge${sectorEfficiency >= 0.75 ? ".good" : ".bad"}`,
+        `${Math.round(100 * sectorEfficiency)}% of sector bytes used`,
+      ),
+    bankPasses !== null &&
+      (bankPasses > 1
+        ? h("span.badge.bad", `${+bankPasses.toFixed(1)}-way bank conflict`)
+        : h("span.badge.good", "no bank conflict")),
     h("span.note", `modelled time ${time} (not measured)`),
   ];
 }
 
-export const tiles = (figures) => h(".tiles", figures.map(([name, value]) => h("div", h(".note", name), h("b", value))));
+export const tiles = (figures) =>
+  h(
+    ".tiles",
+    figures.map(([name, value]) => h("div", h(".note", name), h("b", value))),
+  );
 
 export function costsView({ advice, figures, header, rows, worst, limits, exact }, show) {
   const withButtons = rows.map((row, n) => [...row, button("show", "Show this warp", () => show(worst[n]))]);

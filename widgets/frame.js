@@ -9,7 +9,8 @@ export function extentOf(array, axes) {
 
 export const offsetOf = (array, index) => index.reduce((sum, x, d) => sum + (x - array.lows[d]) * array.strides[d], 0);
 
-export const isInside = (array, index) => index.every((x, d) => x >= array.lows[d] && x < array.lows[d] + array.dims[d]);
+export const isInside = (array, index) =>
+  index.every((x, d) => x >= array.lows[d] && x < array.lows[d] + array.dims[d]);
 
 /** An index's [row, column] in the whole array. */
 export function placeOf(array, axes, index) {
@@ -40,7 +41,8 @@ export class Frame {
   indexOf(cell) {
     const { dims, lows, strides, fold } = this.array;
     const [row, column] = [this.top + Math.floor(cell / this.columns), this.left + (cell % this.columns)];
-    if (this.axes) return this.slice.map((x, d) => (this.sliced.includes(d) ? x : lows[d] + (d === this.axes[0] ? row : column)));
+    if (this.axes)
+      return this.slice.map((x, d) => (this.sliced.includes(d) ? x : lows[d] + (d === this.axes[0] ? row : column)));
     const offset = row * fold + column;
     if (offset >= dims.reduce((a, b) => a * b, 1)) return null;
     return dims.map((size, d) => lows[d] + (Math.floor(offset / strides[d]) % size));

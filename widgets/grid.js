@@ -18,7 +18,11 @@ export class Grid {
     Object.assign(this, { array, options, axes: array.axes, slice: [...array.lows], top: 0, left: 0 });
     Object.assign(this, { marked: [], ringed: [], width: 0, zoom: null, frame: null, cursor: null });
     this.base = h("canvas");
-    this.overlay = h("canvas.overlay", { tabindex: 0, role: "img", "aria-label": `${array.name}: arrow keys move, Enter selects` });
+    this.overlay = h("canvas.overlay", {
+      tabindex: 0,
+      role: "img",
+      "aria-label": `${array.name}: arrow keys move, Enter selects`,
+    });
     this.tools = h(".tools");
     this.element = h(".grid", { "data-array": array.name }, h(".canvases", this.base, this.overlay), this.tools);
     this.element.grid = this;
@@ -39,10 +43,12 @@ export class Grid {
     const [rows, columns] = (this.extent = extentOf(this.array, this.axes));
     const x = 8 + 5.5 * Math.max(this.labels.row(0).length, this.labels.row(rows - 1).length);
     const [room, tall] = [Math.max(40, this.width - Math.ceil(x) - MARGIN), this.options.height ?? 240];
-    const [down, across] = this.axes === this.array.axes ? this.array.span : [Math.min(rows, 32), Math.min(columns, 32)];
+    const [down, across] =
+      this.axes === this.array.axes ? this.array.span : [Math.min(rows, 32), Math.min(columns, 32)];
     const [stretch, least, most] = this.array.wide ? [2, 14, 20] : [1, 2, 34];
     const zoom = this.zoom ?? clamp(Math.floor(Math.min(room / stretch / across, tall / down)), least, most);
-    const stretched = (count, length, size) => (count <= THIN ? Math.max(size, Math.min(22, Math.floor(length / count))) : size);
+    const stretched = (count, length, size) =>
+      count <= THIN ? Math.max(size, Math.min(22, Math.floor(length / count))) : size;
     this.size = this.options.fitted
       ? { w: Math.min(22, Math.floor(room / columns) || room / columns), h: clamp(Math.floor(tall / rows), 3, 18) }
       : { w: stretched(columns, room, zoom < 10 ? zoom : zoom * stretch), h: stretched(rows, tall, zoom), zoom };
@@ -51,7 +57,12 @@ export class Grid {
       : [clamp(Math.floor(tall / this.size.h), 1, rows), clamp(Math.floor(room / this.size.w), 1, columns)];
     [this.top, this.left] = [clamp(this.top, 0, rows - shown[0]), clamp(this.left, 0, columns - shown[1])];
     this.frame = new Frame(this.array, this.axes, [...this.slice], this.top, this.left, ...shown);
-    this.area = { x: Math.ceil(x), y: RULER, width: Math.ceil(x + shown[1] * this.size.w + MARGIN), height: RULER + shown[0] * this.size.h + MARGIN };
+    this.area = {
+      x: Math.ceil(x),
+      y: RULER,
+      width: Math.ceil(x + shown[1] * this.size.w + MARGIN),
+      height: RULER + shown[0] * this.size.h + MARGIN,
+    };
   }
 
   get labels() {
@@ -84,15 +95,22 @@ export class Grid {
   drawOverlay() {
     this.marked = this.find?.(this.frame) ?? [];
     const rings = this.ringed.map((index) => this.frame.cellOf(index)).filter((cell) => cell >= 0);
-    const veil = this.options.fitted || Math.min(this.size.w, this.size.h) > 10 ? 0 : 0.4;
-    drawMarks(prepare(this.overlay, this.area), this.frame, this.size, { marked: this.marked, ringed: rings, veil }, this.theme);
+    const veil = this.options.fitted || Math.min(this.size.w, this.size.h) > 10 ? 0 : 0.25;
+    drawMarks(
+      prepare(this.overlay, this.area),
+      this.frame,
+      this.size,
+      { marked: this.marked, ringed: rings, veil },
+      this.theme,
+    );
   }
 
   /** Move as little as needed to show the indices from `lo` to `hi`, or `lo` at least. Returns whether it moved. */
   reveal({ lo, hi = lo }) {
     this.waiting = this.width ? null : { lo, hi };
     if (!this.width || this.array.dims.includes(0)) return false;
-    const within = (index) => index.map((x, d) => clamp(x, this.array.lows[d], this.array.lows[d] + this.array.dims[d] - 1));
+    const within = (index) =>
+      index.map((x, d) => clamp(x, this.array.lows[d], this.array.lows[d] + this.array.dims[d] - 1));
     [lo, hi] = [within(lo), within(hi)];
     this.layOut();
     const before = this.frame;
@@ -119,7 +137,10 @@ export class Grid {
 
   indexUnder({ offsetX, offsetY }) {
     if (!this.frame) return null;
-    const [row, column] = [Math.floor((offsetY - this.area.y) / this.size.h), Math.floor((offsetX - this.area.x) / this.size.w)];
+    const [row, column] = [
+      Math.floor((offsetY - this.area.y) / this.size.h),
+      Math.floor((offsetX - this.area.x) / this.size.w),
+    ];
     const isShown = row >= 0 && row < this.frame.rows && column >= 0 && column < this.frame.columns;
     return isShown ? this.frame.indexOf(row * this.frame.columns + column) : null;
   }
@@ -196,7 +217,10 @@ export class Grid {
     const { dims, lows, axisNames } = this.array;
     const varying = dims.map((_, d) => d).filter((d) => dims[d] > 1 || this.array.axes?.includes(d));
     const pairs = varying.flatMap((a) => varying.filter((b) => b !== a).map((b) => [a, b]));
-    const entries = [...pairs.map(([a, b]) => [`${a},${b}`, `${axisNames[a]} × ${axisNames[b].replace("axis ", "")}`]), ["null", this.array.stacked ? "all slices" : "memory"]];
+    const entries = [
+      ...pairs.map(([a, b]) => [`${a},${b}`, `${axisNames[a]} × ${axisNames[b].replace("axis ", "")}`]),
+      ["null", this.array.stacked ? "all slices" : "memory"],
+    ];
     const arrange = (key) => {
       const anchor = this.frame.indexOf(0);
       Object.assign(this, { axes: pairs.find((pair) => String(pair) === key) ?? null, zoom: null });
@@ -205,19 +229,33 @@ export class Grid {
       this.reveal({ lo: anchor });
       this.draw();
     };
-    this.slicers = varying.filter((d) => this.axes && !this.axes.includes(d)).map((d) => [
-      d,
-      slider(axisNames[d], lows[d], lows[d] + dims[d] - 1, (value) => {
-        this.slice[d] = value;
-        this.draw();
-      }),
-    ]);
+    this.slicers = varying
+      .filter((d) => this.axes && !this.axes.includes(d))
+      .map((d) => [
+        d,
+        slider(axisNames[d], lows[d], lows[d] + dims[d] - 1, (value) => {
+          this.slice[d] = value;
+          this.draw();
+        }),
+      ]);
     this.window = h(".window");
-    this.overview = h(".overview", { title: "The whole array. Drag to move.", onpointerdown: (e) => this.jump(e), onpointermove: (e) => this.jump(e) }, this.window);
+    this.overview = h(
+      ".overview",
+      {
+        title: "The whole array. Drag to move.",
+        onpointerdown: (e) => this.jump(e),
+        onpointermove: (e) => this.jump(e),
+      },
+      this.window,
+    );
     this.notice = h("span.note");
     const zooms = [button("−", "Zoom out", () => this.zoomBy(-1)), button("+", "Zoom in", () => this.zoomBy(1))];
     const order = pairs.length > 0 && menu("Rows × columns", entries, String(this.axes), arrange);
-    put(this.tools, h(".row", this.overview, zooms, order, this.notice), this.slicers.map(([, control]) => control));
+    put(
+      this.tools,
+      h(".row", this.overview, zooms, order, this.notice),
+      this.slicers.map(([, control]) => control),
+    );
   }
 
   jump(event) {
@@ -233,7 +271,10 @@ export class Grid {
     if (!this.overview) return;
     const [rows, columns] = this.extent;
     const [width, height] = [clamp((24 * columns) / rows, 14, 56), 24];
-    const [across, down] = [Math.max(3, (width * this.frame.columns) / columns), Math.max(3, (height * this.frame.rows) / rows)];
+    const [across, down] = [
+      Math.max(3, (width * this.frame.columns) / columns),
+      Math.max(3, (height * this.frame.rows) / rows),
+    ];
     const along = (first, spare, room) => `${spare ? (first / spare) * room : 0}px`;
     this.overview.hidden = this.frame.size === rows * columns;
     this.overview.style.width = `${width}px`;

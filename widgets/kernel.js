@@ -12,10 +12,24 @@ export function kernelView(scene, host, header) {
   const tabs = {
     threads: () => new Threads(scene, host).element,
     code: () => awaited(host.ask("code"), (code) => codeView(code, scene.palette.warp, host)),
-    costs: () => h(".stack", awaited(host.ask("costs"), (costs) => costsView(costs, show)), h(".role", "is it right?"), awaited(host.ask("verdict"), (verdict) => verdictList(verdict, show))),
+    costs: () =>
+      h(
+        ".stack",
+        awaited(host.ask("costs"), (costs) => costsView(costs, show)),
+        h(".role", "is it right?"),
+        awaited(host.ask("verdict"), (verdict) => verdictList(verdict, show)),
+      ),
     why: () =>
       awaited(host.ask("why"), ({ fusion, reasons, source }) =>
-        h(".stack", figure(fusion), h("ul.reasons", reasons.map((reason) => h("li", reason))), source && h("p.note", `From ${source}`)),
+        h(
+          ".stack",
+          figure(fusion),
+          h(
+            "ul.reasons",
+            reasons.map((reason) => h("li", reason)),
+          ),
+          source && h("p.note", `From ${source}`),
+        ),
       ),
   };
   const [above, body] = [h("div"), h("div")];

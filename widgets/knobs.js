@@ -27,10 +27,21 @@ export function knobsView(host, changed, show) {
 
   function control({ name, value, choices, isMap }) {
     if (choices) {
-      const element = menu(name, choices.map((choice) => [choice, textOf(choice)]), value, (chosen) => turn(name, chosen, element));
+      const element = menu(
+        name,
+        choices.map((choice) => [choice, textOf(choice)]),
+        value,
+        (chosen) => turn(name, chosen, element),
+      );
       return element;
     }
-    const input = h("input", { type: "text", value, "aria-label": name, spellcheck: "false", size: isMap ? null : Math.max(8, value.length + 1) });
+    const input = h("input", {
+      type: "text",
+      value,
+      "aria-label": name,
+      spellcheck: "false",
+      size: isMap ? null : Math.max(8, value.length + 1),
+    });
     const send = () => turn(name, input.value.trim() || null, input);
     input.oninput = () => {
       clearTimeout(timer);
@@ -46,7 +57,11 @@ export function knobsView(host, changed, show) {
     const [name, caret] = [focused?.getAttribute("aria-label"), focused?.selectionStart];
     const field = (knob) => {
       const isTyped = knob.name === name && !knob.choices && focused.value.trim();
-      return h(`label.knob${knob.isMap ? ".map" : ""}${knob.isSet ? ".set" : ""}`, h("span.note", knob.name), isTyped ? focused : control(knob));
+      return h(
+        `label.knob${knob.isMap ? ".map" : ""}${knob.isSet ? ".set" : ""}`,
+        h("span.note", knob.name),
+        isTyped ? focused : control(knob),
+      );
     };
     const reset = knobs.some((knob) => knob.isSet) && button("reset", "Put every knob back", () => turn("all", null));
     put(fields, knobs.filter((knob) => !knob.isMap).map(field), reset, knobs.filter((knob) => knob.isMap).map(field));
@@ -57,10 +72,17 @@ export function knobsView(host, changed, show) {
     put(problem);
     const verdict = ({ status, reason, answers }) => {
       const { selection } = answers.find((answer) => answer.selection) ?? {};
-      return [statusBadge(status), reason && h("span", reason), selection && button("show", "Show the counterexample", () => show(selection))];
+      return [
+        statusBadge(status),
+        reason && h("span", reason),
+        selection && button("show", "Show the counterexample", () => show(selection)),
+      ];
     };
     put(status, awaited(host.ask("costs"), costBadges), awaited(host.ask("verdict"), verdict));
   }
 
-  return h(".knobs", awaited(host.ask("knobs"), (knobs) => (draw(knobs), [fields, problem, status])));
+  return h(
+    ".knobs",
+    awaited(host.ask("knobs"), (knobs) => (draw(knobs), [fields, problem, status])),
+  );
 }

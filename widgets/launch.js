@@ -51,7 +51,8 @@ export class Launch {
 
   /** Which pass through its loops a point is in. The lanes of a vector count as one. */
   iteration(touch, point) {
-    const step = (total, v, n) => (v.name === touch.lane ? total : total * (v.hi - v.lo + 1) + point[FIRST_LOOP + n] - v.lo);
+    const step = (total, v, n) =>
+      v.name === touch.lane ? total : total * (v.hi - v.lo + 1) + point[FIRST_LOOP + n] - v.lo;
     return this.loopsOf(touch).reduce(step, 0);
   }
 
@@ -59,7 +60,10 @@ export class Launch {
   position(relation, point) {
     if (this.replay?.block !== this.blockOf(point)) return -1;
     const loops = this.loopsOf({ relation });
-    return loops.reduce((total, v, n) => total * (v.hi - v.lo + 1) + point[FIRST_LOOP + n] - v.lo, 0) * this.threads + point[0];
+    return (
+      loops.reduce((total, v, n) => total * (v.hi - v.lo + 1) + point[FIRST_LOOP + n] - v.lo, 0) * this.threads +
+      point[0]
+    );
   }
 
   valueOf({ touch, point }) {
@@ -103,7 +107,8 @@ export class Launch {
   fetches(phase, block, warp, loops) {
     const lanes = Math.min(this.warp, this.threads - warp * this.warp);
     return range(lanes).map((lane) => {
-      const [from = null] = phase.lanes.at(phase.lanes.box({ ...loops, ...this.fixed(block, warp * this.warp + lane) }).lo) ?? [];
+      const [from = null] =
+        phase.lanes.at(phase.lanes.box({ ...loops, ...this.fixed(block, warp * this.warp + lane) }).lo) ?? [];
       return from === null || (from >= 0 && from < lanes) ? from : -1;
     });
   }
@@ -113,12 +118,18 @@ export class Launch {
     const together = (event) => {
       const others = this.touches.filter((touch) => touch.step === event.touch.step);
       const isAside = (touch) => touch.isWrite === event.touch.isWrite && touch.buffer === event.touch.buffer;
-      return others.map((touch) => (touch === event.touch ? event : isAside(touch) ? null : this.event(touch, this.named(event), assumed))).filter((e) => e?.index);
+      return others
+        .map((touch) =>
+          touch === event.touch ? event : isAside(touch) ? null : this.event(touch, this.named(event), assumed),
+        )
+        .filter((e) => e?.index);
     };
     const follow = (events, forwards) => {
       const found = [];
       for (let n = 0; n < LONGEST_TRAIL; n++) {
-        const ends = events.filter(({ touch }) => touch.isWrite === forwards && ["shared", "local"].includes(touch.space));
+        const ends = events.filter(
+          ({ touch }) => touch.isWrite === forwards && ["shared", "local"].includes(touch.space),
+        );
         const next = ends.map((end) => this.across(end, forwards, assumed)).find(Boolean);
         if (!next) break;
         found[forwards ? "push" : "unshift"](...(events = together(next)));
@@ -132,13 +143,22 @@ export class Launch {
   /** The next read of what an event wrote, or the last write of what it read. */
   across(event, forwards, assumed) {
     const { touch, point, index } = event;
-    const isBeyond = (other) => other.buffer === touch.buffer && other.isWrite !== forwards && (forwards ? other.step > touch.step : other.step < touch.step);
+    const isBeyond = (other) =>
+      other.buffer === touch.buffer &&
+      other.isWrite !== forwards &&
+      (forwards ? other.step > touch.step : other.step < touch.step);
     const others = this.touches.filter(isBeyond);
     const named = this.named(event);
     for (const other of forwards ? others : others.reverse()) {
       const shared = Object.keys(other.scopes).filter((name) => other.scopes[name] === touch.scopes[name]);
-      const fixed = { ...Object.fromEntries(shared.map((name) => [name, named[name]])), ...this.fixed(this.blockOf(point)) };
-      const indices = touch.space === "local" && forwards ? this.carriers(event, other.step).map((thread) => [thread, ...index.slice(1)]) : [index];
+      const fixed = {
+        ...Object.fromEntries(shared.map((name) => [name, named[name]])),
+        ...this.fixed(this.blockOf(point)),
+      };
+      const indices =
+        touch.space === "local" && forwards
+          ? this.carriers(event, other.step).map((thread) => [thread, ...index.slice(1)])
+          : [index];
       for (const wanted of indices) {
         const [found] = this.reaching([other], wanted, fixed, assumed, 1).events;
         if (found) return found;

@@ -22,7 +22,9 @@ export function mapView(scene, host) {
   const relation = new Relation(scene.relation);
   const { variables, names } = relation;
   const passed = relation.onto(scene.axes);
-  const colorers = Object.fromEntries(Object.entries(scene.colorings).map(([name, coloring]) => [name, colorer(coloring)]));
+  const colorers = Object.fromEntries(
+    Object.entries(scene.colorings).map(([name, coloring]) => [name, colorer(coloring)]),
+  );
   const late = variables.slice(variables.length - relation.late);
   const isOutside = (index) => scene.shape !== null && index.some((x, d) => x < 0 || x >= scene.shape[d]);
   let [hovered, painted] = [null, null];
@@ -52,7 +54,12 @@ export function mapView(scene, host) {
     return Object.assign(look, { partial: !complete });
   };
   const images = scene.images.map(
-    (array) => new Grid(array, { paint: paintImage, hover: (element) => hover(element && { at: {}, element }), pick: (element) => host.select({ at: assumed(), element }) }),
+    (array) =>
+      new Grid(array, {
+        paint: paintImage,
+        hover: (element) => hover(element && { at: {}, element }),
+        pick: (element) => host.select({ at: assumed(), element }),
+      }),
   );
   const grids = [domain, ...images];
 
@@ -61,7 +68,9 @@ export function mapView(scene, host) {
     host.select({ at: value === null ? others : { ...others, [name]: value }, element: null });
   };
   const varying = variables.filter((v) => v.hi > v.lo);
-  const sliders = varying.map((v) => slider(v.name, v.lo, v.hi, (value) => set(v.name, value), late.includes(v) ? String(v.lo) : "all"));
+  const sliders = varying.map((v) =>
+    slider(v.name, v.lo, v.hi, (value) => set(v.name, value), late.includes(v) ? String(v.lo) : "all"),
+  );
   const colors = choice("Colour by", Object.keys(colorers), (color) => host.select({ color }));
   const readout = h(".readout", { "aria-live": "polite", style: "--rows: 1" });
   const tuple = (values) => `(${values.join(", ")})`;
@@ -75,9 +84,17 @@ export function mapView(scene, host) {
   function showElement(element) {
     const { points, complete } = preimage(source(relation), element, MOST_POINTS);
     const indices = points.map((point) => scene.axes.map((n) => point[n]));
-    show(domain, (frame) => indices.map((index) => frame.cellOf(index)).filter((cell) => cell >= 0), indices.slice(0, 1));
+    show(
+      domain,
+      (frame) => indices.map((index) => frame.cellOf(index)).filter((cell) => cell >= 0),
+      indices.slice(0, 1),
+    );
     for (const grid of images) show(grid, null, [element]);
-    const count = points.length ? `${complete ? "" : "at least "}${counted(points.length, "point")}` : complete ? "no point" : "no point that the search found in time";
+    const count = points.length
+      ? `${complete ? "" : "at least "}${counted(points.length, "point")}`
+      : complete
+        ? "no point"
+        : "no point that the search found in time";
     const listed = points.slice(0, MOST_NAMED).map(named).join(";  ") + (points.length > MOST_NAMED ? ";  …" : "");
     put(readout, h("p", h("b", tuple(element)), ` is reached by ${count}`), h("p.note", listed));
   }
@@ -88,39 +105,72 @@ export function mapView(scene, host) {
     const [isOne, index] = [chosen.length === scene.axes.length, relation.at(point)];
     const finder = (onto) => (chosen.length ? (frame) => reached(cover(frame, [source(onto, at)])) : null);
     const start = scene.axes.map((n) => point[n]);
-    if (chosen.length && !hovered) for (const [grid, lo] of grids.map((one) => [one, one === domain ? start : index])) if (lo && grid.reveal({ lo })) grid.draw();
+    if (chosen.length && !hovered)
+      for (const [grid, lo] of grids.map((one) => [one, one === domain ? start : index]))
+        if (lo && grid.reveal({ lo })) grid.draw();
     show(domain, finder(passed), isOne && chosen.length ? [start] : []);
     for (const grid of images) show(grid, finder(relation), isOne && chosen.length && index ? [index] : []);
     if (!isOne) {
       const outlined = `The points with ${chosen.map((n) => `${names[n]} = ${point[n]}`).join(", ")} are outlined.`;
-      return put(readout, h("p.note", chosen.length ? outlined : "Point at the domain to see where a point goes, or at the image to see what reaches it."));
+      return put(
+        readout,
+        h(
+          "p.note",
+          chosen.length
+            ? outlined
+            : "Point at the domain to see where a point goes, or at the image to see what reaches it.",
+        ),
+      );
     }
-    const outcome = index ? ["(", results(relation, point), ") = ", h("b", tuple(index)), isOutside(index) && h("span.badge.bad", "out of bounds")] : ["guarded out: ", failure(relation, point)];
+    const outcome = index
+      ? [
+          "(",
+          results(relation, point),
+          ") = ",
+          h("b", tuple(index)),
+          isOutside(index) && h("span.badge.bad", "out of bounds"),
+        ]
+      : ["guarded out: ", failure(relation, point)];
     put(readout, h("p", h("b", named(point))), h("p", outcome));
   }
 
   function update() {
     const { at, element } = hovered ?? host.selection;
-    if (painted !== (painted = JSON.stringify([host.selection.color, assumed()]))) for (const grid of grids) grid.draw();
+    if (painted !== (painted = JSON.stringify([host.selection.color, assumed()])))
+      for (const grid of grids) grid.draw();
     colors.set(host.selection.color);
     varying.forEach((v, n) => sliders[n].set(at[v.name] ?? host.selection.at[v.name] ?? null));
     if (element) showElement(element);
     else showPoints(at);
   }
 
-  const panel = (grid, role, caption) => h(".column", h(".panel", h(".role", role, h("span.note", caption)), grid.element));
-  const imagePanel = (grid) => panel(grid, grid.array.axes || grid.array.dims.length < 2 ? "image" : "image in memory", (scene.shape ?? grid.array.dims).join(" × "));
+  const panel = (grid, role, caption) =>
+    h(".column", h(".panel", h(".role", role, h("span.note", caption)), grid.element));
+  const imagePanel = (grid) =>
+    panel(
+      grid,
+      grid.array.axes || grid.array.dims.length < 2 ? "image" : "image in memory",
+      (scene.shape ?? grid.array.dims).join(" × "),
+    );
   const conditions = [...scene.ranges, ...relation.conditions].map((text, n) => [n > 0 && ",  ", formula(text, names)]);
   const rewrites = scene.rewrites.map(([rule, ...sides]) => [rule, ...sides.map((text) => formula(text, names))]);
   const element = h(
     ".map",
     h("p.equation", formula(scene.head, names), " ↦ (", results(relation), ")"),
     h("p.note.conditions", conditions),
-    h(".flow", panel(domain, "domain", scene.domain.axisNames.join(" × ")), images.map((grid) => [h(".joint", "→"), imagePanel(grid)])),
-    h("p.note", "A cross is guarded out, or in red out of bounds. A red dot is reached more than once. Grey is missed."),
+    h(
+      ".flow",
+      panel(domain, "domain", scene.domain.axisNames.join(" × ")),
+      images.map((grid) => [h(".joint", "→"), imagePanel(grid)]),
+    ),
+    h(
+      "p.note",
+      "A cross is guarded out, or in red out of bounds. A red dot is reached more than once. Grey is missed.",
+    ),
     readout,
     h(".sliders", sliders, varying.length > 1 && h(".row", h("span.label", "colour by"), colors)),
-    rewrites.length > 0 && h("details", h("summary", "How it simplifies"), table(["rule", "before", "after"], rewrites)),
+    rewrites.length > 0 &&
+      h("details", h("summary", "How it simplifies"), table(["rule", "before", "after"], rewrites)),
   );
   keepDrawn(element, host, () => grids);
   host.onSelect(element, update);

@@ -14,7 +14,9 @@ for (const { scene, selection, answers } of JSON.parse(document.getElementById("
       host.selections.call();
     },
     async ask(path, question) {
-      const { answer, error } = replies.get(JSON.stringify([...path, question])) ?? { error: "This page has no Python behind it." };
+      const { answer, error } = replies.get(JSON.stringify([...path, question])) ?? {
+        error: "This page has no Python behind it.",
+      };
       if (error) throw new Error(error);
       return answer;
     },

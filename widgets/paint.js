@@ -48,9 +48,13 @@ export function drawCells(context, frame, size, look, theme) {
   const [width, height] = [frame.columns * size.w, frame.rows * size.h];
   context.imageSmoothingEnabled = false;
   context.drawImage(small, 0, 0, width, height);
-  const gap = Math.min(size.w, size.h) >= 9 ? 1 : 0.5;
-  if (size.w >= 4) for (let n = 1; n <= frame.columns; n++) context.clearRect(n * size.w - gap, 0, gap, height);
-  if (size.h >= 4) for (let n = 1; n <= frame.rows; n++) context.clearRect(0, n * size.h - gap, width, gap);
+  Object.assign(context, {
+    globalCompositeOperation: "destination-out",
+    globalAlpha: Math.min(size.w, size.h) >= 9 ? 1 : 0.35,
+  });
+  if (size.w >= 4) for (let n = 1; n <= frame.columns; n++) context.fillRect(n * size.w - 1, 0, 1, height);
+  if (size.h >= 4) for (let n = 1; n <= frame.rows; n++) context.fillRect(0, n * size.h - 1, width, 1);
+  Object.assign(context, { globalCompositeOperation: "source-over", globalAlpha: 1 });
   const startsSlice = (row) => frame.array.stacked && !frame.axes && (frame.top + row) % frame.array.dims.at(-2) === 0;
   for (let n = 1; n < frame.rows; n++) if (startsSlice(n)) context.clearRect(0, n * size.h - 2.5, width, 4);
   Object.assign(context, { textAlign: "center", textBaseline: "middle", lineWidth: 1 });
@@ -102,7 +106,8 @@ export function drawRulers(context, frame, size, labels, theme) {
   const room = 6 * labels.column(frame.left + frame.columns).length + 8;
   Object.assign(context, { textAlign: "center", textBaseline: "bottom" });
   for (const n of ticks(frame.left, frame.columns, size.w, room)) {
-    if ((frame.columns - n - 0.5) * size.w > room / 2 - 8) context.fillText(labels.column(frame.left + n), (n + 0.5) * size.w, -2);
+    if ((frame.columns - n - 0.5) * size.w > room / 2 - 8)
+      context.fillText(labels.column(frame.left + n), (n + 0.5) * size.w, -2);
   }
 }
 
@@ -129,7 +134,10 @@ export function drawMarks(context, frame, size, { marked, ringed, veil }, theme)
   for (const cell of ringed) {
     const [x, y] = corner(frame, size, cell);
     context.clearRect(x + 1, y + 1, size.w - 2, size.h - 2);
-    for (const [strokeStyle, lineWidth] of [[theme.paper, 4], [theme.ink, 2]]) {
+    for (const [strokeStyle, lineWidth] of [
+      [theme.paper, 4],
+      [theme.ink, 2],
+    ]) {
       Object.assign(context, { strokeStyle, lineWidth });
       context.strokeRect(x - 2, y - 2, size.w + 3.5, size.h + 3.5);
     }

@@ -17,9 +17,20 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
   };
   const lines = rows.map((row, n) => {
     const listeners = { onclick: () => open(row), onpointerenter: () => light(n), onfocus: () => light(n) };
-    const bar = h("span.bar", h("span", { style: `width: ${(100 * row.bytes) / most}%; background: ${css(row.color)}` }));
+    const bar = h(
+      "span.bar",
+      h("span", { style: `width: ${(100 * row.bytes) / most}%; background: ${css(row.color)}` }),
+    );
     const dot = h("span.dot", { style: `background: ${css(row.color)}` });
-    return h("button.launch", { type: "button", ...listeners }, dot, h("b", row.name), [row.what, row.shape, row.roles].map((text) => h("span.note", text)), bar, h("span.note", row.size));
+    return h(
+      "button.launch",
+      { type: "button", ...listeners },
+      dot,
+      h("b", row.name),
+      [row.what, row.shape, row.roles].map((text) => h("span.note", text)),
+      bar,
+      h("span.note", row.size),
+    );
   });
 
   function light(n) {
@@ -29,27 +40,44 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
       if (ends.includes(n)) for (const end of ends) near.add(end);
     }
     lines.forEach((line, k) => line.classList.toggle("xv-near", near.has(k)));
-    if (!row) return put(detail, h("p.note", "Arcs join a launch to those that feed it; a bar is the size of its operands and results."), h("p.note", "Click a kernel to open it."));
-    put(detail, h("p", h("b", row.name), ` reads ${row.reads.join(", ") || "nothing"}; writes ${row.writes.join(", ")}.`), h("p.note", [...row.why, ...row.notes].join(" ")));
+    if (!row)
+      return put(
+        detail,
+        h("p.note", "Arcs join a launch to those that feed it; a bar is the size of its operands and results."),
+        h("p.note", "Click a kernel to open it."),
+      );
+    put(
+      detail,
+      h("p", h("b", row.name), ` reads ${row.reads.join(", ") || "nothing"}; writes ${row.writes.join(", ")}.`),
+      h("p.note", [...row.why, ...row.notes].join(" ")),
+    );
   }
 
   function layOut() {
     const place = new Map(visible.map((n, k) => [n, k]));
     lines.forEach((line, n) => (line.hidden = !place.has(n)));
     drawn = visible.flatMap((n) =>
-      rows[n].feeders.filter((feeder) => place.has(feeder)).map((feeder) => {
-        const [from, to] = [feeder, n].map((end) => (place.get(end) + 0.5) * ROW);
-        const left = GUTTER - Math.min(GUTTER - 2, 5 + 7 * Math.abs((to - from) / ROW) ** 0.5);
-        const d = `M${GUTTER} ${from}Q${left} ${from} ${left} ${from + 10}V${to - 10}Q${left} ${to} ${GUTTER} ${to}`;
-        return { ends: [feeder, n], path: svg("path", { d }) };
-      }),
+      rows[n].feeders
+        .filter((feeder) => place.has(feeder))
+        .map((feeder) => {
+          const [from, to] = [feeder, n].map((end) => (place.get(end) + 0.5) * ROW);
+          const left = GUTTER - Math.min(GUTTER - 2, 5 + 7 * Math.abs((to - from) / ROW) ** 0.5);
+          const d = `M${GUTTER} ${from}Q${left} ${from} ${left} ${from + 10}V${to - 10}Q${left} ${to} ${GUTTER} ${to}`;
+          return { ends: [feeder, n], path: svg("path", { d }) };
+        }),
     );
-    put(arcs, drawn.map(({ path }) => path)).setAttribute("height", visible.length * ROW);
+    put(
+      arcs,
+      drawn.map(({ path }) => path),
+    ).setAttribute("height", visible.length * ROW);
   }
 
   function filter({ target }) {
     const words = target.value.toLowerCase().split(" ");
-    const matches = (row) => words.every((word) => [row.name, row.what, row.shape, row.roles, row.notes].join(" ").toLowerCase().includes(word));
+    const matches = (row) =>
+      words.every((word) =>
+        [row.name, row.what, row.shape, row.roles, row.notes].join(" ").toLowerCase().includes(word),
+      );
     visible = rows.flatMap((row, n) => (matches(row) ? [n] : []));
     layOut();
   }
@@ -64,9 +92,29 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
     opened.wasUsed = true;
   }
 
-  const search = rows.length > FILTERED_FROM && h("input", { type: "search", placeholder: "Filter by name, emitter, shape or source", "aria-label": "Filter", size: 40, oninput: filter });
-  const list = h(".launches", { onpointerleave: () => light(rows.findIndex((row) => row.name === current)) }, arcs, h("div", lines));
-  const element = h(".program", problems.map((problem) => h("p.problem", problem)), search, list, rows.length > 1 && detail, opened);
+  const search =
+    rows.length > FILTERED_FROM &&
+    h("input", {
+      type: "search",
+      placeholder: "Filter by name, emitter, shape or source",
+      "aria-label": "Filter",
+      size: 40,
+      oninput: filter,
+    });
+  const list = h(
+    ".launches",
+    { onpointerleave: () => light(rows.findIndex((row) => row.name === current)) },
+    arcs,
+    h("div", lines),
+  );
+  const element = h(
+    ".program",
+    problems.map((problem) => h("p.problem", problem)),
+    search,
+    list,
+    rows.length > 1 && detail,
+    opened,
+  );
   host.onSelect(element, update);
   layOut();
   light(-1);

@@ -15,7 +15,11 @@ export function propagationView(scene, host) {
   const links = scene.links.map((link) => ({ ...link, relation: new Relation(link.relation) }));
   const [root, colorOf] = [panels.length - 1, colorer(scene.coloring)];
   const rank = panels[root].array.dims.length;
-  const late = new Map(panels.flatMap(({ maps }) => maps.flatMap((m) => m.variables.slice(m.variables.length - m.late).map((v) => [v.name, v]))));
+  const late = new Map(
+    panels.flatMap(({ maps }) =>
+      maps.flatMap((m) => m.variables.slice(m.variables.length - m.late).map((v) => [v.name, v])),
+    ),
+  );
   const assumed = Object.fromEntries([...late.values()].map((v) => [v.name, v.lo]));
   let hovered = null;
 
@@ -38,23 +42,32 @@ export function propagationView(scene, host) {
       const { points, complete } = preimage(source(relation), one, MOST_ELEMENTS);
       return { indices: points.map((point) => point.slice(0, panels[n].array.dims.length)), complete };
     };
-    const each = (from, to, find) => [...sets[from].values()].every((one) => (add(to, find(one)), sets[to].size < MOST_ELEMENTS));
+    const each = (from, to, find) =>
+      [...sets[from].values()].every((one) => (add(to, find(one)), sets[to].size < MOST_ELEMENTS));
     sets[start].set(String(index), index);
-    for (const { user, operand, relation } of links) if (operand >= start && user !== root) each(operand, user, (one) => users(relation, one, user));
+    for (const { user, operand, relation } of links)
+      if (operand >= start && user !== root) each(operand, user, (one) => users(relation, one, user));
     for (const relation of panels[start].maps) add(root, users(relation, index, root));
-    for (const { user, operand, relation } of [...links].reverse()) if (user <= start) each(user, operand, (lo) => image(source(relation, { lo, hi: lo }), MOST_ELEMENTS));
+    for (const { user, operand, relation } of [...links].reverse())
+      if (user <= start) each(user, operand, (lo) => image(source(relation, { lo, hi: lo }), MOST_ELEMENTS));
     return { sets: sets.map((set) => [...set.values()]), complete };
   }
 
   const tileOf = (a, b) => ({ lo: a.map((x, d) => Math.min(x, b[d])), hi: a.map((x, d) => Math.max(x, b[d])) });
   const grids = panels.map(({ array, maps }, n) => {
     const paint = (frame) => {
-      const { owners, complete } = cover(frame, maps.map((relation) => source(relation)));
+      const { owners, complete } = cover(
+        frame,
+        maps.map((relation) => source(relation)),
+      );
       return Object.assign((cell) => owners[cell] && colorOf(owners[cell].point), { partial: !complete });
     };
     const select = (from, to) => ((hovered = null), host.select({ at: tileOf(from, to) }));
     const hover = (index) => ((hovered = index && { n, index }), update());
-    const choose = (index) => spread(n, index).sets[root].slice(0, 1).forEach((one) => select(one, one));
+    const choose = (index) =>
+      spread(n, index)
+        .sets[root].slice(0, 1)
+        .forEach((one) => select(one, one));
     return new Grid(array, { height: 176, paint, hover, pick: choose, span: n === root && select });
   });
   const readout = h(".readout", { "aria-live": "polite", style: "--rows: 1" });
@@ -66,7 +79,10 @@ export function propagationView(scene, host) {
 
   const some = (n, indices, complete) => {
     const named = indices.slice(0, MOST_NAMED).map((index) => subscripted(panels[n].array.name, index));
-    return [...named, ...(indices.length > MOST_NAMED ? [`… (${complete ? "" : "at least "}${indices.length})`] : [])].join(", ");
+    return [
+      ...named,
+      ...(indices.length > MOST_NAMED ? [`… (${complete ? "" : "at least "}${indices.length})`] : []),
+    ].join(", ");
   };
 
   function showTile(tile) {
@@ -76,22 +92,51 @@ export function propagationView(scene, host) {
       const found = sources.map((one) => image(one, MOST_NAMED + 60));
       const indices = [...new Map(found.flatMap((one) => one.indices).map((index) => [String(index), index])).values()];
       show(grids[n], (frame) => reached(cover(frame, sources)), indices[0], isOne && indices.length === 1);
-      return !links.some((link) => link.user === n) && n !== root && some(n, indices, found.every((one) => one.complete));
+      return (
+        !links.some((link) => link.user === n) &&
+        n !== root &&
+        some(
+          n,
+          indices,
+          found.every((one) => one.complete),
+        )
+      );
     });
-    const name = subscripted(panels[root].array.name, tile.lo.map((x, d) => (x === tile.hi[d] ? x : `${x}:${tile.hi[d] + 1}`)));
-    put(readout, h("p", h("b", name), " is made from"), h("p", parts.filter(Boolean).join(";  ") || "no element that is drawn"));
+    const name = subscripted(
+      panels[root].array.name,
+      tile.lo.map((x, d) => (x === tile.hi[d] ? x : `${x}:${tile.hi[d] + 1}`)),
+    );
+    put(
+      readout,
+      h("p", h("b", name), " is made from"),
+      h("p", parts.filter(Boolean).join(";  ") || "no element that is drawn"),
+    );
   }
 
   function update() {
     const tile = hovered?.n === root ? tileOf(hovered.index, hovered.index) : host.selection.at;
     if (hovered && hovered.n !== root) {
       const { sets, complete } = spread(hovered.n, hovered.index);
-      sets.forEach((indices, n) => show(grids[n], (frame) => indices.map((index) => frame.cellOf(index)).filter((cell) => cell >= 0), indices[0], indices.length === 1));
-      put(readout, h("p", h("b", some(hovered.n, [hovered.index])), " helps to make"), h("p", some(root, sets[root], complete) || "nothing"));
+      sets.forEach((indices, n) =>
+        show(
+          grids[n],
+          (frame) => indices.map((index) => frame.cellOf(index)).filter((cell) => cell >= 0),
+          indices[0],
+          indices.length === 1,
+        ),
+      );
+      put(
+        readout,
+        h("p", h("b", some(hovered.n, [hovered.index])), " helps to make"),
+        h("p", some(root, sets[root], complete) || "nothing"),
+      );
     } else if (tile) showTile(tile);
     else {
       for (const grid of grids) grid.mark(null);
-      put(readout, h("p.note", "Point at any element, or drag out a tile of the result. Shift and drag moves the result."));
+      put(
+        readout,
+        h("p.note", "Point at any element, or drag out a tile of the result. Shift and drag moves the result."),
+      );
     }
   }
 
@@ -114,7 +159,13 @@ export function propagationView(scene, host) {
     return control;
   });
   const key = `Under each array: the elements that the result's (${panels[root].array.dims.map((_, d) => `d${d}`).join(", ")}) is made from.`;
-  const element = h(".propagation", h(".arrays", panels.map(panel)), h("p.note", [rank > 0 && key, ...scene.notes].filter(Boolean).join(" ")), readout, h(".sliders", sliders));
+  const element = h(
+    ".propagation",
+    h(".arrays", panels.map(panel)),
+    h("p.note", [rank > 0 && key, ...scene.notes].filter(Boolean).join(" ")),
+    readout,
+    h(".sliders", sliders),
+  );
   keepDrawn(element, host, () => grids);
   host.onSelect(element, update);
   update();

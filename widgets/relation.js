@@ -4,7 +4,15 @@
 const floordiv = (a, b) => (b === 0 ? 0 : Math.floor(a / b) + 0);
 const mod = (a, b) => (b === 0 ? 0 : a - Math.floor(a / b) * b);
 const xor = (a, b) => ((a | 0) === a && (b | 0) === b ? a ^ b : Number(BigInt(a) ^ BigInt(b)));
-const AT_POINT = { floordiv, mod, xor, min: Math.min, max: Math.max, mul: (a, b) => a * b + 0, equal: (a, b) => Number(a === b) };
+const AT_POINT = {
+  floordiv,
+  mod,
+  xor,
+  min: Math.min,
+  max: Math.max,
+  mul: (a, b) => a * b + 0,
+  equal: (a, b) => Number(a === b),
+};
 
 function corners(operation, a, A, b, B) {
   const ends = [operation(a, b), operation(a, B), operation(A, b), operation(A, B)];

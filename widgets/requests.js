@@ -7,6 +7,8 @@ import { css } from "./paint.js";
 
 const [WIDTH, HEIGHT, LANES_Y, LANE_HEIGHT, TARGET_Y] = [416, 118, 12, 9, 52];
 
+const VERBS = { load: "load", store: "store", "shared read": "read", "shared write": "write" };
+
 /** The lanes that make one instruction together with `thread`: each one's thread, byte address and width. */
 export function request(launch, touch, block, thread, loops, assumed) {
   const { array } = launch.panels.find((panel) => panel.touches.includes(touch));
@@ -17,9 +19,21 @@ export function request(launch, touch, block, thread, loops, assumed) {
     const index = (!resolve || resolve(point)) && touch.relation.at(point);
     if (!index) return [];
     const offsets = touch.vector?.relation.at(point);
-    const run = offsets && touch.vector.lanes.findIndex((run) => run.flat().includes(point[touch.relation.names.indexOf(touch.lane)]));
+    const run =
+      offsets &&
+      touch.vector.lanes.findIndex((run) => run.flat().includes(point[touch.relation.names.indexOf(touch.lane)]));
     const [offset, count] = offsets ? [offsets[run], touch.vector.lanes[run].length] : [offsetOf(array, index), 1];
-    return [{ touch, point, index, lane, isWhole: Boolean(offsets), address: offset * touch.bytes, bytes: count * touch.bytes }];
+    return [
+      {
+        touch,
+        point,
+        index,
+        lane,
+        isWhole: Boolean(offsets),
+        address: offset * touch.bytes,
+        bytes: count * touch.bytes,
+      },
+    ];
   });
   const leader = lanes.find(({ point }) => point[0] === thread) ?? lanes[0];
   return lanes.filter((lane) => lane.isWhole === leader.isWhole);
@@ -47,7 +61,13 @@ export function passesOf(lanes, { banks, word }) {
         const bank = ((number % banks) + banks) % banks;
         if (!stacks[bank].includes(number)) stacks[bank].push(number);
         const depth = stacks[bank].indexOf(number);
-        words.push({ lane, bank, pass: passes + depth, waits: depth > 0, isFirst: number === Math.floor(lane.address / word) });
+        words.push({
+          lane,
+          bank,
+          pass: passes + depth,
+          waits: depth > 0,
+          isFirst: number === Math.floor(lane.address / word),
+        });
       }
     }
     passes += Math.max(...stacks.map((stack) => stack.length));
@@ -60,7 +80,10 @@ const note = (x, y, text, anchor = "start") => svg("text.tick", { x, y, "text-an
 
 function sectorDrawing(lanes, memory, colorOf) {
   const { sectors, useful } = sectorsOf(lanes, memory);
-  const slots = sectors.reduce((all, s, n) => [...all, n ? all[n - 1] + (s - sectors[n - 1] > 1 ? 1.35 : 1.04) : 0], []);
+  const slots = sectors.reduce(
+    (all, s, n) => [...all, n ? all[n - 1] + (s - sectors[n - 1] > 1 ? 1.35 : 1.04) : 0],
+    [],
+  );
   const pitch = Math.min(100, WIDTH / (slots.at(-1) + 1));
   const left = (WIDTH - pitch * (slots.at(-1) + 1)) / 2;
   const xOf = (address) => {
@@ -76,10 +99,23 @@ function sectorDrawing(lanes, memory, colorOf) {
     target: (lane) => xOf(lane.address) + (pitch * lane.bytes) / memory.sector / 2,
     marks: [
       slots.map((slot) => svg("rect.slot", { x: left + slot * pitch, y: TARGET_Y, width: pitch, height: 24 })),
-      lanes.map((lane) => svg("rect", { x: xOf(lane.address), y: TARGET_Y + 2, width: (pitch * lane.bytes) / memory.sector, height: 20, fill: colorOf(lane) })),
+      lanes.map((lane) =>
+        svg("rect", {
+          x: xOf(lane.address),
+          y: TARGET_Y + 2,
+          width: (pitch * lane.bytes) / memory.sector,
+          height: 20,
+          fill: colorOf(lane),
+        }),
+      ),
       note(0, TARGET_Y + 37, `byte ${sectors[0] * memory.sector}`),
       note(WIDTH, TARGET_Y + 37, `byte ${last}`, "end"),
-      note(WIDTH / 2, HEIGHT - 8, `Memory sends whole sectors of ${memory.sector} bytes. Grey bytes are wasted.`, "middle"),
+      note(
+        WIDTH / 2,
+        HEIGHT - 8,
+        `Memory sends whole sectors of ${memory.sector} bytes. Grey bytes are wasted.`,
+        "middle",
+      ),
     ],
   };
 }
@@ -88,27 +124,58 @@ function bankDrawing(lanes, memory, colorOf) {
   const { words, passes, least } = passesOf(lanes, memory);
   const [pitch, tall] = [WIDTH / memory.banks, Math.min(12, 40 / passes)];
   return {
-    verdict: passes === least ? `${counted(passes, "pass", "passes")}, no conflict` : `${passes} passes where ${least} would do`,
+    verdict:
+      passes === least
+        ? `${counted(passes, "pass", "passes")}, no conflict`
+        : `${passes} passes, not ${least}`,
     isGood: passes === least,
     facts: { "data-passes": passes, "data-least": least },
     target: (lane) => (words.find((word) => word.lane === lane && word.isFirst).bank + 0.5) * pitch,
     marks: [
-      range(memory.banks).map((bank) => svg("rect.slot", { x: bank * pitch + 0.5, y: TARGET_Y, width: pitch - 1, height: Math.max(12, passes * tall) })),
-      words.map(({ lane, bank, pass }) => svg("rect", { x: bank * pitch + 1.5, y: TARGET_Y + pass * tall + 0.1 * tall, width: pitch - 3, height: 0.8 * tall, fill: colorOf(lane) })),
-      [...new Set(words.filter((word) => word.waits).map((word) => word.bank))].map((bank) => svg("rect.conflict", { x: bank * pitch + 0.5, y: TARGET_Y, width: pitch - 1, height: passes * tall })),
-      range(memory.banks / 8).map((n) => note(8 * n * pitch + 2, TARGET_Y + Math.max(12, passes * tall) + 10, `bank ${8 * n}`)),
-      note(WIDTH / 2, HEIGHT - 2, `A bank gives one word of ${memory.word} bytes a pass. Each row is a pass.`, "middle"),
+      range(memory.banks).map((bank) =>
+        svg("rect.slot", { x: bank * pitch + 0.5, y: TARGET_Y, width: pitch - 1, height: Math.max(12, passes * tall) }),
+      ),
+      words.map(({ lane, bank, pass }) =>
+        svg("rect", {
+          x: bank * pitch + 1.5,
+          y: TARGET_Y + pass * tall + 0.1 * tall,
+          width: pitch - 3,
+          height: 0.8 * tall,
+          fill: colorOf(lane),
+        }),
+      ),
+      [...new Set(words.filter((word) => word.waits).map((word) => word.bank))].map((bank) =>
+        svg("rect.conflict", { x: bank * pitch + 0.5, y: TARGET_Y, width: pitch - 1, height: passes * tall }),
+      ),
+      range(memory.banks / 8).map((n) =>
+        note(8 * n * pitch + 2, TARGET_Y + Math.max(12, passes * tall) + 10, `bank ${8 * n}`),
+      ),
+      note(
+        WIDTH / 2,
+        HEIGHT - 2,
+        `A bank gives one word of ${memory.word} bytes a pass. Each row is a pass.`,
+        "middle",
+      ),
     ],
   };
 }
 
 /** A card for one request. `hover(event)` reports the lane under the pointer. */
 export function requestCard(launch, touch, lanes, { thread, memory, colorOf, hover }) {
-  const title = h("span", h("b", touch.kind), " ", h("code", touch.buffer));
+  const title = h("span", h("b", VERBS[touch.kind]), " ", h("code", touch.buffer));
   const canvas = (...marks) => svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}` }, marks);
-  if (!lanes.length) return h(".card", h(".row", title), canvas(note(WIDTH / 2, HEIGHT / 2, "No lane of this warp takes part here.", "middle")));
+  if (!lanes.length)
+    return h(
+      ".card",
+      h(".row", title),
+      canvas(note(WIDTH / 2, HEIGHT / 2, "No lane of this warp takes part here.", "middle")),
+    );
   const paint = (lane) => css(colorOf(lane));
-  const { verdict, isGood, facts, target, marks } = (touch.space === "shared" ? bankDrawing : sectorDrawing)(lanes, memory, paint);
+  const { verdict, isGood, facts, target, marks } = (touch.space === "shared" ? bankDrawing : sectorDrawing)(
+    lanes,
+    memory,
+    paint,
+  );
   const pitch = WIDTH / launch.warp;
   const wire = (lane) => {
     const ends = { x1: (lane.lane + 0.5) * pitch, y1: LANES_Y + LANE_HEIGHT, x2: target(lane), y2: TARGET_Y };
@@ -121,8 +188,19 @@ export function requestCard(launch, touch, lanes, { thread, memory, colorOf, hov
     range(launch.warp).map((lane) => svg("rect.slot", box(lane))),
     marks,
     lanes.map(wire),
-    lanes.map((lane) => svg("rect", { ...box(lane.lane), fill: paint(lane), onpointerenter: () => hover(lane) }, svg("title", `${subscripted(touch.buffer, lane.index)}, byte ${lane.address}`))),
+    lanes.map((lane) =>
+      svg(
+        "rect",
+        { ...box(lane.lane), fill: paint(lane), onpointerenter: () => hover(lane) },
+        svg("title", `${subscripted(touch.buffer, lane.index)}, byte ${lane.address}`),
+      ),
+    ),
   );
   const asked = h("span.note", `${counted(lanes.length, "lane")} × ${lanes[0].bytes} B`);
-  return h(".card", { "data-kind": touch.kind, ...facts }, h(".row", title, asked, h(`span.badge.${isGood ? "good" : "bad"}`, verdict)), drawing);
+  return h(
+    ".card",
+    { "data-kind": touch.kind, ...facts },
+    h(".row", title, asked, h(`span.badge.${isGood ? "good" : "bad"}`, verdict)),
+    drawing,
+  );
 }

@@ -11,7 +11,11 @@ export function reshapeView(scene, host) {
         (turned) => (put(problem), put(picture, figure(turned.figure))),
         (error) => put(problem, error.message),
       );
-    return h("label.row", h("span.label", name), h("input", { type: "text", value, onchange, disabled: !host.link.isLive }));
+    return h(
+      "label.row",
+      h("span.label", name),
+      h("input", { type: "text", value, onchange, disabled: !host.link.isLive }),
+    );
   };
   return h(".stack", h(".row", Object.entries(scene.fields).map(field), problem), picture);
 }

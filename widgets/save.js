@@ -3,7 +3,17 @@
 import { h, svg } from "./dom.js";
 
 const SKIPPED = ".xv-saves, .xv-tabs, .xv-button, select, input[type=range]";
-const PAINT = ["fill", "stroke", "stroke-width", "stroke-dasharray", "opacity", "font-size", "font-family", "font-weight", "text-anchor"];
+const PAINT = [
+  "fill",
+  "stroke",
+  "stroke-width",
+  "stroke-dasharray",
+  "opacity",
+  "font-size",
+  "font-family",
+  "font-weight",
+  "text-anchor",
+];
 
 function drawing(original) {
   const copy = original.cloneNode(true);
@@ -24,7 +34,8 @@ function lines(node) {
     range.setEnd(node, index + word.length);
     const box = range.getBoundingClientRect();
     const last = found.at(-1);
-    if (last?.box.top === box.top) Object.assign(last, { text: node.data.slice(last.index, index + word.length), right: box.right });
+    if (last?.box.top === box.top)
+      Object.assign(last, { text: node.data.slice(last.index, index + word.length), right: box.right });
     else found.push({ box, index, text: word, right: box.right });
   }
   return found;
@@ -34,32 +45,57 @@ export function toSvg(view) {
   const origin = view.getBoundingClientRect();
   const place = (box) => ({ x: box.left - origin.left, y: box.top - origin.top, width: box.width, height: box.height });
   const write = (text, box, right, style) => {
-    const font = Object.fromEntries(["font-size", "font-family", "font-weight", "font-style"].map((name) => [name, style.getPropertyValue(name)]));
+    const font = Object.fromEntries(
+      ["font-size", "font-family", "font-weight", "font-style"].map((name) => [name, style.getPropertyValue(name)]),
+    );
     const baseline = box.top - origin.top + box.height / 2 + 0.35 * parseFloat(style.fontSize);
     const shown = style.textTransform === "uppercase" ? text.toUpperCase() : text;
-    return svg("text", { x: box.left - origin.left, y: baseline, textLength: right && right - box.left, fill: style.color, style: "white-space: pre", ...font }, shown);
+    return svg(
+      "text",
+      {
+        x: box.left - origin.left,
+        y: baseline,
+        textLength: right && right - box.left,
+        fill: style.color,
+        style: "white-space: pre",
+        ...font,
+      },
+      shown,
+    );
   };
 
   function copy(element) {
     const [style, box] = [getComputedStyle(element), element.getBoundingClientRect()];
     if (element.matches(SKIPPED) || style.display === "none") return [];
-    if (element instanceof SVGSVGElement) return Object.entries(place(box)).reduce((made, pair) => (made.setAttribute(...pair), made), drawing(element));
+    if (element instanceof SVGSVGElement)
+      return Object.entries(place(box)).reduce((made, pair) => (made.setAttribute(...pair), made), drawing(element));
     if (element instanceof HTMLCanvasElement) return svg("image", { ...place(box), href: element.toDataURL() });
     if (element instanceof HTMLInputElement) return write(element.value, box, null, style);
     const hasBorder = parseFloat(style.borderTopWidth) > 0 && parseFloat(style.borderLeftWidth) > 0;
     const isPainted = hasBorder || style.backgroundColor !== "rgba(0, 0, 0, 0)";
-    const paint = { fill: style.backgroundColor, stroke: hasBorder ? style.borderTopColor : "none", rx: Math.min(box.height / 2, parseFloat(style.borderTopLeftRadius)) };
+    const paint = {
+      fill: style.backgroundColor,
+      stroke: hasBorder ? style.borderTopColor : "none",
+      rx: Math.min(box.height / 2, parseFloat(style.borderTopLeftRadius)),
+    };
     const inside = [...element.childNodes].map((node) =>
       node instanceof Text ? lines(node).map((line) => write(line.text, line.box, line.right, style)) : copy(node),
     );
     const { x, y, width, height } = place(box);
     const clip = style.overflowX !== "visible" && { x, y, width, height, viewBox: `${x} ${y} ${width} ${height}` };
-    return svg("g", { opacity: style.opacity }, isPainted && svg("rect", { ...place(box), ...paint }), clip ? svg("svg", clip, inside) : inside);
+    return svg(
+      "g",
+      { opacity: style.opacity },
+      isPainted && svg("rect", { ...place(box), ...paint }),
+      clip ? svg("svg", clip, inside) : inside,
+    );
   }
 
   const size = { width: Math.ceil(origin.width) + 24, height: Math.ceil(origin.height) + 24 };
   const paper = svg("rect", { ...size, x: -12, y: -12, fill: getComputedStyle(view).getPropertyValue("--xv-paper") });
-  return new XMLSerializer().serializeToString(svg("svg", { ...size, viewBox: `-12 -12 ${size.width} ${size.height}` }, paper, copy(view)));
+  return new XMLSerializer().serializeToString(
+    svg("svg", { ...size, viewBox: `-12 -12 ${size.width} ${size.height}` }, paper, copy(view)),
+  );
 }
 
 async function toPng(text) {

@@ -39,16 +39,35 @@ export function stepper(phases, go, loopOf) {
   }
 
   const play = button("Play", "Play or pause", () => (timer ? stop() : start()));
-  const chip = (phase, ...label) => h("button.chip", { type: "button", onclick: () => move(phase), title: phase ? `Step ${phase.step}. ${phase.words}` : "Every step at once" }, label);
+  const chip = (phase, ...label) =>
+    h(
+      "button.chip",
+      {
+        type: "button",
+        onclick: () => move(phase),
+        title: phase ? `Step ${phase.step}. ${phase.words}` : "Every step at once",
+      },
+      label,
+    );
   const isFirstOfStep = (phase) => phases[phase.number - 1]?.step !== phase.step;
   const chips = phases.map((phase) => {
     const continues = phase.tree !== null && phase.tree !== phase.step && phase.detail;
-    const element = chip(phase, !continues && isFirstOfStep(phase) && h("small", String(phase.step)), continues ? phase.detail : `${phase.kind} ${phase.detail}`.trim());
+    const element = chip(
+      phase,
+      !continues && isFirstOfStep(phase) && h("small", String(phase.step)),
+      continues ? phase.detail : `${phase.kind} ${phase.detail}`.trim(),
+    );
     element.dataset.kind = phase.kind;
     return element;
   });
   const all = chip(null, "all steps");
-  const element = h(".row.steps", play, button("‹", "Previous step", () => by(-1)), button("›", "Next step", () => by(1)), h(".chips", all, chips));
+  const element = h(
+    ".row.steps",
+    play,
+    button("‹", "Previous step", () => by(-1)),
+    button("›", "Next step", () => by(1)),
+    h(".chips", all, chips),
+  );
   element.by = by;
   element.set = (phase) => {
     current = phase;

@@ -13,6 +13,8 @@ from xlaviz.schedule.accesses import accesses
 from xlaviz.view.findings import at_worst
 from xlaviz.view.palette import thread_colors
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 
 def assert_marks(screen, array, wanted, nth=0):
     assert wanted & screen.in_sight(array, nth), "the thread's elements should be brought into sight"
@@ -86,7 +88,7 @@ def test_stepping_fills_the_tile_and_then_the_output(show):
         screen.press("Next step")
         seen.append((screen.root.locator(".xv-chip[aria-pressed=true]").get_attribute("data-kind"), sum(is_filled())))
         if seen[-1][0] == "shared write":
-            assert "32 passes where 1 would do" in screen.root.locator(".xv-card").inner_text()
+            assert "32 passes, not 1" in screen.root.locator(".xv-card").inner_text()
             screen.fill("loop s0", 1)
             assert is_filled() == [True, False, False] and screen.pixel("shared", (9, 7))[3] == 255
     assert seen == [("load", 1), ("shared write", 2), ("barrier", 2), ("shared read", 2), ("store", 3)]

@@ -1,9 +1,12 @@
 """What needs a kernel behind the page: knobs, reading back, steering, and living among other widgets."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.view.browser import PATIENCE, Screen
 from tests.view.examples import arrays, kernel, touched
+
+pytestmark = pytest.mark.xdist_group("browser")
 
 expect.set_options(timeout=PATIENCE)
 

@@ -34,11 +34,14 @@ VALUES = {
     "empty program": lambda: xv.compile(entry("ROOT x = f32[3] parameter(0)")),
     "scalar kernel": lambda: xv.compile(entry("x = f32[] parameter(0)", "ROOT y = f32[] negate(x)")).kernels[0],
     "report": lambda: kernel("column").report(),
+    "cpu report": lambda: kernel("transpose", device="cpu").report(),
     "program report": lambda: many_kernels(3).report(),
     "comparison": lambda: xv.compare(many_kernels(2), kernel("loop")),
     "proved": lambda: kernel("loop").verify(),
     "missed": lambda: kernel("loop").replace(blocks=3).verify(),
     "overrun": lambda: kernel("transpose").replace(shared_shape=(32, 31)).verify(),
+    "gap": lambda: xv.prove.covers(xv.IndexingMap.of(lambda i: i, 8), 10),
+    "unequal": lambda: xv.prove.equal(xv.IndexingMap.of(lambda i: i, 8), xv.IndexingMap.of(lambda i: 7 - i, 8)),
     "map verdict": lambda: xv.prove.injective(xv.IndexingMap.of(lambda i: i // 2, 8)),
 }
 

@@ -1,10 +1,13 @@
 """The other views in a browser: maps, propagations, code, programs, comparisons, reports and verdicts."""
 
 import numpy as np
+import pytest
 
 import xlaviz as xv
 from tests.view.examples import SOURCES, SYMMETRIC, kernel, touched
 from xlaviz.cli import main
+
+pytestmark = pytest.mark.xdist_group("browser")
 
 NEGATIVE = (
     "xv.IndexingMap.of(lambda i, j: ((i - 7) // 3, (2 * j - i) % 5), 12, range(-3, 4), where=lambda i, j: i + j < 12)"

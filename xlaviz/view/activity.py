@@ -165,7 +165,7 @@ class Activity:
     def phases(self) -> tuple[Phase, ...]:
         by_step = groupby(range(len(self.touches)), lambda n: self.touches[n].access.place.step)
         found = [phase for step, group in by_step for phase in self._transfers(step, list(group))]
-        tree, last = 0, (0, None)
+        tree, last = 0, None
         for place, action in self.trace.actions:
             if isinstance(action, Sync):
                 found.append(Phase(action.step, "barrier", _BARRIER))
@@ -204,7 +204,7 @@ class Activity:
         lanes, name = self.relation(place, [action.lane]), action.cells[0].buffer.name
         points = replace(lanes, guards=()).sample(self.in_block(0), SAMPLE)
         own, other = points.values["th_x"] % self.schedule.device.warp, points.index[0]
-        patterns = (("{:+}", "the lane {} away", other - own), ("^{}", "lane (its own xor {})", other ^ own))
+        patterns = (("{:+}", "lane (its own {:+})", other - own), ("^{}", "lane (its own xor {})", other ^ own))
         found = (
             (short.format(k), long.format(k))
             for short, long, differences in (*patterns, ("={}", "lane {}", other))
@@ -213,7 +213,7 @@ class Activity:
         )
         detail, whom = next(found, ("", "another lane"))
         then = "combines it with its own" if action.reducer else "keeps it in place of its own"
-        words = f"Each lane fetches {name} from {whom} in its warp, and {then}. No memory is touched."
+        words = f"Each lane fetches {name} from {whom} of its warp, and {then}. No memory is touched."
         return Phase(action.step, "shuffle", words, (), lanes, detail, combines=bool(action.reducer), buffer=name)
 
     @cached_property

@@ -122,7 +122,7 @@ class View:
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> tuple[Data, Data]:
         figure = self._scene.figure(self.selection)
-        data = {"text/plain": repr(self), "image/png": figure.png()}
+        data: Data = {"text/plain": repr(self), "image/png": figure.png()}
         if has_widgets():
             data[WIDGET] = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
         return data, {"image/png": {"width": figure.width}}

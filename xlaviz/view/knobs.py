@@ -14,6 +14,7 @@ from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import format_expr
 from xlaviz.program import Kernel
 from xlaviz.runtime.devices import find_device
+from xlaviz.schedule.cpu.choose import CPU_EMITTERS
 from xlaviz.schedule.device import DEVICES
 from xlaviz.schedule.emit import EMITTERS, emit, knobs_of
 from xlaviz.schedule.remap import SITES
@@ -83,8 +84,11 @@ class Knobs:
         schedule, first = kernel.schedule, largest_input(kernel.schedule.computation)
         found: dict[str, tuple] = {"shape": (_text(first.shape.dims),)} if first else {}
         found["policy"] = settings.get("policy", self._policy), ("xla", "tuned")
-        found["device"] = schedule.device.name, (*DEVICES, "cpu")
-        found["emitter"] = schedule.emitter, tuple(EMITTERS)
+        found["device"] = schedule.device.name, tuple(DEVICES)
+        found["emitter"] = (
+            schedule.emitter,
+            [e for e in EMITTERS if (e in CPU_EMITTERS) == (schedule.device.vendor == "cpu")],
+        )
         present = {"threads": schedule.launch.threads, "vector_size": schedule.vector_size, **schedule.knobs}
         for name, kind in (knobs_of(schedule.emitter) if schedule.emitter in EMITTERS else {}).items():
             numbers = _POWERS[5:] if name == "threads" else _POWERS[:5] if name == "vector_size" else _POWERS[:9]

@@ -1,6 +1,7 @@
 """The colours of every view. Hues follow Okabe and Ito and the ramp follows viridis, so colour-blind readers can tell
 them apart."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -18,6 +19,8 @@ HUES: tuple[Color, ...] = (
     (190, 180, 40),
 )
 _RAMP = ((72, 40, 120), (59, 82, 139), (40, 124, 142), (32, 164, 134), (94, 201, 98), (240, 226, 48))
+SHADES = 8
+"""An iteration is a hue, in this many shades along its vector."""
 FAINT = 0.28
 """How much of its colour a cell keeps when it is context: another block's, or a later iteration's."""
 
@@ -38,6 +41,15 @@ def shaded(count: int) -> tuple[Color, ...]:
     return tuple((round(r), round(g), round(b)) for r, g, b in colors)
 
 
+def is_dark(color: Sequence[float]) -> bool:
+    return 0.3 * color[0] + 0.59 * color[1] + 0.11 * color[2] < 140
+
+
+def paler(color: Color) -> Color:
+    r, g, b = ((x + 255) // 2 for x in color)
+    return r, g, b
+
+
 def thread_colors(warp: int) -> dict[str, tuple[Color, ...]]:
     """Return a table for each way to colour a kernel. A number takes the entry at its remainder."""
-    return {"thread": shaded(warp), "lane": ramp(warp), "warp": HUES, "block": HUES, "iteration": HUES}
+    return {"thread": shaded(warp), "lane": ramp(warp), "warp": HUES, "block": HUES, "iteration": shaded(SHADES)}

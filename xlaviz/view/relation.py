@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +55,8 @@ def typeset_guard(guard: Constraint) -> str:
     return f"{text} ≥ {guard.lo}" if guard.hi >= highest else f"{guard.lo} ≤ {text} < {guard.hi + 1}"
 
 
-class Points(NamedTuple):
+@dataclass(frozen=True)
+class Points:
     """Points that pass the guards: each variable's values, and the index that they reach."""
 
     values: dict[str, np.ndarray]
@@ -119,7 +120,7 @@ class Relation:
         passed = np.ones(shape, bool)
         found = resolve({v.name: x for v, x in values.items()}) if resolve else []
         for variable, table in zip(self.variables[len(self.variables) - self.late :], found, strict=False):
-            passed &= (is_known := np.not_equal(table, None))
+            passed &= (is_known := np.not_equal(table, np.array(None)))
             values[variable] = np.where(is_known, table, variable.lo).astype(np.int64)
         passed &= holds(self.guards, values)
         for guards in self.unless:

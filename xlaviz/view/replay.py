@@ -150,7 +150,7 @@ class _Run:
         tables = {v: self._blank(access.place.loops) for v in relation.variables[-relation.late :]}
         for record in self.records[access.place.step, access.cell.buffer, access.cell.offset, access.is_write][0]:
             for variable, table in tables.items():
-                found = np.broadcast_to(record.values.get(variable, variable.lo), self.threads.shape)
+                found = np.broadcast_to(np.asarray(record.values.get(variable, variable.lo)), self.threads.shape)
                 table[self._row(access.place.loops, record), record.active] = found[record.active].tolist()
         return [table.ravel().tolist() for table in tables.values()]
 
@@ -215,7 +215,7 @@ class _Run:
             array = self.memory[buffer, cell.field]
         index = np.broadcast_arrays(self.threads % len(array), *index)
         clipped = tuple(np.clip(x, 0, n - 1) for x, n in zip(index, array.shape, strict=True))
-        return array, clipped, np.equal(clipped, index).all(axis=0)
+        return array, clipped, np.asarray(np.equal(clipped, index).all(axis=0))
 
     def record(self, cell: ir.Cell, is_write: bool, scope: Scope, found: np.ndarray, is_inside: np.ndarray) -> None:
         record = Record(dict(scope.values), scope.active, found, is_inside)

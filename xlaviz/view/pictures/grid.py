@@ -9,7 +9,7 @@ import numpy as np
 
 from xlaviz.view.arrays import THIN, Array
 from xlaviz.view.figure import BAD, EMPTY, INK, MUTED, PAPER, RULE, Figure, text_width
-from xlaviz.view.palette import FAINT, Color
+from xlaviz.view.palette import FAINT, Color, is_dark
 
 Index = Sequence[np.ndarray]
 RULER, HEADER = 14, 32
@@ -126,7 +126,7 @@ class Grid:
     def _details(self, figure: Figure, cell: int, x: int, y: int) -> None:
         w, h, label = self.w, self.h, self.labels.get(cell)
         if label and (size := int(min(11, h - 3, (w - 2) / (0.6 * max(2, len(label)))))) >= 7:
-            ink = PAPER if self.colors[cell] @ (0.3, 0.59, 0.11) < 140 else INK
+            ink = PAPER if is_dark(self.colors[cell].tolist()) else INK
             figure.text(x + (w - 1) / 2, y + (h - 1) / 2, label, size, ink, "mono", 0.5)
         if (flag := self.flags.get(cell)) == "dot":
             side = max(2, min(5, w // 3))

@@ -9,7 +9,7 @@ import numpy as np
 
 from xlaviz.view.activity import SAMPLE, Activity, Panel, Phase, Touch
 from xlaviz.view.figure import INK, MARGIN, MUTED, PAPER, Figure
-from xlaviz.view.palette import thread_colors
+from xlaviz.view.palette import SHADES, thread_colors
 from xlaviz.view.pictures.grid import Grid, colors_of, faint
 from xlaviz.view.relation import Data, Points
 
@@ -20,7 +20,7 @@ _LEGENDS = {
     "lane": "dark is lane 0",
     "warp": "a colour is a warp",
     "block": "a colour is a block",
-    "iteration": "a colour is one pass through the loops",
+    "iteration": "a hue is one pass through the loops, shaded along a vector",
 }
 
 
@@ -130,6 +130,9 @@ class KernelPicture:
         thread = values["th_x"]
         by = {"thread": thread, "lane": thread % self.warp, "warp": thread // self.warp, "block": block}
         labels = numbers = by.get(self.color, iteration)
+        if self.color == "iteration":
+            lane = touch.access.place.lane
+            numbers = iteration * SHADES + ((values[lane.name] - lane.lo) * SHADES // lane.extent if lane else 2)
         if self.replay:
             table = is_own and self.replay["values"].get(n)
             labels = self._looked_up(touch, [table], values)[0] if table else None
@@ -138,12 +141,13 @@ class KernelPicture:
 
     def _legend(self, figure: Figure) -> None:
         counts = {"thread": self.launch.threads, "lane": self.warp, "warp": -(-self.launch.threads // self.warp)}
-        count, y = min(counts.get(self.color, len(self.table)), 256), figure.height + 2
+        table = self.table[2::SHADES] if self.color == "iteration" else self.table
+        count, y = min(counts.get(self.color, len(table)), 256), figure.height + 2
         count = min(count, self.launch.blocks) if self.color == "block" else count
         pitch = min(16, 256 // count)
         x = round(figure.text(MARGIN, y + 6, f"{self.color} 0", 10, INK)) + 5
         for n in range(count):
-            figure.box(x + n * pitch, y, pitch, 12, self.table[n % len(self.table)], PAPER if pitch > 8 else None)
+            figure.box(x + n * pitch, y, pitch, 12, table[n % len(table)], PAPER if pitch > 8 else None)
         end = figure.text(x + count * pitch + 5, y + 6, f"{count - 1}:", 10, INK)
         words = [_LEGENDS[self.color]]
         words += [f"block {self.block} is in full colour"] * (self.launch.blocks > 1 and self.color != "block")

@@ -10,7 +10,7 @@ from xlaviz.check.costs.traffic import AccessCost, Request
 from xlaviz.schedule.hardware import BANKS, SECTOR, WORD
 from xlaviz.view.activity import Activity, Phase
 from xlaviz.view.figure import ACCENT, BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, Figure
-from xlaviz.view.palette import HUES, Color, ramp
+from xlaviz.view.palette import Color, is_dark, paler, ramp, shaded
 from xlaviz.view.relation import Data
 
 CARD, LANES_Y, TARGET_Y = 124, 32, 68
@@ -107,7 +107,8 @@ def draw_tree(
         if not t.access.is_write
         for x in t.relation.sample(fixed, 4096).values["th_x"].tolist()
     }
-    goals = [{lane: n * (len(used) < len(lanes)) for n, lane in enumerate(sorted(used) or [0])}]
+    colors = shaded(warp)
+    goals = [{lane: colors[(first + lane * (len(used) < len(lanes))) % len(colors)] for lane in sorted(used) or [0]}]
     for phase, fetch in zip(reversed(phases), reversed(fetches), strict=True):
         kept = {lane: goal for lane, goal in goals[0].items() if phase.combines or lane not in fetch}
         goals.insert(0, {fetch[lane]: goal for lane, goal in goals[0].items() if lane in fetch} | kept)
@@ -145,13 +146,13 @@ def draw_tree(
             for lane in goal.keys() & sources.keys():
                 for source in set(sources[lane]).intersection(lanes):
                     ends = (left + (source + 0.5) * pitch, y - pitch_down + 13), (left + (lane + 0.5) * pitch, y)
-                    figure.line(*ends, color=tuple((x + 255) // 2 for x in HUES[goal[lane] % len(HUES)]))
+                    figure.line(*ends, color=paler(goal[lane]))
         table = replay and replay["shuffles"].get(phase.step)
         for lane in lanes:
-            figure.box(
-                left + lane * pitch + 1, y, pitch - 2, 13, HUES[goal[lane] % len(HUES)] if lane in goal else EMPTY
-            )
+            figure.box(left + lane * pitch + 1, y, pitch - 2, 13, goal[lane] if lane in goal else EMPTY)
             label = str(table[bool(row)][first + lane] if table else counts[lane])
             if lane in goal and (size := int(min(9, (pitch - 2) / (0.6 * len(label))))) >= 6:
-                figure.text(left + (lane + 0.5) * pitch, y + 6, label, size, PAPER, "mono", 0.5)
+                figure.text(
+                    left + (lane + 0.5) * pitch, y + 6, label, size, PAPER if is_dark(goal[lane]) else INK, "mono", 0.5
+                )
     figure.height = top + pitch_down * (len(goals) - 1) + 24

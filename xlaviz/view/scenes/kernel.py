@@ -36,7 +36,7 @@ PATIENCE = 5.0
 
 class KernelScene(Scene):
     options = ("color", "step", "block", "thread", "loops", "element", "tab", "knobs")
-    stored = ("code", "costs", "why", "verdict")
+    stored: tuple[str, ...] = ("code", "costs", "why", "verdict")
 
     def __init__(self, kernel: Kernel, *arrays: Any) -> None:
         self.value: Any = kernel
@@ -164,7 +164,9 @@ class KernelScene(Scene):
         if selection["tab"] in tabs:
             tabs[selection["tab"]](figure)
         else:
-            self._draw_threads(figure, selection | {"block": min(selection["block"], self.kernel.launch.blocks - 1)})
+            launch, thread = self.kernel.launch, selection["thread"]
+            selection["block"] = min(selection["block"], launch.blocks - 1)
+            self._draw_threads(figure, selection | {"thread": thread if thread in range(launch.threads) else None})
         return figure
 
     def _draw_threads(self, figure: Figure, selection: Data) -> None:

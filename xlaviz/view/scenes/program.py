@@ -28,7 +28,7 @@ class ProgramScene(Scene):
         self.kernels = {kernel.name: kernel for kernel in program.kernels}
 
     @property
-    def value(self) -> Program:  # type: ignore[override]
+    def value(self) -> Program:
         """The program with the kernels that knobs have changed, unless they now compute or run on something else."""
         program = self.program
         for name, scene in self._opened.items():

@@ -29,13 +29,14 @@ class VerdictScene(Scene):
         if example.schedule:
             self.opening, self.shown["0"] = at_fault(example), KernelScene(kernel_of(example.schedule))
             return
-        maps = [m for m in self.value.subjects if isinstance(m, IndexingMap)]
-        for n, m in enumerate(maps):
-            self.shown[str(n)] = MapScene(
-                m.with_sizes(**{size.name: example.point.get(size.name, 1) for size in m.sizes})
-            )
         element = None if example.index is None or example.kind == "out of bounds" else list(example.index)
         self.opening = {"at": dict(example.point), "element": element, "color": "point"}
+        for n, m in enumerate(m for m in self.value.subjects if isinstance(m, IndexingMap)):
+            scene = MapScene(m.with_sizes(**{size.name: example.point.get(size.name, 1) for size in m.sizes}))
+            ends = [low + size for low, size in zip(scene.images[0].lows, scene.images[0].dims, strict=True)]
+            if element and len(element) == len(ends) and any(x >= end for x, end in zip(element, ends, strict=True)):
+                scene = MapScene(scene.value, shape=[max(x + 1, end) for x, end in zip(element, ends, strict=True)])
+            self.shown[str(n)] = scene
 
     def child(self, key: str) -> Scene:
         return self.shown[key]
