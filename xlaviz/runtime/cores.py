@@ -16,8 +16,8 @@ from xlaviz.codegen.code import Code
 from xlaviz.runtime.simulator import SLICE_SECONDS
 from xlaviz.schedule.device import CPU
 
-SHARE_SECONDS = 4e-6
-"""A launch gets a core for each time that it would take this long on one."""
+WAKE_SECONDS = 4e-6
+"""What it costs the caller to wake a helper. For work of n times this, the best number to wake is the root of n."""
 
 Entry = CFUNCTYPE(None, c_char_p, c_int64, c_int64)
 
@@ -43,8 +43,8 @@ class _Team:
             self._alarms.get()
             self._assist(self._address)
 
-    def run(self, entry: int, arrays: bytes, blocks: int, most: int, helpers: int) -> None:
-        """Run all blocks, at most so many at a time. Whoever calls this holds the lock."""
+    def run(self, entry: int, arrays: bytes, blocks: int, most: int, helpers: int) -> int:
+        """Run all blocks, at most so many at a time, and return how many helpers are awake. The lock must be held."""
         for _ in range(helpers - self._board.awake - self._alarms.qsize()):
             self._alarms.put(None)
         try:
@@ -54,6 +54,7 @@ class _Team:
         except BaseException:  # An interrupt. The arrays may be freed only once no thread is at work on them.
             self._close(self._address)
             raise
+        return self._board.awake
 
 
 _team = cache(_Team)
@@ -75,19 +76,19 @@ class SharedLaunch:
 
     def launch(self, addresses: Sequence[int]) -> None:
         arrays, blocks = self._pack(*addresses), self._blocks or self._launch_for(addresses).blocks
-        seconds = self._block_seconds * blocks
         if blocks == 1:
             self._entry(arrays, 0, 0)
             return
-        helpers, start = min(self._cores, blocks, int(seconds / SHARE_SECONDS)) - 1, perf_counter()
-        if helpers > 0 and (team := _team(self._cores)).lock.acquire(False):
+        wakes, most = self._block_seconds * blocks / WAKE_SECONDS, int(SLICE_SECONDS / self._block_seconds) + 1
+        helpers, start = 0, perf_counter()
+        if self._cores > 1 and wakes > 2 and (team := _team(self._cores)).lock.acquire(False):
             try:
-                team.run(self._address, arrays, blocks, int(blocks * SLICE_SECONDS / seconds) + 1, helpers)
+                helpers = team.run(
+                    self._address, arrays, blocks, most, min(self._cores - 1, blocks - 1, int(wakes**0.5))
+                )
             finally:
                 team.lock.release()
-            self._block_seconds = (perf_counter() - start) * (1 + helpers) / blocks
         else:
-            most = int(blocks * SLICE_SECONDS / seconds) + 1
             for first in range(0, blocks, most):
                 self._entry(arrays, first, min(first + most, blocks) - 1)
-            self._block_seconds = (perf_counter() - start) / blocks
+        self._block_seconds = (perf_counter() - start) * (1 + helpers) / blocks
