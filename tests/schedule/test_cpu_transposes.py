@@ -103,6 +103,12 @@ def test_emitters_stay_with_their_kind_of_device():
         kernel.replace(emitter="transpose")
 
 
+def test_a_large_transpose_follows_its_input():
+    program, x = xv.compile(transpose("f64", (3, 700, 1003), (2, 0, 1)), device="cpu"), numbered("f64", (3, 700, 1003))
+    assert "follow the input" in program.kernels[0].why
+    assert np.array_equal(program(x), x.transpose(2, 0, 1))
+
+
 def test_the_report_counts_cache_lines():
     kernel = kernel_of("f32", (64, 64), (1, 0))
     report, scalar = kernel.report(), kernel.replace(tile=1).report()

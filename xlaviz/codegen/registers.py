@@ -13,13 +13,10 @@ from xlaviz.codegen.memory import Memory, mask
 from xlaviz.codegen.targets.base import bit_width
 from xlaviz.hlo.module import Computation
 from xlaviz.schedule.body import Cell
-from xlaviz.schedule.device import CACHE_LINE
+from xlaviz.schedule.device import CACHE_LINE, STREAMED_BYTES
 from xlaviz.schedule.vectors import Run
 
 T = TypeVar("T")
-
-STREAMED_BYTES = 2**24
-"""An output this large would not stay in cache beside its input."""
 
 
 class Register(NamedTuple):

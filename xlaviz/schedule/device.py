@@ -6,6 +6,8 @@ from typing import Literal
 
 CACHE_LINE = 64
 """Also the widest vector that a CPU is given. Where its registers are narrower, LLVM takes several."""
+STREAMED_BYTES = 2**24
+"""An output this large would not stay in a CPU's cache beside its input, and is stored past it."""
 
 
 @dataclass(frozen=True, slots=True)

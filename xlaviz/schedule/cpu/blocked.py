@@ -17,7 +17,7 @@ from xlaviz.schedule.cpu.tiles import (
     tiled,
     widest,
 )
-from xlaviz.schedule.device import Device
+from xlaviz.schedule.device import STREAMED_BYTES, Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.strides import walk
 from xlaviz.schedule.xla.common import Refusal, require
@@ -45,10 +45,13 @@ def emit_cpu_blocked(
     asked = (tile, tile) if isinstance(tile, int) else tile or usual
     reason = f"with {width}-byte elements, rows of the input and of the output this long fit in registers together"
     why.choose("Tile", spelt(asked), spelt(usual), reason)
-    reason = "its input and output stay in one core's cache, and tiles follow the input's memory"
+    reason = "its input and output stay in one core's cache"
     room = why.choose("Bytes a block", block_bytes, width * block_size(fusion, dims), reason)
     cuts = map(Cut, dims, box(*asked), box(*_edges(box, *asked, room // width)))
-    nesting = (*(d for d in range(len(dims)) if d not in order), *reversed(order))
+    nesting = None
+    if fusion.roots[0].shape.bytes >= STREAMED_BYTES:
+        why.append("The output is too large for the cache, so tiles follow the input's memory, which is fetched ahead.")
+        nesting = (*(d for d in range(len(dims)) if d not in order), *reversed(order))
     return tiled("cpu_blocked", fusion, device, cuts, stores(fusion, dims), why, nesting)
 
 
