@@ -151,7 +151,11 @@ def _most_threads(work: Work, v: int) -> int:
 
 def _tile(work: Work, v: int, period: int, splits: int | None) -> Tile:
     slabs, length, across = work.shape.dims
-    card = resident(work.device) // (2 if v * len(work.sweep.reduces) > 8 else 1)  # Many accumulators take registers.
+    card = resident(work.device)
+    if (
+        v * len(work.sweep.reduces) > 8
+    ):  # So many accumulators take 64 registers, which 1024 threads of a core can have.
+        card = min(card, 1024 * work.device.cores)
     vectors, periods, most = period * across // v, cdiv(length, period), _most_threads(work, v)
 
     def strip(size: int, threads: int, loads: int) -> Tile:
