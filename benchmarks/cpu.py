@@ -2,6 +2,7 @@
 
 Every figure is the least of several whole calls, results allocated, with the contenders taking turns. A transpose
 meets its target if it is twice as fast as the faster peer, or else has 80% of the speed of `x.copy()`.
+From 32 MB on, that copy and the peers map fresh pages for each result, where xlaviz reuses those of the last.
 """
 
 import argparse
@@ -136,12 +137,13 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
 
     header("transpose", "KB", "xlaviz µs", "XLA:CPU µs", "numpy µs", "copy µs", "× faster peer", "of copy", "meets")
-    met = []
+    met, large = [], []
     for case in (*NAMED, *random_cases(options.seed, options.cases)):
         meets, cells = transpose_row(case)
         met.append(meets)
+        large += [meets] * (math.prod(case.dims) * np.dtype(TYPES[case.type]).itemsize >= 2**20)
         show(*cells)
-    print(f"\n{sum(met)} of {len(met)} transposes meet the target.\n")
+    print(f"\n{sum(met)} of {len(met)} transposes meet the target: {sum(large)} of the {len(large)} from 1 MB on.\n")
 
     header("program", "xlaviz µs", "XLA:CPU µs", "× XLA:CPU")
     rng = np.random.default_rng(options.seed)
