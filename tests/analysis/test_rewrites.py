@@ -151,3 +151,9 @@ def test_only_the_tuned_policy_fuses_across_a_barrier(policy, kernels):
     lines += ["p = (f32[6,4]{0,1}) tuple(t)", "o = (f32[6,4]{0,1}) opt-barrier(p)"]
     lines += ["g = f32[6,4]{0,1} get-tuple-element(o), index=0", "n = f32[6,4]{0,1} negate(g)"]
     assert len(fusions(prepared(entry(*lines), policy))) == kernels
+
+
+def test_a_kept_fusion_loses_what_its_root_does_not_need():
+    body = "body {\n p = f32[4] parameter(0)\n dead = f32[4] exponential(p)\n ROOT n = f32[4] negate(p)\n}"
+    text = entry("x = f32[4] parameter(0)", "f = f32[4] fusion(x), kind=kLoop, calls=body", before=body)
+    assert [opcodes(fusion) for fusion in fusions(prepared(text, "xla"))] == [["negate"]]

@@ -21,8 +21,9 @@ def lowered(i: Instruction) -> Instruction:
 
 
 def flat_fusion(computation: Computation) -> Computation:
-    """Return a fused computation with no calls, nested fusions or changes of width: mostly, the very same one."""
-    if all(i.opcode not in ("call", "fusion") and lowered(i) is i for i in computation.instructions):
+    """Return a fused computation with no calls, nested fusions, changes of width or dead code: mostly, the same one."""
+    is_live = all(users or i is computation.root or i.opcode == "parameter" for i, users in computation.users.items())
+    if is_live and all(i.opcode not in ("call", "fusion") and lowered(i) is i for i in computation.instructions):
         return computation
     return with_unique_names(inline_calls(computation).rewrite(lowered))
 
