@@ -20,7 +20,8 @@ SCATTERED = 1.4
 
 def _bank_conflicts(report: Report) -> str | None:
     worst = max(report.shared, key=lambda cost: cost.cost - cost.least, default=None)
-    if worst is None or worst.cost - worst.least <= NOTABLE * sum(c.least for c in report.shared):
+    least = max(sum(c.least for c in report.shared), sum(c.requests for c in report.global_))
+    if worst is None or worst.cost - worst.least <= NOTABLE * least:
         return None
     ways = worst.worst.cost / worst.worst.least
     if ways <= 2 and report.times.limit != "requests":
