@@ -69,7 +69,8 @@ def sweep(versions: Mapping[object, Version], *columns: str) -> Sweep:
     """
     if not (isinstance(versions, Mapping) and versions and all(isinstance(v, Version) for v in versions.values())):
         raise ArgumentError(f"A sweep takes a dict from labels to kernels or programs, not {versions!r:.80}.")
-    known = [*COLUMNS, MEASURED, *dict.fromkeys(name for version in versions.values() for name in version.report().figures())]
+    figures = dict.fromkeys(name for version in versions.values() for name in version.report().figures())
+    known = [*COLUMNS, MEASURED, *figures]
     for column in columns:
         if column not in known:
             raise ArgumentError(f"A sweep has no column {column!r:.60}. It has: {', '.join(known)}.")

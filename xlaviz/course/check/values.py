@@ -1,5 +1,6 @@
 """Checks of numbers, words, collections and plain functions."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
@@ -76,13 +77,25 @@ def same_value(
 def same_function(
     answer: Callable[..., Any], expected: Callable[..., Any], cases: Iterable[Any], hint: str = ""
 ) -> Feedback:
-    """Check a function on each case, which is a tuple of arguments or one argument. Put the smallest first."""
+    """Check a function on each case, which is a tuple of arguments or one argument. Put the smallest first.
+
+    >>> same_function(lambda row, column: row + column, lambda i, j: 4 * i + j, [(0, 1), (1, 0)])
+    Traceback (most recent call last):
+    xlaviz.course.feedback.Mistake: For row = 1, column = 0, your function gives 1, not 4.
+    """
     for case in cases:
         arguments = case if isinstance(case, tuple) else (case,)
         if not is_same(given := call(answer, *arguments), wanted := expected(*arguments)):
-            shown = ", ".join(map(repr, arguments))
-            raise Mistake(f"for ({shown}) your function gives {spell(given)}, not {spell(wanted)}", hint)
+            shown = _spell_arguments(answer, arguments)
+            raise Mistake(f"for {shown}, your function gives {spell(given)}, not {spell(wanted)}", hint)
     return Feedback("Your function is right in every case tried")
+
+
+def _spell_arguments(function: Callable[..., Any], arguments: tuple) -> str:
+    if not inspect.isfunction(function):
+        return ", ".join(map(repr, arguments))
+    named = inspect.signature(function, follow_wrapped=False).bind(*arguments).arguments
+    return ", ".join(f"{name} = {value!r}" for name, value in named.items())
 
 
 def same_partition(answer: Any, expected: Iterable[Iterable[Hashable]], hint: str = "") -> Feedback:
