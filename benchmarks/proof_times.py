@@ -1,6 +1,6 @@
 """Time `kernel.verify()` at 2^10 and 2^30 elements. Fails unless every kernel is proved.
 
-Times are the clock's, as isl runs in another process.
+Each time is this process's CPU time, which leaves out isl's worker, and then the clock's in brackets.
 
 python -m benchmarks.proof_times [NAME_PATTERN] [--device h100]
 """
@@ -52,9 +52,10 @@ def main() -> int:
             for shape in shapes:
                 program = xv.compile(function, jax.ShapeDtypeStruct(shape, dtype), policy=policy, device=options.device)
                 emitters = " ".join(kernel.emitter for kernel in program.kernels)
-                start = time.perf_counter()
+                cpu, clock = time.process_time(), time.perf_counter()
                 verdict = program.verify()
-                times.append(f"{1000 * (time.perf_counter() - start):.0f}" if verdict else verdict.reason)
+                cpu, clock = time.process_time() - cpu, time.perf_counter() - clock
+                times.append(f"{1000 * cpu:.0f} ({1000 * clock:.0f})" if verdict else verdict.reason)
                 failures += not verdict
             rows.append((name, policy, emitters, *times))
     print(table(rows))
