@@ -8,29 +8,37 @@ function fill(element, attributes, children) {
   return put(element, ...children);
 }
 
+export const SVG = "http://www.w3.org/2000/svg";
+export const isShown = (child) => child != null && child !== false;
+
 /** Replace an element's children. Arrays are flattened, and null and false are left out. */
 export function put(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  element.replaceChildren(...children.flat(Infinity).filter(isShown));
   return element;
 }
 
-const classes = (names) => (names.length ? { class: names.map((name) => `xv-${name}`).join(" ") } : {});
+/** Split the arguments of `h` into a tag, attributes and children. */
+export function parsed(selector, children) {
+  const [tag, ...names] = selector.split(".");
+  const given = children[0]?.constructor === Object && !children[0].namespace ? children.shift() : {};
+  const attributes = names.length ? { class: `xv-${names.join(" xv-")}`, ...given } : given;
+  return { tag: tag || "div", attributes, children };
+}
 
 function maker(create) {
   return (selector, ...rest) => {
-    const [tag, ...names] = selector.split(".");
-    const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
-    return fill(create(tag || "div"), { ...classes(names), ...attributes }, rest);
+    const { tag, attributes, children } = parsed(selector, rest);
+    return fill(create(tag), attributes, children);
   };
 }
 
 /** `h("span.note", {title}, ...children)` is a span of class xv-note. The tag defaults to div. */
 export const h = maker((tag) => document.createElement(tag));
-export const svg = maker((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+export const svg = maker((tag) => document.createElementNS(SVG, tag));
 
 export const clamp = (x, lo, hi) => Math.max(lo, Math.min(hi, x));
 export const range = (n) => Array.from({ length: n }, (_, k) => k);
-export const grouped = (n) => n.toLocaleString("en-US");
+export const grouped = new Intl.NumberFormat("en-US").format;
 export const counted = (n, noun, nouns = `${noun}s`) => `${grouped(n)} ${n === 1 ? noun : nouns}`;
 export const subscripted = (name, index) => (index.length ? `${name}[${index.join(", ")}]` : name);
 

@@ -25,11 +25,11 @@ export function mapView(scene, host) {
   const colorers = Object.fromEntries(
     Object.entries(scene.colorings).map(([name, coloring]) => [name, colorer(coloring)]),
   );
-  const late = variables.slice(variables.length - relation.late);
+  const held = variables.filter((v) => scene.held.includes(v.name));
   const isOutside = (index) => scene.shape !== null && index.some((x, d) => x < 0 || x >= scene.shape[d]);
   let [hovered, painted] = [null, null];
 
-  const assumed = () => Object.fromEntries(late.map((v) => [v.name, host.selection.at[v.name] ?? v.lo]));
+  const assumed = () => Object.fromEntries(held.map((v) => [v.name, host.selection.at[v.name] ?? v.lo]));
   const source = (onto, fixed = {}) => ({ relation: onto, box: onto.box({ ...fixed, ...assumed() }) });
   const colorOf = (point) => (colorers[host.selection.color] ?? colorers.point)(point);
   const atOf = (index) => Object.fromEntries(scene.axes.map((n, d) => [names[n], index[d]]));
@@ -69,7 +69,7 @@ export function mapView(scene, host) {
   };
   const varying = variables.filter((v) => v.hi > v.lo);
   const sliders = varying.map((v) =>
-    slider(v.name, v.lo, v.hi, (value) => set(v.name, value), late.includes(v) ? String(v.lo) : "all"),
+    slider(v.name, v.lo, v.hi, (value) => set(v.name, value), held.includes(v) ? String(v.lo) : "all"),
   );
   const colors = choice("Colour by", Object.keys(colorers), (color) => host.select({ color }));
   const readout = h(".readout", { "aria-live": "polite", style: "--rows: 1" });

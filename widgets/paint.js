@@ -5,6 +5,9 @@ const LEAST_FONT = 7;
 const MOST_OUTLINES = 1500;
 const MONO = "ui-monospace, 'DejaVu Sans Mono', Menlo, Consolas, monospace";
 
+/** A frame is drawn here with one pixel for each cell, and then enlarged. */
+const small = new OffscreenCanvas(1, 1);
+
 export const css = (color) => `rgb(${color.join(",")})`;
 export const isDark = ([r, g, b]) => 0.3 * r + 0.59 * g + 0.11 * b < 140;
 export const pick = (colors, n) => colors[((n % colors.length) + colors.length) % colors.length];
@@ -43,11 +46,12 @@ export function drawCells(context, frame, size, look, theme) {
     if (style?.color) pixels.data[4 * cell + 3] = 255 * (style.strength ?? 1);
     if (style?.flag || (hasRoom && style?.label != null)) detailed.push([cell, style]);
   }
-  const small = new OffscreenCanvas(frame.columns, frame.rows);
+  if (small.width < frame.columns) small.width = frame.columns;
+  if (small.height < frame.rows) small.height = frame.rows;
   small.getContext("2d").putImageData(pixels, 0, 0);
   const [width, height] = [frame.columns * size.w, frame.rows * size.h];
   context.imageSmoothingEnabled = false;
-  context.drawImage(small, 0, 0, width, height);
+  context.drawImage(small, 0, 0, frame.columns, frame.rows, 0, 0, width, height);
   Object.assign(context, {
     globalCompositeOperation: "destination-out",
     globalAlpha: Math.min(size.w, size.h) >= 9 ? 1 : 0.35,

@@ -1,9 +1,10 @@
 // One warp's request, laid over the sectors of global memory or the banks of shared memory.
 // The sizes come from Python's cost model, and the tests hold these counts to its.
 
-import { counted, h, range, subscripted, svg } from "./dom.js";
+import { counted, range } from "./dom.js";
 import { offsetOf } from "./frame.js";
 import { css } from "./paint.js";
+import { h, svg } from "./sketch.js";
 
 const [WIDTH, HEIGHT, LANES_Y, LANE_HEIGHT, TARGET_Y] = [416, 118, 12, 9, 52];
 
@@ -124,10 +125,7 @@ function bankDrawing(lanes, memory, colorOf) {
   const { words, passes, least } = passesOf(lanes, memory);
   const [pitch, tall] = [WIDTH / memory.banks, Math.min(12, 40 / passes)];
   return {
-    verdict:
-      passes === least
-        ? `${counted(passes, "pass", "passes")}, no conflict`
-        : `${passes} passes, not ${least}`,
+    verdict: passes === least ? `${counted(passes, "pass", "passes")}, no conflict` : `${passes} passes, not ${least}`,
     isGood: passes === least,
     facts: { "data-passes": passes, "data-least": least },
     target: (lane) => (words.find((word) => word.lane === lane && word.isFirst).bank + 0.5) * pitch,
@@ -188,13 +186,7 @@ export function requestCard(launch, touch, lanes, { thread, memory, colorOf, hov
     range(launch.warp).map((lane) => svg("rect.slot", box(lane))),
     marks,
     lanes.map(wire),
-    lanes.map((lane) =>
-      svg(
-        "rect",
-        { ...box(lane.lane), fill: paint(lane), onpointerenter: () => hover(lane) },
-        svg("title", `${subscripted(touch.buffer, lane.index)}, byte ${lane.address}`),
-      ),
-    ),
+    lanes.map((lane) => svg("rect", { ...box(lane.lane), fill: paint(lane), onpointerenter: () => hover(lane) })),
   );
   const asked = h("span.note", `${counted(lanes.length, "lane")} × ${lanes[0].bytes} B`);
   return h(

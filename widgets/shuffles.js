@@ -1,7 +1,8 @@
 // A run of shuffles as a tree: one row of lanes before it, and one after each shuffle.
 
-import { h, range, svg } from "./dom.js";
+import { range } from "./dom.js";
 import { css, isDark, pick } from "./paint.js";
+import { h, svg } from "./sketch.js";
 
 const [WIDTH, GUTTER, TOP, ROW, NODE] = [850, 52, 14, 32, 13];
 

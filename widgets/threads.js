@@ -8,6 +8,7 @@ import { Launch } from "./launch.js";
 import { accessRow, elementWords, shuffleRows, threadWords, variableWords } from "./readout.js";
 import { request, requestCard } from "./requests.js";
 import { shuffleCard } from "./shuffles.js";
+import { h as sketch, patch } from "./sketch.js";
 import { stepper } from "./stepper.js";
 
 const COLORS = ["thread", "lane", "warp", "block", "iteration"];
@@ -42,13 +43,18 @@ export class Threads {
       h(".role"),
       h(".cards", { onpointerleave: () => this.hover(null) }),
     ];
+    put(
+      this.warpTitle,
+      "one warp at a time",
+      h("span.note", ` its ${launch.warp} lanes issue each instruction together`),
+    );
     this.element = h(
       ".threads",
       { onkeydown: (event) => this.press(event) },
       this.steps,
       this.words,
       h(
-        ".top",
+        launch.threads > 1 ? ".top" : ".top.single",
         h(".strip", { hidden: launch.threads === 1 }, this.title, this.flow.strip.element),
         h(
           ".controls",
@@ -180,6 +186,9 @@ export class Threads {
           .slice(0, 4 * MOST_ROWS)
           .map(own);
     const threads = peers.filter(({ point }) => launch.blockOf(point) === block).map(({ point }) => point[0]);
+    this.showControls();
+    this.showReadout(events);
+    this.showCards(touches, events);
     this.flow.highlight({
       thread,
       threads: element || thread === null ? threads : [thread],
@@ -187,9 +196,6 @@ export class Threads {
       element,
       isTrail: Boolean(start),
     });
-    this.showControls();
-    this.showReadout(events);
-    this.showCards(touches, events);
     this.replay();
   }
 
@@ -199,8 +205,8 @@ export class Threads {
     this.colors.set(color);
     this.block.set(block);
     this.thread.set(thread);
-    put(this.words, phase?.words ?? "Every step at once. Choose one, or press Play, to follow the data.");
-    put(this.title, `threads of block ${block}`, h("span.note", " one warp a row; grey ones are idle"));
+    patch(this.words, [phase?.words ?? "Every step at once. Choose one, or press Play, to follow the data."]);
+    patch(this.title, [`threads of block ${block}`, sketch("span.note", " one warp a row; grey ones are idle")]);
     const numbers = this.launch.replay ? "values" : `${color} numbers`;
     const asides = [
       LEGENDS[color],
@@ -211,7 +217,7 @@ export class Threads {
         "An index comes from the data: the picture takes the slider's value for every thread.",
       this.problem,
     ];
-    put(this.legend, asides.filter(Boolean).join(" "));
+    patch(this.legend, [asides.filter(Boolean).join(" ")]);
     const variables = this.loopsOf(phase);
     if (this.loopKey !== (this.loopKey = JSON.stringify(variables))) {
       const set = (name, value) => {
@@ -262,7 +268,7 @@ export class Threads {
     const hover = (event) => this.hover({ thread: event.point[0], event });
     const cards = chosen.map((touch) => {
       const event =
-        (this.state.element && events.find((one) => one.touch === touch)) ||
+        (this.state.element && events.find((one) => one.touch === touch && one.point)) ||
         launch.event(touch, { ...loops, ...launch.fixed(block, thread ?? 0) }, loops);
       const lanes = request(launch, touch, block, event.point[0], launch.named(event), loops);
       return requestCard(launch, touch, lanes, {
@@ -282,23 +288,9 @@ export class Threads {
       colors: scene.palette.thread,
       hover: (at) => this.hover({ thread: at }),
     };
-    put(
-      this.cards,
-      tree !== null &&
-        shuffleCard(
-          launch,
-          launch.phases.filter((one) => one.tree === tree),
-          options,
-        ),
-      cards,
-    );
-    put(
-      this.warpTitle,
-      this.cards.children.length > 0 && [
-        "one warp at a time",
-        h("span.note", ` the ${launch.warp} lanes of a warp issue each instruction together`),
-      ],
-    );
+    const shuffles = launch.phases.filter((one) => tree !== null && one.tree === tree);
+    patch(this.cards, [...(shuffles.length ? [shuffleCard(launch, shuffles, options)] : []), ...cards]);
+    this.warpTitle.hidden = !this.cards.firstChild;
   }
 
   /** Ask Python for the values of the pinned block. */

@@ -124,6 +124,12 @@ def test_a_gather_follows_its_data_or_a_slider(offline):
     assert screen.marked("param_0") == {(17, 3)}
 
 
+def test_an_element_that_no_thread_touches(offline):
+    screen = offline(kernel("transpose").explore().html())
+    screen.hover("shared", (3, 32))
+    assert "shared[3, 32] is written by no thread" in screen.readout and not screen.marked("threads")
+
+
 def test_a_broadcast_element_has_many_readers(offline):
     screen = offline(kernel("loop").explore().html())
     (bias,) = (p.name for p in kernel("loop").schedule.computation.parameters if p.shape.rank == 1)

@@ -72,6 +72,11 @@ def test_a_map_that_cannot_be_drawn_is_typeset(size):
         m.explore()
 
 
+def test_a_map_to_shared_memory_is_drawn_for_one_block():
+    summary = kernel("transpose").shared_read.explore().stored()["scene"]["summary"]
+    assert summary == "1,024 points at bl_x = 0, 1,024 elements reached"
+
+
 def test_the_output_does_not_grow_with_the_array():
     small, large = (xv.compile(transpose(n, n), policy="xla").kernels[0].explore() for n in (32, 32768))
     sizes = [len(json.dumps(view.widget.get_state())) + len(view.png()) for view in (small, large)]

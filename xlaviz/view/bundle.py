@@ -41,7 +41,7 @@ def script(entry: str) -> str:
                 exported = ", ".join(symbol for _, symbol in _EXPORT.findall(inner))
                 body = _EXPORT.sub(r"\1", inner)
                 scopes[needed] = f"const ${needed} = (() => {{\n{body}\nreturn {{ {exported} }};\n}})();\n"
-        return _IMPORT.sub(r"const \1 = $\2;", source)
+        return _IMPORT.sub(lambda found: f"const {found[1].replace(' as ', ': ')} = ${found[2]};", source)
 
     main = linked(entry)
     return "".join(scopes.values()) + main

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xlaviz.errors import ArgumentError, Error
+from xlaviz.errors import ArgumentError
+from xlaviz.files import drafting
 from xlaviz.view import bundle
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.table import scene_of
@@ -111,10 +112,8 @@ class View:
         writers = {".png": self.png, ".svg": lambda: self.svg().encode(), ".html": lambda: self.html().encode()}
         if not isinstance(path, str | os.PathLike) or (file := Path(path)).suffix.lower() not in writers:
             raise ArgumentError(f"Cannot save to {path!r:.80}: the name must end in .png, .svg or .html.")
-        try:
-            file.write_bytes(writers[file.suffix.lower()]())
-        except OSError as error:
-            raise Error(f"Cannot write {file}: {error.strerror}.") from None
+        with drafting(file) as draft:
+            draft.write_bytes(writers[file.suffix.lower()]())
         return file
 
     def __repr__(self) -> str:

@@ -149,7 +149,7 @@ def draw_tree(
                     figure.line(*ends, color=paler(goal[lane]))
         table = replay and replay["shuffles"].get(phase.step)
         for lane in lanes:
-            figure.box(left + lane * pitch + 1, y, pitch - 2, 13, goal[lane] if lane in goal else EMPTY)
+            figure.box(left + lane * pitch + 1, y, pitch - 2, 13, goal.get(lane, EMPTY))
             label = str(table[bool(row)][first + lane] if table else counts[lane])
             if lane in goal and (size := int(min(9, (pitch - 2) / (0.6 * len(label))))) >= 6:
                 figure.text(

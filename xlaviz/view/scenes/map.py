@@ -12,7 +12,7 @@ import numpy as np
 
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.shape import F32, Shape
-from xlaviz.indexing.expr import Constraint, Expr, bounds
+from xlaviz.indexing.expr import Constraint, Expr, bounds, variables
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.view.arrays import Array
 from xlaviz.view.coloring import Coloring
@@ -45,8 +45,13 @@ class MapScene(Scene):
         )
         if len(set(self.layout)) != rank:
             raise ArgumentError(f"layout={layout} must list each axis once, from minor to major.")
+        # A map to shared memory is the same in every block. It is drawn for one, lest each cell seem to be shared.
+        used = frozenset().union(*map(variables, m.results))
+        self.held = {v.name: v.lo for v in m.dims if v.name.startswith("bl_") and v.extent > 1 and v not in used}
+        self.held |= {v.name: v.lo for v in m.runtime}
         # Threads run across, as a warp's lanes do in a kernel's picture.
-        self.axes = sorted((v for v in (*m.dims, *m.ranges) if v.extent > 1), key=lambda v: v.name == "th_x")
+        free = (v for v in m.variables if v.extent > 1 and v.name not in self.held)
+        self.axes = sorted(free, key=lambda v: v.name == "th_x")
         self.colorings = {"point": Coloring.by_point(m.variables, self.axes)}
         self.colorings |= {v.name: Coloring.by_variable(m.variables, v) for v in self.axes}
 
@@ -79,7 +84,7 @@ class MapScene(Scene):
 
     @cached_property
     def points(self) -> Points:
-        return self.relation.sample({}, COUNTED)
+        return self.relation.sample(self.held, COUNTED)
 
     @cached_property
     def domain(self) -> Array:
@@ -110,7 +115,8 @@ class MapScene(Scene):
     @cached_property
     def facts(self) -> list[str]:
         size, points, image = math.prod(v.extent for v in self.axes), self.points, self.images[0]
-        facts = [f"{size:,} point{'s' * (size != 1)}"]
+        where = "" if self.value.runtime else "".join(f" at {name} = {x}" for name, x in self.held.items())
+        facts = [f"{size:,} point{'s' * (size != 1)}{where}"]
         if not points.complete or self.value.runtime:
             return facts
         inside = np.ones(points.size, bool)
@@ -149,6 +155,7 @@ class MapScene(Scene):
             "ranges": ranges,
             "relation": self.relation.data(),
             "axes": [self.value.variables.index(v) for v in self.axes],
+            "held": list(self.held),
             "domain": self.domain.data(),
             "images": [image.data() for image in self.images],
             "shape": self.shape,
@@ -161,9 +168,9 @@ class MapScene(Scene):
         figure.paragraph(f"{head} ↦ ({', '.join(map(typeset, m.results))})", 15)
         figure.paragraph(",  ".join([*ranges, *map(typeset_guard, m.constraints)]), 11, MUTED)
         coloring, at, element = self.colorings[selection["color"]], selection["at"], selection["element"]
-        late = {v.name: at[v.name] for v in m.runtime if v.name in at}
-        points = self.relation.sample(late, COUNTED) if late else self.points
-        chosen = self.relation.sample(at, COUNTED // 16) if at.keys() - late.keys() and element is None else None
+        held = {name: at.get(name, first) for name, first in self.held.items()}
+        points = self.points if held == self.held else self.relation.sample(held, COUNTED)
+        chosen = self.relation.sample(held | at, COUNTED // 16) if at.keys() - held.keys() and element is None else None
         room, top = (width - 2 * MARGIN) // (1 + len(self.images)), figure.height + 8
         (colors, labels), kept = coloring.of(points), [points.values[v.name] for v in self.axes]
         spot = [np.array([at.get(v.name, v.lo)]) for v in self.axes]

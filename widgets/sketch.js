@@ -1,0 +1,46 @@
+// Elements as plain data, for drawings that change with every move of the pointer. `patch` touches only what differs,
+// which costs the browser far less than new elements do.
+
+import { SVG, isShown, parsed } from "./dom.js";
+
+const sketcher =
+  (namespace) =>
+  (selector, ...rest) => {
+    const { tag, attributes, children } = parsed(selector, rest);
+    return { namespace, tag, attributes, children: children.flat(Infinity).filter(isShown) };
+  };
+
+/** These take what `h` and `svg` of dom.js take. */
+export const h = sketcher("http://www.w3.org/1999/xhtml");
+export const svg = sketcher(SVG);
+
+/** Make an element's children match some sketches and strings. */
+export function patch(parent, sketches) {
+  let node = parent.firstChild;
+  for (const sketch of sketches) {
+    const isText = typeof sketch === "string";
+    if (!node || node.sketch?.tag !== sketch.tag) {
+      const made = isText ? new Text() : document.createElementNS(sketch.namespace, sketch.tag);
+      if (node) node.replaceWith(made);
+      else parent.append(made);
+      node = made;
+    }
+    if (isText && node.data !== sketch) node.data = sketch;
+    if (!isText) update(node, sketch);
+    node = node.nextSibling;
+  }
+  while (node?.nextSibling) node.nextSibling.remove();
+  node?.remove();
+}
+
+function update(element, sketch) {
+  const [before, after] = [element.sketch?.attributes ?? {}, sketch.attributes];
+  for (const name in { ...before, ...after }) {
+    if (before[name] === after[name]) continue;
+    if (name.startsWith("on")) element[name] = after[name];
+    else if (name in after) element.setAttribute(name, after[name]);
+    else element.removeAttribute(name);
+  }
+  element.sketch = sketch;
+  patch(element, sketch.children);
+}
