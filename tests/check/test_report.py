@@ -140,3 +140,8 @@ def test_overlapping_slices_need_their_common_part_once():
 def test_a_sample_never_moves_less_than_the_least():
     report = kernel_of(lambda x: x.T, ((2**20, 3), "float32")).replace(emitter="transpose", tile=64).report()
     assert report.bytes_moved >= report.least_bytes == 2 * 2**20 * 3 * 4
+
+
+def test_a_row_too_long_for_the_cache_counts_each_time_it_is_read():
+    report = kernel_of(jax.nn.softmax, ((640, 50_000), "float32"), policy="tuned", device="t4").report()
+    assert report.bytes_moved / report.least_bytes == pytest.approx(2, rel=0.05)

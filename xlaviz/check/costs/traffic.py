@@ -120,7 +120,7 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
 def block_bytes(costs: Sequence[AccessCost]) -> float:
     """Return the bytes of the sectors that the loads, or the stores, of one array touch: each once for each block.
 
-    A block too long to follow is taken to be too long for its cache, and then every request counts.
+    If a block touches more than its core's cache holds, or is too long to follow, every request counts.
     """
     body = costs[0].access.body
     requested = sum(cost.cost * cost.unit for cost in costs)
@@ -136,4 +136,6 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
             ordered, first = hardware.firsts(hardware.units(_ends(addresses, width, cost.unit), cost.unit))
             touched.append(ordered.reshape(len(blocks[axes[0]]), -1))
             asked += first.sum()
-    return requested * float(hardware.firsts(np.hstack(touched))[1].sum() / asked) if asked else requested
+    distinct, device = hardware.firsts(np.hstack(touched))[1].sum(axis=-1), body.schedule.device
+    overflows = device.vendor != "cpu" and distinct.max() * costs[0].unit > device.shared_per_core
+    return requested if overflows or not asked else requested * float(distinct.sum() / asked)
