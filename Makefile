@@ -1,7 +1,9 @@
 PYTHON ?= python3
+SHARED ?= ../shared
 BIN := .venv/bin
+WITH_PTXAS = PATH="$$PATH:$$(echo $(CURDIR)/.venv/lib/*/site-packages/nvidia/cuda_nvcc/bin)"
 
-.PHONY: lab notebooks test lint
+.PHONY: lab notebooks test conformance lint
 
 lab: .venv/.lab
 	$(BIN)/xlaviz lab
@@ -12,7 +14,13 @@ notebooks: .venv/.dev
 		--ExecutePreprocessor.record_timing=False notebooks/tour.ipynb notebooks/lessons/*.ipynb
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n auto --dist loadgroup
+	$(WITH_PTXAS) $(BIN)/python -m pytest -n auto --dist loadgroup
+
+# Check against XLA's expected values, which are kept outside the project: results, proofs and ptxas.
+conformance: .venv/.dev
+	$(BIN)/python $(SHARED)/conformance.py
+	$(BIN)/python -m benchmarks.proofs $(SHARED)/programs '^(?!model_)' --devices h100
+	$(WITH_PTXAS) $(BIN)/python -m benchmarks.assemble $(SHARED)/programs '^(?!model_|edge_)'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,8 +35,19 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[$(subst .,,$(suffix $@))]"
 	touch $@
 
-# The two checks below take minutes, and each builds its environment afresh under build/.
-.PHONY: test-binder test-colab
+# Each check below builds its environment afresh under build/.
+.PHONY: test-install test-binder test-colab
+
+# Install with no extras, from a wheel and then from a git URL, and use it away from the checkout.
+test-install: PIP = build/install/bin/python -m pip --quiet
+test-install: USE = cd build/install && bin/python -I $(CURDIR)/tests/installed.py
+test-install:
+	$(PYTHON) -m venv --clear build/install
+	$(PIP) wheel --no-deps --wheel-dir build/install .
+	$(PIP) install build/install/*.whl
+	$(USE)
+	$(PIP) install --force-reinstall --no-deps "git+file://$(CURDIR)"
+	$(USE)
 
 # As Binder would: copy the checkout, make the environment, run postBuild. Then run the tour and a lesson.
 test-binder: IN_BINDER = cd build/binder/home && micromamba run --prefix $(CURDIR)/build/binder/env

@@ -4,13 +4,11 @@ python -m benchmarks.modelled WORKLOAD_FILE [NAME_PATTERN] [--device h100] [--po
 """
 
 import argparse
-import re
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import xlaviz as xv
+from benchmarks.assemble import ptxas
 from benchmarks.workloads import load
 from xlaviz.check.tables import format_seconds, table
 
@@ -28,19 +26,6 @@ HEADER = (
     "XLA's",
     "misses",
 )
-
-
-def ptxas(kernel: xv.Kernel) -> dict[str, int]:
-    """Return what NVIDIA's assembler says of a kernel's registers, stack frame and spills."""
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "kernel.ptx")
-        source.write_text(kernel.ptx)
-        command = ["ptxas", "-v", f"-arch={kernel.device.arch}", source, "-o", source.with_suffix(".cubin")]
-        said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    return {
-        what: max(map(int, re.findall(rf"(\d+) (?:bytes )?{what}", said)))
-        for what in ("registers", "stack frame", "spill stores")
-    }
 
 
 def row(name: str, text: str, options: argparse.Namespace) -> tuple[str, ...]:
