@@ -11,6 +11,7 @@ from typing import NamedTuple
 from xlaviz.analysis.reductions import reduction_shape
 from xlaviz.analysis.transposes import is_tileable_transpose, keeps_positions
 from xlaviz.hlo.module import Computation, Instruction, post_order
+from xlaviz.hlo.ops import kind
 from xlaviz.hlo.shape import Shape
 
 
@@ -67,6 +68,16 @@ class Fusion:
     def bits_out(self) -> float:
         """The narrowest root's element width. As in XLA, a variadic reduce does not count."""
         return _narrowest(root.value.shape for root in self.roots)
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The numbers of elements in the roots that have any, each once and the largest first."""
+        return tuple(sorted({root.shape.size for root in self.roots} - {0}, reverse=True))
+
+    @cached_property
+    def folds(self) -> tuple[Instruction, ...]:
+        """The reduces, windows and products: what takes a loop to compute."""
+        return tuple(i for i in self.computation.instructions if kind(i) == "fold")
 
     @cached_property
     def reductions(self) -> tuple[Root, ...]:

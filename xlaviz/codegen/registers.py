@@ -12,6 +12,7 @@ from xlaviz.codegen.flow import I32, I64
 from xlaviz.codegen.memory import Memory, mask
 from xlaviz.codegen.targets.base import bit_width
 from xlaviz.hlo.module import Computation
+from xlaviz.indexing.powers import round_up
 from xlaviz.schedule.body import Cell
 from xlaviz.schedule.device import CACHE_LINE, STREAMED_BYTES
 from xlaviz.schedule.vectors import Run
@@ -105,7 +106,7 @@ class Registers(Memory):
         """Return one register with the named elements, blending in one source after another."""
         wanted = [places[name] for name in names]
         sources = list(dict.fromkeys(source for source, _ in wanted))
-        size = _round_up(max(len(names), *(source.type.count for source in sources)))
+        size = round_up(max(len(names), *(source.type.count for source in sources)))
         result = self._lanes(sources[0], range(size))
         lanes = [lane if source is sources[0] else None for source, lane in wanted]
         for other in sources[1:]:
@@ -113,7 +114,7 @@ class Registers(Memory):
             blend = mask((*(n if lane is None else lane for n, lane in enumerate(lanes)), *range(len(lanes), size)))
             result = self.builder.shuffle_vector(result, self._lanes(other, range(size)), blend)
             lanes = [None if lane is None else n for n, lane in enumerate(lanes)]
-        return self._lanes(result, [*lanes, *[None] * (_round_up(len(lanes)) - len(lanes))])
+        return self._lanes(result, [*lanes, *[None] * (round_up(len(lanes)) - len(lanes))])
 
     def _concatenated(self, parts: Sequence[ir.Value]) -> ir.Value:
         while len(parts) > 1:
@@ -150,10 +151,6 @@ def _shuffles(results: Sequence[Sequence[Hashable]], registers: Sequence[Registe
 
 def _width(value: ir.Value) -> int:
     return 8 * CACHE_LINE // bit_width(value.type.element if lanes_of(value) else value.type)
-
-
-def _round_up(n: int) -> int:
-    return 1 << (n - 1).bit_length()
 
 
 def _batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -10,7 +10,7 @@ from xlaviz.indexing.index import Index, as_expr
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Launch, Move, Schedule, element, loop, outputs
 from xlaviz.schedule.validate import ALIGNMENT
-from xlaviz.schedule.xla.loop import Sweep
+from xlaviz.schedule.xla.loop import Lineup
 
 MAX_THREADS = 128
 MAX_LANES = 4
@@ -24,12 +24,12 @@ def emit_dynamic(computation: Computation, device: Device) -> Schedule:
     largest = reduce(maximum, dict.fromkeys(as_expr(buffer.shape.size) for buffer in buffers))
     blocks = (Index(largest) + threads * lanes - 1) // (threads * lanes)
     launch, lane = Launch(threads, (as_bound(blocks.expr), 1, 1)), loop("s0", lanes)
-    walk = Sweep(launch, lane, (launch.block * threads + launch.thread) * lanes + lane)
+    lineup = Lineup(launch, lane, (launch.block * threads + launch.thread) * lanes + lane)
     moves: dict[int, list[Move]] = {}
     for buffer, (value, part) in zip(buffers, results(computation), strict=True):
-        index = index_at(buffer.shape, walk.position)
+        index = index_at(buffer.shape, lineup.position)
         moves.setdefault(buffer.shape.size, []).append(Move(element(buffer, index), element(value, index, part)))
-    steps = tuple(walk.over(size, group) for size, group in moves.items())
+    steps = tuple(lineup.over(size, group) for size, group in moves.items())
     why = (
         f"The sizes are known only at run time, so each of a block's {threads} threads takes {lanes} neighbouring "
         "output elements whatever they are, and only the number of blocks follows them.",

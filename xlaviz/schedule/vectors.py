@@ -26,6 +26,7 @@ from xlaviz.indexing.expr import (
     terms,
     variables,
 )
+from xlaviz.indexing.powers import round_down
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
 from xlaviz.schedule.body import Body, Cell, Guards
@@ -119,7 +120,7 @@ def _in_registers(width: int, cell: Cell) -> Iterator[tuple[int, int]]:
     """Cut a run into powers of two of at most a cache line. In an input or output they may overlap: 7 is 4 + 4."""
     first, may_overlap = 0, cell.buffer.space in ("input", "output")
     while left := width - first:
-        size = min(CACHE_LINE // cell.dtype.bytes, 1 << left.bit_length() - 1)
+        size = min(CACHE_LINE // cell.dtype.bytes, round_down(left))
         if may_overlap and first and size < left < 2 * size <= CACHE_LINE // cell.dtype.bytes:
             first, size = width - 2 * size, 2 * size
         yield first, first + size

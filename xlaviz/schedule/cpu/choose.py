@@ -1,6 +1,6 @@
 """The CPU's emitters, and the order in which they are tried."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts
@@ -12,10 +12,9 @@ from xlaviz.schedule.cpu.scatter import emit_cpu_scatter
 from xlaviz.schedule.cpu.tiles import BLOCK_BYTES
 from xlaviz.schedule.cpu.transpose import emit_cpu_transpose
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.tuned.offer import Offer
+from xlaviz.schedule.xla.common import Emitter, Offer
 
-CPU_EMITTERS: dict[str, Callable[..., Schedule | tuple[Schedule, ...]]] = {
+CPU_EMITTERS: dict[str, Emitter] = {
     "cpu_loop": emit_cpu_loop,
     "cpu_reduce": emit_cpu_reduce,
     "cpu_transpose": emit_cpu_transpose,

@@ -1,7 +1,6 @@
 """The CPU's loop emitter: vectors of a cache line along the output's memory."""
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.hlo.ops import kind
 from xlaviz.schedule.cpu.tiles import (
     CpuWhy,
     Cut,
@@ -18,7 +17,7 @@ from xlaviz.schedule.cpu.tiles import (
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.strides import walk
-from xlaviz.schedule.xla.common import Why, require
+from xlaviz.schedule.xla.common import Why, require_no_scatter
 
 FOLD_BLOCK = 256
 """The elements in a block when each takes a serial loop, so that even a small result is spread over the cores."""
@@ -26,9 +25,8 @@ FOLD_BLOCK = 256
 
 def emit_cpu_loop(fusion: Fusion, device: Device, *, vector_size: int | None = None) -> tuple[Schedule, ...]:
     """Return a kernel for each size of root."""
-    for instruction in fusion.computation.instructions:
-        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which goes from inputs to outputs")
-    sizes = sorted({root.shape.size for root in fusion.roots} - {0})
+    require_no_scatter(fusion)
+    sizes = fusion.sizes[::-1]
     return tuple(
         along_memory("cpu_loop", fusion, device, dims, stores(fusion, dims), vector_size, CpuWhy())
         for dims in (_dims(fusion, size) for size in sizes)
@@ -53,6 +51,5 @@ def along_memory(
     tile = run_of(dims, length)
     if vector_size or may_branch(fusion):
         tile = (*(1,) * (len(dims) - 1), min(length, dims[-1]))
-    folds = any(kind(instruction) == "fold" for instruction in fusion.computation.instructions)
-    block = run_of(dims, FOLD_BLOCK if folds else block_size(fusion, dims))
+    block = run_of(dims, FOLD_BLOCK if fusion.folds else block_size(fusion, dims))
     return tiled(emitter, fusion, device, map(Cut, dims, tile, block), write, why)

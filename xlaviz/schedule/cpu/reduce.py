@@ -11,6 +11,7 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.index import Index
+from xlaviz.indexing.powers import round_down
 from xlaviz.schedule.cpu.tiles import (
     BLOCK_BYTES,
     ORIGIN,
@@ -27,7 +28,7 @@ from xlaviz.schedule.cpu.tiles import (
 )
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Schedule, Step, element, loop, repeat
-from xlaviz.schedule.tuned.reductions.work import Work, round_down
+from xlaviz.schedule.tuned.reductions.work import Work
 from xlaviz.schedule.xla.common import Why, count, names, reindex, require, store
 
 CHAINS = 4

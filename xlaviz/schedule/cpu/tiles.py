@@ -11,9 +11,9 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.ops import kind
 from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, unravel
+from xlaviz.indexing.powers import round_down
 from xlaviz.schedule.device import CACHE_LINE, Device
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
-from xlaviz.schedule.tuned.reductions.work import round_down
 from xlaviz.schedule.xla.common import Why, grid, reindex, require, store
 
 Sizes = tuple[int, ...]

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.movement import movement_offers
-from xlaviz.schedule.tuned.offer import Offer
 from xlaviz.schedule.tuned.reductions.columns import emit_columns
 from xlaviz.schedule.tuned.reductions.rows import emit_rows
 from xlaviz.schedule.tuned.reductions.rules import reduction_offers
@@ -14,8 +12,9 @@ from xlaviz.schedule.tuned.reductions.slabs import emit_slabs
 from xlaviz.schedule.tuned.span import emit_span
 from xlaviz.schedule.tuned.stream import emit_stream
 from xlaviz.schedule.tuned.tile import emit_tile
+from xlaviz.schedule.xla.common import Emitter, Offer
 
-TUNED_EMITTERS: dict[str, Callable[..., Schedule | tuple[Schedule, ...]]] = {
+TUNED_EMITTERS: dict[str, Emitter] = {
     "rows": emit_rows,
     "columns": emit_columns,
     "slabs": emit_slabs,

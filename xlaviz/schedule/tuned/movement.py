@@ -6,17 +6,15 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts, in_place_operands
 from xlaviz.analysis.staging import Staging, stage_parameters
 from xlaviz.hlo.memory import position
-from xlaviz.hlo.ops import kind
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.hardware import SECTOR
-from xlaviz.schedule.tuned.offer import Offer
 from xlaviz.schedule.tuned.stream import lanes
 from xlaviz.schedule.tuned.strides import LARGE_SHARE, Source, Walk, walk
 from xlaviz.schedule.validate import ALIGNMENT
 from xlaviz.schedule.vectors import stride
-from xlaviz.schedule.xla.common import names
+from xlaviz.schedule.xla.common import Offer, names
 
 SPAN_WAVES = 4
 """XLA's kernels have no barriers, and take up to 4 elements a thread. A span pays only past one wave of that."""
@@ -49,13 +47,13 @@ def _update_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
 
 
 def _large_offers(fusion: Fusion, device: Device, is_staged: bool, waves: float) -> Iterator[Offer]:
-    v, sizes = lanes(fusion, device)[0], sorted({root.shape.size for root in fusion.roots} - {0})
+    v, sizes = lanes(fusion, device)[0], fusion.sizes[::-1]
     walks = [walk(fusion, size) for size in sizes]
     narrow = [source.value for w in walks for source in w.sources.values() if not _is_streamed(w, source, v)]
     if not narrow:
         yield from _streams(f"Every operand is read in aligned vectors of {v}, or once for a whole vector.")
         return
-    folds = {i.opcode for i in fusion.computation.instructions if kind(i) == "fold"}
+    folds = {i.opcode for i in fusion.folds}
     observation = f"Along the output, {names(narrow)} cannot be read in aligned vectors of {v}."
     if folds <= {"reduce-window"} and (fusion.transposes or is_staged):
         yield Offer("tile", observation)

@@ -2,7 +2,7 @@
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import in_place_operands
-from xlaviz.schedule.xla.common import Why, require
+from xlaviz.schedule.xla.common import Why, require, require_no_scatter
 
 
 class TunedWhy(Why):
@@ -11,7 +11,6 @@ class TunedWhy(Why):
 
 def require_plain(fusion: Fusion) -> None:
     """Refuse unless each element of each output is a function of its index, and has bytes of its own."""
-    for instruction in fusion.computation.instructions:
-        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which goes from inputs to outputs")
+    require_no_scatter(fusion)
     require(not in_place_operands(fusion.computation), "the fusion updates an operand in place")
     require(min(fusion.bits_in, fusion.bits_out) >= 8, "elements share bytes")

@@ -1,7 +1,6 @@
 """The stream emitter: threads lie along the output, and each moves a few vectors of 16 bytes, a block's width apart."""
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.hlo.ops import kind
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Launch, Schedule, loop, repeat
@@ -25,7 +24,7 @@ def emit_stream(
 ) -> Schedule:
     """`vectors` is how many a thread takes."""
     require_plain(fusion)
-    sizes = sorted({root.shape.size for root in fusion.roots} - {0}, reverse=True)
+    sizes = fusion.sizes
     why = TunedWhy()
     threads = why.choose("Threads per block", threads, 256, "a few such blocks fill a core")
     v = why.choose("Vector size", vector_size, *lanes(fusion, device))
@@ -61,6 +60,6 @@ def _vectors(fusion: Fusion, device: Device, needed: int) -> tuple[int, str]:
         return 1, f"one from each of {loads} large operands is in flight at a time"
     if needed < IN_FLIGHT * device.cores * device.threads_per_core:
         return 1, f"more would leave threads of {device.name} idle"
-    if len(computation.instructions) > SHORT_FUSION or any(kind(i) == "fold" for i in computation.instructions):
+    if len(computation.instructions) > SHORT_FUSION or fusion.folds:
         return 1, "there is arithmetic enough to do while other warps wait for memory"
     return IN_FLIGHT, "all are asked for before the first is used"

@@ -8,11 +8,11 @@ from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, inside, unravel
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.hardware import BANKS, WORD
-from xlaviz.schedule.steps import Launch, Schedule, loop
+from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
 from xlaviz.schedule.validate import ALIGNMENT
-from xlaviz.schedule.xla.common import grid, require
-from xlaviz.schedule.xla.transpose import Phase, Tiling, find_staging, through_tile
+from xlaviz.schedule.xla.common import require
+from xlaviz.schedule.xla.transpose import Phase, Tiling, find_staging, launch_tiles, through_tile
 
 LINE = BANKS * WORD // ALIGNMENT
 """The vectors that cover all banks once."""
@@ -61,9 +61,7 @@ def _swizzled(shape: Transposition, device: Device, threads: int, rows: int, col
     """A thread reads one word from each of `v` rows, which gives it a whole vector of each column in that word."""
     v, word = 8 * ALIGNMENT // shape.bits, max(1, 8 * WORD // shape.bits)
     tile = [{shape.y: rows, shape.x: columns}.get(d, 1) for d in range(len(shape.dims))]
-    counts = list(map(cdiv, shape.dims, tile))
-    launch = Launch(threads, grid(math.prod(counts), device))
-    why.append(f"Blocks = {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
+    launch, counts = launch_tiles(shape, tile, threads, device, why)
     why.append(f"Shared memory has no padding: a vector's place in its row is xored with row // {v} % {LINE}.")
     if word > 1:
         why.append(f"Each thread reads words of {word} elements from {v} rows, and transposes them in its registers.")

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.index import cdiv
+from xlaviz.indexing.powers import is_power_of_two
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Accumulate, Barrier, Move, Schedule, Step, loop
-from xlaviz.schedule.xla.common import Why, count, is_power_of_two, require
+from xlaviz.schedule.xla.common import Why, count, require
 from xlaviz.schedule.xla.reduction import Reduction, each, shuffle_down
 
 

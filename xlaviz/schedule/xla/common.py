@@ -1,8 +1,9 @@
 """What all emitters need: refusing, explaining, sizing a grid, and reaching a root from its hero."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, TypeVar
 
 from xlaviz.analysis.fusion import Fusion, Root
 from xlaviz.analysis.transposes import same_order
@@ -11,10 +12,22 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv, ravel, unravel
+from xlaviz.indexing.powers import round_up
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.steps import Bindings, Element, Move, element, outputs
+from xlaviz.schedule.steps import Bindings, Element, Move, Schedule, element, outputs
 
 T = TypeVar("T", int, str)
+
+Emitter = Callable[..., Schedule | tuple[Schedule, ...]]
+"""A pure function of a fusion, a device and keyword-only knobs. It raises `Refusal` for what it cannot write."""
+
+
+class Offer(NamedTuple):
+    """An emitter worth trying, the observation that speaks for it, and knobs that differ from its own choice."""
+
+    emitter: str
+    observation: str
+    knobs: Mapping[str, int | bool] = MappingProxyType({})
 
 
 class Refusal(ScheduleError):
@@ -26,8 +39,9 @@ def require(condition: object, reason: str) -> None:
         raise Refusal(reason)
 
 
-def is_power_of_two(n: int) -> bool:
-    return n > 0 and not n & (n - 1)
+def require_no_scatter(fusion: Fusion) -> None:
+    for instruction in fusion.computation.instructions:
+        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which goes from inputs to outputs")
 
 
 class Why(list[str]):
@@ -48,7 +62,7 @@ def grid(blocks: int, device: Device, groups: int = 1, *, halving: bool = False)
     """Return a grid of at least so many blocks for each group. What does not fit along x continues along y."""
     rows = cdiv(blocks, device.grid_limit)
     if halving:
-        rows = 1 << (rows - 1).bit_length()
+        rows = round_up(rows)
     return cdiv(blocks, rows), rows, groups
 
 

@@ -6,7 +6,7 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.xla.common import Why, bitcast, require, store
-from xlaviz.schedule.xla.loop import sweep, unroll_factor
+from xlaviz.schedule.xla.loop import line_up, unroll_factor
 
 
 def emit_concatenate(
@@ -26,12 +26,12 @@ def emit_concatenate(
     if u > 1:
         u, reason = math.gcd(u, *lengths), f"{reason}, cut down to what divides all the lengths {lengths}"
     u = why.choose("Vector size", vector_size, u, reason)
-    walk = sweep(longest.shape.size, u, threads, device, why)
+    lineup = line_up(longest.shape.size, u, threads, device, why)
 
-    index, steps, offset = walk.index(longest.shape), [], 0
+    index, steps, offset = lineup.index(longest.shape), [], 0
     for length in filter(None, lengths):
         joined = [i + offset if d == axis else i for d, i in enumerate(index)]
         move = store(fusion, root, bitcast(joined, hero.shape, root.shape))
-        steps.append(walk.over(longest.shape.size, [move], [index[axis] < length]))
+        steps.append(lineup.over(longest.shape.size, [move], [index[axis] < length]))
         offset += length
-    return Schedule(fusion.computation, device, walk.launch, tuple(steps), "concatenate", u, tuple(why))
+    return Schedule(fusion.computation, device, lineup.launch, tuple(steps), "concatenate", u, tuple(why))

@@ -10,7 +10,7 @@ from xlaviz.indexing.index import Index
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Move, Schedule, element
 from xlaviz.schedule.xla.common import Why, bitcast, output, require
-from xlaviz.schedule.xla.loop import sweep, unroll_factor
+from xlaviz.schedule.xla.loop import line_up, unroll_factor
 
 
 def emit_dus(
@@ -21,9 +21,9 @@ def emit_dus(
     if not size:
         return ()
     u = why.choose("Vector size", vector_size, *unroll_factor(fusion, device, size))
-    walk = sweep(size, u, threads, device, why)
-    step = walk.over(size, [update_step(fusion, root, walk.index) for root in fusion.roots])
-    return (Schedule(fusion.computation, device, walk.launch, (step,), "dus", u, tuple(why)),)
+    lineup = line_up(size, u, threads, device, why)
+    step = lineup.over(size, [update_step(fusion, root, lineup.index) for root in fusion.roots])
+    return (Schedule(fusion.computation, device, lineup.launch, (step,), "dus", u, tuple(why)),)
 
 
 def in_place_update(fusion: Fusion, why: Why) -> Shape:

@@ -6,37 +6,35 @@ from dataclasses import dataclass
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.ops import kind
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, cdiv
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
-from xlaviz.schedule.xla.common import Why, count, grid, reindex, require, store
+from xlaviz.schedule.xla.common import Why, count, grid, reindex, require_no_scatter, store
 
 
 def emit_loop(
     fusion: Fusion, device: Device, *, threads: int | None = None, vector_size: int | None = None
 ) -> Schedule:
-    for instruction in fusion.computation.instructions:
-        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which goes from inputs to outputs")
-    sizes = sorted({root.shape.size for root in fusion.roots} - {0}, reverse=True)
+    require_no_scatter(fusion)
+    sizes = fusion.sizes
     why = Why()
     u = why.choose("Vector size", vector_size, *unroll_factor(fusion, device, sizes[0]))
-    walk = sweep(sizes[0], u, threads, device, why)
+    lineup = line_up(sizes[0], u, threads, device, why)
     steps = [
-        walk.over(
-            size, [store(fusion, root, walk.index(root.shape)) for root in fusion.roots if root.shape.size == size]
+        lineup.over(
+            size, [store(fusion, root, lineup.index(root.shape)) for root in fusion.roots if root.shape.size == size]
         )
         for size in sizes
     ]
-    if folds := [i for i in fusion.computation.instructions if kind(i) == "fold"]:
+    if folds := fusion.folds:
         why.append(f"Each thread works out the elements of %{folds[0].name} that it needs in a serial loop of its own.")
-    return Schedule(fusion.computation, device, walk.launch, tuple(steps), "loop", u, tuple(why))
+    return Schedule(fusion.computation, device, lineup.launch, tuple(steps), "loop", u, tuple(why))
 
 
 @dataclass(frozen=True, slots=True)
-class Sweep:
+class Lineup:
     """Threads laid along an array's memory, each on the few neighbouring elements that `lane` counts."""
 
     launch: Launch
@@ -51,13 +49,13 @@ class Sweep:
         return repeat([self.lane], steps, [self.position < size, *guards])
 
 
-def sweep(size: int, u: int, threads: int | None, device: Device, why: Why) -> Sweep:
+def line_up(size: int, u: int, threads: int | None, device: Device, why: Why) -> Lineup:
     needed = cdiv(size, u)
     reason = f"{count(size, 'element')}, {u} a thread, need {count(needed, 'thread')}, and a block takes up to 128"
     threads = why.choose("Threads per block", threads, min(128, needed), reason)
     launch, s0 = Launch(threads, grid(cdiv(needed, threads), device)), loop("s0", u)
     why.append(f"Blocks = {launch.blocks}: enough for {count(needed, 'thread')}, {threads} to a block.")
-    return Sweep(launch, s0, (launch.block * threads + launch.thread) * u + s0)
+    return Lineup(launch, s0, (launch.block * threads + launch.thread) * u + s0)
 
 
 def unroll_factor(fusion: Fusion, device: Device, size: int) -> tuple[int, str]:

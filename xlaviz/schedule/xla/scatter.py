@@ -10,7 +10,7 @@ from xlaviz.indexing.index import Index
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Accumulate, Element, Move, Schedule, element
 from xlaviz.schedule.xla.common import Why, bitcast, output, require
-from xlaviz.schedule.xla.loop import sweep, unroll_factor
+from xlaviz.schedule.xla.loop import line_up, unroll_factor
 
 
 def emit_scatter(fusion: Fusion, device: Device, *, threads: int | None = None) -> tuple[Schedule, ...]:
@@ -23,9 +23,9 @@ def emit_scatter(fusion: Fusion, device: Device, *, threads: int | None = None) 
         return fill
 
     why = Why(["Updates may collide, so each is combined atomically. A window that does not fit is dropped whole."])
-    walk = sweep(updates.shape.size, 1, threads, device, why)
-    step = walk.over(updates.shape.size, [scatter_step(fusion, scatter, walk.index(updates.shape))])
-    return (*fill, Schedule(fusion.computation, device, walk.launch, (step,), "scatter", 1, tuple(why)))
+    lineup = line_up(updates.shape.size, 1, threads, device, why)
+    step = lineup.over(updates.shape.size, [scatter_step(fusion, scatter, lineup.index(updates.shape))])
+    return (*fill, Schedule(fusion.computation, device, lineup.launch, (step,), "scatter", 1, tuple(why)))
 
 
 def root_scatter(fusion: Fusion) -> Instruction:
@@ -78,6 +78,8 @@ def _fill(fusion: Fusion, device: Device, scatter: Instruction, obstacle: str) -
     root, size = fusion.roots[0], scatter.shape.size
     why = Why([f"This kernel only fills the output, for the next to scatter into: {obstacle}."])
     u = why.choose("Vector size", None, *unroll_factor(fusion, device, size))
-    walk = sweep(size, u, None, device, why)
-    move = Move(output(fusion, root, walk.index(root.shape)), element(scatter.operands[0], walk.index(scatter.shape)))
-    return Schedule(fusion.computation, device, walk.launch, (walk.over(size, [move]),), "scatter", u, tuple(why))
+    lineup = line_up(size, u, None, device, why)
+    move = Move(
+        output(fusion, root, lineup.index(root.shape)), element(scatter.operands[0], lineup.index(scatter.shape))
+    )
+    return Schedule(fusion.computation, device, lineup.launch, (lineup.over(size, [move]),), "scatter", u, tuple(why))

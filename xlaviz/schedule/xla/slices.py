@@ -5,7 +5,7 @@ from xlaviz.analysis.transposes import same_order
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Move, Schedule, element
 from xlaviz.schedule.xla.common import Why, output, require
-from xlaviz.schedule.xla.loop import sweep, whole_byte
+from xlaviz.schedule.xla.loop import line_up, whole_byte
 
 
 def emit_slices(
@@ -20,11 +20,11 @@ def emit_slices(
 
     why = Why([f"Threads cover the input, {shape}; each stores to every slice that holds its element."])
     u = why.choose("Vector size", vector_size, whole_byte(fusion), "this emitter unrolls only to fill a byte")
-    walk = sweep(shape.size, u, threads, device, why)
+    lineup = line_up(shape.size, u, threads, device, why)
 
-    index, steps = walk.index(shape), []
+    index, steps = lineup.index(shape), []
     for root in (root for root in fusion.roots if root.shape.size):
         cuts = list(zip(index, root.value["slice"], strict=True))
         move = Move(output(fusion, root, [i - cut.start for i, cut in cuts]), element(root.value.operands[0], index))
-        steps.append(walk.over(shape.size, [move], [i.within(cut.start, cut.stop - 1) for i, cut in cuts]))
-    return Schedule(fusion.computation, device, walk.launch, tuple(steps), "slices", u, tuple(why))
+        steps.append(lineup.over(shape.size, [move], [i.within(cut.start, cut.stop - 1) for i, cut in cuts]))
+    return Schedule(fusion.computation, device, lineup.launch, tuple(steps), "slices", u, tuple(why))

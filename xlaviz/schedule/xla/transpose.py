@@ -63,15 +63,23 @@ def emit_transpose(
     return Schedule(fusion.computation, device, tiling.launch, steps, "transpose", tiling.vector_size, tuple(why))
 
 
+def launch_tiles(
+    shape: Transposition, tile: list[int], threads: int, device: Device, why: Why
+) -> tuple[Launch, list[int]]:
+    """Return a launch with a block for each tile, and the number of tiles along each dimension."""
+    counts = list(map(cdiv, shape.dims, tile))
+    launch = Launch(threads, grid(math.prod(counts), device))
+    why.append(f"Blocks = {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
+    return launch, counts
+
+
 def _plain(shape: Transposition, device: Device, threads: int, edge: int, v: int, why: Why) -> Tiling:
     """Cut the two dimensions that swap into squares. A minor dimension that stays is one vector."""
     x, y, minor = shape.x, shape.y, len(shape.dims) - 1
     require(edge % v == 0 or not shape.minor_moves, f"a vector of {v} does not divide a tile of {edge}")
     require(v == shape.dims[minor] or shape.minor_moves, f"the vector is the minor dimension, of {shape.dims[minor]}")
     tile = [edge if d in (x, y) else v if d == minor else 1 for d in range(minor + 1)]
-    counts = list(map(cdiv, shape.dims, tile))
-    launch = Launch(threads, grid(math.prod(counts), device))
-    why.append(f"Blocks = {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
+    launch, counts = launch_tiles(shape, tile, threads, device, why)
     shared = [n + (d == x) for d, n in enumerate(tile)]
     why.append(f"Shared memory is {shared}: the spare column puts the cells of a column in different banks.")
 
@@ -117,10 +125,8 @@ def _packed(shape: Transposition, words: PackedTile, device: Device, threads: in
     require(threads % 32 == 0, f"{threads} threads are not whole rows of 32 words")
     v, edge, columns, rows_at_once = words.vector, 32 * words.vector, words.m * words.x, threads // 32
     tile = [{shape.y: words.y, shape.m: words.m, shape.x: words.x}.get(d, 1) for d in range(len(shape.dims))]
-    counts = list(map(cdiv, shape.dims, tile))
-    launch = Launch(threads, grid(math.prod(counts), device))
     why.append(f"Packed, with vector size {v}: {v} elements of {shape.bits} bits move as one 4-byte word.")
-    why.append(f"Blocks = {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
+    launch, counts = launch_tiles(shape, tile, threads, device, why)
     why.append(f"Shared memory is {[edge, edge]}: every {v} rows are rotated by one more word, to spread the banks.")
 
     corner = dict(zip(shape.permutation, unravel(launch.block, [counts[d] for d in shape.permutation]), strict=True))

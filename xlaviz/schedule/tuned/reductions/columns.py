@@ -13,24 +13,15 @@ from typing import NamedTuple
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.reductions import ReductionShape
 from xlaviz.indexing.index import Index, cdiv, unravel
+from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.hardware import SECTOR, WORD
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.combining import Team
 from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.rows import rows
-from xlaviz.schedule.tuned.reductions.work import (
-    HELD,
-    IN_FLIGHT,
-    LONG_WALK,
-    MOST_HELD,
-    THREADS,
-    Work,
-    resident,
-    round_down,
-    round_up,
-)
-from xlaviz.schedule.xla.common import count, is_power_of_two, require
+from xlaviz.schedule.tuned.reductions.work import HELD, IN_FLIGHT, LONG_WALK, MOST_HELD, THREADS, Work, resident
+from xlaviz.schedule.xla.common import count, require
 
 LINE = 4 * SECTOR
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.tuned.offer import Offer
 from xlaviz.schedule.tuned.reductions.columns import LINE
 from xlaviz.schedule.tuned.reductions.work import Work, sweep_of
-from xlaviz.schedule.xla.common import names
+from xlaviz.schedule.xla.common import Offer, names
 
 WARP_BYTES = 512
 """What 32 lanes load at once. Threads that share a shorter row either idle or straddle sectors."""
@@ -15,7 +14,7 @@ WARP_BYTES = 512
 
 def reduction_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
     """Rows and columns accept every sweep, so that none is left to an emitter that would redo a reduce per element."""
-    if device.vendor == "cpu" or not sweep_of(fusion):
+    if not sweep_of(fusion):
         return
     work = Work.of(fusion, device)
     if work.is_one_pass and not work.shape.tileable and not work.sweep.sources:

@@ -30,15 +30,6 @@ LONG_WALK = 16
 """The loads for each thread past which a card with idle cores gains more than a second launch costs."""
 
 
-def round_down(n: int) -> int:
-    """Return the largest power of two up to n, and at least 1."""
-    return 1 << max(n, 1).bit_length() - 1
-
-
-def round_up(n: int) -> int:
-    return 1 << (max(n, 1) - 1).bit_length()
-
-
 def resident(device: Device) -> int:
     """Return how many threads the card runs at once."""
     return device.cores * device.threads_per_core

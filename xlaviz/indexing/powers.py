@@ -1,0 +1,19 @@
+"""Powers of two, which most sizes of tiles, teams and vectors are."""
+
+
+def round_down(n: int) -> int:
+    """Return the largest power of two up to n, and at least 1."""
+    return 1 << max(n, 1).bit_length() - 1
+
+
+def round_up(n: int) -> int:
+    """Return the least power of two from n on.
+
+    >>> round_down(6), round_up(6), round_down(0), round_up(0)
+    (4, 8, 1, 1)
+    """
+    return 1 << (max(n, 1) - 1).bit_length()
+
+
+def is_power_of_two(n: int) -> bool:
+    return n > 0 and not n & (n - 1)
