@@ -26,7 +26,7 @@ REPEATS = 5
 
 HOVER = """({ grid }) => {
   const times = [];
-  for (let n = 1; n <= 100; n++) {
+  for (let n = 1; n <= 50; n++) {
     const [x, y] = grid.centerOf(grid.frame.indexOf((n * 7919) % grid.frame.size));
     const start = performance.now();
     grid.overlay.dispatchEvent(new PointerEvent("pointermove", { clientX: x, clientY: y }));
@@ -133,7 +133,7 @@ def draw_images() -> None:
             page = new_page(browser, color_scheme=theme, device_scale_factor=1.5)
             page.set_content(view.html())
             picture = Image.open(io.BytesIO(Screen(page).root.screenshot())).convert("RGB")
-            picture.quantize(255, Image.Quantize.MAXCOVERAGE).save(
+            picture.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=100).save(
                 ROOT / "docs" / "images" / f"{name}.png", optimize=True
             )
 

@@ -169,9 +169,13 @@ export class Threads {
   update() {
     const { launch } = this;
     const { phase, color, block, thread, loops, element, start, peers = [] } = this.resolve();
-    const painted = JSON.stringify([phase?.number, color, block, loops, launch.replay?.block]);
-    if (painted !== this.painted) this.flow.repaint(this.hovered?.element?.panel);
+    const painted = JSON.stringify([phase?.number, color, block, loops, launch.replay?.block, this.problem]);
+    if (painted !== this.painted) {
+      this.flow.repaint(this.hovered?.element?.panel);
+      this.showControls();
+    }
     this.painted = painted;
+    this.thread.set(thread);
     const touches = phase?.touches.length
       ? phase.touches
       : launch.touches.filter((touch) => !phase || touch.step < phase.step);
@@ -186,7 +190,6 @@ export class Threads {
           .slice(0, 4 * MOST_ROWS)
           .map(own);
     const threads = peers.filter(({ point }) => launch.blockOf(point) === block).map(({ point }) => point[0]);
-    this.showControls();
     this.showReadout(events);
     this.showCards(touches, events);
     this.flow.highlight({
@@ -200,11 +203,10 @@ export class Threads {
   }
 
   showControls() {
-    const { phase, color, block, thread, loops } = this.state;
+    const { phase, color, block, loops } = this.state;
     this.steps.set(phase);
     this.colors.set(color);
     this.block.set(block);
-    this.thread.set(thread);
     patch(this.words, [phase?.words ?? "Every step at once. Choose one, or press Play, to follow the data."]);
     patch(this.title, [`threads of block ${block}`, sketch("span.note", " one warp a row; grey ones are idle")]);
     const numbers = this.launch.replay ? "values" : `${color} numbers`;
