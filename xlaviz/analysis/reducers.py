@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import PRED, DType, Shape
 
@@ -60,7 +61,7 @@ def is_idempotent(reducer: Computation) -> bool:
 def neutral(reduce: Instruction) -> tuple[np.generic, ...] | Literal["init"] | None:
     """Return the reducer's identity for each input; else "init" if counting that again is harmless; else None."""
     reducer = reduce["to_apply"]
-    if len(results(reducer)) != len(reduce.operands) // 2:
+    if len(results(reducer)) != len(reduce.inputs):
         return None
     found = [identity(op, result.dtype) for op, result in zip(plain_opcodes(reducer), results(reducer), strict=True)]
     if all(value is not None for value in found):
@@ -83,7 +84,7 @@ def partial_reducer(reduce: Instruction) -> Computation:
     dtypes = partial_dtypes(reduce)
     parameters = [Instruction(f"p{n}", "parameter", Shape(t), (), {"number": n}) for n, t in enumerate(dtypes * 2)]
     (*left, has_left), (*right, has_right) = parameters[: len(dtypes)], parameters[len(dtypes) :]
-    inlined = reducer.rewrite(lambda i: (*left, *right)[i["number"]] if i.opcode == "parameter" else i).root
+    inlined = build.inline(reducer, (*left, *right))
     fields = []
     for n, (a, b) in enumerate(zip(left, right, strict=True)):
         both = Instruction("both", "get-tuple-element", a.shape, (inlined,), {"index": n})

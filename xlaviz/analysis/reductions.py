@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from xlaviz.hlo.build import others
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 
@@ -88,6 +89,6 @@ def _split(sizes: tuple[int, ...], marked: list[bool]) -> tuple[int, int, int] |
 def kept_shape(reduce: Instruction) -> Shape:
     """Return the result's sizes, laid out in the order that they have in the input's memory."""
     source = reduce.operands[0].shape
-    kept = [d for d in range(source.rank) if d not in reduce["dimensions"]]
+    kept = others(source.rank, reduce["dimensions"])
     layout = tuple(kept.index(d) for d in source.layout if d in kept)
     return Shape(source.dtype, tuple(source.dims[d] for d in kept), layout)

@@ -75,7 +75,7 @@ class Sweep:
         for i in reversed(list(self.places)):
             if i in self.reduces or i in wanted:
                 first = self.ready[i] - 1 if i in self.reduces else min(wanted[i])
-                for operand in inputs_of(i) if i in self.reduces else self._in_step(i):
+                for operand in i.inputs if i in self.reduces else self._in_step(i):
                     wanted[behind_bitcasts(operand)].add(first)
         return {i: range(min(wanted[i]), max(wanted[i]) + 1) for i in self._loaded if len(wanted[i]) > 1}
 
@@ -99,10 +99,6 @@ class Sweep:
 
     def _in_step(self, i: Instruction) -> list[Instruction]:
         return [operand for operand in i.operands if i.opcode != "parameter" and _stays(i, operand)]
-
-
-def inputs_of(reduce: Instruction) -> tuple[Instruction, ...]:
-    return reduce.operands[: len(reduce.operands) // 2]
 
 
 def find_sweep(instructions: Sequence[Instruction], roots: Iterable[Instruction]) -> Sweep | None:
@@ -130,7 +126,7 @@ def find_sweep(instructions: Sequence[Instruction], roots: Iterable[Instruction]
             reduces.append(i)
         for number, operand in enumerate(i.operands):
             if is_swept:
-                places[operand].add("wide" if number < len(i.operands) // 2 else "elsewhere")
+                places[operand].add("wide" if number < len(i.inputs) else "elsewhere")
             elif i.opcode == "get-tuple-element" or _stays(i, operand):
                 places[operand] |= here
             else:
@@ -169,7 +165,7 @@ def _broadcast_runs(i: Instruction) -> Runs | None:
 def _keeps_order(reduce: Instruction) -> bool:
     """Whether all its inputs lie alike in memory, and its results in the order that they have there."""
     first, kept = reduce.operands[0].shape, kept_shape(reduce)
-    return all(same_order(first, x.shape) for x in inputs_of(reduce)) and all(
+    return all(same_order(first, x.shape) for x in reduce.inputs) and all(
         same_order(kept, leaf) for leaf in reduce.shape.leaves
     )
 

@@ -101,6 +101,16 @@ class Instruction:
         return self["true_computation"], self["false_computation"]
 
     @property
+    def inputs(self) -> tuple[Instruction, ...]:
+        """The arrays that a reduce or a reduce-window folds, or that a pad or a scatter starts from."""
+        return self.operands[: len(self.operands) // 2]
+
+    @property
+    def inits(self) -> tuple[Instruction, ...]:
+        """The init value of each of a reduce's or a reduce-window's `inputs`, or a pad's fill."""
+        return self.operands[len(self.operands) // 2 :]
+
+    @property
     def place(self) -> str:
         """The words that an error uses to point at this instruction."""
         line = f"line {self.origin.line}" if self.origin.line else ""

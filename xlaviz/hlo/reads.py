@@ -236,7 +236,7 @@ def _in_order(placed: Iterable[tuple[int, IndexLike]]) -> list[IndexLike]:
 
 
 def _inputs_and_inits(instruction: Instruction, read: Read) -> tuple[Read, ...]:
-    count = len(instruction.operands) // 2
+    count = len(instruction.inputs)
     return (read,) * count + (_read(read.map.dims, ()),) * count
 
 

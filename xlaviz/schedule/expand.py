@@ -173,7 +173,7 @@ class _Expansion:
         dest = self.cells(step.dest, late)
         reduce, source = dest[0].buffer.reduce, step.source
         if reduce and isinstance(source.array, Instruction):
-            siblings = (source.array, *reduce.operands[1 : len(reduce.operands) // 2])
+            siblings = (source.array, *reduce.inputs[1:])
             nodes = values.partial(reduce, finish(values.each(siblings, _simplified(source.index, late))))
         else:
             nodes = self.read(source, values, late)

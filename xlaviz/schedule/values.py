@@ -156,7 +156,7 @@ class Values:
         return tuple(nodes)
 
     def inits(self, reduce: Instruction) -> Task[Nodes]:
-        return self.each(reduce.operands[len(reduce.operands) // 2 :], ())
+        return self.each(reduce.inits, ())
 
     def empty(self, reduce: Instruction) -> Task[tuple[Nodes, bool]]:
         """Return the partial result of no elements, and whether the init value is counted in it."""
@@ -257,7 +257,7 @@ class Values:
     def _fold(self, instruction: Instruction, index: Point) -> Task[Nodes]:
         graph, reads = self.graph, ops.reads(instruction)
         is_product = instruction.opcode in ("dot", "convolution")
-        count = 2 if is_product else len(instruction.operands) // 2
+        count = 2 if is_product else len(instruction.inputs)
         total = F32 if instruction.dtype in (F16, BF16) else instruction.dtype
         inits = (graph.constant(total, 0),) if is_product else (yield self.inits(instruction))
         serial = graph.serial(instruction, reads[0].map.ranges)

@@ -76,12 +76,11 @@ def empty_operand(i: Instruction) -> Instruction | None:
         case "concatenate":
             return i.replace(operands=tuple(x for x in i.operands if x.shape.size))
         case "pad" | "reduce" | "reduce-window":
-            fills = i.operands[len(i.operands) // 2 :]
-            return build.pack([build.broadcast(fill, i.shape.leaves[0].dims) for fill in fills])
+            return build.pack([build.broadcast(fill, i.shape.leaves[0].dims) for fill in i.inits])
         case "dynamic-update-slice":
             return i.operands[0]
         case "scatter" if not i.operands[-1].shape.size:
-            return build.pack(i.operands[: len(i.operands) // 2])
+            return build.pack(i.inputs)
         case "dot" | "convolution" | "gather" if not i.operands[0].shape.size or i.opcode != "gather":
             return build.full(i.shape, 0)
     return None
@@ -164,11 +163,10 @@ def transpose_last(i: Instruction) -> Instruction | None:
 
 
 def reduce_of_transpose(i: Instruction) -> Instruction | None:
-    count = len(i.operands) // 2
-    if not (found := untransposed(i.operands[:count])):
+    if not (found := untransposed(i.inputs)):
         return None
     inputs, order = found
-    inner = build.named_like(build.reduce(inputs, i.operands[count:], pick(order, i["dimensions"]), i["to_apply"]), i)
+    inner = build.named_like(build.reduce(inputs, i.inits, pick(order, i["dimensions"]), i["to_apply"]), i)
     kept = pick(order, others(len(order), i["dimensions"]))
     return build.pack([build.transpose(x, argsort(argsort(kept))) for x in build.unpack(inner)])
 

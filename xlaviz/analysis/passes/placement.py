@@ -198,7 +198,7 @@ class Placement:
             attributes = tuple(value for key, value in i.attributes.items() if key not in NO_MEANING)
             step = i.opcode, i.shape.dims, i.operands[0].shape.dims, attributes
         elif kind(i) == "fold" and i.opcode.startswith("reduce"):
-            number = number >= len(i.operands) // 2
+            number = number >= len(i.inputs)
         return self.paths.setdefault((path, step, number), len(self.paths) + 2)
 
     def can_be_hero(self, i: Instruction, group: Group, path: int, use: Use) -> bool:

@@ -11,17 +11,12 @@ from xlaviz.analysis.support import narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
-
-
-def halves(reduce: Instruction) -> tuple[tuple[Instruction, ...], tuple[Instruction, ...]]:
-    """Return a reduce's inputs and its init values."""
-    count = len(reduce.operands) // 2
-    return reduce.operands[:count], reduce.operands[count:]
+from xlaviz.indexing.index import cdiv
 
 
 def with_fewest_dims(reduce: Instruction) -> Instruction:
     """Drop dimensions of size 1 and merge neighbouring reduced ones. The result keeps its elements, not its sizes."""
-    inputs, inits = halves(reduce)
+    inputs, inits = reduce.inputs, reduce.inits
     marked = [(d in reduce["dimensions"], n) for d, n in enumerate(inputs[0].shape.dims) if n != 1]
     dims: list[int] = []
     reduced = []
@@ -36,7 +31,7 @@ def with_fewest_dims(reduce: Instruction) -> Instruction:
 
 def starts(reduce: Instruction) -> list[Instruction] | None:
     """Return values that a first stage may start from, and pad with, leaving the init value to count once."""
-    values, (_, inits) = neutral(reduce), halves(reduce)
+    values, inits = neutral(reduce), reduce.inits
     if not isinstance(values, tuple):
         return None if values is None else list(inits)
     return [
@@ -47,7 +42,7 @@ def starts(reduce: Instruction) -> list[Instruction] | None:
 
 def init_is_harmless(fold: Instruction) -> bool:
     """Whether the init value may be counted any number of times, once or more."""
-    return starts(fold) == list(halves(fold)[1])
+    return starts(fold) == list(fold.inits)
 
 
 def combined(reducer: Computation, a: Instruction, b: Instruction) -> Instruction:
@@ -66,7 +61,7 @@ def split_sizes(n: int, is_row: bool) -> tuple[int, int]:
     bound = ROW_BOUND if is_row else COLUMN_BOUND
     most = min(math.isqrt(n), bound)
     inner = min(range(most // 2 + 1, most + 1), key=lambda c: (-n % c, c & (c - 1) != 0, -c))
-    outer = -(-n // inner)
+    outer = cdiv(n, inner)
     if_even, otherwise = 2 * inner < outer or outer % 2 == 0, n % 2 == 0 or outer % 2 == 1
     exchange = if_even if inner % 2 == n % 2 == 0 else otherwise
     return (inner, outer) if outer <= bound and (exchange or not is_row) else (outer, inner)
@@ -77,13 +72,13 @@ Stages = tuple[Instruction, list[int]]
 
 
 def one_dimension_first(reduce: Instruction, start: list[Instruction], dimension: int) -> Stages:
-    first = build.reduce(halves(reduce)[0], start, [dimension], reduce["to_apply"])
+    first = build.reduce(reduce.inputs, start, [dimension], reduce["to_apply"])
     return first, [d - (d > dimension) for d in reduce["dimensions"] if d != dimension]
 
 
 def as_tree(reduce: Instruction, start: list[Instruction]) -> Stages:
     """View the last reduced dimension as [outer, inner], and reduce inner first."""
-    inputs, _ = halves(reduce)
+    inputs = reduce.inputs
     *batch, last = reduce["dimensions"]
     dims = inputs[0].shape.dims
     outer, inner = split_sizes(dims[last], is_row=last == len(dims) - 1)
@@ -110,7 +105,7 @@ def split(reduce: Instruction, race_free: bool) -> Stages | None:
 
 def normalise(reduce: Instruction, race_free: bool) -> Instruction:
     plain = with_fewest_dims(reduce)
-    reducer, (inputs, inits) = reduce["to_apply"], halves(plain)
+    reducer, inputs, inits = reduce["to_apply"], plain.inputs, plain.inits
     if not plain["dimensions"] and not plain.shape.is_tuple:
         is_neutral = isinstance(neutral(reduce), tuple) and init_is_harmless(reduce)
         plain = inputs[0] if is_neutral else combined(reducer, build.broadcast(inits[0], plain.shape.dims), inputs[0])
