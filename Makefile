@@ -10,8 +10,9 @@ lab: .venv/.lab
 
 # Run the tour and the lessons again, and store their text and pictures in them.
 notebooks: .venv/.dev
-	XLAVIZ_WIDGETS=0 $(BIN)/jupyter nbconvert --to notebook --execute --inplace --coalesce-streams \
-		--ExecutePreprocessor.record_timing=False notebooks/tour.ipynb notebooks/lessons/*.ipynb
+	XLAVIZ_WIDGETS=0 $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.coalesce_streams=True \
+		notebooks/tour.ipynb notebooks/lessons/*.ipynb
 
 test: .venv/.dev
 	$(WITH_PTXAS) $(BIN)/python -m pytest -n auto --dist loadgroup

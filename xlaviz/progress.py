@@ -1,5 +1,6 @@
 """One line that says what long work is under way. It comes after a moment, and is wiped when the work ends."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -38,9 +39,12 @@ def progress(what: str, done: Share | None = None) -> Iterator[None]:
 
 
 def _screen() -> TextIO | None:
-    """A notebook gets stdout, since nbgrader gives no marks to a cell that writes to stderr. A pipe gets nothing."""
+    """A notebook gets stdout, since nbgrader gives no marks to a cell that writes to stderr. A pipe gets nothing.
+
+    Nor does a notebook that is being run to be stored, with XLAVIZ_WIDGETS=0: the wiped line would stay in its file.
+    """
     if type(sys.stdout).__module__.startswith("ipykernel"):
-        return sys.stdout
+        return None if os.environ.get("XLAVIZ_WIDGETS") == "0" else sys.stdout
     return sys.stderr if sys.stderr and sys.stderr.isatty() else None
 
 
