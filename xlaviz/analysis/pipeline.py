@@ -19,6 +19,7 @@ from xlaviz.analysis.passes.placement import Rules
 from xlaviz.analysis.passes.reduces import normalise_reduces
 from xlaviz.analysis.passes.scans import blocked_scan
 from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_open
+from xlaviz.analysis.passes.tangles import is_tangled
 from xlaviz.analysis.support import fits_kernel, holds_narrow_type, narrow_type
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo import build
@@ -133,7 +134,7 @@ class Pipeline:
             return self.open(i, body, "library")
         if i.opcode == "fusion" and i.name in self.source_fusions:
             i = build.with_attributes(i, calls=flat_fusion(i["calls"]))
-            if must_open(i):
+            if must_open(i) or (is_tangled(i["calls"]) and not holds_narrow_type(i)):
                 return self.open(i, i["calls"], "triton" if is_triton(i) else None)
         return i
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numbers
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -89,6 +89,16 @@ def propagate(source: Instruction | Computation | Module, output: int = 0) -> Pr
     return Propagation(root, _result(root, output).leaf)
 
 
+def has_more_maps_than(root: Instruction, most: int) -> bool:
+    """Whether some output reaches an instruction by more maps than this. It stops at the first that does."""
+    walk = _Walk(forward=False)
+    reached = (walk.spread(_Array(root, leaf), lambda *_: None) for leaf in range(len(root.shape.leaves)))
+    try:
+        return any(len(maps) > most for arrays in reached for _, maps in arrays)
+    except LimitError:
+        return True
+
+
 @dataclass(frozen=True, repr=False)
 class Propagation(Viewable):
     """How the index of one output reaches each instruction. As text, it lists them from the result backwards."""
@@ -158,7 +168,7 @@ class _Walk:
 
     def spread(
         self, result: _Array, stop: Callable[[Instruction, str], None] | None = None
-    ) -> Iterator[tuple[_Array, Iterable[IndexingMap]]]:
+    ) -> Iterator[tuple[_Array, Collection[IndexingMap]]]:
         """Yield each array that the result reaches, users first, with its maps. `stop` is told of missing rules."""
         reached: dict[Instruction, dict[int, dict[IndexingMap, None]]] = defaultdict(lambda: defaultdict(dict))
         reached[result.instruction][result.leaf][_identity(result.shape.dims)] = None

@@ -13,8 +13,8 @@ MAX_TUPLE_PARTS = 100_000
 """At all depths together, in a shape that is worked out and not written."""
 MAX_BRACE_DEPTH = 64
 MAX_CALL_DEPTH = 64
-MAX_INLINED_INSTRUCTIONS = 2_000_000
-"""Of a computation with every `call` and `fusion` expanded, which a short text can make exponential."""
+MAX_INLINED_INSTRUCTIONS = 500_000
+"""How many more a computation has than the text, once every call is expanded. A short text can make it exponential."""
 
 
 def within_limits(shape: Shape) -> bool:

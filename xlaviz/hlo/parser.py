@@ -65,6 +65,7 @@ class _Parser(Scanner):
         self.frames: dict[str, Place] = {}
         self.computations: dict[str, Computation] = {}
         self.depths: dict[Computation, int] = {}
+        self.written = 0
         self.inlined_sizes: dict[Computation, int] = {}
         self.decoded: dict[tuple[str, str], Any] = {}
 
@@ -140,11 +141,12 @@ class _Parser(Scanner):
         depth = self.depths[computation] = 1 + max((self.depths[callee] for callee in callees), default=0)
         size = len(computation.instructions) + sum(self.inlined_sizes[callee] for callee in callees)
         self.inlined_sizes[computation] = size
+        self.written += len(computation.instructions)
         if depth > MAX_CALL_DEPTH:
             self.fail(f"calls nest past the limit of {MAX_CALL_DEPTH}.", start, LimitError)
-        if size > MAX_INLINED_INSTRUCTIONS:
+        if size - self.written > MAX_INLINED_INSTRUCTIONS:
             limit = f"the limit of {MAX_INLINED_INSTRUCTIONS:,} instructions"
-            self.fail(f"with its calls inlined, this computation is past {limit}.", start, LimitError)
+            self.fail(f"with its calls inlined, this computation grows by more than {limit}.", start, LimitError)
 
     def instruction(self, name: str, start: int, scope: dict[str, Instruction]) -> Instruction:
         line = self.line_of(start)
