@@ -5,6 +5,7 @@ from pathlib import Path
 
 from xlaviz.cli.terminal import counted, say
 from xlaviz.course import address
+from xlaviz.files import drafting
 
 
 def main(options: Namespace) -> int:
@@ -13,6 +14,7 @@ def main(options: Namespace) -> int:
     url = current if options.url is None else options.url
     changes = address.changes(root, url)
     for path, text in changes.items():
-        path.write_text(text, "utf-8")
+        with drafting(path) as draft:
+            draft.write_text(text, "utf-8")
     say(f"The address is {url or 'not set'}. Rewrote {counted(len(changes), 'file')}.")
     return 0

@@ -7,6 +7,7 @@ from typing import Any
 from xlaviz.check.tables import format_bytes
 from xlaviz.cli.terminal import counted, say
 from xlaviz.errors import Error
+from xlaviz.files import drafting, require_writable
 from xlaviz.hlo.jax_bridge import find_dump
 from xlaviz.program import Kernel, LibraryCall, Program, compile
 from xlaviz.program.findings import Finding, rank
@@ -29,6 +30,8 @@ FIGURES = (
 
 def main(options: Namespace) -> int:
     """Explain a file, or each module of a dump. One that cannot be read does not stop the others."""
+    if options.html:
+        require_writable(options.html, options.file)
     failures, records, programs = [], [], []
     for path in find_dump(options.file) if options.file.is_dir() else [options.file]:
         try:
@@ -45,7 +48,8 @@ def main(options: Namespace) -> int:
     if options.html and programs:
         from xlaviz.view.handle import export
 
-        options.html.write_text(export(options.file.name, programs), encoding="utf-8")
+        with drafting(options.html) as draft:
+            draft.write_text(export(options.file.name, programs), encoding="utf-8")
     if failures:
         raise Error("\n".join(dict.fromkeys(failures)))
     return 0

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -14,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from xlaviz.errors import ArgumentError
+from xlaviz.files import drafting
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.shape import BF16, FROM_NUMPY
 from xlaviz.runtime.arguments import nest
@@ -73,6 +72,5 @@ def write_results(path: Path, results: Sequence[np.ndarray]) -> None:
         arrays[f"out{number}.bfloat16" if is_bf16 else f"out{number}"] = (
             result.astype(np.float32) if is_bf16 else result
         )
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".xlaviz-") as folder:
-        np.savez(draft := Path(folder, "results.npz"), **arrays)
-        os.replace(draft, path)
+    with drafting(path) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)

@@ -1,7 +1,6 @@
 """`xlaviz run`."""
 
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,14 @@ import numpy as np
 from xlaviz.cli.npz import read_arguments, write_results
 from xlaviz.cli.terminal import counted, say
 from xlaviz.errors import ArgumentError
+from xlaviz.files import require_writable
 from xlaviz.program import compile
 from xlaviz.runtime.arguments import random_arguments
 
 
 def main(options: Namespace) -> int:
     if options.output:
-        _check_output(options.output, [options.file, options.inputs])
+        require_writable(options.output, options.file, options.inputs)
     if options.seed < 0:
         raise ArgumentError(f"--seed {options.seed} is negative.")
     program = compile(options.file, policy=options.policy, device=options.device)
@@ -33,19 +33,9 @@ def main(options: Namespace) -> int:
         values = np.array2string(result.ravel(), threshold=8, edgeitems=3, precision=6, max_line_width=1000)
         say((f"out{number}", "bold"), f": {result.dtype}{list(result.shape)} {values}")
     if options.output:
-        write_results(options.output.resolve(), results)
+        write_results(options.output, results)
         say(f"Wrote {options.output}.")
     return 0
-
-
-def _check_output(output: Path, sources: list[Path | None]) -> None:
-    """Refuse before the work is done, not after."""
-    if not output.parent.is_dir():
-        raise ArgumentError(f"Cannot write {output}: there is no folder {output.parent}.")
-    if output.exists() and not output.is_file():
-        raise ArgumentError(f"Cannot write {output}: it is not a plain file.")
-    if output.exists() and any(source and source.exists() and output.samefile(source) for source in sources):
-        raise ArgumentError(f"Will not write over {output}, which is an input.")
 
 
 def _leaves(result: Any) -> list[np.ndarray]:

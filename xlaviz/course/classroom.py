@@ -17,6 +17,7 @@ from xlaviz.course import notebooks
 from xlaviz.course.handout import write_new
 from xlaviz.course.notebooks import Notebook
 from xlaviz.errors import ArgumentError, Error, UnsupportedError
+from xlaviz.files import drafting
 
 CONFIG = "nbgrader_config.py"
 DATABASE = "gradebook.db"
@@ -68,7 +69,7 @@ def grade(course: Path, inbox: Path | None) -> list[str]:
     for name in submitted:
         if not (course / "autograded" / name).exists():
             problems.append(f"{name} could not be graded. {course / LOG} says why.")
-    with (course / GRADES).open("w", newline="", encoding="utf-8") as file:
+    with drafting(course / GRADES) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([Mark._fields, *marks(course)])
     return problems
 

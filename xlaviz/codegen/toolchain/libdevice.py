@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from llvmlite import binding
 
 from xlaviz.codegen.toolchain import llvm
-from xlaviz.errors import UnsupportedError
+from xlaviz.errors import Error, UnsupportedError
+from xlaviz.files import drafting
 
 PREFIX = "__nv_"
 
@@ -68,11 +68,10 @@ def _remembered(name: str, make: Callable[[], bytes]) -> bytes:
         if stored[:32] == sha256(stored[32:]).digest():
             return stored[32:]
     made = make()
-    with suppress(OSError):
+    with suppress(OSError, Error):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(sha256(made).digest() + made)
-        os.replace(draft.name, path)
+        with drafting(path) as draft:
+            draft.write_bytes(sha256(made).digest() + made)
     return made
 
 
