@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from xlaviz.analysis.dataflow import Dataflow, Value
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.packing import Block, pack
+from xlaviz.errors import ArgumentError
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
 
@@ -107,7 +108,10 @@ class Assignment:
         return iter(self.rows)
 
     def __getitem__(self, name: str) -> Row:
-        return {row.name: row for row in self.rows}[name.removeprefix("%")]
+        rows = {spelling: row for row in self.rows for spelling in (row.name, f"%{row.name}")}
+        if not isinstance(name, str) or name not in rows:
+            raise ArgumentError(f"No buffer holds a value named {name!r:.60}. Printing `buffers` lists the names.")
+        return rows[name]
 
     def __repr__(self) -> str:
         table = [("value", *Row._fields[1:]), *(tuple(map(str, row)) for row in self.rows)]

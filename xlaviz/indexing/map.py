@@ -48,6 +48,12 @@ class IndexingMap(Viewable):
     results: tuple[Expr, ...] = ()
     constraints: tuple[Constraint, ...] = ()
 
+    def __post_init__(self) -> None:
+        if type(self.dims) is not tuple or (self.dims and type(self.dims[0]) is not Var):
+            raise ArgumentError(
+                "make a map from text with `IndexingMap.parse`, or from a function with `IndexingMap.of`"
+            )
+
     @staticmethod
     def parse(source: str) -> IndexingMap:
         """Read XLA's syntax, in its old or its new spelling."""
@@ -55,7 +61,7 @@ class IndexingMap(Viewable):
 
     @staticmethod
     def identity(sizes: Iterable[IndexLike]) -> IndexingMap:
-        dims = numbered("d", sizes)
+        dims = numbered("d", _listed(sizes, "sizes"))
         return IndexingMap(dims, results=dims)
 
     @staticmethod
@@ -73,10 +79,11 @@ class IndexingMap(Viewable):
         >>> IndexingMap.of(lambda b, t: b * 128 + t, 8, 128, where=lambda b, t: b * 128 + t < 1000)
         (b, t) -> (b * 128 + t), domain: b in [0, 7], t in [0, 127], b * 128 + t in [0, 999]
         """
+        ranges, runtime = _listed(ranges, "ranges"), _listed(runtime, "runtime")
         groups = {"d": sizes, "s": ranges, "rt": runtime}
         defaults = [f"{prefix}{n}" for prefix, group in groups.items() for n in range(len(group))]
         found = tuple(map(_variable, _parameter_names(function, defaults), (*sizes, *ranges, *runtime)))
-        results, constraints = (_call(f, found) if f else () for f in (function, where))
+        results, constraints = (() if f is None else _call(f, found) for f in (function, where))
         if not all(isinstance(constraint, Constraint) for constraint in constraints):
             raise ArgumentError("`where` must return comparisons, such as `i < 10` or `(i % 2).equals(0)`")
         first, second = len(sizes), len(sizes) + len(ranges)
@@ -137,7 +144,7 @@ class IndexingMap(Viewable):
         [(0,), (1,)]
         """
         free = (*self.ranges, *self.runtime)
-        if self.sizes or len(index) != len(self.dims) or any(map(np.ndim, index)):
+        if self.sizes or len(index) != len(self.dims) or any(map(np.iterable, index)):
             raise ArgumentError(f"`image` takes {len(self.dims)} integers, and a map whose sizes are all numbers")
         if (count := math.prod(v.extent for v in free)) > MAX_IMAGE:
             raise LimitError(f"one index reaches up to {count:,} results, and `image` lists at most {MAX_IMAGE:,}")
@@ -209,6 +216,11 @@ class IndexingMap(Viewable):
 
     def substitute(self, values: Mapping[Var, Expr | int]) -> IndexingMap:
         """Return the map without some of its variables, each replaced by a number or a formula in the others."""
+        if not isinstance(values, Mapping) or not set(values) <= set(self.variables):
+            raise ArgumentError(
+                f"`substitute` takes a dict whose keys are of the map's `variables`, not {values!r:.60}"
+            )
+        values = {v: as_expr(value) for v, value in values.items()}
         dims, ranges, runtime = (
             tuple(v for v in vs if v not in values) for vs in (self.dims, self.ranges, self.runtime)
         )
@@ -307,6 +319,12 @@ def _renamed(variables: Iterable[Var], prefix: str, taken: set[str]) -> tuple[Va
     return tuple(renamed)
 
 
+def _listed(sizes: Any, name: str) -> tuple:
+    if isinstance(sizes, str) or not np.iterable(sizes):
+        raise ArgumentError(f"{name}={sizes!r:.60} must be a list of sizes, such as [8]")
+    return tuple(sizes)
+
+
 def _variable(name: str, size: IndexLike | range) -> Var:
     if isinstance(size, range) and size.step == 1:
         return Var(name, size.start, size.stop - 1)
@@ -330,4 +348,4 @@ def _call(function: Callable[..., Any], variables: Sequence[Var]) -> tuple:
         value = function(*map(Index, variables))
     except TypeError as error:
         raise ArgumentError(f"the function is not an index formula (+ - * // % ^ & << >>): {error}") from error
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, Constraint) else (value,)
+    return tuple(value) if np.iterable(value) and not isinstance(value, Constraint) else (value,)

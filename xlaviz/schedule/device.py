@@ -1,8 +1,11 @@
 """The hardware that schedules and costs are for. Figures are from the vendors' data sheets."""
 
 import os
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from xlaviz.errors import ArgumentError
 
 CACHE_LINE = 64
 """Also the widest vector that a CPU is given. Where its registers are narrower, LLVM takes several."""
@@ -32,6 +35,23 @@ class Device:
     grid_limit: int = 2**31 - 1
     """The most blocks along x. AMD counts a grid's threads in 32 bits, which this many of the largest blocks fill."""
     max_vector: int = 256
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            wanted, holds = _FIELDS.get(field.name) or _FIELDS[field.type]
+            if not holds(value):
+                raise ArgumentError(f"A device's {field.name} must be {wanted}, not {value!r:.60}.")
+
+
+_FIELDS: dict[object, tuple[str, Callable[[Any], bool]]] = {
+    str: ("text", lambda text: isinstance(text, str)),
+    int: ("an int from 1 to 2**31", lambda n: type(n) is int and 1 <= n <= 2**31),
+    float: ("a number from 1 to 1e18", lambda x: isinstance(x, int | float) and 1 <= x <= 1e18),
+    "vendor": ('"nvidia", "amd" or "cpu"', lambda name: isinstance(name, str) and name in ("nvidia", "amd", "cpu")),
+    "warp": ("a power of two up to 64", lambda n: type(n) is int and n in (1, 2, 4, 8, 16, 32, 64)),
+}
+"""What a field must be, by its name or else its type."""
 
 
 CPU = Device(

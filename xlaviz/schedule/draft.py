@@ -1,10 +1,11 @@
 """Conveniences for writing a schedule from nothing."""
 
 import numbers
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
+
+import numpy as np
 
 from xlaviz.analysis.fusion import analyse
 from xlaviz.errors import ArgumentError
@@ -107,8 +108,8 @@ def as_steps(given: object) -> tuple[Step, ...]:
     return tuple(map(_as_step, _several(given, Step, "a step: Move, Accumulate, Shuffle, Barrier or Loop")))
 
 
-def _several(given: object, kind: Any, description: str) -> tuple:
-    items = (given,) if isinstance(given, kind) or not isinstance(given, Iterable) else tuple(given)
+def _several(given: Any, kind: Any, description: str) -> tuple:
+    items = (given,) if isinstance(given, kind) or not np.iterable(given) else tuple(given)
     for item in items:
         if not isinstance(item, kind):
             raise ArgumentError(f"{item!r:.80} is not {description}.")

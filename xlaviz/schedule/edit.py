@@ -97,6 +97,8 @@ def _emit_again(
     schedule: Schedule, device: Device | None = None, emitter: str | None = None, **knobs: Any
 ) -> tuple[Schedule, ...]:
     """Earlier knobs stay unless the emitter changes, and None resets one. On a new device, XLA chooses afresh."""
+    if not isinstance(emitter, str | None):
+        raise ArgumentError(f"emitter={emitter!r:.60} must be a name: {', '.join(EMITTERS)}.")
     if emitter in (None, schedule.emitter):
         knobs = {**schedule.knobs, **knobs}
     if emitter is None and (knobs or not _is_xlas_choice(schedule)):
@@ -205,7 +207,7 @@ def _select(schedule: Schedule, which: object) -> list[int]:
         if (isinstance(which, numbers.Integral) and placed.number == which)
         or (isinstance(kind, str) and type(placed.step).__name__.lower() == kind.lower())
         or any(placed.step is step for step in steps)
-    ] or [placed.number for placed in schedule.actions if placed.step in steps]
+    ] or [placed.number for placed in schedule.actions if isinstance(which, Step) and placed.step in steps]
     if not found:
         listed = ", ".join(f"{placed.number} {type(placed.step).__name__}" for placed in schedule.actions)
         raise ArgumentError(f"drop={which!r:.80} picks no step. The steps are: {listed}.")

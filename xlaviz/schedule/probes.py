@@ -93,6 +93,8 @@ def _among(name: str, chosen: Threads, number: Index) -> tuple[Constraint, ...]:
 
 
 def _items(placed: Placed, named: Element | None, argument: str) -> Sequence[Item]:
+    if not isinstance(argument, str):
+        raise ArgumentError(f'What is printed is text: "index", "value" or a formula, not {argument!r:.60}.')
     if argument == "value":
         return ["value"]
     if argument == "index":

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DType
-from xlaviz.indexing.expr import Var, is_symbolic, variables
+from xlaviz.indexing.expr import FloorDiv, Mod, Var, bounds, is_symbolic, operations, variables
+from xlaviz.indexing.text import format_expr
 from xlaviz.schedule.body import field_dtypes
 from xlaviz.schedule.steps import (
     Accumulate,
@@ -93,6 +94,7 @@ def _problems(placed: Placed, arrays: set[Buffer | Instruction]) -> Iterator[str
             yield f"asks for part {named.part} of {array.name}, which has {len(leaves)}"
         if len(named.index) != leaves[named.part].rank:
             yield f"indexes {array.name}, which is {leaves[named.part]}, with {len(named.index)} indices"
+    yield from _zero_divisors(placed)
     if isinstance(step, Shuffle):
         cell = step.cell.array
         if not isinstance(cell, Buffer) or cell.space != "local":
@@ -101,6 +103,16 @@ def _problems(placed: Placed, arrays: set[Buffer | Instruction]) -> Iterator[str
             yield f"combines cells of {cell.name}, which holds no partial results: give it reduce=, or combine=False"
     elif not isinstance(step, Barrier):
         yield from _transfer_problems(step)
+
+
+def _zero_divisors(placed: Placed) -> Iterator[str]:
+    """The simplifier assumes that no divisor is zero. Else a proof could be about another index than the code."""
+    formulas = [e for named in elements(placed.step) for e in named.index] + [guard.expr for guard in placed.guards]
+    for node in operations([*formulas, getattr(placed.step, "lane", 0)]):
+        if isinstance(node, FloorDiv | Mod) and variables(divisor := node.args[1]):
+            least, most = bounds(divisor)
+            if least <= 0 <= most:
+                yield f"divides by {format_expr(divisor):.200}, which may be zero: divide by its maximum with 1"
 
 
 def _transfer_problems(step: Move | Accumulate) -> Iterator[str]:
