@@ -68,6 +68,9 @@ class ndarray:
     def __dlpack_device__(self):
         return (2, 0)
 
+    def __dlpack__(self, *, stream):
+        return _unwrap(self)
+
     def get(self, stream=None, order="C", out=None, blocking=True):
         return self.host.copy(order)
 
@@ -95,6 +98,8 @@ def asarray(a, dtype=None, order=None, *, blocking=False):
         return ndarray(np.asarray(_unwrap(a), dtype, order))
     if a.dtype.name == "bfloat16":
         raise ValueError("Unsupported dtype bfloat16")
+    if a.ndim == 0 and a == 0:  # CuPy calls `fill`, which takes -0.0 for a memset
+        a = np.zeros_like(a)
     return ndarray(np.array(a, dtype, order=order or "K"))
 
 

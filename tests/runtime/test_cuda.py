@@ -1,5 +1,7 @@
 """The CUDA back end, on the fake CuPy."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -81,3 +83,18 @@ def test_shared_memory_over_48_kib_is_asked_for(cupy):
 def test_a_gpu_array_is_not_quietly_simulated(cupy):
     with pytest.raises(ArgumentError, match="it is on a GPU and the program is not"):
         xv.compile(NEGATE, device="h100")(cupy.asarray(X))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f32", np.float32), ("bf16", ml_dtypes.bfloat16)])
+def test_simulate_takes_gpu_arrays(cupy, name, dtype):
+    program, x = xv.compile(NEGATE.replace("f32", name)), X.astype(dtype)
+    for array in (Foreign(x), cupy.ndarray(x)):
+        assert program.simulate(array).tolist() == (-x).tolist()
+
+
+def test_a_scalar_zero_keeps_its_sign(cupy):
+    assert xv.compile("x = f32[] parameter(0) \n one = f32[] constant(1) \n y = divide(one, x)")(-0.0) == -np.inf
+
+
+def test_a_device_with_another_warp_is_simulated(cupy):
+    assert xv.compile(NEGATE, device=replace(xv.compile(NEGATE).device, warp=4)).backend == "simulator"

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rich.progress import track
-
 from xlaviz.analysis.buffers import assign
 from xlaviz.analysis.fusion import analyse
 from xlaviz.check.report import report
@@ -14,6 +12,7 @@ from xlaviz.check.tables import format_seconds
 from xlaviz.codegen.code import Code
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.printer import fingerprint
+from xlaviz.progress import progress
 from xlaviz.runtime.executor import Executable
 from xlaviz.runtime.timing import Timing, measure
 from xlaviz.schedule.emit import candidates, explained
@@ -27,25 +26,27 @@ MARGIN = 0.98
 """An alternative replaces the policy's choice only if it takes under this share of that one's time."""
 
 
-def fastest(
-    fusions: Iterable[Instruction], device: Device, name: str, backend: Backend, progress: bool
-) -> dict[str, tuple[Code, ...]]:
-    """Return the best code of each fusion, by fingerprint. A simulator's time means nothing, so the model judges it."""
+def fastest(fusions: Iterable[Instruction], device: Device, name: str, backend: Backend) -> dict[str, tuple[Code, ...]]:
+    """Return the best code of each fusion, by fingerprint."""
     distinct = {fingerprint(fusion["calls"]): fusion for fusion in fusions}
-    chosen = {}
-    for key, fusion in track(distinct.items(), "Autotuning", transient=True, disable=not progress):
-        options = [tuple(map(Code, schedules)) for schedules in candidates(analyse(fusion["calls"]), device)]
-        if name == "simulator":
-            how, times = "Modelled", [sum(report(c.schedule).modelled_seconds for c in codes) for codes in options]
-        else:
-            how, times = "Measured", [time_alone(fusion, codes, name, backend).seconds for codes in options]
-        best = times.index(min(times)) if min(times) < MARGIN * times[0] else 0
-        listed = (
-            f"{codes[0].schedule.emitter} {format_seconds(time)}" for codes, time in zip(options, times, strict=True)
-        )
-        why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."
-        chosen[key] = tuple(map(Code, explained(tuple(code.schedule for code in options[best]), why)))
+    chosen: dict[str, tuple[Code, ...]] = {}
+    with progress("autotuning", lambda: len(chosen) / len(distinct)):
+        for key, fusion in distinct.items():
+            chosen[key] = _best(fusion, device, name, backend)
     return chosen
+
+
+def _best(fusion: Instruction, device: Device, name: str, backend: Backend) -> tuple[Code, ...]:
+    """A simulator's time means nothing, so there the model judges."""
+    options = [tuple(map(Code, schedules)) for schedules in candidates(analyse(fusion["calls"]), device)]
+    if name == "simulator":
+        how, times = "Modelled", [sum(report(c.schedule).modelled_seconds for c in codes) for codes in options]
+    else:
+        how, times = "Measured", [time_alone(fusion, codes, name, backend).seconds for codes in options]
+    best = times.index(min(times)) if min(times) < MARGIN * times[0] else 0
+    listed = (f"{codes[0].schedule.emitter} {format_seconds(time)}" for codes, time in zip(options, times, strict=True))
+    why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."
+    return tuple(map(Code, explained(tuple(code.schedule for code in options[best]), why)))
 
 
 def time_alone(

@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from xlaviz.analysis.pipeline import prepare
 from xlaviz.analysis.sorting import expose_keys
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.jax_bridge import Loaded, load
 from xlaviz.program.fusions import Fusions
 from xlaviz.program.program import Program
+from xlaviz.progress import progress
 from xlaviz.runtime.devices import find_device
 from xlaviz.schedule.device import Device
 
@@ -38,15 +41,16 @@ def compile(
     if not isinstance(policy, str) or policy not in POLICIES:
         raise ArgumentError(f'policy={policy!r} is neither "tuned" nor "xla".')
     hardware = find_device(device)
-    loaded = load(source, examples)
-    module = expose_keys(prepare(loaded.module, policy, hardware))
+    with progress("compiling"):
+        loaded = load(source, examples)
+        module = expose_keys(prepare(loaded.module, policy, hardware))
     return Program(loaded, module, Fusions(hardware, policy), _donated_leaves(loaded, donate))
 
 
 def _donated_leaves(loaded: Loaded, donate: Any) -> frozenset[int]:
     """Return the numbers, among all the arrays that the module takes, of those in the donated arguments."""
     parameters = loaded.module.entry.parameters
-    positions = list(donate) if isinstance(donate, Iterable) else [donate]
+    positions = list(donate) if np.iterable(donate) else [donate]
     if not all(isinstance(n, Integral) and not isinstance(n, bool) for n in positions):
         raise ArgumentError(f"donate={donate!r} must give the positions of arguments.")
     numbers = {number for position in positions for number in loaded.parameters_of(position)}

@@ -14,6 +14,7 @@ from xlaviz.errors import ArgumentError, ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing.map import IndexingMap
+from xlaviz.progress import progress
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.timing import Timing
 from xlaviz.schedule import maps
@@ -179,7 +180,8 @@ class Kernel(Viewable):
         """Prove or refute that it computes its fusion, together with the fusion's other kernels if there are any."""
         from xlaviz.check import proofs
 
-        return proofs.verify(*(code.schedule for code in self._codes), timeout=timeout)
+        with progress(f"proving {self.name}"):
+            return proofs.verify(*(code.schedule for code in self._codes), timeout=timeout)
 
     def benchmark(self, repeats: int = 20) -> Timing:
         """Time its fusion alone, on seeded random arguments, beside a plain copy of as many bytes."""

@@ -19,9 +19,11 @@ from xlaviz.hlo.module import Instruction, Module
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.program.fusions import Fusions
 from xlaviz.program.kernel import Kernel, LibraryCall
+from xlaviz.progress import progress
 from xlaviz.runtime import library
 from xlaviz.runtime.backend import Backend, Host
 from xlaviz.runtime.checker import Checker
+from xlaviz.runtime.cuda import find_gpu
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.executor import Executable, scratch_of
 from xlaviz.runtime.timing import Timing, measure
@@ -73,7 +75,8 @@ class Program(Viewable):
         found: dict[Instruction, tuple[str, ...]] = {}
         for instruction, inside in self.buffers.runs():
             found.setdefault(instruction, inside)
-        return tuple(launch for instruction, inside in found.items() for launch in self._launches(instruction, inside))
+        with progress("scheduling kernels"):
+            return tuple(launch for run, inside in found.items() for launch in self._launches(run, inside))
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -111,11 +114,12 @@ class Program(Viewable):
         """
         checker = Checker({kernel.code: (kernel.name, kernel.stages) for kernel in reversed(self.kernels)})
         loaded = self._loaded
-        return loaded.unflatten_results(self._link(Host(checker))(loaded.flatten_arguments(arguments)))
+        return loaded.unflatten_results(self._link(Host(checker, find_gpu()))(loaded.flatten_arguments(arguments)))
 
     def report(self) -> ProgramReport:
         """Add up the kernels' reports."""
-        reports = {kernel.name: kernel.report() for kernel in self.kernels}
+        with progress("counting costs"):
+            reports = {kernel.name: kernel.report() for kernel in self.kernels}
         ends = sum(value.shape.bytes for value in (*self.module.entry.parameters, self.module.root))
         least = min(ends, sum(report.least_bytes for report in reports.values()))
         return ProgramReport(reports, least, len(self.launches) - len(reports), self.buffers.copied_bytes)
@@ -123,14 +127,18 @@ class Program(Viewable):
     def verify(self, timeout: float = TIMEOUT) -> Verdict:
         """Prove or refute each fusion's kernels, with `timeout` seconds for each. Library calls are not looked into."""
         last = {kernel.stages: kernel for kernel in self.kernels}
-        return Verdict.of({kernel.name: kernel.verify(timeout) for kernel in last.values()})
+        verdicts: dict[str, Verdict] = {}
+        with progress("kernels", lambda: len(verdicts) / len(last)):
+            for kernel in last.values():
+                verdicts[kernel.name] = kernel.verify(timeout)
+        return Verdict.of(verdicts)
 
     def benchmark(self, *arguments: Any, repeats: int = 20) -> Timing:
         """Time calls, on seeded random arguments if none are given, beside a plain copy of as many bytes."""
         values = self._loaded.flatten_arguments(arguments) if arguments else None
         return measure(self._executable, values, repeats, self.backend)
 
-    def autotune(self, progress: bool = True) -> Program:
+    def autotune(self) -> Program:
         """Return a copy with the fastest of each fusion's candidate schedules. `kernel.why` lists their times.
 
         They are timed on a GPU or with `device="cpu"`; on the simulator the cost model judges. Replaced kernels stay.
@@ -140,7 +148,7 @@ class Program(Viewable):
         self.load()
         kept = {fingerprint(fusion["calls"]): self._fusions.codes(fusion) for fusion, _ in self._replaced}
         fusions = (kernel.fusion for kernel in self.kernels if fingerprint(kernel.fusion["calls"]) not in kept)
-        chosen = fastest(fusions, self.device, *self._backend, progress)
+        chosen = fastest(fusions, self.device, *self._backend)
         return replace(self, _fusions=Fusions(self.device, "tuned", kept | chosen))
 
     def load(self) -> Executable:
@@ -151,7 +159,8 @@ class Program(Viewable):
         if self.unsupported:
             lines = (f"  {instruction.place}: {reason}" for instruction, reason in self.unsupported)
             raise UnsupportedError("\n".join([f"Module {self.module.name} can be explained, but not run:", *lines]))
-        return Executable(self.module.entry, self.buffers, self._codes, backend)
+        with progress("loading kernels"):
+            return Executable(self.module.entry, self.buffers, self._codes, backend)
 
     @cached_property
     def _backend(self) -> tuple[str, Backend]:

@@ -102,7 +102,8 @@ def adopt(value: Any, parameter: Parameter, backend: Backend) -> Array:
         raise ArgumentError(_mismatch(array, parameter))
     array = array.view(storage(shape.dtype)).transpose(shape.major_to_minor)
     if not isinstance(array, xp.ndarray):
-        return xp.asarray(np.asarray(array, order="C"))
+        # CuPy does not copy an array of rank 0 but fills one with its value, and fills with 0.0 for -0.0.
+        return xp.asarray(array.ravel()).reshape(array.shape)
     return array if backend.is_usable(array) else array.copy(order="C")
 
 
@@ -124,6 +125,8 @@ def overlapping(extents: Iterable[tuple[int, int]]) -> set[int]:
 
 def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
     if isinstance(value, np.ndarray | np.generic):
+        if hasattr(value, "mask"):
+            raise ArgumentError(f"{_must_be(parameter)}, but is masked. Say what the gaps hold with .filled(0).")
         return np.asarray(value)
     if isinstance(value, backend.xp.ndarray):
         return value

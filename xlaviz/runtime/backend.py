@@ -6,7 +6,9 @@ import ctypes
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
@@ -67,14 +69,25 @@ class Backend(Protocol):
         """Return how many seconds the work takes on the device."""
 
 
+def host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Return the machine's memory or, if that is less, its container's: a process that takes more is killed."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # With no limit, the file is missing or says "max".
+            limits.append(int((cgroup / name).read_text()))
+    return min(limits)
+
+
 class Host:
-    """numpy's arrays, and kernels compiled for this processor."""
+    """numpy's arrays, and kernels compiled for this processor. Given a `gpu`, it copies arguments from there."""
 
     xp: Any = np
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = host_memory()
 
-    def __init__(self, run: Callable[[Code, Sequence[int]], object] = simulator.run) -> None:
-        self._run = run
+    def __init__(
+        self, run: Callable[[Code, Sequence[int]], object] = simulator.run, gpu: Backend | None = None
+    ) -> None:
+        self._run, self._gpu = run, gpu
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
         return partial(np.empty, dims, dtype)
@@ -96,7 +109,7 @@ class Host:
         return launch
 
     def from_gpu(self, value: Any) -> np.ndarray:
-        return np.asarray(value)
+        return self._gpu.to_host(self._gpu.from_gpu(value)) if self._gpu else np.asarray(value)
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array

@@ -17,11 +17,13 @@ from xlaviz.errors import LimitError, ScheduleError
 from xlaviz.hlo.memory import index_at
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.index import as_expr
+from xlaviz.progress import progress
+from xlaviz.runtime.backend import Host
 from xlaviz.runtime.simulator import Blocks, require_feasible
 from xlaviz.schedule.steps import Barrier, Buffer, Schedule
 
-MAX_CELLS = 2**28
-"""The most cells that a checked kernel may be able to write. Each has a shadow of 24 bytes."""
+MAX_CELLS = min(2**28, Host.memory // 48)
+"""The most cells that a checked kernel may be able to write. Their shadows, of 24 bytes each, get half the memory."""
 
 Shadows = dict[tuple[str, str, int], np.ndarray]
 
@@ -51,7 +53,8 @@ class Checker:
         state = np.zeros(watch.ARRAYS + len(shadows) * len(watch.Array._fields), np.int64)
         state[watch.ARRAYS :] = [word for field, shadow in shadows.items() for word in _describe(field[0], shadow)]
         faults = state[watch.FIRST_FAULT : watch.ARRIVED].reshape(len(watch.FAULTS), -1)
-        with closing(Blocks(code, code.checked, [*addresses, state.ctypes.data]).slices(cores=1)) as slices:
+        blocks = Blocks(code, code.checked, [*addresses, state.ctypes.data])
+        with progress(f"checking {name}", blocks.share), closing(blocks.slices(cores=1)) as slices:
             any(faults.any() for _ in slices)
         for kind, words in zip(watch.FAULTS, faults.tolist(), strict=True):
             if any(words):

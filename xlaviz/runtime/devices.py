@@ -20,6 +20,10 @@ def find_device(device: str | Device) -> Device:
 
 def find_backend(device: Device) -> tuple[str, Backend]:
     """Return the back end for a device, and its name. The GPU present runs what was made for its architecture."""
-    if device.vendor == "nvidia" and (gpu := find_gpu()) and gpu.device.arch == device.arch:
+    if (
+        device.vendor == "nvidia"
+        and (gpu := find_gpu())
+        and (gpu.device.arch, gpu.device.warp) == (device.arch, device.warp)
+    ):
         return "cuda", gpu
     return ("cpu", Cpu()) if device.vendor == "cpu" else ("simulator", Host())

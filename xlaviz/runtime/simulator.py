@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
-import os
 import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event, Lock
+from threading import Event, Lock, Thread
 
 import numpy as np
 
@@ -16,7 +14,9 @@ from xlaviz.codegen.code import Code
 from xlaviz.codegen.targets.host import GARBAGE, workspace
 from xlaviz.codegen.toolchain.host import Native
 from xlaviz.errors import LimitError
+from xlaviz.progress import progress
 from xlaviz.schedule.accesses import Trace
+from xlaviz.schedule.device import CPU
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Schedule
@@ -76,26 +76,32 @@ class Blocks:
             yield each * left
             count = max(1, min(16 * count, int(SLICE_SECONDS / each), left if cores == 1 else -(-left // (2 * cores))))
 
-    def drain(self, cores: int) -> None:
-        for _ in self.slices(cores):
-            pass
+    def share(self) -> float:
+        return self.taken / self.total
+
+    def drain(self, cores: int, busy: Lock) -> None:
+        with busy:
+            for _ in self.slices(cores):
+                pass
 
 
 def run(code: Code, addresses: Sequence[int]) -> None:
     """Run a kernel on arrays at these addresses. One with atomics stays on one core, so that it repeats bit for bit."""
     require_feasible(code.schedule)
     blocks = Blocks(code, code.native, addresses)
-    cores = 1 if code.schedule.has_atomics else os.cpu_count() or 1
+    cores = 1 if code.schedule.has_atomics else CPU.cores
     slices = blocks.slices(cores)
-    if cores > 1 and not any(n and rest > ALONE_SECONDS for n, rest in enumerate(slices)):
+    if not any(n and rest > ALONE_SECONDS for n, rest in enumerate(slices)):
         return
-    with ThreadPoolExecutor(max(1, cores - 1)) as pool:
+    helpers = [Lock() for _ in range(cores - 1)]
+    with progress("simulating", blocks.share):
         try:
-            helpers = [pool.submit(blocks.drain, cores) for _ in range(cores - 1)]
+            for busy in helpers:
+                Thread(target=blocks.drain, args=(cores, busy), name="xlaviz").start()
             for _ in slices:
                 pass
-        except BaseException:
+        finally:  # Even a thread whose start was interrupted must have left the arrays before they are freed.
             blocks.stopped.set()
-            raise
-    for helper in helpers:
-        helper.result()
+            for busy in helpers:
+                busy.acquire()
+                busy.release()

@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from xlaviz.hlo.module import Computation, Instruction
@@ -19,6 +18,7 @@ from xlaviz.indexing.text import XLA, format_expr
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.maps import legible
+from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
 from xlaviz.schedule.trampoline import Task, finish
 
@@ -67,7 +67,7 @@ def as_written(schedule: Schedule, guards: Iterable[Constraint], bound: Iterable
     return tuple(original if variables(original.expr) <= known else guard for guard, original in found)
 
 
-@lru_cache(maxsize=16)
+@per_schedule
 def _originals(schedule: Schedule) -> dict[tuple[Constraint, ...] | None, Constraint]:
     guards = legible(dict.fromkeys(guard for placed in schedule.actions for guard in placed.guards))
     return {simplify_constraints([guard]): guard for guard in guards}

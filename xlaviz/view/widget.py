@@ -12,6 +12,11 @@ from xlaviz.errors import Error
 from xlaviz.view import bundle
 from xlaviz.view.relation import Data
 
+MOST_UNSEEN = 100
+"""ipywidgets keeps every widget for good. Of those that no page shows, such as a rerun cell's, we keep the newest."""
+
+_open: list[Explorer] = []
+
 
 class Explorer(anywidget.AnyWidget):
     """`selection` goes both ways, so it can be observed, set and linked like any other trait."""
@@ -24,9 +29,14 @@ class Explorer(anywidget.AnyWidget):
     """What is shown, as the knobs have left it. It stays in Python."""
 
     def __init__(self, answer: Callable[[list[str], str, Data], Any], **traits: Any) -> None:
-        super().__init__(**traits)
+        super().__init__(_view_count=0, **traits)  # From 0 on, the browser counts the places that show it.
         self._answer = answer
         self.on_msg(self._reply)
+        _open.append(self)
+        for old in [widget for widget in _open if not widget._view_count][:-MOST_UNSEEN]:
+            _open.remove(old)
+            old.layout.close()
+            old.close()
 
     def _reply(self, _widget: object, message: Data, _buffers: object) -> None:
         reply = {"error": "Python failed to answer. The notebook's log has the traceback."}
