@@ -4,21 +4,16 @@ A text must give a module or an `xlaviz` error. A module must print to a text th
 reference must evaluate it to arrays of the declared shapes, which shows that the shape rules let nothing unsound in.
 """
 
-import argparse
-import itertools
 import random
 import re
-import sys
-import time
-import traceback
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 import xlaviz
+from tests.fuzz import campaign
 from tests.hlo.samples import DUMP, INSTRUCTIONS, module_around
-from xlaviz.errors import Error, UnsupportedError
+from xlaviz.errors import Error, LimitError, UnsupportedError
 from xlaviz.hlo.ops import OPS
 from xlaviz.hlo.parser import parse
 from xlaviz.hlo.printer import fingerprint, format_module
@@ -44,6 +39,7 @@ ODDITIES = (
     "\ud800",
 )
 SMALL = 5000
+TARGETS = (("xla", "h100"), ("tuned", "h100"), ("xla", "t4"), ("tuned", "cpu"), ("tuned", "mi300"))
 
 
 def mutate(text, chance, corpus):
@@ -101,16 +97,18 @@ def assert_shaped(value, shape):
         assert (value.shape, value.dtype) == (shape.dims, shape.dtype.numpy)
 
 
-def simulate(module, arguments, policy):
+def simulate(module, arguments, policy, device):
     try:
-        result = xlaviz.compile(module, policy=policy, device="h100")(*arguments)
-    except Error:
+        program = xlaviz.compile(module, policy=policy, device=device)
+        assert repr(program) and repr(program.report()) and all(kernel.assembly for kernel in program.kernels)
+        result = program.simulate(*arguments)
+    except (LimitError, UnsupportedError):
         return "evaluated"
     assert_shaped(result, module.root.shape)
     return "simulated"
 
 
-def exercise(text, policy=None):
+def exercise(text, target=None):
     """Return how far a text got."""
     try:
         module = parse(text + "\n")
@@ -126,34 +124,20 @@ def exercise(text, policy=None):
         assert_shaped(evaluate(module, *arguments), module.root.shape)
     except UnsupportedError:
         return "parsed"
-    return simulate(module, arguments, policy) if policy else "evaluated"
+    return simulate(module, arguments, *target) if target else "evaluated"
 
 
-def fuzz(seeds, corpus=CORPUS, simulating=False):
-    """Return a count of the outcomes, and a text for each distinct fault."""
-    outcomes, faults = Counter(), {}
-    for seed in seeds:
-        chance = random.Random(seed)
-        text, start = mutate(chance.choice(corpus), chance, corpus), time.process_time()
-        try:
-            outcomes[exercise(text, ("xla", "tuned")[seed % 2] if simulating else None)] += 1
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
-            faults.setdefault(place, f"seed {seed}: {str(error)[:300]}\n{text[-400:]!r}")
-        if time.process_time() - start > 5:
-            faults[f"seed {seed} is slow"] = repr(text[-400:])
-    return outcomes, faults
+def case(seed, corpus=CORPUS, simulating=False):
+    """Return a text, and what exercises it."""
+    chance = random.Random(seed)
+    text = mutate(chance.choice(corpus), chance, corpus)
+    return text, lambda: exercise(text, TARGETS[seed % len(TARGETS)] if simulating else None)
 
 
 if __name__ == "__main__":
-    command = argparse.ArgumentParser(description=__doc__)
+    command = campaign.options(__doc__)
     command.add_argument("files", nargs="*", type=Path, help="HLO to mutate, in place of the built-in samples")
-    command.add_argument("--seconds", type=float, default=60)
-    command.add_argument("--seed", type=int, default=0)
     command.add_argument("--simulate", action="store_true", help="also compile and run what the reference evaluates")
     options = command.parse_args()
-    timely = itertools.takewhile(lambda _: time.process_time() < options.seconds, itertools.count(options.seed))
-    outcomes, faults = fuzz(timely, [file.read_text() for file in options.files] or CORPUS, options.simulate)
-    print(dict(outcomes), *(f"{place}: {example}" for place, example in faults.items()), sep="\n\n")
-    sys.exit(bool(faults))
+    corpus = [file.read_text() for file in options.files] or CORPUS
+    campaign.main(lambda seed: case(seed, corpus, options.simulate), options)

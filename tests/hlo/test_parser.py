@@ -5,7 +5,8 @@ import textwrap
 import numpy as np
 import pytest
 
-from tests.fuzz.hlo import fuzz
+from tests.fuzz.campaign import fuzz
+from tests.fuzz.hlo import case
 from tests.hlo.samples import DUMP, INSTRUCTIONS, module_around
 from xlaviz.errors import ArgumentError, LimitError, ParseError, ShapeError, UnsupportedError
 from xlaviz.hlo import limits, ops
@@ -228,6 +229,6 @@ def test_a_long_chain():
 
 
 def test_a_short_fuzz():
-    outcomes, faults = fuzz(range(2500))
+    outcomes, faults = fuzz(case, range(2500))
     assert not faults
     assert min(outcomes["refused"], outcomes["evaluated"]) > 100

@@ -4,6 +4,8 @@ import random
 import pytest
 from matplotlib.mathtext import MathTextParser
 
+from tests.fuzz.campaign import fuzz
+from tests.fuzz.maps import case
 from tests.indexing.formulas import random_map, relation
 from xlaviz.errors import Error, LimitError, ParseError
 from xlaviz.indexing.map import IndexingMap
@@ -93,3 +95,9 @@ def test_typesetting_leaves_out_variables_with_one_value():
     assert m.latex().startswith(r"(\mathrm{th}_{x})[s_{0}] \mapsto") and "{y}" not in m.latex()
     for shown in (m, IndexingMap.parse(FULL), IndexingMap.parse("() -> ()"), IndexingMap.parse("KNOWN EMPTY")):
         assert MathTextParser("path").parse(f"${shown.latex()}$").width > 0
+
+
+def test_a_short_fuzz():
+    outcomes, faults = fuzz(case, range(60))
+    assert not faults
+    assert min(outcomes[outcome] for outcome in ("refused", "parsed", "proved", "not launched")) > 1
