@@ -122,7 +122,7 @@ class Report(Costs, Viewable):
     def occupancy(self) -> float:
         """The share of the card's thread slots that the launch fills."""
         device = self.schedule.device
-        threads = model.resident_blocks(self.schedule) * model.warps_per_block(self.schedule) * device.warp
+        threads = model.resident_blocks(self.schedule) * self.schedule.warps_per_block * device.warp
         return min(1.0, threads / (device.cores * device.threads_per_core))
 
     @cached_property
@@ -224,7 +224,7 @@ def report(schedule: Schedule) -> Report:
     issued = work.instructions(trace, lambda place: warps(place).issues)
     shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in trace.actions if isinstance(a, Exchange))
     barriers = sum(warps(place).issues for place, action in trace.actions if isinstance(action, Sync))
-    times, all_warps = model.times(schedule, costs, moved, issued, shuffles), blocks * model.warps_per_block(schedule)
+    times, all_warps = model.times(schedule, costs, moved, issued, shuffles), blocks * schedule.warps_per_block
     places = [cost.access.place for cost in costs if cost.buffer.is_global]
     return Report(
         schedule,

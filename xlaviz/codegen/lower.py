@@ -13,12 +13,11 @@ from xlaviz.codegen.flow import I32
 from xlaviz.codegen.nodes import Nodes
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target
-from xlaviz.indexing.expr import Var, add
+from xlaviz.indexing.expr import Guards, Var, add
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.body import (
     Exchange,
     For,
-    Guards,
     If,
     Load,
     Print,
@@ -144,9 +143,9 @@ class _Lowering(Nodes):
         variable, body, unroll = statement
         is_long = unroll < variable.extent
         if is_long and not self.body.runtime and (part := limits(variable, body)):
-            with self.flow.when((yield from self.holds((Index(part.first) <= part.last,)))):  # noqa: SIM117
-                with self.loop(variable, unroll, part[:2]):
-                    yield self.statements(part.body)
+            runs = yield from self.holds((Index(part.first) <= part.last,))
+            with self.flow.when(runs), self.loop(variable, unroll, part[:2]):
+                yield self.statements(part.body)
             return
         fetched: dict[Hashable, ir.Value] = {}
         if not is_long and self.target.schedule.device.vendor != "cpu" and (loads := early_loads(variable, body)):
@@ -187,9 +186,9 @@ class _Lowering(Nodes):
         some = in_some_lane(self.body, statement.guards, lane)
         if some is not None:
             in_registers = any(b.space == "local" and b.shape.size > 1 for b in self.body.schedule.buffers)
-            with self.flow.when((yield from self.holds(some))), self.lanes(None):  # noqa: SIM117
-                with self.loop(lane, lane.extent if in_registers else 1):
-                    yield self.statement(statement)
+            any_runs = yield from self.holds(some)
+            with self.flow.when(any_runs), self.lanes(None), self.loop(lane, lane.extent if in_registers else 1):
+                yield self.statement(statement)
 
     def store(self, statement: Store) -> Task[None]:
         step, cells, nodes, reducer, atomic = statement

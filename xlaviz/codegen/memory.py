@@ -15,7 +15,7 @@ from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.shape import F32, F64
 from xlaviz.schedule.body import Cell
-from xlaviz.schedule.validate import ALIGNMENT
+from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.vectors import Run
 
 NATIVE_ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum": "max", "minimum": "min"}

@@ -17,9 +17,9 @@ from xlaviz.codegen.registers import Registers
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target
 from xlaviz.hlo.shape import S32, S64, DType
-from xlaviz.indexing.expr import Expr, Var, add, variables
+from xlaviz.indexing.expr import Expr, Guards, Var, add, variables
 from xlaviz.schedule import body as ast
-from xlaviz.schedule.body import Body, Guards, Node
+from xlaviz.schedule.body import Body, Node
 from xlaviz.schedule.trampoline import Task
 from xlaviz.schedule.vectors import Run, by_lane, in_all_lanes, in_some_lane, late_by_lane, runs
 

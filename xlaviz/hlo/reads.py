@@ -8,6 +8,7 @@ value, a padding value, an offset) counts as read everywhere.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,11 +23,12 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Source:
     """Where a run-time variable comes from: this element of that operand, clamped to the variable's range."""
 
     operand: int
-    index: tuple[Expr, ...] = ()  # type: ignore[assignment]
+    index: tuple[Expr, ...] = ()
 
 
 class Read(NamedTuple):

@@ -107,7 +107,9 @@ class Scanner:
 
     def peek(self) -> str:
         """Return the next character, or "" at the end."""
-        self.position = _GAP.match(self.text, self.position).end()  # type: ignore[union-attr]
+        gap = _GAP.match(self.text, self.position)
+        assert gap, "a gap may be empty"
+        self.position = gap.end()
         return self.text[self.position : self.position + 1]
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:

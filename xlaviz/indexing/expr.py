@@ -53,6 +53,10 @@ class Constraint(NamedTuple):
         )
 
 
+Guards: TypeAlias = tuple[Constraint, ...]
+"""Conditions that all have to hold."""
+
+
 class Node:
     """What a variable or an operation knows about itself from birth. Equal nodes are the same object."""
 
@@ -379,6 +383,11 @@ def substitute_all(exprs: Iterable[Expr | int], values: Mapping[Expr, Expr | int
     for node in operations(roots, lambda node: node in values or node.symbols.isdisjoint(touched)):
         known[node] = type(node)(*[replace_nodes(argument, lookup) for argument in node.args])
     return tuple([wrap(known[root]) if root in known else replace_nodes(root, lookup) for root in roots])
+
+
+def put_in(guards: Iterable[Constraint], values: Mapping[Expr, Expr | int]) -> Guards:
+    """Substitute in the formula of each guard."""
+    return tuple([Constraint(substitute(e, values), lo, hi) for e, lo, hi in guards])
 
 
 _integer = cached(Integer)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from xlaviz.indexing.expr import Expr, Var, variables
+from xlaviz.indexing.expr import Expr, Guards, Var, variables
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.schedule import body as ir
-from xlaviz.schedule.body import Body, Cell, Guards, Node, Statement
+from xlaviz.schedule.body import Body, Cell, Node, Statement
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Schedule

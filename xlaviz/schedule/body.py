@@ -12,10 +12,8 @@ import numpy as np
 from xlaviz.analysis.reducers import partial_dtypes
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType
-from xlaviz.indexing.expr import Constraint, Expr, Var, variables
+from xlaviz.indexing.expr import Expr, Guards, Var, variables
 from xlaviz.schedule.steps import Buffer, Schedule
-
-Guards = tuple[Constraint, ...]
 
 FULL_UNROLL = 16
 """A nest of at most this many iterations is written out."""

@@ -8,8 +8,8 @@ from xlaviz.hlo.module import Computation
 from xlaviz.indexing.expr import as_bound, maximum
 from xlaviz.indexing.index import Index, as_expr
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Launch, Move, Schedule, element, loop, outputs
-from xlaviz.schedule.validate import ALIGNMENT
 from xlaviz.schedule.xla.loop import Lineup
 
 MAX_THREADS = 128

@@ -9,7 +9,7 @@ from itertools import count
 from xlaviz.analysis.reducers import partial_reducer
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import S64
-from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, terms, variables
+from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, put_in, substitute, terms, variables
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.body import (
@@ -20,7 +20,6 @@ from xlaviz.schedule.body import (
     Cell,
     Exchange,
     For,
-    Guards,
     If,
     Print,
     Statement,
@@ -48,7 +47,7 @@ from xlaviz.schedule.steps import (
 )
 from xlaviz.schedule.trampoline import finish
 from xlaviz.schedule.validate import element_dtypes, validate
-from xlaviz.schedule.values import Graph, Nodes, Values, cells, put_in, undecided
+from xlaviz.schedule.values import Graph, Nodes, Values, cells, undecided
 
 
 @per_schedule

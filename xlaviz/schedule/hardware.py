@@ -6,6 +6,8 @@ Each function takes byte addresses with the lanes along the last axis, and `IDLE
 import numpy as np
 
 IDLE = np.iinfo(np.int64).max
+ALIGNMENT = 16
+"""Every array starts at a multiple of this many bytes: the widest access of a GPU thread."""
 SECTOR = 32
 BANKS = 32
 WORD = 4

@@ -12,19 +12,18 @@ from typing import NamedTuple
 
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType
-from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor, bounds, variables
+from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Var, bounds, variables
 from xlaviz.indexing.simplify import simplify_constraints
-from xlaviz.indexing.text import XLA, format_expr
+from xlaviz.indexing.text import format_expr
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.maps import legible
 from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
+from xlaviz.schedule.text import PYTHON
 from xlaviz.schedule.trampoline import Task, finish
 
-_C = XLA._replace(
-    operations={**XLA.operations, FloorDiv: "{A} / {B}", Mod: "{A} % {B}", Xor: "({A} ^ {B})"}, infix=(FloorDiv, Mod)
-)
+_C = PYTHON._replace(operations={**PYTHON.operations, FloorDiv: "{A} / {B}"})
 _TYPES = {"pred": "bool", "f16": "half", "bf16": "bfloat16", "f32": "float", "f64": "double", "s32": "int"}
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "&", "or": "|", "xor": "^"}
 _RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}

@@ -4,13 +4,14 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from xlaviz.errors import ArgumentError, Error, ScheduleError
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.ops import kind, reads
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, variables
+from xlaviz.indexing.expr import Constraint, Expr, Var, put_in, substitute, variables
 from xlaviz.indexing.index import Index, as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
@@ -18,6 +19,7 @@ from xlaviz.schedule import maps
 from xlaviz.schedule.maps import Site
 from xlaviz.schedule.rewrite import splice, with_variables
 from xlaviz.schedule.steps import (
+    LAUNCH_NAMES,
     Accumulate,
     Buffer,
     Element,
@@ -39,8 +41,7 @@ SITES: dict[str, Callable[[Schedule], Site | None]] = {
     "shared_read": maps.shared_read_site,
 }
 
-_LAUNCH = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
-ALIASES = {f"d{n}": name for n, name in enumerate(_LAUNCH)} | dict.fromkeys(("t", "thread"), "th_x")
+ALIASES = {f"d{n}": name for n, name in enumerate(LAUNCH_NAMES)} | dict.fromkeys(("t", "thread"), "th_x")
 ALIASES |= dict.fromkeys(("b", "block"), "bl_x")
 
 
@@ -136,7 +137,7 @@ def _lookup(name: str, known: Mapping[str, Var]) -> Var:
     return found
 
 
-def _from_function(function: Callable[..., object], known: Mapping[str, Var]) -> Formula:
+def _from_function(function: Callable[..., Any], known: Mapping[str, Var]) -> Formula:
     """Call it on the variables that its parameters name. It returns indices and, if it sets the guards, those too."""
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -146,7 +147,7 @@ def _from_function(function: Callable[..., object], known: Mapping[str, Var]) ->
         raise
     except Exception as error:
         raise ArgumentError(f"the function raised {type(error).__name__}: {error}") from error
-    parts = list(returned) if type(returned) in (tuple, list) else [returned]  # type: ignore[call-overload]
+    parts = list(returned) if type(returned) in (tuple, list) else [returned]
     guards = tuple(part for part in parts if isinstance(part, Constraint))
     index = tuple(as_expr(part) for part in parts if not isinstance(part, Constraint))
     _refuse_sizes(IndexingMap((), results=index, constraints=guards))
@@ -175,7 +176,7 @@ def _from_map(given: IndexingMap, known: Mapping[str, Var], own: Sequence[Var]) 
             raise ArgumentError(f"{variable.name} is in {ranges}. Pass threads= or blocks= to change the launch.")
         if ours.extent != variable.extent:
             guards.append(Constraint(ours, variable.lo, variable.hi))
-    guards += [Constraint(substitute(e, new), lo, hi) for e, lo, hi in given.constraints]
+    guards += put_in(given.constraints, new)
     return Formula(tuple(substitute(e, new) for e in given.results), tuple(guards), tuple(loops))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from xlaviz.indexing.expr import Constraint, Var, substitute
+from xlaviz.indexing.expr import Var, put_in, substitute
 from xlaviz.schedule.steps import Accumulate, Action, Element, Loop, Move, Shuffle, Step
 
 
@@ -23,7 +23,7 @@ def with_elements(step: Step, change: Callable[[Element], Element]) -> Step:
 
 def with_variables(step: Step, new: Mapping[Var, Var]) -> Step:
     """Put other variables, as a rule of the same names and other ranges, in the place of some."""
-    step = replace(step, guards=tuple(Constraint(substitute(e, new), lo, hi) for e, lo, hi in step.guards))
+    step = replace(step, guards=put_in(step.guards, new))
     if isinstance(step, Loop):
         steps = tuple(with_variables(inner, new) for inner in step.steps)
         return Loop(tuple(new.get(v, v) for v in step.variables), steps, step.guards)

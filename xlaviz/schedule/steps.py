@@ -6,15 +6,18 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Constraint, Expr, Size, Var, symbols, variables
-from xlaviz.indexing.index import Index, IndexLike, as_expr
+from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.schedule.device import Device
+
+LAUNCH_NAMES = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
+"""XLA's names for the place of a thread in its block, and of a block in the grid."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,8 @@ class Launch:
 
     @cached_property
     def variables(self) -> tuple[Var, ...]:
-        """XLA's six: th_x, th_y, th_z, bl_x, bl_y, bl_z."""
-        names = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
-        return tuple(Var(name, 0, n - 1) for name, n in zip(names, (self.threads, 1, 1, *self.grid), strict=True))
+        sizes = (self.threads, 1, 1, *self.grid)
+        return tuple(Var(name, 0, n - 1) for name, n in zip(LAUNCH_NAMES, sizes, strict=True))
 
     @property
     def thread(self) -> Index:
@@ -58,6 +60,9 @@ def loop(name: str, count: int) -> Index:
     return Index(Var(name, 0, count - 1))
 
 
+Space = Literal["input", "output", "scratch", "shared", "local"]
+
+
 @dataclass(frozen=True, slots=True)
 class Buffer:
     """An array that steps read or write.
@@ -75,7 +80,7 @@ class Buffer:
     """
 
     name: str
-    space: Literal["input", "output", "scratch", "shared", "local"]
+    space: Space
     shape: Shape
     number: int = 0
     reduce: Instruction | None = None
@@ -121,7 +126,7 @@ class _Listed:
     def __str__(self) -> str:
         from xlaviz.schedule.text import listing
 
-        return listing(self)  # type: ignore[arg-type]
+        return listing(cast("Schedule | Step", self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,6 +285,10 @@ class Schedule(_Listed):
             return self.launch
         x, y, z = self.launch.grid
         return Launch(self.launch.threads, (evaluate(x, dict(zip(self.sizes, arguments, strict=False))), y, z))
+
+    @property
+    def warps_per_block(self) -> int:
+        return cdiv(self.launch.threads, self.device.warp)
 
     @property
     def has_atomics(self) -> bool:

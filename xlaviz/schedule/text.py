@@ -8,12 +8,12 @@ from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import XLA, format_expr
 from xlaviz.schedule.maps import legible
 from xlaviz.schedule.steps import (
+    LAUNCH_NAMES,
     Accumulate,
     Action,
     Barrier,
     Buffer,
     Element,
-    Launch,
     Loop,
     Probe,
     Schedule,
@@ -84,13 +84,10 @@ def _format_guard(guard: Constraint) -> str:
     return f"{text} >= {guard.lo}" if guard.hi >= highest else f"{guard.lo} <= {text} < {guard.hi + 1}"
 
 
-_LAUNCH_NAMES = {variable.name for variable in Launch(1, (1, 1, 1)).variables}
-
-
 def _lines(steps: Iterable[Step], bound: tuple[Var, ...], numbers: Iterator[int], depth: int) -> Iterator[Line]:
     for step in steps:
         loops = step.variables if isinstance(step, Loop) else own_loops(step, bound)
-        openers = [_format_loop(v) for v in loops if v.extent != 1 and v.name not in _LAUNCH_NAMES]
+        openers = [_format_loop(v) for v in loops if v.extent != 1 and v.name not in LAUNCH_NAMES]
         for variable, start in getattr(step, "runtime", {}).items():
             openers.append(f"with {variable.name} = clamp({format_element(start)}, {variable.lo}, {variable.hi}):")
         if condition := format_guards(step.guards):

@@ -9,8 +9,10 @@ from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DType
 from xlaviz.indexing.expr import FloorDiv, Mod, Var, bounds, is_symbolic, operations, variables
+from xlaviz.indexing.index import cdiv
 from xlaviz.indexing.text import format_expr
 from xlaviz.schedule.body import field_dtypes
+from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import (
     Accumulate,
     Barrier,
@@ -21,24 +23,23 @@ from xlaviz.schedule.steps import (
     Placed,
     Schedule,
     Shuffle,
+    Space,
     Step,
     elements,
     inputs,
     outputs,
 )
 
-ALIGNMENT = 16
-"""Every array starts at a multiple of this many bytes: the widest access of a GPU thread."""
 MAX_LOCAL_BYTES = 65536
 MAX_GRID_YZ = 65535
 
 
 def field_bytes(buffer: Buffer) -> tuple[int, ...]:
     """Return the space that each field's array takes, rounded up to the alignment."""
-    return tuple(-(-buffer.shape.size * dtype.bytes // ALIGNMENT) * ALIGNMENT for dtype in field_dtypes(buffer))
+    return tuple(cdiv(buffer.shape.size * dtype.bytes, ALIGNMENT) * ALIGNMENT for dtype in field_dtypes(buffer))
 
 
-def bytes_in(schedule: Schedule, space: str) -> int:
+def bytes_in(schedule: Schedule, space: Space) -> int:
     return sum(sum(field_bytes(buffer)) for buffer in schedule.buffers if buffer.space == space)
 
 

@@ -15,11 +15,11 @@ from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.reads import Read
 from xlaviz.hlo.shape import BF16, F16, F32, F64, PRED, DType, Shape
-from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, variables
+from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, put_in, substitute, variables
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule import body
-from xlaviz.schedule.body import Cell, Guards, Known, Node, field_dtypes, free_variables
+from xlaviz.schedule.body import Cell, Known, Node, field_dtypes, free_variables
 from xlaviz.schedule.steps import Bindings, Buffer, inputs, wanted
 from xlaviz.schedule.trampoline import Task
 
@@ -32,10 +32,6 @@ def cells(buffer: Buffer, index: Point) -> tuple[Cell, ...]:
     """Return each field of a buffer's element."""
     offset = simplify(as_expr(position(buffer.shape, index)))
     return tuple(Cell(buffer, n, dtype, index, offset) for n, dtype in enumerate(field_dtypes(buffer)))
-
-
-def put_in(guards: Iterable[Constraint], values: Mapping[Var, Expr]) -> list[Constraint]:
-    return [Constraint(substitute(guard.expr, values), guard.lo, guard.hi) for guard in guards]
 
 
 @cache

@@ -13,6 +13,7 @@ from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import (
     Constraint,
     Expr,
+    Guards,
     Mod,
     Var,
     add,
@@ -29,9 +30,9 @@ from xlaviz.indexing.expr import (
 from xlaviz.indexing.powers import round_down
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
-from xlaviz.schedule.body import Body, Cell, Guards
+from xlaviz.schedule.body import Body, Cell
 from xlaviz.schedule.device import CACHE_LINE
-from xlaviz.schedule.validate import ALIGNMENT
+from xlaviz.schedule.hardware import ALIGNMENT
 
 
 class Run(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlaviz.check.costs.traffic import AccessCost
+from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.validate import bytes_in
 
@@ -40,21 +41,17 @@ class Times(NamedTuple):
 def resident_blocks(schedule: Schedule) -> int:
     """Return how many blocks the card runs at once, by their threads and shared memory. Registers are not modelled."""
     device, launch = schedule.device, schedule.launch
-    by_threads = device.threads_per_core // (warps_per_block(schedule) * device.warp)
+    by_threads = device.threads_per_core // (schedule.warps_per_block * device.warp)
     by_shared = device.shared_per_core // max(1, bytes_in(schedule, "shared"))
     return min(launch.blocks, device.cores * max(1, min(by_threads, by_shared, device.blocks_per_core)))
-
-
-def warps_per_block(schedule: Schedule) -> int:
-    return -(-schedule.launch.threads // schedule.device.warp)
 
 
 def times(schedule: Schedule, costs: Sequence[AccessCost], moved: float, issued: float, shuffles: float) -> Times:
     """`issued` and `shuffles` are warp instructions over the launch."""
     device, blocks = schedule.device, schedule.launch.blocks
-    clocks = device.clock * blocks / -(-blocks // device.cores)
+    clocks = device.clock * blocks / cdiv(blocks, device.cores)
     loads = [cost for cost in costs if cost.buffer.is_global and not cost.access.is_write]
-    waits = max(1, sum(load.requests for load in loads) / (blocks * warps_per_block(schedule) * LOADS_IN_FLIGHT))
+    waits = max(1, sum(load.requests for load in loads) / (blocks * schedule.warps_per_block * LOADS_IN_FLIGHT))
     passes = sum(
         max(cost.requests, cost.cost / SECTORS_PER_CLOCK) if cost.buffer.is_global else cost.cost for cost in costs
     )

@@ -12,9 +12,8 @@ from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
 from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import Access
 from xlaviz.schedule.device import CACHE_LINE
-from xlaviz.schedule.hardware import IDLE, SECTOR
+from xlaviz.schedule.hardware import ALIGNMENT, IDLE, SECTOR
 from xlaviz.schedule.steps import Buffer
-from xlaviz.schedule.validate import ALIGNMENT
 
 LONGEST_BLOCK = 16384
 """A block is followed for up to this many warp requests to an array, to see what it touches twice."""

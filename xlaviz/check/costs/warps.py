@@ -9,10 +9,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from xlaviz.indexing.evaluate import evaluate, holds
-from xlaviz.indexing.expr import Expr, Var, variables
-from xlaviz.schedule import body as ast
+from xlaviz.indexing.expr import Expr, Guards, Var, variables
+from xlaviz.schedule import body as ir
 from xlaviz.schedule.accesses import Access, Place
-from xlaviz.schedule.body import Body, Guards, Node
+from xlaviz.schedule.body import Body, Node
 from xlaviz.schedule.hardware import IDLE
 
 EXACT_ROWS = 1280
@@ -51,8 +51,7 @@ def serial_loops(place: Place) -> tuple[Var, ...]:
 
 def passes_through(body: Body, place: Place) -> int:
     """Return how many times some warp of one block gets to a place, or to the guards before it."""
-    schedule = body.schedule
-    return math.prod(v.extent for v in serial_loops(place)) * -(-schedule.launch.threads // schedule.device.warp)
+    return math.prod(v.extent for v in serial_loops(place)) * body.schedule.warps_per_block
 
 
 class Warps:
@@ -76,7 +75,7 @@ class Warps:
         launch = body.schedule.launch
         total = launch.blocks * passes_through(body, place)
         axes = (*launch.variables[:2:-1], *serial_loops(place))
-        last_warp = (launch.threads - 1) // body.schedule.device.warp
+        last_warp = body.schedule.warps_per_block - 1
         *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], total if total <= EXACT_ROWS else count)
         found = Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
         is_rare = found.weight > 1 and found.issues < RARE_SHARE * total
@@ -86,7 +85,7 @@ class Warps:
     def of_blocks(body: Body, place: Place, blocks: Mapping[Var, np.ndarray]) -> Warps:
         """Return all the warps of some blocks, block after block."""
         loops, count = serial_loops(place), passes_through(body, place)
-        last_warp = (body.schedule.launch.threads - 1) // body.schedule.device.warp
+        last_warp = body.schedule.warps_per_block - 1
         repeats = len(next(iter(blocks.values())))
         *rows, warp = (np.tile(r, repeats) for r in spread([*((v.lo, v.hi) for v in loops), (0, last_warp)], count))
         outer = {v: np.repeat(row, count) for v, row in blocks.items()}
@@ -119,7 +118,7 @@ class Warps:
         """Which threads take part, for each element of the vector; or for just one, if the guards treat all alike."""
         place = self.place
         formulas = [guard.expr for guards in (place.guards, *place.unless) for guard in guards]
-        lane = place.lane if place.lane in ast.free_variables(formulas, self.body.runtime) else None
+        lane = place.lane if place.lane in ir.free_variables(formulas, self.body.runtime) else None
         masks = []
         for element in range(1 if lane is None else lane.extent):
             mask = self.exists & self._holds(place.guards, element)
@@ -155,15 +154,15 @@ def _source(node: Node) -> Expr | None:
     """Return a formula that is equal in the threads that compute the same run-time index, or None if all do."""
     while node.free:
         match node:
-            case ast.Load():
+            case ir.Load():
                 return node.cell.offset
-            case ast.Count():
+            case ir.Count():
                 return node.index
-            case ast.Lookup():
+            case ir.Lookup():
                 return node.position
-            case ast.Apply():
+            case ir.Apply():
                 node = max(node.operands, key=lambda operand: len(operand.free))
-            case ast.Choose():
+            case ir.Choose():
                 node = node.then
             case _:
                 return min(node.free, key=lambda variable: variable.name)

@@ -10,8 +10,10 @@ from xlaviz.check.costs.warps import serial_loops
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import BF16, F16
 from xlaviz.indexing.expr import Expr, FloorDiv, Mod, Operation, bounds, operations, terms, variables
-from xlaviz.schedule import body as ast
+from xlaviz.indexing.index import cdiv
+from xlaviz.schedule import body as ir
 from xlaviz.schedule.accesses import Place, Trace
+from xlaviz.schedule.hardware import WORD
 from xlaviz.schedule.vectors import stride
 
 FREE = ("parameter", "constant", "tuple", "get-tuple-element", "copy", "bitcast-convert", "real", "imag", "complex")
@@ -60,7 +62,7 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
     total = 0.0
     indices: dict[object, float] = {}
 
-    def lanes(place: Place, node: ast.Node | None = None) -> int:
+    def lanes(place: Place, node: ir.Node | None = None) -> int:
         return place.lane.extent if place.lane is not None and (node is None or place.lane in node.free) else 1
 
     def count_indices(place: Place, formulas: Iterable[Expr]) -> None:
@@ -74,19 +76,19 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
 
     for place, node in trace.nodes:
         match node:
-            case ast.Apply():
+            case ir.Apply():
                 total += issues(place) * lanes(place, node) * operation_cost(node.instruction)
-            case ast.Call():
+            case ir.Call():
                 total += issues(place) * lanes(place, node) * computation_cost(node.computation)
-            case ast.Count() | ast.Lookup():
+            case ir.Count() | ir.Lookup():
                 total += issues(place) * lanes(place, node)
-            case ast.Choose():
+            case ir.Choose():
                 total += issues(place) * (len(node.guards) + 1)
                 count_indices(place, (guard.expr for guard in node.guards))
-            case ast.Fold():
+            case ir.Fold():
                 total += issues(place.inside(node)) * lanes(place, node) * computation_cost(node.reducer)
     for place, action in trace.actions:
-        words = shuffled_words(action) if isinstance(action, ast.Exchange) else isinstance(action, ast.Sync)
+        words = shuffled_words(action) if isinstance(action, ir.Exchange) else isinstance(action, ir.Sync)
         combining = computation_cost(getattr(action, "reducer", None)) * lanes(place)
         total += issues(place) * (words + combining + _guard_cost(place))
         count_indices(place, (guard.expr for guard in place.guards if not _ends_loop(place, guard.expr)))
@@ -102,7 +104,7 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
 def _ends_loop(place: Place, formula: Expr) -> bool:
     """Whether a guard on this formula becomes an end of the innermost loop, and is not tested in it."""
     loops = serial_loops(place)
-    return bool(loops and loops[-1].extent > 2 * ast.PARTIAL_UNROLL and stride(formula, loops[-1]))
+    return bool(loops and loops[-1].extent > 2 * ir.PARTIAL_UNROLL and stride(formula, loops[-1]))
 
 
 def _guard_cost(place: Place) -> float:
@@ -117,6 +119,6 @@ def _repeats(place: Place, formula: Expr) -> int:
     return math.prod(variable.extent for variable in inner)
 
 
-def shuffled_words(exchange: ast.Exchange) -> int:
+def shuffled_words(exchange: ir.Exchange) -> int:
     """Return how many 32-bit shuffles an exchange takes."""
-    return sum(-(-cell.dtype.bytes // 4) for cell in exchange.cells)
+    return sum(cdiv(cell.dtype.bytes, WORD) for cell in exchange.cells)

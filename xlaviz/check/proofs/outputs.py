@@ -13,11 +13,11 @@ from xlaviz.check.proofs.search import Search, equal
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Expr, Var
+from xlaviz.indexing.expr import Expr, Var, put_in
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule.steps import Accumulate, Element
-from xlaviz.schedule.values import Graph, Values, put_in
+from xlaviz.schedule.values import Graph, Values
 
 
 def written_once(goals: Sequence[Goal], search: Search) -> Counterexample | None:

@@ -12,12 +12,12 @@ from xlaviz.check.proofs.limits import afford
 
 
 class Progressions(NamedTuple):
-    """Each has `count` elements of a `row`, from `rank` on and `step` apart."""
+    """Each has `size` elements of a `row`, from `rank` on and `step` apart."""
 
     row: np.ndarray
     rank: np.ndarray
     step: np.ndarray
-    count: np.ndarray  # type: ignore[assignment]
+    size: np.ndarray
 
     @staticmethod
     def of(parts: Sequence[Progressions]) -> Progressions:
@@ -40,14 +40,14 @@ def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[
         return remainder * (length // step) + np.minimum(remainder, length % step) + quotient
 
     starts = np.searchsorted(rows, found.row) * length + place(found.rank)
-    starts, stops = np.sort(starts), np.sort(starts + found.count)
+    starts, stops = np.sort(starts), np.sort(starts + found.size)
     begun, reached = np.append(starts, len(rows) * length), np.append(0, stops)
     if not (wrong := begun != reached).any():
         return None
     n = min(begun[wrong][0], reached[wrong][0]) // length
     own = found.row == rows[n]
     afford(min(step, length))
-    ranks = np.sort(joined([np.arange(min(step, length)), found.rank[own], (found.rank + found.count * step)[own]]))
+    ranks = np.sort(joined([np.arange(min(step, length)), found.rank[own], (found.rank + found.size * step)[own]]))
     at = n * length + place(ranks := ranks[ranks < length])
     times = np.searchsorted(starts, at, "right") - np.searchsorted(stops, at, "right")
     first = np.argmax(times != 1)

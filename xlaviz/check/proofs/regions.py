@@ -19,11 +19,10 @@ import numpy as np
 from xlaviz.check.proofs.grid import Grid, distinct
 from xlaviz.check.proofs.limits import Deadline, afford
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var
+from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var, put_in
 from xlaviz.indexing.intervals import ceil
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import period
-from xlaviz.schedule.values import put_in
 
 _MAX_REGIONS = 1000
 _FEW_VALUES = 8
@@ -43,7 +42,7 @@ class Watched(NamedTuple):
         return Watched(*(sum(column, ()) for column in zip(*parts, strict=True)))
 
     def put_in(self, values: dict[Var, Expr]) -> Watched:
-        needs, guards = (tuple(put_in(some, values)) for some in (self.needs, self.guards))
+        needs, guards = (put_in(some, values) for some in (self.needs, self.guards))
         return Watched(needs, guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values))
 
     def about(self, digits: frozenset[Var]) -> Watched:

@@ -62,7 +62,7 @@ def _pieces(m: IndexingMap, deadline: Deadline) -> Iterator[tuple[np.ndarray, np
             ex.terms(ex.add(*Watched.together(region.watched).affine))[0],
         )
         grid = Grid({v: v.lo for v in region.free}).times([*region.listed, *small])
-        grid = grid.where(c._replace(expr=ex.substitute(c.expr, digits)) for c in m.constraints)
+        grid = grid.where(ex.put_in(m.constraints, digits))
         numbers = np.sort(grid[result])
         firsts = np.flatnonzero(np.diff(numbers, prepend=numbers[:1]) != 1)
         starts, lengths = numbers[firsts], np.diff(firsts, append=len(numbers))

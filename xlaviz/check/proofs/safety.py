@@ -7,13 +7,13 @@ from xlaviz.check.proofs.search import Search
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, Expr, Var
+from xlaviz.indexing.expr import Constraint, Expr, Var, put_in
 from xlaviz.indexing.index import inside
 from xlaviz.schedule.accesses import Place, Trace
 from xlaviz.schedule.body import Body, Cell, Exchange, Lookup
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.steps import Barrier, Buffer, Schedule, Shuffle
-from xlaviz.schedule.values import cells, put_in
+from xlaviz.schedule.values import cells
 
 
 def in_bounds(schedules: Sequence[Schedule], search: Search) -> Counterexample | None:
@@ -65,7 +65,7 @@ def reached_by_all(schedules: Sequence[Schedule], search: Search) -> Counterexam
                 continue
             has_next = [Constraint(thread, 0, thread.hi - 1)]
             has_next += [Constraint(ex.mod(thread, warp), 0, warp - 2)] if isinstance(step, Shuffle) else []
-            ours, theirs = list(guards), put_in(guards, {thread: ex.add(thread, 1)})
+            ours, theirs = guards, put_in(guards, {thread: ex.add(thread, 1)})
             for arrives, stays_away, shift in ((ours, theirs, 0), (theirs, ours, 1)):
                 if point := search.least((*words.in_order(launch), *loops), [*has_next, *arrives], [stays_away]):
                     first = words.actor(launch, number, point, loops)

@@ -191,7 +191,7 @@ def _alone(number: int | None) -> Result | None:
 def _two_points(a: IndexingMap, b: IndexingMap, is_same: bool) -> Iterator[IndexingMap]:
     """Yield maps from the pairs of different points with one result, to that result."""
     twins = {v: Var(f"{v.name} again", v.lo, v.hi) for v in b.variables}
-    guards = [c._replace(expr=ex.substitute(c.expr, twins)) for c in b.constraints]
+    guards = ex.put_in(b.constraints, twins)
     agree = (*a.constraints, *guards, *equal(a.results, ex.substitute_all(b.results, twins)))
     both = IndexingMap((*a.variables, *twins.values()), results=a.results, constraints=agree)
     if not is_same:

@@ -44,7 +44,7 @@ def straighten(m: IndexingMap) -> IndexingMap | None:
         values, new = change
         variables = (*(v for v in variables if v not in values), *new)
         results = ex.substitute_all(results, values)
-        constraints = tuple(c._replace(expr=ex.substitute(c.expr, values)) for c in constraints)
+        constraints = ex.put_in(constraints, values)
     return IndexingMap(variables, results=results, constraints=constraints)
 
 

@@ -21,10 +21,11 @@ from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.hlo import ops
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import put_in
 from xlaviz.indexing.index import unravel
 from xlaviz.schedule.steps import Element, element, wanted
 from xlaviz.schedule.trampoline import finish
-from xlaviz.schedule.values import Graph, Values, put_in
+from xlaviz.schedule.values import Graph, Values
 from xlaviz.schedule.vectors import stride
 
 

@@ -14,11 +14,11 @@ from xlaviz.check.proofs.meaning import as_value, meet
 from xlaviz.check.proofs.safety import late_variables
 from xlaviz.check.verdict import Actor
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Expr, Var
+from xlaviz.indexing.expr import Expr, Guards, Var
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule import body
 from xlaviz.schedule.accesses import Trace
-from xlaviz.schedule.body import Cell, Guards
+from xlaviz.schedule.body import Cell
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.rewrite import splice
 from xlaviz.schedule.steps import (

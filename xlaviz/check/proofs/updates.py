@@ -15,11 +15,11 @@ from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Expr, Var
+from xlaviz.indexing.expr import Expr, Var, put_in
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.body import Constant, Node
 from xlaviz.schedule.steps import Element, Schedule
-from xlaviz.schedule.values import Graph, Values, put_in
+from xlaviz.schedule.values import Graph, Values
 from xlaviz.schedule.xla.scatter import landing
 
 _MAX_SUSPECTS = 8

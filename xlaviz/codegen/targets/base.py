@@ -16,8 +16,8 @@ from xlaviz.codegen.log import log_buffer
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import Expr, Var
 from xlaviz.schedule.body import Cell, field_dtypes
+from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
-from xlaviz.schedule.validate import ALIGNMENT
 
 Field = tuple[Buffer, int]
 

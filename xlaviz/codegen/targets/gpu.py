@@ -11,8 +11,9 @@ from llvmlite import ir
 from xlaviz.codegen.flow import I8, I32
 from xlaviz.codegen.targets.base import Target, arguments, bit_width, field_type, fields, printed_to
 from xlaviz.indexing.expr import Expr
+from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.validate import ALIGNMENT, bytes_in, field_bytes
+from xlaviz.schedule.validate import bytes_in, field_bytes
 
 SHARED_SPACE = 3
 

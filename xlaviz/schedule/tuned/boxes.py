@@ -9,9 +9,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.hardware import SECTOR
+from xlaviz.schedule.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.tuned.strides import LARGE_SHARE, Axis, Strided
-from xlaviz.schedule.validate import ALIGNMENT
 
 Digits = tuple[int, ...]
 """A number for each digit of the output."""

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.hardware import BANKS, IDLE, WORD, bank_passes
+from xlaviz.schedule.hardware import ALIGNMENT, BANKS, IDLE, WORD, bank_passes
 from xlaviz.schedule.tuned.boxes import Box, Digits
-from xlaviz.schedule.validate import ALIGNMENT
 
 MAX_PATCH = 16
 MAX_PAD = BANKS * WORD // ALIGNMENT - 1

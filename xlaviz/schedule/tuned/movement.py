@@ -9,10 +9,9 @@ from xlaviz.hlo.memory import position
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.hardware import SECTOR
+from xlaviz.schedule.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.tuned.stream import lanes
 from xlaviz.schedule.tuned.strides import LARGE_SHARE, Source, Walk, walk
-from xlaviz.schedule.validate import ALIGNMENT
 from xlaviz.schedule.vectors import stride
 from xlaviz.schedule.xla.common import Offer, names
 

@@ -3,10 +3,10 @@
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Launch, Schedule, loop, repeat
 from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
 from xlaviz.schedule.tuned.strides import LARGE_SHARE
-from xlaviz.schedule.validate import ALIGNMENT
 from xlaviz.schedule.xla.common import count, grid, reindex, store
 
 IN_FLIGHT = 2

@@ -6,9 +6,9 @@ from itertools import count
 
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.index import Index, IndexLike, cdiv
+from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Accumulate, Barrier, Element, Launch, Move, Shuffle, Step, loop, repeat
 from xlaviz.schedule.tuned.reductions.work import Work
-from xlaviz.schedule.validate import ALIGNMENT
 
 FAN_IN = 16
 """The most partial results that one thread adds up between two barriers."""

@@ -10,14 +10,12 @@ from typing import NamedTuple
 from xlaviz.analysis.fusion import Root
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.expr import Constraint
+from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
-from xlaviz.schedule.steps import Accumulate, Buffer, Element, Loop, Move, Step, element, loop, repeat
+from xlaviz.schedule.steps import Accumulate, Buffer, Element, Loop, Move, Space, Step, element, loop, repeat
 from xlaviz.schedule.tuned.reductions.combining import Partials, Team
 from xlaviz.schedule.tuned.reductions.work import MOST_HELD
 from xlaviz.schedule.xla.common import count, names, output, reindex, store
-
-Guards = tuple[Constraint, ...]
 
 
 class Piece(NamedTuple):
@@ -137,7 +135,7 @@ def _homes(plan: Plan, memory: Memory, why: list[str]) -> list[dict[Instruction,
     passes = f"There are {sweep.passes} passes, and between them"
     if elements <= MOST_HELD + 2 and size <= _register_bytes(plan):
         why.append(f"{passes} each thread keeps {count(elements, 'element')} of {names(kept)} in registers.")
-        space = "local"
+        space: Space = "local"
     elif size * threads <= memory.room:
         why.append(f"{passes} {names(kept)} stay in {size * threads} bytes of shared memory, too much for registers.")
         space = "shared"
@@ -150,7 +148,7 @@ def _homes(plan: Plan, memory: Memory, why: list[str]) -> list[dict[Instruction,
         if space == "shared":
             index.insert(-1, plan.team.launch.thread)
             dims.insert(-1, threads)
-        buffers = {v: Buffer(f"kept{number}_{v.name}", space, Shape.array(v.dtype, dims)) for v in owners.values()}  # type: ignore[arg-type]
+        buffers = {v: Buffer(f"kept{number}_{v.name}", space, Shape.array(v.dtype, dims)) for v in owners.values()}
         homes.append({value: element(buffers[owner], index) for value, owner in owners.items()})
     return homes
 

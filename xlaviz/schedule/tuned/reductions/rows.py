@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.reductions import ReductionShape
+from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.combining import Team
-from xlaviz.schedule.tuned.reductions.passes import Guards, Memory, Piece, Plan, strided, sweep_steps
+from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.work import HELD, IN_FLIGHT, LONG_WALK, THREADS, Work, resident
 from xlaviz.schedule.xla.common import count, require
 

@@ -16,8 +16,8 @@ from xlaviz.hlo.ops import kind
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.index import IndexLike
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.steps import Buffer, Element, Launch, Schedule, Step, element
-from xlaviz.schedule.validate import ALIGNMENT
+from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.schedule.steps import Buffer, Element, Launch, Schedule, Space, Step, element
 from xlaviz.schedule.xla.common import Refusal, grid, reindex
 
 THREADS = 256
@@ -104,10 +104,10 @@ class Work:
             self, shape=shape, partials={r: self.cells("parts", "scratch", r, shape.dims) for r in self.sweep.reduces}
         )
 
-    def cells(self, name: str, space: str, reduce: Instruction, dims: Sequence[int]) -> Buffer:
+    def cells(self, name: str, space: Space, reduce: Instruction, dims: Sequence[int]) -> Buffer:
         """Return a buffer of partial results."""
         name = name if len(self.sweep.reduces) == 1 else f"{name}_{reduce.name}"
-        return Buffer(name, space, Shape.array(reduce.operands[0].dtype, dims), reduce=reduce)  # type: ignore[arg-type]
+        return Buffer(name, space, Shape.array(reduce.operands[0].dtype, dims), reduce=reduce)
 
     def launch(self, threads: int, blocks: int) -> Launch:
         return Launch(threads, grid(blocks, self.device))
