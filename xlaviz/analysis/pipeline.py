@@ -20,24 +20,22 @@ from xlaviz.analysis.passes.reduces import normalise_reduces
 from xlaviz.analysis.passes.scans import blocked_scan
 from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_open
 from xlaviz.analysis.passes.tangles import is_tangled
-from xlaviz.analysis.support import fits_kernel, holds_narrow_type, narrow_type
-from xlaviz.errors import ArgumentError
+from xlaviz.analysis.policy import require_policy
+from xlaviz.analysis.support import CONTROL_FLOW, fits_kernel, holds_narrow_type, narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction, Module
 from xlaviz.hlo.shape import Shape
-
-CONTROL_FLOW = ("while", "conditional")
 
 
 class Hardware(Protocol):
     @property
     def cores(self) -> int: ...
     @property
-    def threads_per_core(self) -> int: ...
+    def resident_threads(self) -> int: ...
     @property
     def shared_opt_in(self) -> int: ...
     @property
-    def vendor(self) -> str: ...
+    def is_cpu(self) -> bool: ...
 
 
 def prepare(module: Module, policy: str, device: Hardware) -> Module:
@@ -47,18 +45,17 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
     `triton`, and what stands in for a cuBLAS, cuDNN or CUB call has `library`: the instruction that it came from.
     Under "tuned" fusions are dissolved and made again, and reduces stay whole however long they are.
     """
-    if policy not in ("xla", "tuned"):
-        raise ArgumentError(f'policy must be "xla" or "tuned", not {policy!r}.')
+    require_policy(policy)
     tuned = policy == "tuned"
     rules = Rules(
-        launch_bytes=16 * device.cores * device.threads_per_core,
-        operations_per_byte=2 if device.vendor == "cpu" else 10,
+        launch_bytes=16 * device.resident_threads,
+        operations_per_byte=2 if device.is_cpu else 10,
         cores=device.cores,
         on_chip=device.shared_opt_in,
         sweeps=tuned,
         batch_launches=tuned,
         drop_unused=tuned,
-        spans=tuned and device.vendor != "cpu",
+        spans=tuned and not device.is_cpu,
     )
     fusions = {i.name for computation in module.computations for i in computation.instructions if i.opcode == "fusion"}
     pipeline = Pipeline(not tuned, module.is_scheduled, rules, fusions, build.Names(fusions))

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlaviz.analysis.support import CONTROL_FLOW
 from xlaviz.hlo import build, ops
 from xlaviz.hlo.module import Computation, Instruction, Module, post_order
 from xlaviz.hlo.shape import PRED, Shape
 
 MAX_KEYS = 12
 
-_CONTROL = ("while", "conditional")
 _ON_SCALARS = {"bitcast": "bitcast-convert", "broadcast": "copy", "reshape": "copy"}
 """What these come to, elementwise, between scalars."""
 _DIRECTIONS = {name.upper(): getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
@@ -130,12 +130,12 @@ def expose_keys(module: Module) -> Module:
         if type(value) is tuple:
             return tuple(map(rewritten, value))
         if isinstance(value, Computation) and value not in done:
-            affected = any(i.opcode in ("sort", *_CONTROL) for i in value.instructions)
+            affected = any(i.opcode in ("sort", *CONTROL_FLOW) for i in value.instructions)
             done[value] = value.rewrite(rule) if affected else value
         return done[value] if isinstance(value, Computation) else value
 
     def rule(i: Instruction) -> Instruction:
-        if i.opcode in _CONTROL:
+        if i.opcode in CONTROL_FLOW:
             return i.replace(attributes={name: rewritten(value) for name, value in i.attributes.items()})
         return _with_keys(i) if i.opcode == "sort" else i
 

@@ -7,7 +7,8 @@ from xlaviz.hlo.module import Computation, Instruction, Module
 from xlaviz.hlo.ops import kind
 
 KERNEL_KINDS = ("leaf", "elementwise", "movement", "choice", "fold")
-PLUMBING = ("tuple", "get-tuple-element", "fusion", "while", "conditional", "after-all")
+CONTROL_FLOW = ("while", "conditional")
+PLUMBING = ("tuple", "get-tuple-element", "fusion", *CONTROL_FLOW, "after-all")
 COLLECTIVES = ("all-", "collective-", "ragged-all-", "reduce-scatter", "send", "recv", "partition-id", "replica-id")
 
 

@@ -43,7 +43,7 @@ class Costs:
 
     @property
     def on_cpu(self) -> bool:
-        return any(cost.access.body.schedule.device.vendor == "cpu" for cost in self.global_)
+        return any(cost.access.body.schedule.device.is_cpu for cost in self.global_)
 
     @property
     def sectors(self) -> float:
@@ -123,7 +123,7 @@ class Report(Costs, Viewable):
         """The share of the card's thread slots that the launch fills."""
         device = self.schedule.device
         threads = model.resident_blocks(self.schedule) * self.schedule.warps_per_block * device.warp
-        return min(1.0, threads / (device.cores * device.threads_per_core))
+        return min(1.0, threads / device.resident_threads)
 
     @cached_property
     def advice(self) -> str:
@@ -217,7 +217,7 @@ def report(schedule: Schedule) -> Report:
     def warps(place: Place) -> Warps:
         return sampled(replace(place, step=-1))
 
-    private = ("local", "shared") if schedule.device.vendor == "cpu" else ("local",)
+    private = ("local", "shared") if schedule.device.is_cpu else ("local",)
     memory = [access for access in trace.accesses if access.cell.buffer.space not in private]
     costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
     moved, least = _bytes(costs)

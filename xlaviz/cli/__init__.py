@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from xlaviz.analysis.policy import POLICIES
 from xlaviz.errors import Error
 
 
@@ -51,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--seed", type=int, default=0, help="of the random inputs (default: %(default)s)")
 
     for subparser, policy in ((explain, "xla"), (run, "tuned")):
-        subparser.add_argument("--policy", choices=("xla", "tuned"), default=policy, help="default: %(default)s")
+        subparser.add_argument("--policy", choices=POLICIES, default=policy, help="default: %(default)s")
         subparser.add_argument(
             "--device", default="auto", help="such as t4 or mi300 (default: the GPU present, or h100)"
         )

@@ -50,7 +50,7 @@ class Code:
 
     def _assemble(self, module: ir.Module) -> str:
         device = self.schedule.device
-        if device.vendor == "cpu":
+        if device.is_cpu:
             return host.jit(module).assembly
         return (nvptx.ptx if device.vendor == "nvidia" else amdgpu.gcn)(module, device.arch)
 
@@ -87,9 +87,7 @@ class Code:
     @cached_property
     def native(self) -> host.Native:
         """The same body for the host: a CPU kernel's own code, or the simulator's."""
-        return host.jit(
-            self._module if self.schedule.device.vendor == "cpu" else lower(Host(self.schedule, self.entry))
-        )
+        return host.jit(self._module if self.schedule.device.is_cpu else lower(Host(self.schedule, self.entry)))
 
     @cached_property
     def checked(self) -> host.Native:

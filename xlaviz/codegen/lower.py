@@ -148,7 +148,7 @@ class _Lowering(Nodes):
                 yield self.statements(part.body)
             return
         fetched: dict[Hashable, ir.Value] = {}
-        if not is_long and self.target.schedule.device.vendor != "cpu" and (loads := early_loads(variable, body)):
+        if not is_long and not self.target.schedule.device.is_cpu and (loads := early_loads(variable, body)):
             with self.loop(variable, unroll):
                 yield from self.fetch(variable, body, loads, fetched)
         with self.loop(variable, unroll):

@@ -30,7 +30,7 @@ class Nodes:
         self.flow, self.builder = target.flow, target.flow.builder
         self.indices = Indices(self.flow)
         self.elemental = Elemental(self.builder, target.math)
-        self.memory = (Registers if body.schedule.device.vendor == "cpu" else Memory)(target, self.elemental)
+        self.memory = (Registers if body.schedule.device.is_cpu else Memory)(target, self.elemental)
         self.lane: Var | None = None
         self.loops: dict[Var, ir.Block | None] = {}
         """The open loops of this thread, each with the block that leads into it. A vector has none."""

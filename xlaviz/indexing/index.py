@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import sympy
 
@@ -127,13 +127,18 @@ class Index:
 IndexLike: TypeAlias = Index | Expr | int
 
 
+def is_integer(value: object) -> TypeGuard[int]:
+    """Whether a value is one of Python's or numpy's integers. A bool is not."""
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
 def as_expr(x: IndexLike) -> Expr:
     """Return the expression behind a formula or an integer. A plain sympy symbol becomes the `Size` of that name."""
     if isinstance(x, Index):
         return x.expr
     if isinstance(x, sympy.Expr):
         return _checked(x)
-    if type(x) is int or (isinstance(x, numbers.Integral) and not isinstance(x, bool)):
+    if type(x) is int or is_integer(x):
         return ex.wrap(x)
     raise ArgumentError(f"an index must be an integer or a formula in index variables, not {x!r:.80}")
 

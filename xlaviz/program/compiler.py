@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from xlaviz.analysis.pipeline import prepare
+from xlaviz.analysis.policy import require_policy
 from xlaviz.analysis.sorting import expose_keys
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.jax_bridge import Loaded, load
+from xlaviz.indexing.index import is_integer
 from xlaviz.program.fusions import Fusions
 from xlaviz.program.program import Program
 from xlaviz.progress import progress
 from xlaviz.runtime.devices import find_device
 from xlaviz.schedule.device import Device
-
-POLICIES = ("tuned", "xla")
 
 
 def compile(
@@ -38,8 +37,7 @@ def compile(
     >>> program(np.float32([1, 2, 3]))
     array([1., 4., 9.], dtype=float32)
     """
-    if not isinstance(policy, str) or policy not in POLICIES:
-        raise ArgumentError(f'policy={policy!r} is neither "tuned" nor "xla".')
+    require_policy(policy)
     hardware = find_device(device)
     with progress("compiling"):
         loaded = load(source, examples)
@@ -51,7 +49,7 @@ def _donated_leaves(loaded: Loaded, donate: Any) -> frozenset[int]:
     """Return the numbers, among all the arrays that the module takes, of those in the donated arguments."""
     parameters = loaded.module.entry.parameters
     positions = list(donate) if np.iterable(donate) else [donate]
-    if not all(isinstance(n, Integral) and not isinstance(n, bool) for n in positions):
+    if not all(map(is_integer, positions)):
         raise ArgumentError(f"donate={donate!r} must give the positions of arguments.")
     numbers = {number for position in positions for number in loaded.parameters_of(position)}
     if not numbers.issubset(range(len(parameters))):

@@ -24,10 +24,11 @@ from xlaviz.hlo.module import Computation
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.hlo.shape import DTYPES, F32, FROM_NUMPY, DType, Shape
 from xlaviz.hlo.symbolic import generalise, specialise
+from xlaviz.indexing.index import is_integer
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.reshape import ReshapeRule, reshape_rule, sizes
 from xlaviz.program.kernel import Kernel
-from xlaviz.program.reshape import as_extents, is_integer, resolve_reshape
+from xlaviz.program.reshape import as_extents, resolve_reshape
 from xlaviz.runtime.backend import Backend
 from xlaviz.runtime.devices import find_backend, find_device
 from xlaviz.runtime.dynamic import SizedExecutable, resolve

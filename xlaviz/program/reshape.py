@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from xlaviz.errors import ArgumentError, LimitError, ShapeError
 from xlaviz.hlo.limits import MAX_RANK
 from xlaviz.indexing.evaluate import evaluate_all, holds
 from xlaviz.indexing.expr import Expr
+from xlaviz.indexing.index import is_integer
 from xlaviz.indexing.reshape import LARGEST, Condition, ReshapeRule, reshape_rule
 
 
@@ -31,10 +31,6 @@ def resolve_reshape(count: int, extents: Any) -> Reshape:
         raise ArgumentError(f"The count must be an integer from 0 to 2**63 - 1, not {count!r:.60}.")
     array = as_extents(extents)
     return Reshape(int(count), tuple(array.tolist()), 8 * array.itemsize)
-
-
-def is_integer(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def as_extents(extents: Any) -> np.ndarray:

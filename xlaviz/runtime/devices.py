@@ -26,4 +26,4 @@ def find_backend(device: Device) -> tuple[str, Backend]:
         and (gpu.device.arch, gpu.device.warp) == (device.arch, device.warp)
     ):
         return "cuda", gpu
-    return ("cpu", Cpu()) if device.vendor == "cpu" else ("simulator", Host())
+    return ("cpu", Cpu()) if device.is_cpu else ("simulator", Host())

@@ -34,7 +34,7 @@ MAX_BLOCK_WORK = 2**33
 @per_schedule
 def require_feasible(schedule: Schedule) -> None:
     """Refuse a GPU kernel that would take hours here, or whose single block could not be interrupted."""
-    if schedule.device.vendor == "cpu" or schedule.sizes:
+    if schedule.device.is_cpu or schedule.sizes:
         return
     trace, launch = Trace(expand(schedule)), schedule.launch
     places = {place for place, _ in (*trace.nodes, *trace.actions)}

@@ -36,6 +36,15 @@ class Device:
     """The most blocks along x. AMD counts a grid's threads in 32 bits, which this many of the largest blocks fill."""
     max_vector: int = 256
 
+    @property
+    def is_cpu(self) -> bool:
+        return self.vendor == "cpu"
+
+    @property
+    def resident_threads(self) -> int:
+        """How many threads it runs at once."""
+        return self.cores * self.threads_per_core
+
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)

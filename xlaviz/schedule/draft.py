@@ -1,6 +1,5 @@
 """Conveniences for writing a schedule from nothing."""
 
-import numbers
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -12,7 +11,8 @@ from xlaviz.errors import ArgumentError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DTYPES, Shape
 from xlaviz.indexing.expr import Constraint, Var
-from xlaviz.indexing.index import IndexLike, as_expr, inside
+from xlaviz.indexing.index import IndexLike, as_expr, inside, is_integer
+from xlaviz.schedule.emitting import grid
 from xlaviz.schedule.steps import (
     Accumulate,
     Buffer,
@@ -29,7 +29,6 @@ from xlaviz.schedule.steps import (
     outputs,
 )
 from xlaviz.schedule.validate import validate
-from xlaviz.schedule.xla.common import grid
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +97,7 @@ def in_bounds(*named: Element) -> tuple[Constraint, ...]:
 
 
 def positive(name: str, value: object) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
+    if not is_integer(value) or value < 1:
         raise ArgumentError(f"{name} must be an int above 0, not {value!r:.80}.")
     return int(value)
 

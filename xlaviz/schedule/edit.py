@@ -14,12 +14,12 @@ from xlaviz.indexing.expr import variables
 from xlaviz.schedule.device import DEVICES, Device
 from xlaviz.schedule.draft import as_steps, positive
 from xlaviz.schedule.emit import EMITTERS, choose_xla, emit, knobs_of
+from xlaviz.schedule.emitting import grid
 from xlaviz.schedule.maps import shared_shape
 from xlaviz.schedule.remap import SITES, remap
 from xlaviz.schedule.rewrite import leaves, splice, with_elements, with_variables
 from xlaviz.schedule.steps import Buffer, Element, Launch, Loop, Schedule, Step
 from xlaviz.schedule.validate import validate
-from xlaviz.schedule.xla.common import grid
 
 STRUCTURE = ("steps", "drop", "insert", "blocks", "shared_shape")
 

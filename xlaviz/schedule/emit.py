@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xlaviz.analysis.fusion import Fusion, analyse
+from xlaviz.analysis.policy import require_policy
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError
 from xlaviz.hlo.module import Computation
 from xlaviz.schedule.cpu.choose import CPU_EMITTERS, cpu_offers, tuned_cpu_offers
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Emitter, Refusal, require
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, offers
 from xlaviz.schedule.validate import bytes_in
 from xlaviz.schedule.xla.choose import XLA_EMITTERS, Rule, xla_rules
-from xlaviz.schedule.xla.common import Emitter, Refusal, require
 
 EMITTERS: dict[str, Emitter] = {
     **XLA_EMITTERS,
@@ -26,8 +27,7 @@ def emit(
     computation: Computation, device: Device, policy: str = "xla", emitter: str | None = None, **knobs: object
 ) -> tuple[Schedule, ...]:
     """Return the kernels of one fusion in launch order, from the emitter that is named or that the policy chooses."""
-    if policy not in ("xla", "tuned"):
-        raise ArgumentError(f'policy={policy!r} is neither "xla" nor "tuned".')
+    require_policy(policy)
     if emitter is not None and (not isinstance(emitter, str) or emitter not in EMITTERS):
         raise ArgumentError(f"There is no emitter {emitter!r}. There are: {', '.join(EMITTERS)}.")
     fusion = analyse(computation)
@@ -90,7 +90,7 @@ def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
     """Take the first emitter that a rule offers and that accepts, and record what was passed over on the way."""
     why = []
     on_cpu = (Rule(offer.observation, (offer.emitter,)) for offer in cpu_offers(fusion))
-    for observation, emitters in on_cpu if device.vendor == "cpu" else xla_rules(fusion):
+    for observation, emitters in on_cpu if device.is_cpu else xla_rules(fusion):
         why.append(observation)
         for emitter in emitters:
             try:
@@ -103,7 +103,7 @@ def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
 def candidates(fusion: Fusion, device: Device) -> Iterator[tuple[Schedule, ...]]:
     """Yield ways to run a fusion: the tuned policy's choice, the alternatives to it, and last XLA's."""
     passed_over: list[str] = []
-    for emitter, observation, knobs in (tuned_cpu_offers if device.vendor == "cpu" else offers)(fusion, device):
+    for emitter, observation, knobs in (tuned_cpu_offers if device.is_cpu else offers)(fusion, device):
         try:
             yield explained(run(emitter, fusion, device, **knobs), *passed_over, observation)
         except Refusal as refusal:

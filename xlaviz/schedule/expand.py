@@ -129,7 +129,7 @@ class _Expansion:
             return Vector(variable, body)
         iterations = variable.extent * _iterations(body)
         in_registers = any(c.buffer.space == "local" and variable in variables(c.offset) for c in (*written, *loaded))
-        if self.schedule.device.vendor == "cpu" and not is_innermost:  # A tile is code enough to keep a core busy.
+        if self.schedule.device.is_cpu and not is_innermost:  # A tile is code enough to keep a core busy.
             return For(variable, body, variable.extent if in_registers and iterations <= FULL_UNROLL else 1)
         if not in_registers and not input_loads(variable, body):
             if is_ragged(body):
@@ -195,7 +195,7 @@ class _Expansion:
                             part for v, cell in zip(nodes, like, strict=False) for part in graph.parts(v, cell.dtype)
                         ]
                     else:
-                        numbers.append((graph.count(*_simplified([item], late), S64), S64))
+                        numbers.append((graph.count(_simplified([item], late)[0], S64), S64))
                 yield from _guarded(guards, (Print(number, tuple(numbers)),))
 
     def read(self, named: Element, values: Values, late: dict[Var, Expr]) -> Nodes:

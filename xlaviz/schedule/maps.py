@@ -13,8 +13,8 @@ from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify, simplify_constraints
+from xlaviz.schedule.emitting import bitcast
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Placed, Schedule, inputs
-from xlaviz.schedule.xla.common import bitcast
 
 
 class Site(NamedTuple):

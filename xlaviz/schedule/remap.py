@@ -16,6 +16,7 @@ from xlaviz.indexing.index import Index, as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule import maps
+from xlaviz.schedule.emitting import bitcast
 from xlaviz.schedule.maps import Site
 from xlaviz.schedule.rewrite import splice, with_variables
 from xlaviz.schedule.steps import (
@@ -32,7 +33,6 @@ from xlaviz.schedule.steps import (
     elements,
     own_loops,
 )
-from xlaviz.schedule.xla.common import bitcast
 
 SITES: dict[str, Callable[[Schedule], Site | None]] = {
     "thread_to_input": lambda schedule: maps.input_site(schedule, 0, 0),

@@ -96,7 +96,7 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
     groups: dict[Expr, dict[int, list[int]]] = {}
     for k, (base, constant) in enumerate(offsets):
         groups.setdefault(base, {}).setdefault(constant, []).append(k)
-    is_cpu = body.schedule.device.vendor == "cpu"
+    is_cpu = body.schedule.device.is_cpu
     found = []
     for base, lanes in groups.items():
         while lanes:

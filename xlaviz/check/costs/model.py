@@ -57,7 +57,7 @@ def times(schedule: Schedule, costs: Sequence[AccessCost], moved: float, issued:
     )
     return Times(
         bandwidth=moved / (device.bandwidth * COPY_SHARE),
-        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(schedule) * bool(loads and device.vendor != "cpu"),
+        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(schedule) * bool(loads and not device.is_cpu),
         requests=(passes + shuffles) / clocks,
         arithmetic=issued * device.warp / LANES_PER_CLOCK / clocks,
     )

@@ -86,7 +86,7 @@ class AccessCost:
 
 
 def _unit(access: Access) -> int:
-    return CACHE_LINE if access.body.schedule.device.vendor == "cpu" else SECTOR
+    return CACHE_LINE if access.body.schedule.device.is_cpu else SECTOR
 
 
 def _ends(addresses: np.ndarray, width: int, unit: int) -> np.ndarray:
@@ -124,7 +124,7 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
     body = costs[0].access.body
     requested = sum(cost.cost * cost.unit for cost in costs)
     rows = sum(passes_through(body, cost.access.place) * len(cost.access.runs) for cost in costs)
-    if rows > LONGEST_BLOCK * (16 if body.schedule.device.vendor == "cpu" else 1):
+    if rows > LONGEST_BLOCK * (16 if body.schedule.device.is_cpu else 1):
         return requested
     axes = body.schedule.launch.variables[3:]
     count = body.schedule.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
@@ -136,5 +136,5 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
             touched.append(ordered.reshape(len(blocks[axes[0]]), -1))
             asked += first.sum()
     distinct, device = hardware.firsts(np.hstack(touched))[1].sum(axis=-1), body.schedule.device
-    overflows = device.vendor != "cpu" and distinct.max() * costs[0].unit > device.shared_per_core
+    overflows = not device.is_cpu and distinct.max() * costs[0].unit > device.shared_per_core
     return requested if overflows or not asked else requested * float(distinct.sum() / asked)

@@ -21,9 +21,9 @@ from xlaviz.indexing.expr import Constraint, Expr, Var
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.body import Constant
+from xlaviz.schedule.emitting import bitcast
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Placed, Schedule, outputs
 from xlaviz.schedule.values import Graph, Values
-from xlaviz.schedule.xla.common import bitcast
 
 
 class Store(NamedTuple):
@@ -83,8 +83,8 @@ def goals(schedules: Sequence[Schedule]) -> tuple[Goal, ...]:
 def starts(update_slice: Instruction) -> Iterator[tuple[Var, Element]]:
     """Yield a variable for each start of a dynamic-update-slice, and the element that it is clamped from."""
     read = ops.reads(update_slice)[1]
-    for variable, (operand, index) in zip(read.map.runtime, read.sources, strict=True):
-        yield variable, Element(update_slice.operands[operand], index)
+    for variable, source in zip(read.map.runtime, read.sources, strict=True):
+        yield variable, Element(update_slice.operands[source.operand], source.index)
 
 
 def _in(store: Store, output: Buffer, shape: Shape) -> tuple[Expr, ...]:

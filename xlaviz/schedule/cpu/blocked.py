@@ -18,9 +18,9 @@ from xlaviz.schedule.cpu.tiles import (
     widest,
 )
 from xlaviz.schedule.device import STREAMED_BYTES, Device
+from xlaviz.schedule.emitting import Refusal, require
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.strides import walk
-from xlaviz.schedule.xla.common import Refusal, require
 
 LEAST_LINES = 4
 """A tile grows to this many cache lines, so that the loops around it cost little."""

@@ -12,7 +12,7 @@ from xlaviz.schedule.cpu.scatter import emit_cpu_scatter
 from xlaviz.schedule.cpu.tiles import BLOCK_BYTES
 from xlaviz.schedule.cpu.transpose import emit_cpu_transpose
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.xla.common import Emitter, Offer
+from xlaviz.schedule.emitting import Emitter, Offer
 
 CPU_EMITTERS: dict[str, Emitter] = {
     "cpu_loop": emit_cpu_loop,

@@ -7,8 +7,8 @@ from xlaviz.indexing.index import Index
 from xlaviz.schedule.cpu.loop import along_memory
 from xlaviz.schedule.cpu.tiles import CpuWhy
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import reindex
 from xlaviz.schedule.steps import Move, Schedule
-from xlaviz.schedule.xla.common import reindex
 from xlaviz.schedule.xla.dus import in_place_update, update_step
 
 

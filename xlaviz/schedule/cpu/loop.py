@@ -15,9 +15,9 @@ from xlaviz.schedule.cpu.tiles import (
     widest,
 )
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, require_no_scatter
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.strides import walk
-from xlaviz.schedule.xla.common import Why, require_no_scatter
 
 FOLD_BLOCK = 256
 """The elements in a block when each takes a serial loop, so that even a small result is spread over the cores."""

@@ -27,9 +27,9 @@ from xlaviz.schedule.cpu.tiles import (
     vector,
 )
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, count, names, reindex, require, store
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Schedule, Step, element, loop, repeat
 from xlaviz.schedule.tuned.reductions.work import Work
-from xlaviz.schedule.xla.common import Why, count, names, reindex, require, store
 
 CHAINS = 4
 """The vectors that accumulate side by side, so that none waits for its last sum."""

@@ -9,8 +9,8 @@ from xlaviz.indexing.index import Index
 from xlaviz.schedule.cpu.loop import along_memory
 from xlaviz.schedule.cpu.tiles import CpuWhy, Cut, tiled
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import output, reindex
 from xlaviz.schedule.steps import Move, Schedule, Step, element
-from xlaviz.schedule.xla.common import output, reindex
 from xlaviz.schedule.xla.scatter import root_scatter, scatter_step
 
 

@@ -13,8 +13,8 @@ from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.indexing.powers import round_down
 from xlaviz.schedule.device import CACHE_LINE, Device
+from xlaviz.schedule.emitting import Why, grid, reindex, require, store
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
-from xlaviz.schedule.xla.common import Why, grid, reindex, require, store
 
 Sizes = tuple[int, ...]
 Write = Callable[[Sequence[Index]], Iterable[Step]]
@@ -96,7 +96,7 @@ def placed(pieces: Sequence[Piece], digits: Sequence[Index]) -> list[Index]:
 
 def launch_of(cuts: Sequence[Cut], device: Device) -> tuple[Launch, tuple[Index, ...]]:
     """Return a launch with a block for each combination of the cuts' blocks, and a block's place along each."""
-    require(device.vendor == "cpu", f"it writes for a CPU, and {device.name} is a GPU")
+    require(device.is_cpu, f"it writes for a CPU, and {device.name} is a GPU")
     counts = [cut.blocks for cut in cuts]
     require(math.prod(counts) <= device.grid_limit, f"{math.prod(counts)} blocks are over {device.grid_limit}")
     launch = Launch(1, grid(math.prod(counts), device))

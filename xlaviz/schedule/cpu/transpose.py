@@ -4,8 +4,8 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import keeps_positions, transposition
 from xlaviz.schedule.cpu.tiles import CpuWhy, Cut, Sizes, block_size, run_of, spelt, stores, tiled
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Refusal, require
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.xla.common import Refusal, require
 
 EDGE = 8
 """Eight floats fill one of AVX2's registers."""

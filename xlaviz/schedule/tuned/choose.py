@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Emitter, Offer
 from xlaviz.schedule.tuned.movement import movement_offers
 from xlaviz.schedule.tuned.reductions.columns import emit_columns
 from xlaviz.schedule.tuned.reductions.rows import emit_rows
@@ -12,7 +13,6 @@ from xlaviz.schedule.tuned.reductions.slabs import emit_slabs
 from xlaviz.schedule.tuned.span import emit_span
 from xlaviz.schedule.tuned.stream import emit_stream
 from xlaviz.schedule.tuned.tile import emit_tile
-from xlaviz.schedule.xla.common import Emitter, Offer
 
 TUNED_EMITTERS: dict[str, Emitter] = {
     "rows": emit_rows,

@@ -17,9 +17,9 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import ZERO, Constraint, maximum, minimum
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.indexing.simplify import simplify
+from xlaviz.schedule.emitting import output
 from xlaviz.schedule.steps import Buffer, Element, Launch, Loop, Move, element, loop, repeat
 from xlaviz.schedule.tuned.boxes import Box
-from xlaviz.schedule.xla.common import output
 
 NOWHERE = Index(ZERO)
 

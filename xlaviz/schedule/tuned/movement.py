@@ -9,11 +9,11 @@ from xlaviz.hlo.memory import position
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Offer, names
 from xlaviz.schedule.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.tuned.stream import lanes
 from xlaviz.schedule.tuned.strides import LARGE_SHARE, Source, Walk, walk
 from xlaviz.schedule.vectors import stride
-from xlaviz.schedule.xla.common import Offer, names
 
 SPAN_WAVES = 4
 """XLA's kernels have no barriers, and take up to 4 elements a thread. A span pays only past one wave of that."""
@@ -28,7 +28,7 @@ def movement_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
         yield from _update_offers(fusion, device)
         return
     is_staged = not fusion.transposes and isinstance(stage_parameters(fusion), Staging)
-    waves = max(root.shape.size for root in fusion.roots) / (device.cores * device.threads_per_core)
+    waves = max(root.shape.size for root in fusion.roots) / device.resident_threads
     if waves >= 1:
         yield from _large_offers(fusion, device, is_staged, waves)
     if is_staged:
@@ -38,7 +38,7 @@ def movement_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
 def _update_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
     whole, part = (operand.shape for operand in behind_bitcasts(fusion.roots[0].value).operands[:2])
     v = ALIGNMENT // whole.dtype.bytes
-    if whole.rank < 2 or 4 * part.size < v * device.cores * device.threads_per_core:
+    if whole.rank < 2 or 4 * part.size < v * device.resident_threads:
         return
     row = whole.major_to_minor[-1]
     if part.dims[row] == whole.dims[row] and not part.dims[row] % v:

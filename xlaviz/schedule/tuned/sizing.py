@@ -2,7 +2,7 @@
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import in_place_operands
-from xlaviz.schedule.xla.common import Why, require, require_no_scatter
+from xlaviz.schedule.emitting import Why, require, require_no_scatter
 
 
 class TunedWhy(Why):

@@ -12,6 +12,7 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.module import Instruction, post_order
 from xlaviz.indexing.index import inside, unravel
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import count, grid, names, reindex, require
 from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.steps import Barrier, Launch, Loop, Move, Schedule, Step, element, loop, repeat, wanted
 from xlaviz.schedule.tuned.boxes import Box, choose_boxes
@@ -19,7 +20,6 @@ from xlaviz.schedule.tuned.copies import NOWHERE, Copy
 from xlaviz.schedule.tuned.lanes import Sharing, share
 from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
 from xlaviz.schedule.tuned.strides import Strided, Walk, walk
-from xlaviz.schedule.xla.common import count, grid, names, reindex, require
 
 MAX_BUFFERS = 12
 RESERVED_BYTES = 1024

@@ -3,11 +3,11 @@
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import count, grid, reindex, store
 from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Launch, Schedule, loop, repeat
 from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
 from xlaviz.schedule.tuned.strides import LARGE_SHARE
-from xlaviz.schedule.xla.common import count, grid, reindex, store
 
 IN_FLIGHT = 2
 """The vectors that a thread asks for before it waits. With a full core, that is twice what hides the latency."""
@@ -48,7 +48,7 @@ def lanes(fusion: Fusion, device: Device) -> tuple[int, str]:
     shapes = [*(root.shape for root in fusion.roots), *(p.shape for p in fusion.computation.parameters)]
     widest = max(shape.dtype.bytes for shape in shapes if shape.size * LARGE_SHARE >= size)
     v, reason = ALIGNMENT // widest, f"{ALIGNMENT} bytes of the widest large array are the most that one access moves"
-    while v > 4 and size < v * device.cores * device.threads_per_core // 4:
+    while v > 4 and size < v * device.resident_threads // 4:
         v, reason = v // 2, f"longer vectors would leave most of {device.name} without threads"
     return v, reason
 
@@ -58,7 +58,7 @@ def _vectors(fusion: Fusion, device: Device, needed: int) -> tuple[int, str]:
     loads = sum(p.shape.size * 2 >= size for p in computation.parameters)
     if loads >= IN_FLIGHT:
         return 1, f"one from each of {loads} large operands is in flight at a time"
-    if needed < IN_FLIGHT * device.cores * device.threads_per_core:
+    if needed < IN_FLIGHT * device.resident_threads:
         return 1, f"more would leave threads of {device.name} idle"
     if len(computation.instructions) > SHORT_FUSION or fusion.folds:
         return 1, "there is arithmetic enough to do while other warps wait for memory"

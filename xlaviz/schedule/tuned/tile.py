@@ -7,10 +7,10 @@ from xlaviz.analysis.transposes import Transposition
 from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, inside, unravel
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import require
 from xlaviz.schedule.hardware import ALIGNMENT, BANKS, WORD
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
-from xlaviz.schedule.xla.common import require
 from xlaviz.schedule.xla.transpose import Phase, Tiling, find_staging, launch_tiles, through_tile
 
 LINE = BANKS * WORD // ALIGNMENT

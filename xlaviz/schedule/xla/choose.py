@@ -8,8 +8,8 @@ from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.reductions import reduction_shape
 from xlaviz.analysis.transposes import transpose_shape
 from xlaviz.hlo.module import Instruction
+from xlaviz.schedule.emitting import Emitter
 from xlaviz.schedule.xla.column import emit_column
-from xlaviz.schedule.xla.common import Emitter
 from xlaviz.schedule.xla.concatenate import emit_concatenate
 from xlaviz.schedule.xla.dus import emit_dus
 from xlaviz.schedule.xla.loop import emit_loop

@@ -6,8 +6,8 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.index import cdiv
 from xlaviz.indexing.powers import is_power_of_two
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, count, require
 from xlaviz.schedule.steps import Accumulate, Barrier, Move, Schedule, Step, loop
-from xlaviz.schedule.xla.common import Why, count, require
 from xlaviz.schedule.xla.reduction import Reduction, each, shuffle_down
 
 

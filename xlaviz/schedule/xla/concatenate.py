@@ -4,8 +4,8 @@ import math
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, bitcast, require, store
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.xla.common import Why, bitcast, require, store
 from xlaviz.schedule.xla.loop import line_up, unroll_factor
 
 

@@ -8,8 +8,8 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Var
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, bitcast, output, require
 from xlaviz.schedule.steps import Move, Schedule, element
-from xlaviz.schedule.xla.common import Why, bitcast, output, require
 from xlaviz.schedule.xla.loop import line_up, unroll_factor
 
 

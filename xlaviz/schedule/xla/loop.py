@@ -10,8 +10,8 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, cdiv
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, count, grid, reindex, require_no_scatter, store
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
-from xlaviz.schedule.xla.common import Why, count, grid, reindex, require_no_scatter, store
 
 
 def emit_loop(
@@ -60,7 +60,7 @@ def line_up(size: int, u: int, threads: int | None, device: Device, why: Why) ->
 
 def unroll_factor(fusion: Fusion, device: Device, size: int) -> tuple[int, str]:
     """Return how many elements XLA gives a thread, and why."""
-    resident = device.cores * device.threads_per_core
+    resident = device.resident_threads
     capacity = f"the {device.cores} x {device.threads_per_core} = {resident} threads that {device.name} runs at once"
     if size < resident:
         u, reason = 1, f"there are fewer elements, {size}, than {capacity}"

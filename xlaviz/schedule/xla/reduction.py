@@ -12,8 +12,8 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, IndexLike
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Refusal, Why, bitcast, count, grid, names, reindex, require, store
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Launch, Loop, Move, Shuffle, Step, element, repeat
-from xlaviz.schedule.xla.common import Refusal, Why, bitcast, count, grid, names, reindex, require, store
 
 Cells = tuple[Element, ...]
 """The same cell in the buffer of each hero."""

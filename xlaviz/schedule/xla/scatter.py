@@ -8,8 +8,8 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import ZERO, Constraint, Var
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, bitcast, output, require
 from xlaviz.schedule.steps import Accumulate, Element, Move, Schedule, element
-from xlaviz.schedule.xla.common import Why, bitcast, output, require
 from xlaviz.schedule.xla.loop import line_up, unroll_factor
 
 

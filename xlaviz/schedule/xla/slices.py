@@ -3,8 +3,8 @@
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import same_order
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Why, output, require
 from xlaviz.schedule.steps import Move, Schedule, element
-from xlaviz.schedule.xla.common import Why, output, require
 from xlaviz.schedule.xla.loop import line_up, whole_byte
 
 

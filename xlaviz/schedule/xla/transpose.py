@@ -12,8 +12,8 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import ZERO, Constraint
 from xlaviz.indexing.index import Index, cdiv, inside, unravel
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Refusal, Why, count, grid, names, reindex, require, store
 from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, Step, element, loop, repeat
-from xlaviz.schedule.xla.common import Refusal, Why, count, grid, names, reindex, require, store
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +108,7 @@ def _vector_size(staging: Staging, device: Device) -> tuple[int, str]:
             f"{v} elements of {shape.bits} bits do not fit in 4 bytes": v * shape.bits > 32,
             f"{v} does not divide both {x} and {y}": x % v or y % v,
             f"with {v}, the {count(blocks, 'tile')} would be too few to fill {device.name}": (
-                128 * blocks < v * v * device.cores * device.threads_per_core
+                128 * blocks < v * v * device.resident_threads
             ),
             f"with {v}, the tiles would not fit in shared memory": (
                 v * v * 32 * 33 * shape.bits * len(staging.readers) > 8 * device.shared_per_block

@@ -15,13 +15,13 @@ from xlaviz.analysis.reductions import ReductionShape
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import count, require
 from xlaviz.schedule.hardware import SECTOR, WORD
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.combining import Team
 from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.rows import rows
-from xlaviz.schedule.tuned.reductions.work import HELD, IN_FLIGHT, LONG_WALK, MOST_HELD, THREADS, Work, resident
-from xlaviz.schedule.xla.common import count, require
+from xlaviz.schedule.tuned.reductions.work import HELD, IN_FLIGHT, LONG_WALK, MOST_HELD, THREADS, Work
 
 LINE = 4 * SECTOR
 
@@ -125,7 +125,7 @@ def _vector(work: Work) -> int:
     """
     _, length, across = work.shape.dims
     aligned = math.gcd(across, work.vector)
-    if not work.is_one_pass or work.partials or work.sweep.size < work.vector * resident(work.device):
+    if not work.is_one_pass or work.partials or work.sweep.size < work.vector * work.device.resident_threads:
         return aligned
     longest = round_down(length * work.element_bytes // (16 * work.partial_bytes))
     if aligned * longest >= work.vector:
@@ -142,7 +142,7 @@ def _most_threads(work: Work, v: int) -> int:
 
 def _tile(work: Work, v: int, period: int, splits: int | None) -> Tile:
     slabs, length, across = work.shape.dims
-    card = resident(work.device)
+    card = work.device.resident_threads
     if (
         v * len(work.sweep.reduces) > 8
     ):  # So many accumulators take 64 registers, which 1024 threads of a core can have.

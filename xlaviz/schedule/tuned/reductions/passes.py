@@ -12,10 +12,10 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
+from xlaviz.schedule.emitting import count, names, output, reindex, store
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Loop, Move, Space, Step, element, loop, repeat
 from xlaviz.schedule.tuned.reductions.combining import Partials, Team
 from xlaviz.schedule.tuned.reductions.work import MOST_HELD
-from xlaviz.schedule.xla.common import count, names, output, reindex, store
 
 
 class Piece(NamedTuple):

@@ -10,11 +10,11 @@ from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import count, require
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.combining import Team
 from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
-from xlaviz.schedule.tuned.reductions.work import HELD, IN_FLIGHT, LONG_WALK, THREADS, Work, resident
-from xlaviz.schedule.xla.common import count, require
+from xlaviz.schedule.tuned.reductions.work import HELD, IN_FLIGHT, LONG_WALK, THREADS, Work
 
 
 class Share(NamedTuple):
@@ -121,7 +121,7 @@ def _ends(work: Work, row: Index, own: Index, step: int, v: int) -> Iterator[Str
 def _shares(work: Work, vectors: int, v: int, lanes: int | None, splits: int | None) -> tuple[Share, Share]:
     """Return the threads of a team, and the teams of a row."""
     (batch, results, length), device = work.shape.dims, work.device
-    limit, card = device.threads_per_block, resident(device)
+    limit, card = device.threads_per_block, device.resident_threads
     is_aligned = length * work.element_bytes % 32 == 0
     least = min(round_up(vectors), 8 if is_aligned else device.warp)
     if work.is_one_pass:
@@ -147,4 +147,4 @@ def _rounds(work: Work, teams: int, team: Share, vectors: int) -> int:
     """Return how many rows a team takes: more if each is but a load or two, and there are plenty to fill the card."""
     loads = cdiv(work.shape.dims[0], team.batch) * cdiv(vectors, team.along)
     wanted = IN_FLIGHT if work.is_one_pass else HELD // work.vector
-    return round_down(min(wanted // loads, teams * team.size // resident(work.device)))
+    return round_down(min(wanted // loads, teams * team.size // work.device.resident_threads))

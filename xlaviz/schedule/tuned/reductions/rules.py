@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Offer, names
 from xlaviz.schedule.tuned.reductions.columns import LINE
 from xlaviz.schedule.tuned.reductions.work import Work, sweep_of
-from xlaviz.schedule.xla.common import Offer, names
 
 WARP_BYTES = 512
 """What 32 lanes load at once. Threads that share a shorter row either idle or straddle sectors."""

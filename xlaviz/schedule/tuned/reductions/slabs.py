@@ -13,12 +13,12 @@ from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.index import Index, cdiv, ravel, unravel
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import count, output, require, store
 from xlaviz.schedule.hardware import ALIGNMENT, BANKS, WORD
 from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, Step, element, loop, repeat
 from xlaviz.schedule.tuned.reductions.combining import Team
 from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
 from xlaviz.schedule.tuned.reductions.work import MOST_HELD, THREADS, Work
-from xlaviz.schedule.xla.common import count, output, require, store
 
 
 class Slabs(NamedTuple):

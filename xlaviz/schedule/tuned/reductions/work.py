@@ -16,9 +16,9 @@ from xlaviz.hlo.ops import kind
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.index import IndexLike
 from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Refusal, grid, reindex
 from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Buffer, Element, Launch, Schedule, Space, Step, element
-from xlaviz.schedule.xla.common import Refusal, grid, reindex
 
 THREADS = 256
 """The usual block: small enough that several share a core, and one loads while another waits at a barrier."""
@@ -28,11 +28,6 @@ HELD, MOST_HELD = 16, 32
 """The elements that a thread keeps in registers between passes: by choice, and at most."""
 LONG_WALK = 16
 """The loads for each thread past which a card with idle cores gains more than a second launch costs."""
-
-
-def resident(device: Device) -> int:
-    """Return how many threads the card runs at once."""
-    return device.cores * device.threads_per_core
 
 
 @lru_cache(maxsize=256)
@@ -77,7 +72,7 @@ class Work:
     def vector(self) -> int:
         """The elements in 16 bytes. If each takes a serial loop and there are threads to spare, 1."""
         has_loops = any(kind(i) == "fold" and i not in self.sweep.reduces for i in self.sweep.places)
-        return 1 if has_loops and self.sweep.size < resident(self.device) else ALIGNMENT // self.element_bytes
+        return 1 if has_loops and self.sweep.size < self.device.resident_threads else ALIGNMENT // self.element_bytes
 
     @property
     def is_one_pass(self) -> bool:
