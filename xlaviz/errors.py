@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """The base of every error that xlaviz raises about its input."""
+    """Catch this for anything that xlaviz refuses. The subclass says what kind of thing was wrong."""
 
 
 class ParseError(Error):

@@ -55,7 +55,7 @@ class Costs:
 
     @property
     def sector_efficiency(self) -> float:
-        """Useful bytes over bytes in the sectors requested, 0 to 1."""
+        """The share of the fetched sectors' bytes that some lane asked for."""
         return _ratio(sum(cost.useful_bytes for cost in self.global_), sum(c.cost * c.unit for c in self.global_), 1)
 
     @property

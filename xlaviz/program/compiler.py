@@ -27,7 +27,7 @@ def compile(
     device: str | Device = "auto",
     donate: int | Iterable[int] = (),
 ) -> Program:
-    """Compile HLO text, a path, a module, a JAX function with example arguments, or JAX's lowered or compiled object.
+    """Compile a JAX function, given example arguments; a lowered or compiled one; or HLO as text, file or module.
 
     `policy="xla"` follows XLA's emitters and keeps the source's fusions; "tuned" takes the fastest schedules we know.
     `donate` gives the positions of the arguments that a call may overwrite. Kernels are made when first needed.

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from xlaviz.analysis.library import target
 from xlaviz.check.report import Report, report
 from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.codegen.code import Code
@@ -14,6 +13,7 @@ from xlaviz.errors import ArgumentError, ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing.map import IndexingMap
+from xlaviz.program.origins import Triton, source_line, stand_in_notes
 from xlaviz.progress import progress
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.timing import Timing
@@ -22,56 +22,6 @@ from xlaviz.schedule.device import Device
 from xlaviz.schedule.edit import edit
 from xlaviz.schedule.probes import Threads, with_printf
 from xlaviz.schedule.steps import Launch, Schedule
-
-
-class Triton(NamedTuple):
-    """How XLA tiles a fusion that it hands to Triton, as far as the dump says."""
-
-    name: str
-    tiles: tuple[str, ...]
-    warps: str
-
-    @staticmethod
-    def of(instruction: Instruction) -> Triton | None:
-        """Return the tiling of the Triton fusion that an instruction was cut from, if it was."""
-        if (original := instruction.get("triton")) is None:
-            return None
-        config = _field(original.get("backend_config"), "fusion_backend_config")
-        block, gemm = _field(config, "block_level_fusion_config"), _field(config, "triton_gemm_config")
-        tiles = [_field(tile, "sizes") for tile in _items(_field(block, "output_tiles"))]
-        tiles += [[_field(gemm, "block_m"), _field(gemm, "block_n")]] if gemm else []
-        warps = _field(block or gemm, "num_warps") or ""
-        return Triton(original.name, tuple("×".join(map(str, _items(tile))) or "1" for tile in tiles), str(warps))
-
-    def __str__(self) -> str:
-        facts = [f"output tiles of {' and '.join(self.tiles)}"] if self.tiles else []
-        facts += [f"{self.warps} {'warp' if self.warps == '1' else 'warps'} a block"] if self.warps else []
-        how = f", with {' and '.join(facts)}" if facts else ""
-        return f"XLA compiles %{self.name} with Triton{how}. What runs here is ours, not XLA's."
-
-
-def _field(config: object, name: str) -> Any:
-    return config.get(name) if isinstance(config, dict) else None
-
-
-def _items(config: object) -> list:
-    return list(config) if isinstance(config, list | tuple) else []
-
-
-def _stands_in(instruction: Instruction) -> list[str]:
-    """Say what XLA runs in this instruction's place, if that is no kernel of its own emitters."""
-    if triton := Triton.of(instruction):
-        return [str(triton)]
-    if call := instruction.get("library"):
-        return [f"XLA runs %{call.name} by calling {target(call)}. What runs here is ours, not XLA's."]
-    return []
-
-
-def _source_line(instruction: Instruction) -> str:
-    """Return `file:line` of the Python behind an instruction, or behind the last thing inside it that has one."""
-    inner = instruction["calls"].instructions[::-1] if instruction.opcode == "fusion" else ()
-    origins = (i.origin for i in (instruction, *inner) if i.origin.source_file)
-    return next((f"{origin.source_file}:{origin.source_line}" for origin in origins), "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +89,7 @@ class Kernel(Viewable):
     @property
     def stands_in(self) -> bool:
         """Whether XLA would do this work with Triton or a library, so that this kernel's costs are not XLA's."""
-        return bool(_stands_in(self.fusion))
+        return bool(stand_in_notes(self.fusion))
 
     @property
     def why(self) -> Reasons:
@@ -148,12 +98,12 @@ class Kernel(Viewable):
         shared = (
             [] if twin is self.fusion["calls"] else [f"It is compiled as %{twin.name}, which differs only in names."]
         )
-        return Reasons((*_stands_in(self.fusion), *shared, *self.schedule.why))
+        return Reasons((*stand_in_notes(self.fusion), *shared, *self.schedule.why))
 
     @property
     def source_line(self) -> str:
         """`file:line` of the Python behind it; empty if the HLO does not say."""
-        return _source_line(self.fusion)
+        return source_line(self.fusion)
 
     @property
     def llvm(self) -> str:
@@ -261,11 +211,11 @@ class LibraryCall:
 
     @property
     def why(self) -> Reasons:
-        return Reasons((*_stands_in(self.instruction), f"{self.what} goes to {self.library}."))
+        return Reasons((*stand_in_notes(self.instruction), f"{self.what} goes to {self.library}."))
 
     @property
     def source_line(self) -> str:
-        return _source_line(self.instruction)
+        return source_line(self.instruction)
 
     @property
     def summary(self) -> str:

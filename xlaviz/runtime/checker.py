@@ -59,16 +59,11 @@ class Checker:
         for kind, words in zip(watch.FAULTS, faults.tolist(), strict=True):
             if any(words):
                 raise SimulationError(name, _explain(schedule, kind, watch.Fault(*words)))
-        if code is not stages[-1]:
-            for shadow in self._global.values():
-                shadow[...] = (shadow != 0) * [watch.EARLIER, 0, 0]
-            return
-        self._global = {}
-        for (buffer, _), shadow in shadows.items():
-            if buffer.space == "output" and shadow is not None and not shadow[:, watch.WRITER].all():
-                index = _index(buffer, int(np.argmin(shadow[:, watch.WRITER] != 0)))
-                words = f"no thread writes {_cell(buffer, index)}"
-                raise SimulationError(name, Counterexample(words, "never written", None, None, buffer, index, schedule))
+        if code is stages[-1]:
+            self._global = {}
+            _require_written(name, schedule, shadows)
+        for shadow in self._global.values():
+            shadow[...] = (shadow != 0) * [watch.EARLIER, 0, 0]
 
     def _shadows(self, schedule: Schedule) -> dict[Field, np.ndarray | None]:
         """An input has no shadow, unless it is updated in place: then it has its output's, written from the start."""
@@ -91,6 +86,14 @@ class Checker:
             if buffer.space == "output" and buffer.number in updated:
                 shadows[fields[updated[buffer.number]]] = kept[key]
         return shadows
+
+
+def _require_written(name: str, schedule: Schedule, shadows: Mapping[Field, np.ndarray | None]) -> None:
+    for (buffer, _), shadow in shadows.items():
+        if buffer.space == "output" and shadow is not None and not shadow[:, watch.WRITER].all():
+            index = _index(buffer, int(np.argmin(shadow[:, watch.WRITER] != 0)))
+            words = f"no thread writes {_cell(buffer, index)}"
+            raise SimulationError(name, Counterexample(words, "never written", None, None, buffer, index, schedule))
 
 
 def _describe(buffer: Buffer, shadow: np.ndarray | None) -> watch.Array:

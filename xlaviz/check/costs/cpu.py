@@ -25,10 +25,11 @@ def figures(costs: Costs) -> dict[str, str]:
 
 def rows(report: Report) -> list[tuple[str, ...]]:
     header = ("step", "access", "bytes a vector", "vectors", "cache lines for each", "of a line used")
-    return [header] + [
+    accesses = (
         (str(c.step), c.name, str(c.width), f"{c.requests:,.0f}", f"{c.per_request:.2f}", f"{c.efficiency:.0%}")
         for c in report.global_
-    ]
+    )
+    return [header, *accesses]
 
 
 def advise(report: Report) -> str:

@@ -76,7 +76,7 @@ class AccessCost:
 
     @property
     def efficiency(self) -> float:
-        """Useful bytes over bytes in the sectors requested; for shared memory, least passes over passes taken."""
+        """The share of its sectors' bytes that are used; for shared memory, least passes over passes taken."""
         return self.useful_bytes / (self.cost * self.unit) if self.buffer.is_global else self.least / self.cost
 
     @property

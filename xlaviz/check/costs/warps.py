@@ -136,7 +136,7 @@ class Warps:
         """Yield, for each instruction of an access, the byte addresses of the warps and the bytes that a lane moves."""
         size, lane, offset = access.cell.dtype.bytes, self.place.lane, access.cell.offset
 
-        def request(formula: Expr, element: int, mask: np.ndarray) -> np.ndarray:
+        def request(formula: Expr, element: int, mask: np.ndarray | np.bool) -> np.ndarray:
             return np.where(mask, evaluate(formula, self.at_lane([formula], element)) * size, IDLE).astype(np.int64)
 
         if lane is None or not self.body.depends(offset, lane):

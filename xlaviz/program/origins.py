@@ -1,0 +1,58 @@
+"""What stands behind a launch: its line of Python, and the Triton kernel or library call that XLA has for it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from xlaviz.analysis.library import target
+from xlaviz.hlo.module import Instruction
+
+
+class Triton(NamedTuple):
+    """How XLA tiles a fusion that it hands to Triton, as far as the dump says."""
+
+    name: str
+    tiles: tuple[str, ...]
+    warps: str
+
+    @staticmethod
+    def of(instruction: Instruction) -> Triton | None:
+        """Return the tiling of the Triton fusion that an instruction was cut from, if it was."""
+        if (original := instruction.get("triton")) is None:
+            return None
+        config = _field(original.get("backend_config"), "fusion_backend_config")
+        block, gemm = _field(config, "block_level_fusion_config"), _field(config, "triton_gemm_config")
+        tiles = [_field(tile, "sizes") for tile in _items(_field(block, "output_tiles"))]
+        tiles += [[_field(gemm, "block_m"), _field(gemm, "block_n")]] if gemm else []
+        warps = _field(block or gemm, "num_warps") or ""
+        return Triton(original.name, tuple("×".join(map(str, _items(tile))) or "1" for tile in tiles), str(warps))
+
+    def __str__(self) -> str:
+        facts = [f"output tiles of {' and '.join(self.tiles)}"] if self.tiles else []
+        facts += [f"{self.warps} {'warp' if self.warps == '1' else 'warps'} a block"] if self.warps else []
+        how = f", with {' and '.join(facts)}" if facts else ""
+        return f"XLA compiles %{self.name} with Triton{how}. What runs here is ours, not XLA's."
+
+
+def _field(config: object, name: str) -> Any:
+    return config.get(name) if isinstance(config, dict) else None
+
+
+def _items(config: object) -> list:
+    return list(config) if isinstance(config, list | tuple) else []
+
+
+def stand_in_notes(instruction: Instruction) -> list[str]:
+    """Say what XLA runs in this instruction's place, if that is no kernel of its own emitters."""
+    if triton := Triton.of(instruction):
+        return [str(triton)]
+    if call := instruction.get("library"):
+        return [f"XLA runs %{call.name} by calling {target(call)}. What runs here is ours, not XLA's."]
+    return []
+
+
+def source_line(instruction: Instruction) -> str:
+    """Return `file:line` of the Python behind an instruction, or behind the last thing inside it that has one."""
+    inner = instruction["calls"].instructions[::-1] if instruction.opcode == "fusion" else ()
+    origins = (i.origin for i in (instruction, *inner) if i.origin.source_file)
+    return next((f"{origin.source_file}:{origin.source_line}" for origin in origins), "")
