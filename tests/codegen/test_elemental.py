@@ -169,6 +169,15 @@ def test_map_runs_its_computation_in_every_lane(lanes):
     assert apply(parse(MAPPED).root, np.array([5, -9, np.nan], np.float32), lanes=lanes).tolist() == [2, -4, 0]
 
 
+@pytest.mark.parametrize("lanes", [None, 4])
+def test_a_bitcast_between_scalars_changes_the_type(lanes):
+    mapped = parse("""
+        body { a = f32[] parameter(0)  bits = s32[] bitcast(a)  ROOT b = f64[] convert(bits) }
+        ENTRY main { x = f32[3] parameter(0)  ROOT y = f64[3] map(x), dimensions={0}, to_apply=body }""").root
+    x = np.float32([1, -2, 0.5])
+    assert apply(mapped, x, lanes=lanes).tolist() == x.view(np.int32).tolist()
+
+
 def test_refusals_name_the_cause():
     elemental = Elemental(ir.IRBuilder(), host.math)
     with pytest.raises(UnsupportedError, match=r"%result: popcnt .* f32"):

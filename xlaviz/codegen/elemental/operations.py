@@ -50,7 +50,7 @@ def _clamp(instruction: Instruction, low: Number, x: Number, high: Number) -> Nu
 
 
 _ON_STORAGE: dict[str, Callable[..., Number]] = {
-    "bitcast-convert": lambda i, x: x.cast("bitcast", storage_type(i.dtype)),
+    **dict.fromkeys(("bitcast", "bitcast-convert"), lambda i, x: x.cast("bitcast", storage_type(i.dtype))),
     "clamp": _clamp,
     "compare": _compare,
     "convert": lambda i, x: convert(x, i.operands[0].dtype, i.dtype),
@@ -60,7 +60,7 @@ _ON_STORAGE: dict[str, Callable[..., Number]] = {
 }
 """The rules that read the instruction, and take their operands in storage form."""
 
-_SAME_ELEMENT = ("bitcast", "broadcast", "opt-barrier", "reshape", "reverse", "slice", "transpose")
+_SAME_ELEMENT = ("broadcast", "opt-barrier", "reshape", "reverse", "slice", "transpose")
 _CALLED = {"call": "to_apply", "fusion": "calls", "map": "to_apply"}
 
 
