@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests.hlo_text import braces
 from xlaviz.hlo.shape import DTYPES, PRED
 
 INTEGERS = ("s8", "s16", "s32", "s64", "u8", "u16", "u32", "u64")
@@ -37,10 +38,6 @@ class Value(NamedTuple):
     @property
     def rank(self):
         return len(self.dims)
-
-
-def braces(numbers):
-    return "{" + ",".join(map(str, numbers)) + "}"
 
 
 class Generator:

@@ -12,22 +12,22 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate, holds
 from xlaviz.indexing.index import Index, as_expr, inside, ravel, unravel
 
-I, J = ex.Var("i", 0, 99), ex.Var("j", -3, 3)  # noqa: E741
+X, Y = ex.Var("i", 0, 99), ex.Var("j", -3, 3)
 N = ex.Size("N")
 
 
 def test_constructors_give_sympys_own_forms():
-    built = ex.add(I, ex.mod(J, 3), ex.mul(J, -1), ex.mul(I, ex.add(N, J)), ex.mul(ex.floordiv(I, 2), -2), 4)
-    assert built == I + ex.mod(J, 3) - J + I * N + I * J - 2 * ex.floordiv(I, 2) + 4
+    built = ex.add(X, ex.mod(Y, 3), ex.mul(Y, -1), ex.mul(X, ex.add(N, Y)), ex.mul(ex.floordiv(X, 2), -2), 4)
+    assert built == X + ex.mod(Y, 3) - Y + X * N + X * Y - 2 * ex.floordiv(X, 2) + 4
 
 
 def test_sympy_can_substitute_in_our_operations():
-    e = ex.mod(2 * ex.mod(I, 3), 5) + ex.xor(I, J)
-    assert e.subs({I: 2, J: 3}) == e.subs({I: 2, J: 3}, simultaneous=True) == 2 * (2 % 3) % 5 + (2 ^ 3)
+    e = ex.mod(2 * ex.mod(X, 3), 5) + ex.xor(X, Y)
+    assert e.subs({X: 2, Y: 3}) == e.subs({X: 2, Y: 3}, simultaneous=True) == 2 * (2 % 3) % 5 + (2 ^ 3)
 
 
 def test_copies_are_the_same_node():
-    e = ex.floordiv(I + J, N)
+    e = ex.floordiv(X + Y, N)
     assert pickle.loads(pickle.dumps(e)) is copy.deepcopy(e) is e
 
 
@@ -44,13 +44,13 @@ def test_values_bounds_and_alignment_agree_with_numpy():
 
 
 def test_substitution_is_simultaneous():
-    assert ex.substitute(ex.mod(I - J, 5), {I: J, J: I}) == ex.mod(J - I, 5)
+    assert ex.substitute(ex.mod(X - Y, 5), {X: Y, Y: X}) == ex.mod(Y - X, 5)
 
 
 def test_arrays_never_overflow():
     x = np.array([2**31 - 1, -(2**31)], np.int32)
-    assert evaluate(ex.floordiv(ex.mul(I, 2**40), 3), {I: x}).tolist() == [int(n) * 2**40 // 3 for n in x]
-    assert evaluate(I + 1, {I: np.array([2**64 - 1], np.uint64)}).tolist() == [2**64]
+    assert evaluate(ex.floordiv(ex.mul(X, 2**40), 3), {X: x}).tolist() == [int(n) * 2**40 // 3 for n in x]
+    assert evaluate(X + 1, {X: np.array([2**64 - 1], np.uint64)}).tolist() == [2**64]
 
 
 @pytest.mark.parametrize(
@@ -64,16 +64,16 @@ def test_arrays_never_overflow():
     ],
 )
 def test_operators_mean_what_pythons_do(formula):
-    values = grid((I, J))
-    assert np.all(evaluate(formula(Index(I), Index(J)).expr, values) == formula(values[I], values[J]))
+    values = grid((X, Y))
+    assert np.all(evaluate(formula(Index(X), Index(Y)).expr, values) == formula(values[X], values[Y]))
 
 
 @pytest.mark.parametrize(
     "compare", [lambda i, j: i < 5, lambda i, j: i + j >= 7, lambda i, j: i > 20 * j, lambda i, j: i % 4 <= j]
 )
 def test_comparisons_are_constraints(compare):
-    values = grid((I, J))
-    assert np.all(holds([compare(Index(I), Index(J))], values) == compare(values[I], values[J]))
+    values = grid((X, Y))
+    assert np.all(holds([compare(Index(X), Index(Y))], values) == compare(values[X], values[Y]))
 
 
 @pytest.mark.parametrize(
@@ -86,28 +86,28 @@ def test_comparisons_are_constraints(compare):
         lambda i: i << i,
         lambda i: 0 <= i < 5,
         lambda i: 1 if i else 0,
-        lambda i: as_expr(sympy.sin(I)),
-        lambda i: as_expr(I / 2),
+        lambda i: as_expr(sympy.sin(X)),
+        lambda i: as_expr(X / 2),
         lambda i: as_expr("i"),
         lambda i: ravel([i], (2, 3)),
     ],
 )
 def test_what_is_no_index_formula_is_refused(misuse):
     with pytest.raises(ArgumentError):
-        misuse(Index(I))
+        misuse(Index(X))
 
 
 def test_min_and_max_clamp():
-    values = grid((I, J))
-    assert np.all(evaluate(Index(I).max(J).min(50).expr, values) == np.clip(values[I], values[J], 50))
+    values = grid((X, Y))
+    assert np.all(evaluate(Index(X).max(Y).min(50).expr, values) == np.clip(values[X], values[Y], 50))
 
 
 def test_ravel_and_unravel_are_numpys():
-    dims, values = (4, 5, 1, 5), {I: np.arange(100)}
-    digits = unravel(I, dims)
-    for digit, want in zip(digits, np.unravel_index(values[I], dims), strict=True):
+    dims, values = (4, 5, 1, 5), {X: np.arange(100)}
+    digits = unravel(X, dims)
+    for digit, want in zip(digits, np.unravel_index(values[X], dims), strict=True):
         assert np.all(evaluate(digit.expr, values) == want)
-    assert np.all(evaluate(ravel(digits, dims).expr, values) == values[I])
+    assert np.all(evaluate(ravel(digits, dims).expr, values) == values[X])
     assert not holds(inside(unravel(0, (3, 0)), (3, 0)), {})
 
 

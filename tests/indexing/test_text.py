@@ -10,7 +10,10 @@ from tests.indexing.formulas import random_map, relation
 from xlaviz.errors import Error, LimitError, ParseError
 from xlaviz.indexing.map import IndexingMap
 
-FULL = "(t, b)[k]{r} -> (b * 8 + r - (t floordiv 4), min(t, 5) xor k), domain: t in [0, 7], b in [2, 2], k in [-1, 1], r in [0, 3], (k + t) mod 3 in [0, 1]"  # noqa: E501
+FULL = (
+    "(t, b)[k]{r} -> (b * 8 + r - (t floordiv 4), min(t, 5) xor k), domain: "
+    "t in [0, 7], b in [2, 2], k in [-1, 1], r in [0, 3], (k + t) mod 3 in [0, 1]"
+)
 
 
 @pytest.mark.parametrize("text", [FULL, "() -> ()", "() -> (-3)", "KNOWN EMPTY", "(i) -> (N - i), domain: i in [0, N]"])

@@ -3,6 +3,7 @@
 import numpy as np
 
 import xlaviz as xv
+from tests.hlo_text import argmax_reducer
 from xlaviz.hlo.reference import evaluate
 
 REDUCERS = (
@@ -11,21 +12,8 @@ REDUCERS = (
         for name, op in (("add", "add"), ("max", "maximum"))
         for t in ("f32", "f16", "f64", "s32", "s8")
     )
-    + """argmax {
- a = f32[] parameter(0)
- i = s32[] parameter(1)
- b = f32[] parameter(2)
- j = s32[] parameter(3)
- more = pred[] compare(a, b), direction=GT
- same = pred[] compare(a, b), direction=EQ
- first = pred[] compare(i, j), direction=LT
- tie = pred[] and(same, first)
- keep = pred[] or(more, tie)
- value = f32[] select(keep, a, b)
- index = s32[] select(keep, i, j)
- ROOT both = (f32[], s32[]) tuple(value, index)
-}
-"""
+    + argmax_reducer("f32")
+    + "\n"
 )
 
 

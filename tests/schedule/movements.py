@@ -5,12 +5,10 @@ import random
 
 import numpy as np
 
+from tests.hlo_text import braces
+
 TYPES = {"u8": np.uint8, "s16": np.int16, "s32": np.int32, "s64": np.int64}
 SIZES = (1, 2, 3, 3, 4, 5, 7, 8, 16, 17, 32, 33, 48, 64, 77, 128, 131, 256, 301)
-
-
-def braces(numbers):
-    return "{" + ",".join(map(str, numbers)) + "}"
 
 
 class Movements:

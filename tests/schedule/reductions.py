@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests.hlo_text import argmax_reducer, braces
 from xlaviz.schedule.device import DEVICES
 
 SMALL = [replace(DEVICES[name], name=f"small {name}", cores=2) for name in ("t4", "h100", "mi300")]
@@ -73,7 +74,7 @@ class Writer:
 
     def argmax(self, name):
         t, axis, array = self.dtype(name), self.axes[-1], self.values[name]
-        self.reducers.append(ARGMAX.replace("T[", f"{t}["))
+        self.reducers.append(argmax_reducer(t))
         positions = np.indices(self.dims, np.int32)[axis]
         iota = self.add(positions, f"iota(), iota_dimension={axis}")
         best = np.where(array == array.max(self.axes, keepdims=True), positions, 2**30).min(self.axes)
@@ -89,26 +90,6 @@ class Writer:
         root = f"ROOT result = ({', '.join(map(self.shape, names))}) tuple({', '.join(names)})"
         text = "\n".join([*self.reducers, "ENTRY main {", *self.lines, root, "}"])
         return Case(text, self.arguments, [self.values[name] for name in names])
-
-
-ARGMAX = """argmax {
- a = T[] parameter(0)
- i = s32[] parameter(1)
- b = T[] parameter(2)
- j = s32[] parameter(3)
- more = pred[] compare(a, b), direction=GT
- tie = pred[] compare(a, b), direction=EQ
- earlier = pred[] compare(i, j), direction=LT
- first = pred[] and(tie, earlier)
- wins = pred[] or(more, first)
- value = T[] select(wins, a, b)
- place = s32[] select(wins, i, j)
- ROOT best = (T[], s32[]) tuple(value, place)
-}"""
-
-
-def braces(numbers):
-    return "{" + ",".join(map(str, numbers)) + "}"
 
 
 def summable(w, x):

@@ -66,7 +66,10 @@ def test_an_update_is_written_in_place():
     x, update = numbered("f32", (30, 50)), -numbered("f32", (4, 21))
     want = x.copy()
     want[26:, 3:24] = update
-    function = lambda x, update, row: jax.lax.dynamic_update_slice(x, update, (row, 3))  # noqa: E731
+
+    def function(x, update, row):
+        return jax.lax.dynamic_update_slice(x, update, (row, 3))
+
     program = xv.compile(function, x, update, np.int32(0), device="cpu", donate=0)
     assert np.array_equal(program(x, update, np.int32(99)), want) and np.array_equal(x, want)
     assert program.kernels[-1].emitter == "cpu_dus"

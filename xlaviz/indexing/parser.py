@@ -1,6 +1,8 @@
 """Reading XLA's syntax for maps.
 
-    map    = "(" names ")" ["[" names "]"] ["{" names "}"] "->" "(" exprs ")" [[","] "domain:" bound {[","] bound}]
+    map    = head "->" "(" [expr {"," expr}] ")" [[","] "domain:" bound {[","] bound}]
+    head   = "(" list ")" ["[" list "]"] ["{" list "}"]
+    list   = [name {"," name}]
     bound  = expr "in" "[" expr "," expr "]"
     expr   = sum {("xor" | "^") sum}
     sum    = term {("+" | "-") term}
