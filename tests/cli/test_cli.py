@@ -1,5 +1,6 @@
 import json
 import os
+import zipfile
 from pathlib import Path
 
 import ml_dtypes
@@ -31,6 +32,13 @@ def test_run_takes_any_spelling_of_keys(keys):
     assert sorted(os.listdir()) == ["m.hlo", "x.npz", "y"]
     with np.load("y") as results:
         np.testing.assert_array_equal(results["out0"], A - B)
+
+
+def test_a_damaged_header_is_named(capsys):
+    with zipfile.ZipFile("x.npz", "w") as archive:
+        archive.writestr("in0.npy", b"\x93NUMPY\x01\x00\x04\x00{((\n")
+    assert main(["run", "m.hlo", "--inputs", "x.npz"]) == 1
+    assert "x.npz is not a .npz file" in capsys.readouterr().err
 
 
 def test_bf16_comes_as_f32_or_raw_and_goes_as_f32():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from xlaviz.hlo.shape import BF16, FROM_NUMPY
 from xlaviz.runtime.arguments import nest
 
 _TYPES = {dtype.name: dtype for dtype in FROM_NUMPY}
-_UNREADABLE = (EOFError, MemoryError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (EOFError, MemoryError, RuntimeError, ValueError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def read_arguments(path: Path, entry: Computation) -> list[Any]:

@@ -16,6 +16,8 @@ _HLO_SIGNS = re.compile(r"\n|\0|^\W*+(?:HloModule|ENTRY|module)\s|=.*\(|\{\s")
 _MLIR = re.compile(r"^[ \t]*+(?:module\b[^=\n]*\{|module @|func\.func\b|#loc\d* = |%\w+ = \"?(?:stable|m)hlo\.)", re.M)
 _HLO_START = re.compile(r"^[ \t]*+(?:HloModule|ENTRY)\s", re.MULTILINE)
 _TEXT_PROTO = re.compile(r'\s*+(?:hlo_module \{|name: ")')
+_JAXPR = re.compile(r"\s*+\{ lambda ")
+_ESCAPED = re.compile(r"""\s*+['"]?HloModule [^\n]*\\nENTRY """)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 _HOW_TO_DUMP = "Dump it as text with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_text', and open a .txt file there."
@@ -39,7 +41,9 @@ def read(source: str | bytes | os.PathLike[str]) -> tuple[str, str]:
         raise LimitError(f"{subject} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
     text = _decode(source) if isinstance(source, bytes) else source
     _refuse_other_formats(text[:65536], subject)
-    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = (
+        text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " ").replace("\r\n", "\n").replace("\r", "\n")
+    )
     return _inside_fence(text), file
 
 
@@ -70,12 +74,16 @@ def _decode(data: bytes) -> str:
 def _refuse_other_formats(head: str, subject: str) -> None:
     if head.startswith("ML") and head[3:4] == "R":
         raise ParseError(f"{subject} is StableHLO bytecode, not HLO text. {_HOW_TO_LOWER}")
+    if _ESCAPED.match(head):
+        raise ParseError(f"{subject} has \\n for its line breaks, as a string's repr does. Copy what print() shows.")
     if _HLO_START.search(head.lstrip("\ufeff")):
         return
     if _CONTROL.search(head):
         raise ParseError(f"{subject} is binary, such as an HLO proto (.pb) or an archive, not HLO text. {_HOW_TO_DUMP}")
     if _TEXT_PROTO.match(head):
         raise ParseError(f"{subject} is an HLO proto (.pbtxt), not HLO text. {_HOW_TO_DUMP}")
+    if _JAXPR.match(head):
+        raise ParseError(f"{subject} is a jaxpr, not HLO text. {_HOW_TO_LOWER}")
     if _MLIR.search(head):
         raise ParseError(f"{subject} is StableHLO (MLIR), not HLO text. {_HOW_TO_LOWER}")
 
