@@ -11,7 +11,7 @@ lab: .venv/.lab
 # Run the tour and the lessons again, and store their text and pictures in them.
 notebooks: .venv/.dev
 	XLAVIZ_WIDGETS=0 $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
-		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.coalesce_streams=True \
+		--ExecutePreprocessor.record_timing=False --Exporter.preprocessors=nbconvert.preprocessors.CoalesceStreamsPreprocessor \
 		notebooks/tour.ipynb notebooks/lessons/*.ipynb
 
 test: .venv/.dev

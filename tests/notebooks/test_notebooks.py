@@ -24,8 +24,10 @@ def tagged(notebook, tag):
 
 
 def shown(*cells):
+    """Return the text that stays on the screen, without the progress lines that were wiped."""
     outputs = (output for cell in cells for output in cell.get("outputs", ()))
-    return "\n".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)
+    text = "".join(output.get("text") or output.get("data", {}).get("text/plain", "") + "\n" for output in outputs)
+    return re.sub(r"\r[^\n]*\r", "", text)
 
 
 def run(path, folder, first=""):
@@ -63,6 +65,7 @@ def test_it_is_stored_with_its_pictures_and_nothing_of_this_machine(path):
     assert counts == list(range(1, len(counts) + 1)), "Run `make notebooks`."
     assert '"image/png"' in text and "widget-view" not in text and '"output_type": "error"' not in text
     assert len(text) < 250_000
+    assert not [out for cell in notebook.cells for out in cell.get("outputs", ()) if "\r" in out.get("text", "")]
     assert not re.search(r"/(home|tmp|usr|Users)/", shown(*notebook.cells)) and str(ROOT) not in shown(*notebook.cells)
 
 
