@@ -25,7 +25,7 @@ class Nvptx(Gpu):
     def __init__(self, schedule: Schedule, name: str) -> None:
         super().__init__(schedule, nvptx.new_module(), name)
         threads, device = schedule.launch.threads, schedule.device
-        is_alone = schedule.launch.blocks <= device.cores and 2 * threads > FEW_THREADS
+        is_alone = not schedule.sizes and schedule.launch.blocks <= device.cores and 2 * threads > FEW_THREADS
         blocks = 1 if is_alone else device.shared_per_core // max(1, bytes_in(schedule, "shared"))
         nvptx.mark_kernel(self.function, threads, blocks if blocks * threads <= FEW_THREADS else None)
 
