@@ -86,7 +86,7 @@ def test_what_the_block_before_left_in_shared_memory_is_unwritten(copy):
     d, t, i, run = copy
     tile = d.shared(50)
     found = run(Move(tile[t], d.source[i], (i < 60,)), Barrier(), Move(d.outputs[0][i], tile[t]))
-    assert (found.kind, found.block, found.thread, found.step) == ("unwritten read", 1, 10, 2)
+    assert (found.kind, found.block, found.thread, found.step) == ("unwritten", 1, 10, 2)
 
 
 def test_a_write_after_other_threads_reads_races_even_if_the_writer_read_first_and_last(copy):
@@ -108,12 +108,11 @@ def test_a_loop_needs_a_barrier_at_its_end_too(copy):
 def test_barriers_and_shuffles_that_only_some_reach(copy):
     d, t, i, run = copy
     store, own = Move(d.outputs[0][i], d.source[i]), d.local()
-    assert (
-        run(Barrier((t < 32,)), store).words
-        == "block 0, thread 0 reaches the barrier in step 0, but thread 32 does not"
-    )
+    found = run(Barrier((t < 32,)), store)
+    assert found.kind == "divergent barrier"
+    assert found.words == "block 0, thread 0 reaches the barrier in step 0, but thread 32 does not"
     found = run(Move(own[()], d.source[i]), Shuffle(own[()], (t % 32 ^ 1).expr, False, (t < 40,)), store)
-    assert (found.kind, found.thread, found.other.thread) == ("divergence", 32, 40)
+    assert (found.kind, found.thread, found.other.thread) == ("divergent shuffle", 32, 40)
 
 
 def test_an_output_that_no_thread_writes(copy):

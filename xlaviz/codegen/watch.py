@@ -22,7 +22,7 @@ ATOMIC = 1
 EARLIER = 2
 """The stamp of a cell that was written before this launch. Its time is 0, and a launch's times start at 1."""
 
-FAULTS = ("out of bounds", "divergence", "race", "unwritten read")
+FAULTS = ("out of bounds", "divergence", "race", "unwritten")
 """In the order in which they are reported: a missing barrier makes a race, and as a rule an unwritten read too."""
 SPACES = ("global", "shared", "local")
 WRITER, READER, SECOND_READER, SHADOW_WORDS = range(4)
@@ -138,7 +138,7 @@ class _Routine:
             b.store(stamp, self.word(WRITER, of=shadow))
         else:
             is_stale = b.select(is_global, self.test(writer, "==", 0), self.test(time_of(writer), "<", block_start))
-            self.record("unwritten read", is_stale, stamp, 0, *where, False)
+            self.record("unwritten", is_stale, stamp, 0, *where, False)
             slot = b.select(is_unordered(readers[0]), I64(SECOND_READER), I64(READER))
             b.store(stamp, self.word(0, slot, of=shadow))
 

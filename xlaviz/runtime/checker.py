@@ -120,7 +120,7 @@ def _explain(schedule: Schedule, kind: str, fault: watch.Fault) -> Counterexampl
     if kind == "divergence" and other:
         what = "barrier" if isinstance(schedule.actions[who.step].step, Barrier) else "shuffle"
         words = f"{who} reaches the {what} in step {who.step}, but thread {other.thread} does not"
-        return Counterexample(words, kind, who, other, schedule=schedule)
+        return Counterexample(words, f"divergent {what}", who, other, schedule=schedule)
     buffer = watched(schedule)[fault.array][0]
     index, verbs = _index(buffer, fault.offset), ("reads", "writes")
     words = f"{who} {verbs[fault.is_write]} {_cell(buffer, index)} in step {who.step}"
