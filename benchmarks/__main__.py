@@ -17,6 +17,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import xlaviz as xv
+from benchmarks.markdown import header, show
 from benchmarks.workloads import Workload, load
 
 PEERS = {"xlaviz": "xlaviz", "xla": "XLA", "inductor": "torch.compile", "torch": "PyTorch", "cupy": "CuPy"}
@@ -44,14 +45,13 @@ def shares_of_copy(tables: dict[str, dict]) -> Shares:
     return shares
 
 
-def markdown(shares: Shares) -> str:
-    lines = [f"| Workload | {' | '.join(PEERS.values())} | Over the best peer | Target |", "| --- " * 8 + "|"]
+def tabulate(shares: Shares) -> None:
+    header("Workload", *PEERS.values(), "Over the best peer", "Target")
     for name, row in shares.items():
         ours, best = row.get("xlaviz", 0), max((row[peer] for peer in row if peer != "xlaviz"), default=np.nan)
         is_met = ours >= max(min(2 * best, 0.9), 0.95 * best)
         cells = (f"{row[peer]:.0%}" if peer in row else "failed" for peer in PEERS)
-        lines.append(f"| {name} | {' | '.join(cells)} | {ours / best:.2f} | {'met' if is_met else 'missed'} |")
-    return "\n".join(lines)
+        show(name, *cells, f"{ours / best:.2f}", "met" if is_met else "missed")
 
 
 def chart(shares: Shares, card: str) -> Figure:
@@ -97,7 +97,8 @@ def main() -> int:
         tables[peer] = json.loads(path.read_text())
     shares = shares_of_copy(tables)
     chart(shares, tables["xlaviz"]["device"]).savefig(options.out / "bandwidth.png", dpi=130)
-    print(markdown(shares), call_overhead(), sep="\n\n")
+    tabulate(shares)
+    print(f"\n{call_overhead()}")
     return 0
 
 

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from benchmarks.markdown import header, show
+
 
 def milliseconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
@@ -40,11 +42,11 @@ def main() -> None:
     rows = {workload.name: time_all(workload) for workload in load(options.file)}
     for name, times in rows.items() if options.each else ():
         print(f"{name:22}", *(f"{time:6.0f}" for time in times.values()))
-    print("| Compiler | Median | Slowest |\n| --- | --- | --- |")
+    header("Compiler", "Median", "Slowest")
     for compiler in next(iter(rows.values())):
         times = {name: row[compiler] for name, row in rows.items()}
         slowest = max(times, key=times.__getitem__)
-        print(f"| {compiler} | {statistics.median(times.values()):.0f} ms | {times[slowest]:.0f} ms ({slowest}) |")
+        show(compiler, f"{statistics.median(times.values()):.0f} ms", f"{times[slowest]:.0f} ms ({slowest})")
 
 
 if __name__ == "__main__":

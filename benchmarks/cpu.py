@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import xlaviz as xv
+from benchmarks.markdown import header, show
 
 TYPES = {"u8": np.uint8, "u16": np.uint16, "f32": np.float32, "f64": np.float64}
 SECONDS_A_CASE = 0.4
@@ -118,15 +119,6 @@ def transpose_row(case: Case) -> tuple[bool, list[str]]:
 
 def micro(seconds: float) -> str:
     return f"{seconds * 1e6:,.1f}" if seconds < 1e-4 else f"{seconds * 1e6:,.0f}"
-
-
-def show(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def header(*cells: str) -> None:
-    show(*cells)
-    show("---", *["---:"] * (len(cells) - 1))
 
 
 def main() -> None:

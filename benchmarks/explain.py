@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.markdown import header, show
+
 ADD = "add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b)\n}\n"
 LAYER = """
 norm{n} {{
@@ -58,7 +60,7 @@ def dump(instructions: int) -> str:
 
 
 def main() -> None:
-    print("| Instructions | Kernels | Seconds | CPU seconds | Peak memory |\n| --- | --- | --- | --- | --- |")
+    header("Instructions", "Kernels", "Seconds", "CPU seconds", "Peak memory")
     for instructions in (4_000, 40_000):
         with tempfile.TemporaryDirectory() as folder:
             path, text = Path(folder, "big.hlo"), dump(instructions)
@@ -67,8 +69,8 @@ def main() -> None:
             child = subprocess.Popen([sys.executable, "-m", "xlaviz.cli", "explain", path], stdout=subprocess.DEVNULL)
             _, status, usage = os.wait4(child.pid, 0)
             assert status == 0
-        figures = f"{time.perf_counter() - start:.1f} | {usage.ru_utime + usage.ru_stime:.1f}"
-        print(f"| {instructions:,} | {text.count(' fusion('):,} | {figures} | {usage.ru_maxrss / 1e3:.0f} MB |")
+        seconds = f"{time.perf_counter() - start:.1f}", f"{usage.ru_utime + usage.ru_stime:.1f}"
+        show(f"{instructions:,}", f"{text.count(' fusion('):,}", *seconds, f"{usage.ru_maxrss / 1e3:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 import xlaviz as xv
+from benchmarks.markdown import header, show
 from tests.view.browser import ROOT, Notebook, Screen, chromium, lab_server, new_page
 from tests.view.examples import CHAIN, total, transpose
 
@@ -114,9 +115,9 @@ def measure() -> None:
     with chromium() as browser, tempfile.TemporaryDirectory() as folder, lab_server(Path(folder)) as address:
         notebook = Notebook(browser, address)
         columns = [in_python(size) | in_browser(notebook, size) for size in SIZES]
-    print("| | " + " | ".join(f"{size} × {size}" for size in SIZES) + " |", "| --- " * 3 + "|", sep="\n")
+    header("", *(f"{size} × {size}" for size in SIZES))
     for name in columns[0]:
-        print(f"| {name} | " + " | ".join(f"{column[name]:.1f}" for column in columns) + " |")
+        show(name, *(f"{column[name]:.1f}" for column in columns))
 
 
 def draw_images() -> None:
