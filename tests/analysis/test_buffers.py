@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from xlaviz.analysis.buffers import Copy, While, assign
+from xlaviz.analysis.assignment import Copy, While
+from xlaviz.analysis.buffers import assign
 from xlaviz.analysis.packing import ALIGNMENT, Block, pack
 from xlaviz.hlo.parser import parse
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from xlaviz.errors import ArgumentError, UnsupportedError
-from xlaviz.hlo.jax_bridge import find_dump, load
+from xlaviz.hlo.dumps import find_dump
+from xlaviz.hlo.jax_bridge import load
 from xlaviz.hlo.parser import parse
 from xlaviz.hlo.reference import evaluate
 

@@ -1,136 +1,17 @@
-"""Buffer assignment: where each value of a prepared module lives, and the tasks that fill those places."""
+"""Buffer assignment: give each value of a prepared module a place, reusing those that are no longer needed."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
+from xlaviz.analysis.assignment import Allocation, Assignment, Conditional, Copy, Kind, Row, Run, Slot, Task, While
 from xlaviz.analysis.dataflow import Dataflow, Value
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.packing import Block, pack
-from xlaviz.errors import ArgumentError
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import Shape
-
-Kind = Literal["argument", "constant", "result", "temporary"]
-
-
-class Allocation(NamedTuple):
-    """Memory of its own: one for each array among the arguments and results, one for constants, one for the rest."""
-
-    kind: Kind
-    size: int
-
-
-class Slot(NamedTuple):
-    """Bytes of an allocation. Values that replace each other in place have the same slot."""
-
-    allocation: int
-    offset: int
-    size: int
-
-
-class Row(NamedTuple):
-    """Where one value lives. Leaf 1 of a tuple `%t` is named `t{1}`."""
-
-    name: str
-    shape: Shape
-    kind: Kind
-    allocation: int
-    offset: int
-    size: int
-
-
-# Tasks name slots by their number in `Assignment.slots`.
-
-
-class Copy(NamedTuple):
-    source: int
-    dest: int
-
-
-class Run(NamedTuple):
-    """A fusion or a library call, with a slot for each leaf of its operands and of its result."""
-
-    instruction: Instruction
-    operands: tuple[int, ...]
-    results: tuple[int, ...]
-
-
-class While(NamedTuple):
-    instruction: Instruction
-    condition: tuple[Task, ...]
-    predicate: int
-    body: tuple[Task, ...]
-
-
-class Conditional(NamedTuple):
-    """The branches are in the instruction's order: for a predicate, true comes first."""
-
-    instruction: Instruction
-    selector: int
-    branches: tuple[tuple[Task, ...], ...]
-
-
-Task = Copy | Run | While | Conditional
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A program's memory. It iterates over its rows, looks one up by name, and prints as a table."""
-
-    allocations: tuple[Allocation, ...]
-    """The arguments' come first, in order."""
-    slots: tuple[Slot, ...]
-    rows: tuple[Row, ...]
-    tasks: tuple[Task, ...]
-    constants: Mapping[Instruction, int]
-    results: tuple[int, ...]
-    overwritten: frozenset[int]
-    """The donated arguments that the program makes use of."""
-
-    @property
-    def bytes(self) -> int:
-        return sum(allocation.size for allocation in self.allocations)
-
-    @property
-    def copied_bytes(self) -> int:
-        """The size of what is copied outside loops and branches, such as an updated argument that is not donated."""
-        return sum(self.slots[task.dest].size for task in self.tasks if isinstance(task, Copy))
-
-    def runs(self) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
-        """Yield what runs, in launch order, each with the loops and branches that it is inside."""
-        return _runs(self.tasks, ())
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
-
-    def __getitem__(self, name: str) -> Row:
-        rows = {spelling: row for row in self.rows for spelling in (row.name, f"%{row.name}")}
-        if not isinstance(name, str) or name not in rows:
-            raise ArgumentError(f"No buffer holds a value named {name!r:.60}. Printing `buffers` lists the names.")
-        return rows[name]
-
-    def __repr__(self) -> str:
-        table = [("value", *Row._fields[1:]), *(tuple(map(str, row)) for row in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-        return "\n".join([*lines, f"{self.bytes:,} bytes in {len(self.allocations)} allocations"])
-
-
-def _runs(tasks: Sequence[Task], inside: tuple[str, ...]) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
-    for task in tasks:
-        match task:
-            case Run():
-                yield task.instruction, inside
-            case While():
-                yield from _runs(task.condition, (*inside, f"condition of %{task.instruction.name}"))
-                yield from _runs(task.body, (*inside, f"body of %{task.instruction.name}"))
-            case Conditional():
-                for number, branch in enumerate(task.branches):
-                    yield from _runs(branch, (*inside, f"branch {number} of %{task.instruction.name}"))
 
 
 def assign(entry: Computation, donated: Collection[int] = ()) -> Assignment:

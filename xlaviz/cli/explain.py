@@ -8,7 +8,7 @@ from xlaviz.check.tables import format_bytes
 from xlaviz.cli.terminal import counted, say
 from xlaviz.errors import Error
 from xlaviz.files import drafting, require_writable
-from xlaviz.hlo.jax_bridge import find_dump
+from xlaviz.hlo.dumps import find_dump
 from xlaviz.program import Kernel, LibraryCall, Program, compile
 from xlaviz.program.findings import Finding, rank
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +14,6 @@ from xlaviz.errors import ArgumentError, UnsupportedError
 from xlaviz.hlo.module import Module
 from xlaviz.hlo.parser import parse
 from xlaviz.hlo.shape import TOKEN
-
-_DUMP = re.compile(r"(?:^|[._])after_optimizations\.(?:txt|hlo)$")
 
 
 class Loaded(NamedTuple):
@@ -49,19 +45,6 @@ def load(source: Any, examples: Sequence[Any] = ()) -> Loaded:
         kinds = "HLO text, a path, a module, a JAX function, or JAX's lowered or compiled object"
         raise ArgumentError(f"The source must be {kinds}, not a {type(source).__name__}.")
     return _from_stage(source if is_staged and not hasattr(source, "lower") else _lower(source, examples))
-
-
-def find_dump(folder: str | os.PathLike[str]) -> list[Path]:
-    """Return the optimised modules in a folder that `--xla_dump_to` wrote, in the order that XLA compiled them."""
-    if not os.path.isdir(folder):
-        raise ArgumentError(f"There is no folder {os.fspath(folder)!r}.")
-    files = sorted(path for path in Path(folder).glob("*") if _DUMP.search(path.name))
-    if not files:
-        how = (
-            "Run the program with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_text' and JAX's compilation cache off."
-        )
-        raise ArgumentError(f"{os.fspath(folder)} has no *after_optimizations.txt file. {how}")
-    return files
 
 
 def require_any_size(function: Any, rank: int, dtype: np.dtype) -> None:

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from xlaviz.analysis import sorting, support
-from xlaviz.analysis.buffers import Assignment, assign
+from xlaviz.analysis.assignment import Assignment
+from xlaviz.analysis.buffers import assign
 from xlaviz.check.report import ProgramReport
 from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.codegen.code import Code

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlaviz.analysis.buffers import Assignment, Conditional, Copy, Run, Slot, Task, While
+from xlaviz.analysis.assignment import Assignment, Conditional, Copy, Run, Slot, Task, While
 from xlaviz.analysis.packing import Block, pack
 from xlaviz.errors import LimitError
 from xlaviz.hlo.module import Computation, Instruction
