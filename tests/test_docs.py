@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import xlaviz as xv
+from xlaviz import course, errors, schedule
+
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,5 +24,19 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S))
+    targets = [(page.parent / file if file else page, anchor) for file, anchor in links]
+    assert [file for file, _ in targets if not file.exists()] == []
+    assert [(file.name, anchor) for file, anchor in targets if anchor and anchor not in anchors(file)] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_api_page_has_every_public_name():
+    listed = set(re.findall(r"\w+", " ".join(re.findall("`.*?`", (ROOT / "docs" / "api.md").read_text()))))
+    faces = (xv.Program, xv.Kernel, xv.IndexingMap, errors)
+    names = {*xv.__all__, *schedule.__all__, *course.__all__, *(name for face in faces for name in dir(face))}
+    assert {name for name in names if not name.startswith("_")} - listed == set()
