@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +18,8 @@ from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.domain import tighten
 from xlaviz.indexing.evaluate import Value, as_integers, evaluate_all, holds
 from xlaviz.indexing.expr import Constraint, Expr, Size, Var
-from xlaviz.indexing.index import Index, IndexLike, as_expr, numbered
+from xlaviz.indexing.functions import arguments_of, call_on
+from xlaviz.indexing.index import IndexLike, as_expr, numbered
 from xlaviz.indexing.isl import to_isl
 from xlaviz.indexing.parser import parse_map
 from xlaviz.indexing.simplify import Rewrite, simplify, simplify_constraints, trace
@@ -80,10 +80,8 @@ class IndexingMap(Viewable):
         (b, t) -> (b * 128 + t), domain: b in [0, 7], t in [0, 127], b * 128 + t in [0, 999]
         """
         ranges, runtime = _listed(ranges, "ranges"), _listed(runtime, "runtime")
-        groups = {"d": sizes, "s": ranges, "rt": runtime}
-        defaults = [f"{prefix}{n}" for prefix, group in groups.items() for n in range(len(group))]
-        found = tuple(map(_variable, _parameter_names(function, defaults), (*sizes, *ranges, *runtime)))
-        results, constraints = (() if f is None else _call(f, found) for f in (function, where))
+        found = arguments_of(function, {"d": sizes, "s": ranges, "rt": runtime})
+        results, constraints = (() if f is None else call_on(f, found) for f in (function, where))
         if not all(isinstance(constraint, Constraint) for constraint in constraints):
             raise ArgumentError("`where` must return comparisons, such as `i < 10` or `(i % 2).equals(0)`")
         first, second = len(sizes), len(sizes) + len(ranges)
@@ -323,29 +321,3 @@ def _listed(sizes: Any, name: str) -> tuple:
     if isinstance(sizes, str) or not np.iterable(sizes):
         raise ArgumentError(f"{name}={sizes!r:.60} must be a list of sizes, such as [8]")
     return tuple(sizes)
-
-
-def _variable(name: str, size: IndexLike | range) -> Var:
-    if isinstance(size, range) and size.step == 1:
-        return Var(name, size.start, size.stop - 1)
-    if isinstance(size, range) or ex.variables(count := as_expr(size)) or ex.bounds(count)[1] < 0:
-        raise ArgumentError(f"the size of {name} must be a count, a symbol or a range with step 1, not {size}")
-    return Var(name, 0, ex.add(count, -1))
-
-
-def _parameter_names(function: Callable[..., Any], defaults: list[str]) -> list[str]:
-    try:
-        signature = inspect.signature(function)
-        bound = signature.bind(*defaults).arguments
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"the function must take one index for each of {len(defaults)} sizes: {error}") from None
-    names = [name for name, value in bound.items() if isinstance(value, str)]
-    return names if len(names) == len(defaults) and all(map(text.is_name, names)) else defaults
-
-
-def _call(function: Callable[..., Any], variables: Sequence[Var]) -> tuple:
-    try:
-        value = function(*map(Index, variables))
-    except TypeError as error:
-        raise ArgumentError(f"the function is not an index formula (+ - * // % ^ & << >>): {error}") from error
-    return tuple(value) if np.iterable(value) and not isinstance(value, Constraint) else (value,)
