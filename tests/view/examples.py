@@ -55,7 +55,7 @@ SOURCES = {
         before="""HloModule m, is_scheduled=true
         cut { x = f32[20,30] parameter(0)
           a = f32[10,10] slice(x), slice={[0:10], [5:15]}
-          b = f32[5,15] slice(x), slice={[10:20:2], [0:30:2]}
+          b = f32[5,15] slice(x), slice={[8:13], [12:27]}
           ROOT t = (f32[10,10], f32[5,15]) tuple(a, b) }\n""",
     ),
     "dus": entry(
