@@ -100,6 +100,10 @@ def test_typesetting_leaves_out_variables_with_one_value():
         assert MathTextParser("path").parse(f"${shown.latex()}$").width > 0
 
 
+def test_dividing_by_a_variable_with_no_values():
+    assert IndexingMap.parse("(i, j) -> (i floordiv j), domain: i in [0, 1], j in [0, -3]").is_empty
+
+
 def test_a_short_fuzz():
     outcomes, faults = fuzz(case, range(60))
     assert not faults

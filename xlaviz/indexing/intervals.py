@@ -29,9 +29,9 @@ def multiply(a: Interval, b: Interval) -> Interval:
 def floordiv(a: Interval, b: Interval) -> Interval:
     if b[0] == b[1] > 0:
         return floor(a[0], b[0]), floor(a[1], b[0])
-    if b[0] > 0 and is_finite(b[1]):
+    if min(b) > 0 and is_finite(b[1]):
         return min(floor(a[0], n) for n in b), max(floor(a[1], n) for n in b)
-    if b[1] < 0:
+    if max(b) < 0:
         return floordiv((-a[1], -a[0]), (-b[1], -b[0]))
     if b[0] >= 0:
         return min(a[0], 0), max(a[1], 0)

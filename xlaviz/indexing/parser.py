@@ -243,7 +243,7 @@ class _Reader:
         line, column = self.source[start:].partition("\n")[0].replace("\t", " "), token.at - start
         skipped = max(column - 70, 0)
         raise error(
-            f"line {self.source.count(chr(10), 0, start) + 1}, column {column + 1}: {problem}.\n"
+            f"line {self.source.count(chr(10), 0, start) + 1}, column {column + 1}: {problem:.400}.\n"
             f"    {line[skipped : column + 40].rstrip()}\n    {' ' * (column - skipped)}^"
         )
 
