@@ -4,6 +4,7 @@ import ctypes
 import gc
 import re
 import shutil
+import signal
 import subprocess
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -206,6 +207,19 @@ def test_native_code_is_released_without_the_collector():
         assert engine() is None
     finally:
         gc.enable()
+
+
+def test_an_interrupt_waits_for_llvm(monkeypatch):
+    finished, optimize = [], llvm.optimize
+
+    def interrupted(*arguments, **named):
+        signal.raise_signal(signal.SIGINT)
+        finished.append(optimize(*arguments, **named))
+
+    monkeypatch.setattr(llvm, "optimize", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        host.jit(caller_of("rand"))
+    assert finished and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_threads_compile_at_once():

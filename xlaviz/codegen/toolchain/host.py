@@ -58,11 +58,13 @@ class Native:
         return self._library[name]
 
     @cached_property
+    @llvm.undisturbed()
     def assembly(self) -> str:
         with llvm.parsed(self._bitcode) as parsed, _machine() as machine:
             return machine.emit_assembly(parsed)
 
 
+@llvm.undisturbed()
 def jit(module: ir.Module, symbols: Mapping[str, int] | None = None) -> Native:
     """Optimize and load a module. What it only declares is looked up in `symbols`, then in the process."""
     return Native(module, symbols or {})

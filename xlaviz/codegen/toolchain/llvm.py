@@ -3,8 +3,10 @@
 Each compilation has a context and a target machine of its own, so threads share nothing and all of it is freed.
 """
 
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from threading import current_thread, main_thread
 
 from llvmlite import binding, ir
 
@@ -13,6 +15,20 @@ VERSION: int = binding.llvm_version_info[0]
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 binding.initialize_native_asmparser()
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Hold back Ctrl-C and timers until the end: interrupted, llvmlite can free a module twice."""
+    held: list[int] = []
+    signals = (signal.SIGINT, signal.SIGALRM, signal.SIGPROF) if current_thread() is main_thread() else ()
+    with ExitStack() as undo:
+        undo.callback(lambda: held and signal.raise_signal(held[0]))
+        for number in signals:
+            if callable(handler := signal.getsignal(number)):
+                undo.callback(signal.signal, number, handler)
+                signal.signal(number, lambda caught, _: held.append(caught))
+        yield
 
 
 def new_module(triple: str, data_layout: str) -> ir.Module:
