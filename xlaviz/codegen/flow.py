@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+from xlaviz.codegen.ir_types import I32
 
 
 class _Alloca(ir.AllocaInstr):

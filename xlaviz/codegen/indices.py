@@ -7,7 +7,8 @@ from functools import reduce
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I32, I64, Flow
+from xlaviz.codegen.flow import Flow
+from xlaviz.codegen.ir_types import I32, I64
 from xlaviz.errors import LimitError
 from xlaviz.indexing.expr import (
     Constraint,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from llvmlite import ir
 
 from xlaviz.codegen.elemental import Elemental
-from xlaviz.codegen.flow import I64
+from xlaviz.codegen.ir_types import I64
 from xlaviz.hlo.shape import F64, S64, DType, Shape
 from xlaviz.schedule.probes import printed_dtypes
 from xlaviz.schedule.steps import Buffer, Schedule

@@ -9,7 +9,7 @@ from itertools import groupby
 from llvmlite import ir
 
 from xlaviz.codegen import log
-from xlaviz.codegen.flow import I32
+from xlaviz.codegen.ir_types import I32
 from xlaviz.codegen.nodes import Nodes
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from xlaviz.analysis.reducers import plain_opcodes
 from xlaviz.codegen.elemental import Elemental, storage_type
-from xlaviz.codegen.flow import I8, I32, I64
+from xlaviz.codegen.ir_types import I8, I32, I64
 from xlaviz.codegen.targets.base import Target, Use
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.module import Computation

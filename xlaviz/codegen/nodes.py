@@ -10,8 +10,8 @@ import numpy as np
 from llvmlite import ir
 
 from xlaviz.codegen.elemental import Elemental, constant, splat, storage_type
-from xlaviz.codegen.flow import I1, I32, I64
 from xlaviz.codegen.indices import Indices, integer_type
+from xlaviz.codegen.ir_types import I1, I32, I64
 from xlaviz.codegen.memory import Memory
 from xlaviz.codegen.registers import Registers
 from xlaviz.codegen.sites import Sites

@@ -8,9 +8,8 @@ from typing import NamedTuple, TypeVar
 from llvmlite import ir
 
 from xlaviz.codegen.elemental.storage import lanes_of, vector_of
-from xlaviz.codegen.flow import I32, I64
+from xlaviz.codegen.ir_types import I32, I64, bit_width
 from xlaviz.codegen.memory import Memory, mask
-from xlaviz.codegen.targets.base import bit_width
 from xlaviz.hlo.module import Computation
 from xlaviz.indexing.powers import round_up
 from xlaviz.schedule.body import Cell

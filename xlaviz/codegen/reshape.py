@@ -6,8 +6,9 @@ from functools import cached_property, lru_cache
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I32, I64, Flow
+from xlaviz.codegen.flow import Flow
 from xlaviz.codegen.indices import Indices
+from xlaviz.codegen.ir_types import I32, I64
 from xlaviz.codegen.toolchain import host, nvptx
 from xlaviz.indexing.reshape import reshape_rule
 

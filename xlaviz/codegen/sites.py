@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I32
+from xlaviz.codegen.ir_types import I32
 
 
 class Site(NamedTuple):

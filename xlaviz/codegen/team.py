@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I8, I32, I64
+from xlaviz.codegen.ir_types import I8, I32, I64
 from xlaviz.codegen.toolchain import host
 
 PATIENCE = 400

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I1, I64, Flow
+from xlaviz.codegen.flow import Flow
+from xlaviz.codegen.ir_types import I1, I64
 from xlaviz.codegen.toolchain import host
 
 THREAD_SHIFT, STEP_SHIFT, TIME_SHIFT = 1, 11, 27

@@ -6,11 +6,11 @@ from llvmlite import ir
 from xlaviz.codegen.elemental.complexes import Complex
 from xlaviz.codegen.elemental.number import Number, where
 from xlaviz.codegen.elemental.reals import round_bits
-from xlaviz.codegen.elemental.storage import I32, lanes_of, storage_type, vector_of
+from xlaviz.codegen.elemental.storage import lanes_of, storage_type, vector_of
+from xlaviz.codegen.ir_types import DOUBLE, FLOAT, HALF, I32
 from xlaviz.codegen.toolchain import llvm
 from xlaviz.hlo.shape import BF16, C64, C128, F16, F32, F64, PRED, DType
 
-FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 _PARTS = {C64: F32, C128: F64}
 
 
@@ -39,7 +39,7 @@ def pack(x: Number | Complex, dtype: DType) -> Number:
     if dtype is PRED:
         return x.with_sign(False).resize(8)
     if dtype is F16:
-        return x.cast("fptrunc", ir.HalfType())
+        return x.cast("fptrunc", HALF)
     if dtype is not BF16:
         return x
     if _has_bfloat(x):

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from xlaviz.codegen.elemental.storage import I32, lanes_of, vector_of
+from xlaviz.codegen.elemental.storage import lanes_of, vector_of
+from xlaviz.codegen.ir_types import I32, bit_width, call_declared
 from xlaviz.codegen.toolchain import llvm
 
 Math = Callable[[ir.IRBuilder, str, list[ir.Value]], ir.Value]
 """A target's C math function, named without its `f` suffix, on scalar floats or doubles."""
 
 _VENDORS = {"nvptx64": "nvidia", "amdgcn": "amd"}
-_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 
 
 def _operator(on_floats: str, on_signed: str, on_unsigned: str = "") -> Callable[[Number, Number | float], Number]:
@@ -56,7 +56,7 @@ class Number:
 
     @property
     def width(self) -> int:
-        return _FLOAT_BITS[str(self.element)] if self.is_float else self.element.width
+        return bit_width(self.element)
 
     @property
     def vendor(self) -> str:
@@ -93,10 +93,7 @@ class Number:
         lanes = lanes_of(self.value)
         symbol = f"llvm.{name}.{f'v{lanes}' if lanes else ''}{'f' if self.is_float else 'i'}{self.width}"
         arguments = [self.value, *(self.like(other).value for other in others), *flags]
-        module = self.builder.module
-        if symbol not in module.globals:
-            ir.Function(module, ir.FunctionType(self.value.type, [a.type for a in arguments]), symbol)
-        return self.wrap(self.builder.call(module.globals[symbol], arguments))
+        return self.wrap(call_declared(self.builder, symbol, self.value.type, arguments))
 
     def call(self, name: str, *others: Number) -> Number:
         """Call the target's math library, lane by lane."""

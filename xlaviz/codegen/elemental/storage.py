@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from xlaviz.codegen.ir_types import DOUBLE, FLOAT, HALF, I32
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.shape import F16, F32, F64, DType
 
-I32 = ir.IntType(32)
-_FLOATS = {F16: ir.HalfType(), F32: ir.FloatType(), F64: ir.DoubleType()}
+_FLOATS = {F16: HALF, F32: FLOAT, F64: DOUBLE}
 
 
 def storage_type(dtype: DType) -> ir.Type:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I32
+from xlaviz.codegen.ir_types import I32
 from xlaviz.codegen.targets.gpu import Gpu
 from xlaviz.codegen.toolchain import amdgpu
 from xlaviz.indexing.expr import Expr

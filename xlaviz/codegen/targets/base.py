@@ -11,7 +11,8 @@ from llvmlite import ir
 
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.codegen.elemental import storage_type
-from xlaviz.codegen.flow import I8, I64, Flow
+from xlaviz.codegen.flow import Flow
+from xlaviz.codegen.ir_types import I8, I64, call_declared
 from xlaviz.codegen.log import log_buffer
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import Expr, Var
@@ -37,10 +38,6 @@ def fields(buffers: Sequence[Buffer], *spaces: str) -> tuple[Field, ...]:
 
 def field_type(field: Field) -> ir.Type:
     return storage_type(field_dtypes(field[0])[field[1]])
-
-
-def bit_width(kind: ir.Type) -> int:
-    return kind.width if isinstance(kind, ir.IntType) else {"half": 16, "float": 32, "double": 64}[str(kind)]
 
 
 def arguments(schedule: Schedule) -> tuple[Field, ...]:
@@ -116,10 +113,7 @@ class Target(ABC):
 
     def call(self, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
         """Call an intrinsic."""
-        signature = ir.FunctionType(result, [value.type for value in values])
-        return self.flow.builder.call(
-            self.module.globals.get(name) or ir.Function(self.module, signature, name), values
-        )
+        return call_declared(self.flow.builder, name, result, values)
 
     @abstractmethod
     def blocks(self) -> AbstractContextManager[None]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from xlaviz.codegen import watch
-from xlaviz.codegen.flow import I64
+from xlaviz.codegen.ir_types import I64
 from xlaviz.codegen.targets.base import Field, Use, arguments
 from xlaviz.codegen.targets.host import Host, workspace
 from xlaviz.hlo.shape import S64, Shape

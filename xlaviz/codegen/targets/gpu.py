@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I8, I32
-from xlaviz.codegen.targets.base import Target, arguments, bit_width, field_type, fields, printed_to
+from xlaviz.codegen.ir_types import I8, I32, bit_width
+from xlaviz.codegen.targets.base import Target, arguments, field_type, fields, printed_to
 from xlaviz.indexing.expr import Expr
 from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Schedule

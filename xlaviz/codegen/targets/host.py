@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I8, I32, I64
-from xlaviz.codegen.targets.base import Field, Target, Use, arguments, bit_width, fields, printed_to
+from xlaviz.codegen.ir_types import I8, I32, I64, bit_width
+from xlaviz.codegen.targets.base import Field, Target, Use, arguments, fields, printed_to
 from xlaviz.codegen.toolchain import host
 from xlaviz.indexing.expr import Expr
 from xlaviz.schedule.body import Cell

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from xlaviz.codegen.flow import I32
+from xlaviz.codegen.ir_types import I32
 from xlaviz.codegen.targets.gpu import Gpu
 from xlaviz.codegen.toolchain import nvptx
 from xlaviz.indexing.evaluate import evaluate

@@ -4,10 +4,8 @@ from functools import cache
 
 from llvmlite import ir
 
+from xlaviz.codegen.ir_types import DOUBLE, FLOAT, HALF, I16, I32, I64
 from xlaviz.codegen.toolchain import llvm
-
-I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
-HALF, FLOAT, DOUBLE = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 
 
 def _widen(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:

@@ -10,6 +10,8 @@ from threading import current_thread, main_thread
 
 from llvmlite import binding, ir
 
+from xlaviz.codegen.ir_types import call_declared
+
 VERSION: int = binding.llvm_version_info[0]
 
 binding.initialize_all_targets()
@@ -23,7 +25,7 @@ def undisturbed() -> Iterator[None]:
     held: list[int] = []
     signals = (signal.SIGINT, signal.SIGALRM, signal.SIGPROF) if current_thread() is main_thread() else ()
     with ExitStack() as undo:
-        undo.callback(lambda: held and signal.raise_signal(held[0]))
+        undo.callback(lambda: signal.raise_signal(held[0]) if held else None)
         for number in signals:
             if callable(handler := signal.getsignal(number)):
                 undo.callback(signal.signal, number, handler)
@@ -39,12 +41,10 @@ def new_module(triple: str, data_layout: str) -> ir.Module:
 
 def call_pure(builder: ir.IRBuilder, symbol: str, arguments: list[ir.Value]) -> ir.Value:
     """Call a library function that touches no memory and returns the type of its arguments."""
-    if symbol not in builder.module.globals:
-        signature = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
-        attributes = ir.Function(builder.module, signature, symbol).attributes
-        # llvmlite's list of attributes lacks willreturn, without which an unused call would stay.
-        set.update(attributes, ("nounwind", "readnone", "willreturn"))
-    return builder.call(builder.module.globals[symbol], arguments)
+    call = call_declared(builder, symbol, arguments[0].type, arguments)
+    # llvmlite's list of attributes lacks willreturn, without which an unused call would stay.
+    set.update(call.callee.attributes, ("nounwind", "readnone", "willreturn"))
+    return call
 
 
 def c_name(name: str, argument: ir.Value) -> str:

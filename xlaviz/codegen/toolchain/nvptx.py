@@ -6,11 +6,11 @@ from functools import cache, lru_cache
 
 from llvmlite import binding, ir
 
+from xlaviz.codegen.ir_types import I32, bit_width
 from xlaviz.codegen.toolchain import libdevice, llvm
 from xlaviz.errors import UnsupportedError
 
 TRIPLE = "nvptx64-nvidia-cuda"
-I32 = ir.IntType(32)
 
 _ARCHITECTURES = (
     # SM, the first PTX version that has it, the first LLVM that has it
@@ -90,7 +90,7 @@ def _words(pointer: ir.Value, align: int) -> ir.PointerType | None:
     kind, space = pointer.type.pointee, pointer.type.addrspace
     if llvm.VERSION >= 22 or not space or align < 8 or not isinstance(kind, ir.VectorType):
         return None
-    width = 16 if isinstance(kind.element, ir.HalfType) else getattr(kind.element, "width", 32)
+    width = bit_width(kind.element)
     words, left = divmod(kind.count * width, 32)
     return ir.VectorType(I32, words).as_pointer(space) if width < 32 and kind.count > 4 and not left else None
 
