@@ -88,7 +88,7 @@ class Sweep:
         return {
             label: version.benchmark()
             for label, version in self.versions.items()
-            if find_backend(version.device)[0] != "simulator"
+            if find_backend(version.device).name != "simulator"
         }
 
     def rows(self) -> list[tuple[str, ...]]:

@@ -26,34 +26,32 @@ MARGIN = 0.98
 """An alternative replaces the policy's choice only if it takes under this share of that one's time."""
 
 
-def fastest(fusions: Iterable[Instruction], device: Device, name: str, backend: Backend) -> dict[str, tuple[Code, ...]]:
+def fastest(fusions: Iterable[Instruction], device: Device, backend: Backend) -> dict[str, tuple[Code, ...]]:
     """Return the best code of each fusion, by fingerprint."""
     distinct = {fingerprint(fusion["calls"]): fusion for fusion in fusions}
     chosen: dict[str, tuple[Code, ...]] = {}
     with progress("autotuning", lambda: len(chosen) / len(distinct)):
         for key, fusion in distinct.items():
-            chosen[key] = _best(fusion, device, name, backend)
+            chosen[key] = _best(fusion, device, backend)
     return chosen
 
 
-def _best(fusion: Instruction, device: Device, name: str, backend: Backend) -> tuple[Code, ...]:
+def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, ...]:
     """A simulator's time means nothing, so there the model judges."""
     options = [tuple(map(Code, schedules)) for schedules in candidates(analyse(fusion["calls"]), device)]
-    if name == "simulator":
+    if backend.name == "simulator":
         how, times = "Modelled", [sum(report(c.schedule).modelled_seconds for c in codes) for codes in options]
     else:
-        how, times = "Measured", [time_alone(fusion, codes, name, backend).seconds for codes in options]
+        how, times = "Measured", [time_alone(fusion, codes, backend).seconds for codes in options]
     best = times.index(min(times)) if min(times) < MARGIN * times[0] else 0
     listed = (f"{codes[0].schedule.emitter} {format_seconds(time)}" for codes, time in zip(options, times, strict=True))
     why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."
     return tuple(map(Code, explained(tuple(code.schedule for code in options[best]), why)))
 
 
-def time_alone(
-    fusion: Instruction, codes: tuple[Code, ...], name: str, backend: Backend, repeats: int = REPEATS
-) -> Timing:
+def time_alone(fusion: Instruction, codes: tuple[Code, ...], backend: Backend, repeats: int = REPEATS) -> Timing:
     """Time one fusion as a program of its own, on random arguments."""
     parameters = fusion["calls"].parameters
     alone = Computation.of(fusion.name, parameters, fusion.replace(operands=parameters))
     executable = Executable(alone, assign(alone, frozenset(range(len(parameters)))), lambda _: codes, backend)
-    return measure(executable, None, repeats, name)
+    return measure(executable, None, repeats)

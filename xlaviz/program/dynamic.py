@@ -168,7 +168,7 @@ class ReshapeProgram:
     @property
     def backend(self) -> str:
         """What a call runs on: "cuda", "cpu" or "simulator"."""
-        return self._backend[0]
+        return self._backend.name
 
     @property
     def llvm(self) -> str:
@@ -197,12 +197,12 @@ class ReshapeProgram:
         return found[number].map
 
     @cached_property
-    def _backend(self) -> tuple[str, Backend]:
+    def _backend(self) -> Backend:
         return find_backend(self.device)
 
     @cached_property
     def _executable(self) -> SizedExecutable:
-        return SizedExecutable(self.code, self._backend[1])
+        return SizedExecutable(self.code, self._backend)
 
     def __repr__(self) -> str:
         computation = self.schedule.computation

@@ -140,7 +140,7 @@ class Kernel(Viewable):
 
         if self.edited:
             require_safe(self.schedule, self.name)
-        return time_alone(self.fusion, self._codes, *find_backend(self.device), repeats)
+        return time_alone(self.fusion, self._codes, find_backend(self.device), repeats)
 
     @property
     def _codes(self) -> tuple[Code, ...]:

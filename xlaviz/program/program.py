@@ -58,7 +58,7 @@ class Program(Viewable):
     @property
     def backend(self) -> str:
         """What a call runs on: "cuda", "cpu" or "simulator"."""
-        return self._backend[0]
+        return self._backend.name
 
     @cached_property
     def buffers(self) -> Assignment:
@@ -137,7 +137,7 @@ class Program(Viewable):
     def benchmark(self, *arguments: Any, repeats: int = 20) -> Timing:
         """Time calls, on seeded random arguments if none are given, beside a plain copy of as many bytes."""
         values = self._loaded.flatten_arguments(arguments) if arguments else None
-        return measure(self._executable, values, repeats, self.backend)
+        return measure(self._executable, values, repeats)
 
     def autotune(self) -> Program:
         """Return a copy with the fastest of each fusion's candidate schedules. `kernel.why` lists their times.
@@ -149,7 +149,7 @@ class Program(Viewable):
         self.load()
         kept = {fingerprint(fusion["calls"]): self._fusions.codes(fusion) for fusion, _ in self._replaced}
         fusions = (kernel.fusion for kernel in self.kernels if fingerprint(kernel.fusion["calls"]) not in kept)
-        chosen = fastest(fusions, self.device, *self._backend)
+        chosen = fastest(fusions, self.device, self._backend)
         return replace(self, _fusions=Fusions(self.device, "tuned", kept | chosen))
 
     def load(self) -> Executable:
@@ -164,7 +164,7 @@ class Program(Viewable):
             return Executable(self.module.entry, self.buffers, self._codes, backend)
 
     @cached_property
-    def _backend(self) -> tuple[str, Backend]:
+    def _backend(self) -> Backend:
         return find_backend(self.device)
 
     @cached_property
@@ -174,7 +174,7 @@ class Program(Viewable):
                 from xlaviz.check.proofs import require_safe
 
                 require_safe(kernel.schedule, kernel.name)
-        return self._link(self._backend[1])
+        return self._link(self._backend)
 
     def _codes(self, fusion: Instruction) -> list[Code]:
         return [

@@ -35,6 +35,8 @@ def storage(dtype: DType) -> np.dtype:
 
 
 class Backend(Protocol):
+    name: str
+    """What users see: "cuda", "cpu" or "simulator"."""
     xp: Any
     """numpy or cupy."""
     memory: int
@@ -81,6 +83,7 @@ def host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 class Host:
     """numpy's arrays, and kernels compiled for this processor. Given a `gpu`, it copies arguments from there."""
 
+    name = "simulator"
     xp: Any = np
     memory = host_memory()
 

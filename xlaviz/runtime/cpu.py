@@ -69,6 +69,7 @@ class Recycler:
 
 
 class Cpu(Host):
+    name = "cpu"
     recycler = Recycler(MOST_IDLE_BYTES)
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:

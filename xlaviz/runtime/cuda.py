@@ -57,6 +57,7 @@ def _describe(gpu: Any, name: str) -> Device:
 class Cuda:
     """CuPy's arrays, and kernels loaded from PTX."""
 
+    name = "cuda"
     pointer = operator.attrgetter("data")
 
     def __init__(self, cupy: Any, number: int) -> None:

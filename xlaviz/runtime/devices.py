@@ -18,12 +18,12 @@ def find_device(device: str | Device) -> Device:
     return DEVICES.get(device, DEVICES["h100"])
 
 
-def find_backend(device: Device) -> tuple[str, Backend]:
-    """Return the back end for a device, and its name. The GPU present runs what was made for its architecture."""
+def find_backend(device: Device) -> Backend:
+    """Return the back end for a device. The GPU present runs what was made for its architecture."""
     if (
         device.vendor == "nvidia"
         and (gpu := find_gpu())
         and (gpu.device.arch, gpu.device.warp) == (device.arch, device.warp)
     ):
-        return "cuda", gpu
-    return ("cpu", Cpu()) if device.is_cpu else ("simulator", Host())
+        return gpu
+    return Cpu() if device.is_cpu else Host()

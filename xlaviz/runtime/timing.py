@@ -51,21 +51,21 @@ class Timing:
         )
 
 
-def measure(executable: Executable, values: Sequence[Any] | None, repeats: int, name: str) -> Timing:
+def measure(executable: Executable, values: Sequence[Any] | None, repeats: int) -> Timing:
     """Time calls on arguments that are already on the device. Donated ones are copied, and the copies overwritten."""
     if type(repeats) is not int or repeats < 1:
         raise ArgumentError(f"repeats={repeats!r} must be an int above 0.")
-    return executable.backend.call(_measure, executable, values, repeats, name)
+    return executable.backend.call(_measure, executable, values, repeats)
 
 
-def _measure(executable: Executable, values: Sequence[Any] | None, repeats: int, name: str) -> Timing:
+def _measure(executable: Executable, values: Sequence[Any] | None, repeats: int) -> Timing:
     backend = executable.backend
     arrays = executable.adopt(random_arguments(executable.entry) if values is None else values)
     moved = sum(array.nbytes for array in arrays) + executable.entry.root.shape.bytes
     low, median, high = _quartiles(backend, lambda: executable.run(arrays), repeats)
     source, dest = (backend.xp.ones(moved // 2, np.uint8) for _ in range(2))
     _, copy, _ = _quartiles(backend, lambda: backend.xp.copyto(dest, source), repeats)
-    return Timing(name, median, copy, moved, (low, high))
+    return Timing(backend.name, median, copy, moved, (low, high))
 
 
 def _quartiles(backend: Backend, work: Callable[[], object], repeats: int) -> list[float]:
