@@ -10,7 +10,7 @@ from pathlib import Path
 import xlaviz as xv
 from benchmarks.assemble import ptxas
 from benchmarks.workloads import load
-from xlaviz.check.tables import format_seconds, table
+from xlaviz.tables import format_seconds, table
 
 HEADER = (
     "workload",

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 import xlaviz as xv
-from xlaviz.check.tables import table
+from xlaviz.tables import table
 
 SQUARE, RAGGED = [(32, 32), (2**15, 2**15)], [(31, 33), (2**15 - 1, 2**15 + 1)]
 CASES = {

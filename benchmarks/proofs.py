@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import xlaviz as xv
-from xlaviz.check.tables import table
+from xlaviz.tables import table
 
 
 def main() -> int:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
+from xlaviz.tables import table
 
 Kind = Literal["argument", "constant", "result", "temporary"]
 
@@ -110,10 +111,8 @@ class Assignment:
         return rows[name]
 
     def __repr__(self) -> str:
-        table = [("value", *Row._fields[1:]), *(tuple(map(str, row)) for row in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-        return "\n".join([*lines, f"{self.bytes:,} bytes in {len(self.allocations)} allocations"])
+        rows = [("value", *Row._fields[1:]), *(tuple(map(str, row)) for row in self.rows)]
+        return f"{table(rows)}\n{self.bytes:,} bytes in {len(self.allocations)} allocations"
 
 
 def _runs(tasks: Sequence[Task], inside: tuple[str, ...]) -> Iterator[tuple[Instruction, tuple[str, ...]]]:

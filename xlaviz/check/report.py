@@ -11,13 +11,13 @@ from xlaviz.check.costs.advice import advise, blame
 from xlaviz.check.costs.model import Times
 from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
 from xlaviz.check.costs.warps import Warps
-from xlaviz.check.tables import format_bytes, format_seconds, table
 from xlaviz.display import Viewable
 from xlaviz.schedule.accesses import Place, Trace
 from xlaviz.schedule.body import Exchange, Sync
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Buffer, Schedule
+from xlaviz.tables import format_bytes, format_seconds, table
 
 NEARLY_ALL = 0.85
 CACHED_SHARE = 1 / 16

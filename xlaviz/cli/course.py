@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from xlaviz.check.tables import table
 from xlaviz.cli.terminal import counted, say
 from xlaviz.course import classroom
 from xlaviz.errors import Error
+from xlaviz.tables import table
 
 
 def main(options: Namespace) -> int:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from xlaviz.check.tables import format_bytes, format_seconds, table
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.timing import Timing
 from xlaviz.schedule.validate import bytes_in
+from xlaviz.tables import format_bytes, format_seconds, table
 from xlaviz.view.handle import View, explore
 
 Version = Kernel | Program

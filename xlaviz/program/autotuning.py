@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from xlaviz.analysis.buffers import assign
 from xlaviz.analysis.fusion import analyse
 from xlaviz.check.report import report
-from xlaviz.check.tables import format_seconds
 from xlaviz.codegen.code import Code
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.printer import fingerprint
@@ -16,6 +15,7 @@ from xlaviz.progress import progress
 from xlaviz.runtime.executor import Executable
 from xlaviz.runtime.timing import Timing, measure
 from xlaviz.schedule.emit import candidates, explained
+from xlaviz.tables import format_seconds
 
 if TYPE_CHECKING:
     from xlaviz.runtime.backend import Backend

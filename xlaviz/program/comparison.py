@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xlaviz.check.report import ProgramReport, Report
-from xlaviz.check.tables import table
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError
 from xlaviz.program.kernel import Kernel
 from xlaviz.program.program import Program
+from xlaviz.tables import table
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xlaviz.check.report import ProgramReport, Report, report
-from xlaviz.check.tables import format_bytes, format_seconds
 from xlaviz.program.kernel import Kernel
 from xlaviz.schedule.emit import emit
+from xlaviz.tables import format_bytes, format_seconds
 
 
 @dataclass(frozen=True)

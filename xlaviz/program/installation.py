@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
 
-from xlaviz.check.tables import table
 from xlaviz.codegen.toolchain import libdevice
 from xlaviz.errors import UnsupportedError
 from xlaviz.runtime.cuda import find_gpu
+from xlaviz.tables import table
 
 PACKAGES = {
     "xlaviz": "",

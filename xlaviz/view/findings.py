@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.check.report import Report
-from xlaviz.check.tables import format_seconds
 from xlaviz.check.verdict import Counterexample, Verdict
+from xlaviz.tables import format_seconds
 from xlaviz.view.activity import Activity
 from xlaviz.view.figure import Figure
 from xlaviz.view.palette import HUES

@@ -7,7 +7,6 @@ import numpy as np
 
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.check.proofs.grid import Grid
-from xlaviz.check.tables import format_seconds
 from xlaviz.course.check.kernels import as_kernel
 from xlaviz.course.check.trials import require_listable
 from xlaviz.course.feedback import Feedback, Mistake, Picture
@@ -15,6 +14,7 @@ from xlaviz.program import Kernel
 from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import accesses
 from xlaviz.schedule.steps import Buffer
+from xlaviz.tables import format_seconds
 
 _LANES = "In one request, which addresses do lanes 0, 1 and 2 ask for?"
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from xlaviz.check.costs.model import COPY_SHARE
 from xlaviz.check.report import ProgramReport, Report
-from xlaviz.check.tables import format_seconds
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
 from xlaviz.program.comparison import Comparison
 from xlaviz.runtime.timing import Timing
+from xlaviz.tables import format_seconds
 from xlaviz.view.figure import MUTED, WIDTH, Figure
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.charts import Bar, draw_bars, draw_figures, draw_table

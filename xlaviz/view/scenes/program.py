@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from xlaviz.check.tables import format_bytes
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Instruction
 from xlaviz.program import Kernel, LibraryCall, Program
+from xlaviz.tables import format_bytes
 from xlaviz.view.figure import BAD, EMPTY, MARGIN, MUTED, WIDTH, Figure
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.fusion import roles
