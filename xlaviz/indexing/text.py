@@ -156,3 +156,19 @@ def typeset_map(groups: Sequence[Sequence[Var]], results: Iterable[Expr], constr
     domain = [*(Constraint(v, v.lo, v.hi) for group in groups for v in group), *constraints]
     where = r",\;\; ".join(condition(c) for c in domain if ex.symbols(c.expr))
     return rf"{head} \mapsto \left({listed(results) or chr(92) + ','}\right)" + rf",\quad {where}" * bool(where)
+
+
+def format_guard(guard: Constraint, write: Callable[[Expr], str], signs: Sequence[str] = ("==", ">=", "<=")) -> str:
+    """Write a guard as a program would test it: with only the ends that its formula can pass, the upper one open.
+
+    >>> i = ex.Var("i", 0, 9)
+    >>> [format_guard(Constraint(i, *ends), format_expr) for ends in ((0, 4), (2, 9), (2, 4), (3, 3))]
+    ['i < 5', 'i >= 2', '2 <= i < 5', 'i == 3']
+    """
+    text, (lowest, highest), (equals, at_least, at_most) = write(guard.expr), ex.bounds(guard.expr), signs
+    stop = write(guard.hi + 1) if ex.is_symbolic(guard.hi) else guard.hi + 1
+    if guard.lo == guard.hi:
+        return f"{text} {equals} {guard.lo}"
+    if guard.lo <= lowest:
+        return f"{text} < {stop}"
+    return f"{text} {at_least} {guard.lo}" if guard.hi >= highest else f"{guard.lo} {at_most} {text} < {stop}"

@@ -21,7 +21,7 @@ from xlaviz.schedule.maps import legible
 from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
 from xlaviz.schedule.text import PYTHON
-from xlaviz.schedule.trampoline import Task, finish
+from xlaviz.schedule.trampoline import Task, each, finish
 
 _C = PYTHON._replace(operations={**PYTHON.operations, FloorDiv: "{A} / {B}"})
 _TYPES = {"pred": "bool", "f16": "half", "bf16": "bfloat16", "f32": "float", "f64": "double", "s32": "int"}
@@ -169,7 +169,7 @@ class _Writer:
                 case ir.Store():
                     yield self.store(statement, scope)
                 case ir.Exchange(_, cells, lane, reducer):
-                    own = yield self.each(self.cell(cell, scope) for cell in cells)
+                    own = yield each(self.cell(cell, scope) for cell in cells)
                     fetched = [f"__shfl_sync(~0, {name}, {format_expr(lane, _C)})" for name in own]
                     for names in [own] if reducer else [[name] for name in own]:
                         value = _call(reducer, own + fetched) if reducer else fetched[own.index(names[0])]
@@ -177,14 +177,14 @@ class _Writer:
                 case ir.Sync():
                     self.say("__syncthreads();")
                 case ir.Print(_, (_, _, (ir.Count(index=probe), _), *numbers)):
-                    names = yield self.each(self.node(node, scope) for node, _ in numbers)
+                    names = yield each(self.node(node, scope) for node, _ in numbers)
                     self.say(
                         f"printf({', '.join([json.dumps(self.body.schedule.probes[int(probe)].format), *names])});"
                     )
 
     def store(self, store: ir.Store, scope: Scope) -> Task[None]:
-        values = yield self.each(self.node(value, scope) for value in store.values)
-        cells = yield self.each(self.cell(cell, scope) for cell in store.cells)
+        values = yield each(self.node(value, scope) for value in store.values)
+        cells = yield each(self.cell(cell, scope) for cell in store.cells)
         name = store.cells[0].buffer.name
         if store.reducer and store.atomic:
             root = store.reducer.root
@@ -197,13 +197,6 @@ class _Writer:
         else:
             for cell, value in zip(cells, values, strict=True):
                 self.say(f"{cell} = {value};", name)
-
-    @staticmethod
-    def each(tasks: Iterable[Task[str]]) -> Task[list[str]]:
-        names = []
-        for task in tasks:
-            names.append((yield task))
-        return names
 
     def formulas(self, formulas: Iterable[Expr], scope: Scope) -> Task[None]:
         """Define the run-time variables that formulas need."""
@@ -239,12 +232,12 @@ class _Writer:
                 text = f"{_identifier(constant.name)}[{format_expr(position, _C)}]"
                 return self.let(constant.dtype, "v", text, constant.name)
             case ir.Apply(instruction, operands):
-                names = yield self.each(self.node(operand, scope) for operand in operands)
+                names = yield each(self.node(operand, scope) for operand in operands)
                 return self.let(instruction.dtype, instruction.name, _operation(instruction, names), instruction.name)
             case ir.Pick(results, part):
                 return (yield self.node(results, scope)).split(" ")[part]
             case ir.Call(computation, operands):
-                names = yield self.each(self.node(operand, scope) for operand in operands)
+                names = yield each(self.node(operand, scope) for operand in operands)
                 found = [self.let(leaf.dtype, "combined", None) for leaf in computation.root.shape.leaves]
                 self.say(f"{_together(found)} = {_call(computation, names)};")
                 return " ".join(found)
@@ -256,7 +249,7 @@ class _Writer:
                 yield self.block("} else", self.assign(chosen, otherwise, dict(scope)))
                 return chosen
         assert isinstance(node, ir.Fold)
-        inits, name = (yield self.each(self.node(init, scope) for init in node.inits)), node.instruction.name
+        inits, name = (yield each(self.node(init, scope) for init in node.inits)), node.instruction.name
         leaves = node.reducer.root.shape.leaves
         totals = [self.let(leaf.dtype, name, init, name) for leaf, init in zip(leaves, inits, strict=True)]
         yield self.fold(node, totals, node.variables, dict(scope))
@@ -276,5 +269,5 @@ class _Writer:
             yield self.take_in(fold, totals, scope)
 
     def take_in(self, fold: ir.Fold, totals: list[str], scope: Scope) -> Task[None]:
-        values = yield self.each(self.node(value, scope) for value in fold.values)
+        values = yield each(self.node(value, scope) for value in fold.values)
         self.say(f"{_together(totals)} = {_call(fold.reducer, totals + values)};", fold.instruction.name)

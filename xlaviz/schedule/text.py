@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor, bounds
+from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor
 from xlaviz.indexing.simplify import simplify
-from xlaviz.indexing.text import XLA, format_expr
+from xlaviz.indexing.text import XLA, format_expr, format_guard
 from xlaviz.schedule.maps import legible
 from xlaviz.schedule.steps import (
     LAUNCH_NAMES,
@@ -68,20 +68,11 @@ def format_element(named: Element) -> str:
 
 def format_guards(guards: Iterable[Constraint]) -> str:
     """Return the condition, or nothing if it always holds."""
-    return " and ".join(map(_format_guard, legible(guards)))
+    return " and ".join(format_guard(guard, _python) for guard in legible(guards))
 
 
 def _python(formula: Expr) -> str:
     return format_expr(simplify(formula), PYTHON)
-
-
-def _format_guard(guard: Constraint) -> str:
-    text, (lowest, highest) = _python(guard.expr), bounds(guard.expr)
-    if guard.lo == guard.hi:
-        return f"{text} == {guard.lo}"
-    if guard.lo <= lowest:
-        return f"{text} < {_python(guard.hi + 1)}"
-    return f"{text} >= {guard.lo}" if guard.hi >= highest else f"{guard.lo} <= {text} < {guard.hi + 1}"
 
 
 def _lines(steps: Iterable[Step], bound: tuple[Var, ...], numbers: Iterator[int], depth: int) -> Iterator[Line]:

@@ -1,6 +1,6 @@
 """Recursion without Python's stack, for walks over chains of thousands of operations."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -27,3 +27,11 @@ def finish(task: Task[T]) -> T:
             stack.pop()
             result = done.value
     return result
+
+
+def each(tasks: Iterable[Task[T]]) -> Task[list[T]]:
+    """Run tasks in turn, and return their results. A comprehension cannot yield."""
+    results = []
+    for task in tasks:
+        results.append((yield task))
+    return results

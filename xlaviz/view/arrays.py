@@ -10,6 +10,7 @@ import numpy as np
 
 from xlaviz.errors import LimitError
 from xlaviz.hlo.shape import Shape
+from xlaviz.indexing.index import cdiv
 from xlaviz.view.relation import EXACT, Data
 
 FOLD = 32
@@ -57,7 +58,7 @@ class Array:
         if self.axes:
             return self.dims[self.axes[0]], self.dims[self.axes[1]]
         size = math.prod(self.dims)
-        return -(-size // self.fold), min(size, self.fold)
+        return cdiv(size, self.fold), min(size, self.fold)
 
     @property
     def is_stacked(self) -> bool:

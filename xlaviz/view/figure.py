@@ -8,7 +8,7 @@ from functools import cache
 from html import escape
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -144,7 +144,8 @@ class Figure:
             if isinstance(mark, Line):
                 self.marks.append(mark._replace(points=tuple((x, y + self.height) for x, y in mark.points)))
             else:
-                self.marks.append(mark._replace(y=mark.y + self.height))  # type: ignore[arg-type]
+                lowered: dict[str, Any] = {"y": mark.y + self.height}
+                self.marks.append(mark._replace(**lowered))
         self.height += other.height
 
     def data(self) -> dict:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from xlaviz.analysis.policy import POLICIES
 from xlaviz.codegen.code import Code
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.module import Instruction
@@ -83,11 +84,11 @@ class Knobs:
         kernel, settings = self.kernel, self.settings
         schedule, first = kernel.schedule, largest_input(kernel.schedule.computation)
         found: dict[str, tuple] = {"shape": (_text(first.shape.dims),)} if first else {}
-        found["policy"] = settings.get("policy", self._policy), ("xla", "tuned")
+        found["policy"] = settings.get("policy", self._policy), POLICIES
         found["device"] = schedule.device.name, tuple(DEVICES)
         found["emitter"] = (
             schedule.emitter,
-            [e for e in EMITTERS if (e in CPU_EMITTERS) == (schedule.device.vendor == "cpu")],
+            [e for e in EMITTERS if (e in CPU_EMITTERS) == (schedule.device.is_cpu)],
         )
         present = {"threads": schedule.launch.threads, "vector_size": schedule.vector_size, **schedule.knobs}
         for name, kind in (knobs_of(schedule.emitter) if schedule.emitter in EMITTERS else {}).items():

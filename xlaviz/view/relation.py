@@ -15,7 +15,7 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate_all, holds
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.indexing.text import XLA, format_expr, is_too_long
+from xlaviz.indexing.text import XLA, format_expr, format_guard, is_too_long
 
 Data = dict[str, Any]
 """What travels to the browser as JSON."""
@@ -47,12 +47,7 @@ def typeset(formula: Expr) -> str:
 
 
 def typeset_guard(guard: Constraint) -> str:
-    text, (lowest, highest) = typeset(guard.expr), ex.bounds(guard.expr)
-    if guard.lo == guard.hi:
-        return f"{text} = {guard.lo}"
-    if guard.lo <= lowest:
-        return f"{text} < {guard.hi + 1}"
-    return f"{text} ≥ {guard.lo}" if guard.hi >= highest else f"{guard.lo} ≤ {text} < {guard.hi + 1}"
+    return format_guard(guard, typeset, "=≥≤")
 
 
 @dataclass(frozen=True)

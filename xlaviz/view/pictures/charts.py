@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.listing import Line
 from xlaviz.view.figure import EMPTY, INK, MARGIN, MUTED, RULE, Figure, text_width
 from xlaviz.view.palette import HUES, Color
@@ -66,7 +67,7 @@ def draw_figures(figure: Figure, figures: Mapping[str, str]) -> None:
         x, y = MARGIN + n % across * pitch, figure.height + n // across * 36
         figure.text(x, y + 6, name, 10, MUTED, room=pitch - 8)
         figure.text(x, y + 21, value, 12, face="bold", room=pitch - 4)
-    figure.height += -(-len(figures) // across) * 36 + 4
+    figure.height += cdiv(len(figures), across) * 36 + 4
 
 
 def draw_lines(figure: Figure, lines: Sequence[Line], most: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from xlaviz.check.costs.traffic import AccessCost, Request
+from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.hardware import BANKS, SECTOR, WORD
 from xlaviz.view.activity import Activity, Phase
 from xlaviz.view.figure import ACCENT, BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, Figure
@@ -37,7 +38,7 @@ def draw_requests(figure: Figure, costs: Sequence[AccessCost]) -> None:
             figure.box(x + lane * pitch, y + LANES_Y, pitch - 1, 7, colors[lane] if lane in lanes else EMPTY)
         for lane, target in targets.items():
             figure.line((x + (lane + 0.5) * pitch, y + LANES_Y + 7), (target, y + TARGET_Y - 1), color=colors[lane])
-    figure.height += -(-len(costs) // across) * CARD
+    figure.height += cdiv(len(costs), across) * CARD
 
 
 def _sectors(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from numbers import Integral
 from typing import Any, ClassVar
 
 from xlaviz.errors import ArgumentError, Error
+from xlaviz.indexing.index import is_integer
 from xlaviz.view.figure import WIDTH, Figure
 from xlaviz.view.relation import Data
 
@@ -65,7 +65,7 @@ def one_of(name: str, value: Any, allowed: Collection[str]) -> str:
 
 
 def within(name: str, value: Any, lo: int, hi: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not lo <= int(value) <= hi:
+    if not is_integer(value) or not lo <= value <= hi:
         raise ArgumentError(f"{name}={value!r:.60} must be a whole number from {lo} to {hi}.")
     return int(value)
 

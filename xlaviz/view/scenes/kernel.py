@@ -114,7 +114,7 @@ class KernelScene(Scene):
             "summary": self.summary,
             "activity": self.activity.data(),
             "palette": thread_colors(device.warp) | {"faint": FAINT},
-            "memory": None if device.vendor == "cpu" else memory,
+            "memory": None if device.is_cpu else memory,
             "replay": self._replay,
         }
 
@@ -180,7 +180,7 @@ class KernelScene(Scene):
 
     def _draw_requests(self, figure: Figure, touches: Sequence[int]) -> None:
         """Draw the least efficient load, shared write, shared read and store among some touches."""
-        if self.kernel.device.vendor == "cpu" or not touches:
+        if self.kernel.device.is_cpu or not touches:
             return
         wanted = {(access.cell, access.place) for access in (self.activity.touches[n].access for n in touches)}
         kinds: dict[tuple[bool, bool], list[AccessCost]] = {}
