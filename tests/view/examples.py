@@ -51,12 +51,12 @@ SOURCES = {
     ),
     "slices": entry(
         "x = f32[20,30] parameter(0)",
-        "ROOT f = (f32[10,10], f32[5,15]) fusion(x), kind=kInput, calls=cut",
+        "ROOT f = (f32[10,10], f32[12,15]) fusion(x), kind=kInput, calls=cut",
         before="""HloModule m, is_scheduled=true
         cut { x = f32[20,30] parameter(0)
           a = f32[10,10] slice(x), slice={[0:10], [5:15]}
-          b = f32[5,15] slice(x), slice={[8:13], [12:27]}
-          ROOT t = (f32[10,10], f32[5,15]) tuple(a, b) }\n""",
+          b = f32[12,15] slice(x), slice={[8:20], [12:27]}
+          ROOT t = (f32[10,10], f32[12,15]) tuple(a, b) }\n""",
     ),
     "dus": entry(
         "cache = f32[24,16] parameter(0)",
