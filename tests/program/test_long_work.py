@@ -106,8 +106,10 @@ def test_a_long_simulation_shows_progress_and_can_be_interrupted(how, word, stre
     *lines, wiped, after = screen.getvalue().split("\r")
     assert word in lines[-1] and wiped.isspace() and not after
     for thread in set(threading.enumerate()) - threads:
-        thread.join(5)
-    assert set(threading.enumerate()) <= threads and capsys.readouterr().err == ""
+        if thread.is_alive():
+            thread.join(5)
+            assert not thread.is_alive()
+    assert capsys.readouterr().err == ""
 
 
 def test_short_work_and_pipes_show_nothing(monkeypatch, capsys):

@@ -33,6 +33,7 @@ CALLS = {
     "thread_to_input": KERNEL.thread_to_input,
     "printf": lambda odd: KERNEL.printf(0, "%d", odd),
     "compare": lambda odd: xv.compare(KERNEL, odd),
+    "explore": KERNEL.explore,
     "propagate": xv.propagate,
     "resolve_reshape": lambda odd: xv.resolve_reshape(12, odd),
     "map": xv.IndexingMap,

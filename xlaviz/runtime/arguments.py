@@ -92,15 +92,20 @@ def is_on_gpu(value: Any) -> bool:
         return False
 
 
+def fitting(value: Any, parameter: Parameter, backend: Backend) -> Array:
+    """Return the value as an array in logical order, if it has the parameter's sizes and type."""
+    array = _as_array(value, parameter, backend)
+    if array.shape != parameter.shape.dims or array.dtype != parameter.shape.dtype.numpy:
+        raise ArgumentError(_mismatch(array, parameter))
+    return array
+
+
 def adopt(value: Any, parameter: Parameter, backend: Backend) -> Array:
     """Return the value on the back end, in the order of the parameter's layout. It is copied only if it must be."""
     xp, shape = backend.xp, parameter.shape
     if shape.dtype is TOKEN:
         return xp.empty(0, np.uint8)
-    array = _as_array(value, parameter, backend)
-    if array.shape != shape.dims or array.dtype != shape.dtype.numpy:
-        raise ArgumentError(_mismatch(array, parameter))
-    array = array.view(storage(shape.dtype)).transpose(shape.major_to_minor)
+    array = fitting(value, parameter, backend).view(storage(shape.dtype)).transpose(shape.major_to_minor)
     if not isinstance(array, xp.ndarray):
         # CuPy does not copy an array of rank 0 but fills one with its value, and fills with 0.0 for -0.0.
         return xp.asarray(array.ravel()).reshape(array.shape)

@@ -75,10 +75,10 @@ class View:
     @property
     def widget(self) -> Explorer:
         """The ipywidget, for boxes and links. Its traits `selection` and `value` can be observed."""
-        if self._widget is None:
+        if self._widget is None or self._widget.comm is None:
             from xlaviz.view.widget import Explorer
 
-            self._widget = Explorer(self._answer, scene=self._data, selection=self._selection, value=self.value)
+            self._widget = Explorer(self._answer, scene=self._data, selection=self.selection, value=self.value)
         return self._widget
 
     def select(self, **options: Any) -> None:

@@ -21,6 +21,8 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.evaluate import evaluate_all, holds
 from xlaviz.indexing.expr import Constraint, Expr, Var, variables
 from xlaviz.runtime import arguments
+from xlaviz.runtime.backend import Host
+from xlaviz.runtime.cuda import find_gpu
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.steps import Buffer
 from xlaviz.schedule.trampoline import Task, finish
@@ -57,13 +59,8 @@ def checked(computation: Computation, arrays: Sequence[Any]) -> list[np.ndarray]
     if len(arrays) != len(wanted):
         listed = ", ".join(f"{p.name} {p.shape}" for p in computation.parameters)
         raise ArgumentError(f"This kernel takes {len(wanted)} arrays ({listed}), not {len(arrays)}.")
-    found = [
-        np.asarray(array.get() if arguments.is_on_gpu(array) and hasattr(array, "get") else array) for array in arrays
-    ]
-    for array, parameter in zip(found, wanted, strict=True):
-        if array.shape != parameter.shape.dims or array.dtype != parameter.shape.dtype.numpy:
-            raise ArgumentError(f"{parameter.label} must be {parameter.shape}, not {array.dtype}{list(array.shape)}.")
-    return found
+    host = Host(gpu=find_gpu())
+    return [arguments.fitting(array, parameter, host) for array, parameter in zip(arrays, wanted, strict=True)]
 
 
 def replay(activity: Activity, arrays: Sequence[np.ndarray], block: int) -> Data:
