@@ -1,1 +1,1 @@
-"""The one lowering from steps to LLVM IR, and its targets."""
+"""From a schedule's body to machine code, by way of LLVM IR."""

@@ -20,7 +20,7 @@ class Loaded(NamedTuple):
     """A module, and how the caller's arguments and results correspond to its parameters and root.
 
     `flatten_arguments(arguments)` gives one value for each parameter. `unflatten_results(result)` takes an array, or a
-    tuple shaped like the root. `parameters_of(position)` gives the parameters that one positional argument fills.
+    tuple nested as the root is. `parameters_of(position)` gives the parameters that one positional argument fills.
     """
 
     module: Module

@@ -1,4 +1,4 @@
-"""Program and Kernel: the thin faces that users hold."""
+"""What users call: `compile`, and the programs and kernels that come of it."""
 
 from xlaviz.program.compiler import compile
 from xlaviz.program.kernel import Kernel, LibraryCall

@@ -93,7 +93,7 @@ class Kernel(Viewable):
 
     @property
     def why(self) -> Reasons:
-        """The rules that chose this emitter and these sizes, a sentence each."""
+        """How the schedule came about: a sentence for each decision."""
         twin = self.schedule.computation
         shared = (
             [] if twin is self.fusion["calls"] else [f"It is compiled as %{twin.name}, which differs only in names."]

@@ -1,4 +1,4 @@
-"""The hardware that schedules and costs are for. Figures are from the vendors' data sheets."""
+"""Cards and processors, as emitters and costs know them. Figures are from the vendors' data sheets."""
 
 import os
 from collections.abc import Callable

@@ -22,7 +22,7 @@ Value = Any
 
 
 def evaluate(program: Module | Computation, *arguments: Value) -> Value:
-    """Return an array, or a tuple shaped like the root. Arrays are in logical order whatever their layout.
+    """Return an array, or tuples nested as the root is. Arrays are in logical order whatever their layout.
 
     Corner cases have XLA's answers. An integer divided by zero has all its bits set:
 
