@@ -48,6 +48,9 @@ BODIES = {
     "s = f32[6] reduce(x, z), dimensions={1}, to_apply=add; b = f32[6,20] broadcast(s), dimensions={0}; "
     "m = f32[6,20] multiply(x, b); t = f32[6] reduce(m, z), dimensions={1}, to_apply=add; "
     "c = f32[6,20] broadcast(t), dimensions={0}; ROOT r = f32[6,20] add(c, m)",
+    "fold by lane in a fold": "x = f32[9] parameter(0); z = f32[] constant(0); "
+    "w = f32[9] reduce-window(x, z), window={size=3 pad=1_1}, to_apply=add; "
+    "b = f32[4,9] broadcast(w), dimensions={1}; ROOT r = f32[9] reduce(b, z), dimensions={0}, to_apply=add",
     "dot": "x = bf16[6,5] parameter(0); y = bf16[5,8] parameter(1); "
     "ROOT d = f32[6,8] dot(x, y), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
     "table": "c = s16[2,3] constant({{1,2,3},{4,5,6}}); i = s16[2,3] iota(), iota_dimension=1; "

@@ -51,6 +51,8 @@ def main():
         except Exception as error:
             print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}")
             tally["differ"] += 1
+    if xla:
+        xla.shutdown()
     print(", ".join(f"{count} {outcome}" for outcome, count in tally.items()))
     return int(tally["differ"] > 0)
 

@@ -51,7 +51,7 @@ class _Lowering(Nodes):
 
     @contextmanager
     def stretch(self, guards: Guards) -> Iterator[None]:
-        outer, self.loops = self.loops, {}
+        outer, self.loops = self.loops, ()
         with self.flow.scope(), self.target.threads(), self.flow.when(finish(self.holds(guards))):
             yield
         self.loops = outer

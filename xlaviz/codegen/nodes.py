@@ -32,8 +32,11 @@ class Nodes:
         self.elemental = Elemental(self.builder, target.math)
         self.memory = (Registers if body.schedule.device.is_cpu else Memory)(target, self.elemental)
         self.lane: Var | None = None
-        self.loops: dict[Var, ir.Block | None] = {}
-        """The open loops of this thread, each with the block that leads into it. A vector has none."""
+        self.loops: tuple[tuple[Var, ir.Block | None], ...] = ()
+        """The open loops of this thread, outermost first, each with the block that leads into it.
+
+        A vector has no such block. Its lane stands here again while it is gone through one by one.
+        """
 
     # Loops and lanes
 
@@ -43,7 +46,7 @@ class Nodes:
         first, last = (self.index_limit(variable, end) for end in (variable.lo, variable.hi))
         if ends:
             first, last = (self.indices.value(end, first.type) for end in ends)
-        outer, self.loops = self.loops, {**self.loops, variable: self.builder.block}
+        outer, self.loops = self.loops, (*self.loops, (variable, self.builder.block))
         with self.flow.loop(variable.name, first, last, unroll if self.target.unrolls else None) as counter:
             self.flow.known[variable] = counter
             yield
@@ -56,7 +59,7 @@ class Nodes:
     def lanes(self, lane: Var | None) -> Iterator[None]:
         """Go on as a vector over `lane` or, given None, as a scalar."""
         outer = self.lane, self.loops
-        self.lane, self.loops = lane, self.loops if lane is None else {**self.loops, lane: None}
+        self.lane, self.loops = lane, self.loops if lane is None else (*self.loops, (lane, None))
         with self.flow.scope():
             yield
         self.lane, self.loops = outer
@@ -221,7 +224,8 @@ class Nodes:
         """A fold that does not depend on the loops around it runs the first time that it is needed in them."""
         builder = self.builder
         slots = self._slots((parameter.dtype for parameter in node.reducer.parameters[: len(node.inits)]), is_vector)
-        entries = [block for v in ast.invariant_loops(node, list(self.loops)) if (block := self.loops[v]) is not None]
+        invariant = ast.invariant_loops(node, [variable for variable, _ in self.loops])
+        entries = [block for _, block in self.loops[::-1][: len(invariant)] if block is not None]
         is_stale = None
         if entries:
             stale = self.flow.variable(I1, "stale")
