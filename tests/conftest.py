@@ -1,11 +1,17 @@
 """Fixtures through which execution tests reach each back end."""
 
 import functools
+import signal
 import sys
 
 import pytest
 
 import xlaviz as xv
+
+
+def pytest_configure():
+    """Some tests press Ctrl-C, which a process started in the background is born ignoring."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @functools.cache
