@@ -87,6 +87,8 @@ def mutate(text, chance):
 
 
 def is_small(m):
+    if len(m.variables) > 32:  # numpy's limit
+        return False
     ends = [end for v in m.variables for end in (v.lo, v.hi)]
     return all(type(end) is int and abs(end) < 2**31 for end in ends) and points(m) <= SMALL and not m.sizes
 

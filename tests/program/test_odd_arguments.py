@@ -66,6 +66,19 @@ def test_a_kernel_may_not_divide_by_zero():
     assert KERNEL.replace(shared_read=lambda t: (10**6 // t.max(1) % 2, 0)).ptx
 
 
+def test_a_map_may_have_more_variables_than_numpy_has_axes():
+    m = xv.IndexingMap.of(lambda *i: sum(i), 5, ranges=[1] * 70 + [2])
+    assert m.image(3) == [(3,), (4,)] and "text/plain" in m._repr_mimebundle_()[0]
+
+
+def test_a_loop_past_64_bits_is_not_proved():
+    total = "sum { a = f32[] parameter(0) \n b = f32[] parameter(1) \n ROOT c = add(a, b) }"
+    body = "x = f32[70,40] parameter(0) \n z = f32[] constant(0) \n r = reduce(x, z), dimensions={0}, to_apply=sum"
+    (kernel,) = xv.compile(f"{total} \n ENTRY main {{ {body} }}", policy="xla", device="t4").kernels
+    endless = str(kernel.thread_to_input()).replace("s0 in [0, 2]", f"s0 in [0, {2**63}]")
+    assert "64 bits" in kernel.replace(thread_to_input=endless).verify().reason
+
+
 def test_a_mask_is_not_silently_dropped():
     with pytest.raises(xv.Error, match=r"Argument 0 .* is masked"):
         PROGRAM(np.ma.masked_less(np.zeros((40, 48), np.float32), 1))

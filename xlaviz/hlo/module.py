@@ -114,7 +114,7 @@ class Instruction:
     def place(self) -> str:
         """The words that an error uses to point at this instruction."""
         line = f"line {self.origin.line}" if self.origin.line else ""
-        return ", ".join(filter(None, (self.origin.file, line, f"instruction %{self.name}")))
+        return ", ".join(filter(None, (self.origin.file, line, f"instruction %{self.name:.200}")))
 
     def replace(self, **changes: Any) -> Instruction:
         return replace(self, **changes)

@@ -148,7 +148,8 @@ class IndexingMap(Viewable):
             raise LimitError(f"one index reaches up to {count:,} results, and `image` lists at most {MAX_IMAGE:,}")
         if count == 0:
             return []
-        values, shape = self._point((*index, *np.ix_(*(np.arange(v.lo, v.hi + 1) for v in free))), {})
+        axes = iter(np.ix_(*(np.arange(v.lo, v.hi + 1) for v in free if v.extent > 1)))
+        values, shape = self._point((*index, *(next(axes) if v.extent > 1 else v.lo for v in free)), {})
         inside = np.broadcast_to(holds(self.domain, values), shape)
         columns = [np.broadcast_to(result, shape)[inside].tolist() for result in evaluate_all(self.results, values)]
         return sorted(set(zip(*columns, strict=True))) if columns else [()] * bool(inside.any())

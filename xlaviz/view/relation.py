@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xlaviz.errors import LimitError
+from xlaviz.hlo.limits import MAX_RANK
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate_all, holds
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor
@@ -111,6 +112,8 @@ class Relation:
         if 0 in shape:
             nothing = np.zeros(0, int)
             return Points({v.name: nothing for v in self.variables}, [nothing] * len(self.results), 0, True)
+        if len(ranges) > MAX_RANK:
+            raise LimitError(f"A picture is drawn of at most {MAX_RANK} variables, and this map has {len(ranges)}.")
         values = dict(zip(self.variables, np.ix_(*(np.arange(r.start, r.stop) for r in ranges)), strict=True))
         passed = np.ones(shape, bool)
         found = resolve({v.name: x for v, x in values.items()}) if resolve else []

@@ -43,4 +43,6 @@ def answer(question: str, refute: Callable[[], Counterexample | None]) -> Answer
         witness = refute()
     except (Undecided, LimitError) as reason:
         return Answer(question, "unknown", reason=str(reason))
+    except OverflowError:
+        return Answer(question, "unknown", reason="a number does not fit in 64 bits")
     return Answer(question, "refuted" if witness else "proved", witness)
