@@ -155,3 +155,9 @@ def test_a_malformed_schedule_is_refused_with_its_cause(buffer, message):
     )
     with pytest.raises(ScheduleError, match=message):
         _ = Code(schedule).ptx
+
+
+@pytest.mark.parametrize(("width", "alignment"), [(4, 16), (8, 32), (12, 64)])
+def test_a_vector_on_the_stack_is_as_aligned_as_its_loads_assume(width, alignment):
+    code = Code(flat(computation(BODIES["concatenate"]), width))
+    assert set(re.findall(rf"alloca <{width} x i32>, align (\d+)", code.llvm)) == {str(alignment)}

@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from xlaviz.codegen.ir_types import I32
+from xlaviz.codegen.ir_types import I32, bit_width
 
 
 class _Alloca(ir.AllocaInstr):
@@ -16,6 +16,12 @@ class _Alloca(ir.AllocaInstr):
 
     def descr(self, buf: list[str]) -> None:
         buf.append(f"alloca {self.allocated_type}, align {self.align}, addrspace({self.type.addrspace})")
+
+
+def _alignment(kind: ir.Type) -> int:
+    """A load or store of a whole vector assumes that it is aligned to its size, rounded up to a power of two."""
+    size = kind.count * bit_width(kind.element) // 8 if isinstance(kind, ir.VectorType) else 1
+    return max(16, 1 << (size - 1).bit_length())
 
 
 class Flow:
@@ -34,7 +40,7 @@ class Flow:
     def variable(self, kind: ir.Type, name: str = "") -> ir.Value:
         """Return a slot on the stack, which LLVM turns into registers."""
         slot = _Alloca(self.entry, kind, None, name)
-        slot.allocated_type, slot.type, slot.align = kind, kind.as_pointer(self.stack_space), 16
+        slot.allocated_type, slot.type, slot.align = kind, kind.as_pointer(self.stack_space), _alignment(kind)
         self.stack._insert(slot)
         return slot
 
