@@ -18,6 +18,7 @@ from xlaviz.codegen.targets.host import Host
 from xlaviz.codegen.targets.nvptx import Nvptx
 from xlaviz.codegen.toolchain import amdgpu, host, nvptx
 from xlaviz.errors import ArgumentError
+from xlaviz.schedule.accesses import thread_steps
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.validate import field_bytes
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from llvmlite import ir
 
 TARGETS: dict[str, Callable[[Schedule, str], Target]] = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Cpu}
+SHORT_RUN = 2**18
+"""Up to this many thread steps, optimising the simulator's code takes longer than it saves."""
 
 
 class Traced(NamedTuple):
@@ -87,12 +90,20 @@ class Code:
     @cached_property
     def native(self) -> host.Native:
         """The same body for the host: a CPU kernel's own code, or the simulator's."""
-        return host.jit(self._module if self.schedule.device.is_cpu else lower(Host(self.schedule, self.entry)))
+        if self.schedule.device.is_cpu:
+            return host.jit(self._module)
+        return host.jit(lower(Host(self.schedule, self.entry)), level=self._simulator_level)
 
     @cached_property
     def checked(self) -> host.Native:
         """The simulator's code, with every access watched."""
-        return host.jit(lower(Checked(self.schedule, self.entry)), watch.symbols())
+        return host.jit(lower(Checked(self.schedule, self.entry)), watch.symbols(), self._simulator_level)
+
+    @property
+    def _simulator_level(self) -> int:
+        schedule, launch = self.schedule, self.schedule.launch
+        is_short = not schedule.sizes and launch.blocks * launch.threads * thread_steps(schedule) <= SHORT_RUN
+        return 0 if is_short else 2
 
     @cached_property
     def traced(self) -> Traced:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import time
 from collections.abc import Generator, Sequence
 from threading import Event, Lock, Thread
@@ -15,10 +14,8 @@ from xlaviz.codegen.targets.host import GARBAGE, workspace
 from xlaviz.codegen.toolchain.host import Native
 from xlaviz.errors import LimitError
 from xlaviz.progress import progress
-from xlaviz.schedule.accesses import Trace
+from xlaviz.schedule.accesses import thread_steps
 from xlaviz.schedule.device import CPU
-from xlaviz.schedule.expand import expand
-from xlaviz.schedule.memo import per_schedule
 from xlaviz.schedule.steps import Schedule
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -31,14 +28,11 @@ MAX_WORK = 2**37
 MAX_BLOCK_WORK = 2**33
 
 
-@per_schedule
 def require_feasible(schedule: Schedule) -> None:
     """Refuse a GPU kernel that would take hours here, or whose single block could not be interrupted."""
     if schedule.device.is_cpu or schedule.sizes:
         return
-    trace, launch = Trace(expand(schedule)), schedule.launch
-    places = {place for place, _ in (*trace.nodes, *trace.actions)}
-    longest = max((math.prod(v.extent for v in p.loops if v not in p.hoisted) for p in places), default=1)
+    launch, longest = schedule.launch, thread_steps(schedule)
     for what, steps, limit in (
         ("a block", launch.threads, MAX_BLOCK_WORK),
         ("all", launch.threads * launch.blocks, MAX_WORK),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -75,6 +76,14 @@ def accesses(schedule: Schedule) -> tuple[Access, ...]:
     """Return the accesses of all steps in program order, those to local buffers included."""
     trace = Trace(expand(schedule))
     return tuple(trace.accesses)
+
+
+@per_schedule
+def thread_steps(schedule: Schedule) -> int:
+    """Return how often a thread passes through its longest nest of loops, serial ones included."""
+    trace = Trace(expand(schedule))
+    places = {place for place, _ in (*trace.nodes, *trace.actions)}
+    return max((math.prod(v.extent for v in p.loops if v not in p.hoisted) for p in places), default=1)
 
 
 class Trace:

@@ -13,9 +13,9 @@ def _processor() -> tuple[str, str]:
     return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
-def _machine() -> binding.TargetMachine:
+def _machine(level: int = 2) -> binding.TargetMachine:
     target = binding.Target.from_triple(binding.get_process_triple())
-    return target.create_target_machine(*_processor(), opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(*_processor(), opt=level, reloc="pic", codemodel="small")
 
 
 @cache
@@ -37,10 +37,10 @@ def math(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Valu
 class Native:
     """Machine code in this process. It is unloaded when this object is dropped, so keep it while the code runs."""
 
-    def __init__(self, module: ir.Module, symbols: Mapping[str, int]) -> None:
+    def __init__(self, module: ir.Module, symbols: Mapping[str, int], level: int) -> None:
         text = str(module)
-        with llvm.parsed(text) as parsed, _machine() as machine:
-            llvm.optimize(parsed, machine, level=2, vectorize=True)
+        with llvm.parsed(text) as parsed, _machine(level) as machine:
+            llvm.optimize(parsed, machine, level, vectorize=level > 0)
             if "half" in text:
                 llvm.link(parsed, half.routines(module.triple, module.data_layout, _processor()[1]))
             self._bitcode = parsed.as_bitcode()
@@ -65,6 +65,6 @@ class Native:
 
 
 @llvm.undisturbed()
-def jit(module: ir.Module, symbols: Mapping[str, int] | None = None) -> Native:
+def jit(module: ir.Module, symbols: Mapping[str, int] | None = None, level: int = 2) -> Native:
     """Optimize and load a module. What it only declares is looked up in `symbols`, then in the process."""
-    return Native(module, symbols or {})
+    return Native(module, symbols or {}, level)
