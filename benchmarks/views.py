@@ -23,7 +23,7 @@ from tests.view.browser import ROOT, Notebook, Screen, chromium, lab_server, new
 from tests.view.examples import CHAIN, total, transpose
 
 SIZES = (32, 32768)
-REPEATS = 5
+REPEATS = 11
 
 HOVER = """({ grid }) => {
   const times = [];

@@ -120,11 +120,12 @@ class View:
         return repr(self.value)
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> tuple[Data, Data]:
-        figure = self._scene.figure(self.selection)
-        data: Data = {"text/plain": repr(self), "image/png": figure.png()}
+        """The widget goes first, so that the browser loads it while the PNG is drawn."""
+        data: Data = {"text/plain": repr(self)}
         if has_widgets():
             data[WIDGET] = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
-        return data, {"image/png": {"width": figure.width}}
+        figure = self._scene.figure(self.selection)
+        return data | {"image/png": figure.png()}, {"image/png": {"width": figure.width}}
 
     @cached_property
     def _data(self) -> Data:
