@@ -161,3 +161,8 @@ def test_a_malformed_schedule_is_refused_with_its_cause(buffer, message):
 def test_a_vector_on_the_stack_is_as_aligned_as_its_loads_assume(width, alignment):
     code = Code(flat(computation(BODIES["concatenate"]), width))
     assert set(re.findall(rf"alloca <{width} x i32>, align (\d+)", code.llvm)) == {str(alignment)}
+
+
+def test_so_is_an_array_of_vectors_that_were_loaded_ahead():
+    body = "x = f32[3,150] parameter(0); i = f32[] constant(7); ROOT r = f32[3] reduce(x, i), dimensions={1}"
+    assert "alloca [3 x <5 x float>], align 32" in Code(summed(computation(f"{body}, to_apply=add"), "h100", 5)).llvm

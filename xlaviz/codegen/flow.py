@@ -20,6 +20,8 @@ class _Alloca(ir.AllocaInstr):
 
 def _alignment(kind: ir.Type) -> int:
     """A load or store of a whole vector assumes that it is aligned to its size, rounded up to a power of two."""
+    if isinstance(kind, ir.ArrayType):
+        return _alignment(kind.element)
     size = kind.count * bit_width(kind.element) // 8 if isinstance(kind, ir.VectorType) else 1
     return max(16, 1 << (size - 1).bit_length())
 
