@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 
+import xlaviz as xv
 from tests.fuzz.campaign import fuzz
 from tests.fuzz.hlo import case
 from tests.hlo.samples import DUMP, INSTRUCTIONS, module_around
@@ -235,3 +236,13 @@ def test_a_short_fuzz():
     outcomes, faults = fuzz(case, range(2500))
     assert not faults
     assert min(outcomes["refused"], outcomes["evaluated"]) > 100
+
+
+@pytest.mark.parametrize("spelling", ["type=TOTALORDER", "order=TOTAL"])
+def test_both_spellings_of_a_total_order_put_minus_zero_first(spelling):
+    lines = (
+        "a = f32[] parameter(0)",
+        "b = f32[] parameter(1)",
+        f"ROOT c = pred[] compare(a, b), direction=LT, {spelling}",
+    )
+    assert xv.compile("ENTRY main {\n" + "\n".join(lines) + "\n}")(np.float32(-0.0), np.float32(0.0))

@@ -168,6 +168,9 @@ class _Parser(Scanner):
             operands = self.operands(scope)
         attributes = {**ops.defaults(opcode), **self.attributes(), **attributes}
         origin = self.origin(line, self.text[start : self.position], attributes.pop("metadata", ""))
+        if opcode == "compare" and attributes.pop("order", None) == "TOTAL" and operands:
+            is_float = operands[0].dtype.kind == "float"  # XLA has two spellings. Integers have just one order.
+            attributes |= {"type": "TOTALORDER"} if is_float else {}
         if opcode == "fusion" and "calls" in attributes:
             shape = _fusion_shape(shape, attributes["calls"].root.shape)
         return ops.check(Instruction(name, opcode, shape, operands, attributes, origin))
