@@ -50,7 +50,8 @@ class Native:
                     library.export_symbol(value.name)
         for name, address in symbols.items():
             library.import_symbol(name, address)
-        self._engine = binding.create_lljit_compiler(suppress_errors=True)
+        # JITLink keeps code and constants together. The older linker may map them over 2 GB apart, out of code's reach.
+        self._engine = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         self._library = library.link(self._engine, "kernel")
 
     def address(self, name: str) -> int:
