@@ -1,4 +1,4 @@
-"""Cards and processors, as emitters and costs know them. Figures are from the vendors' data sheets."""
+"""The GPUs and the CPU that kernels are scheduled for. The figures come from the vendors' data sheets."""
 
 import os
 from collections.abc import Callable
@@ -6,16 +6,77 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from xlaviz.errors import ArgumentError, shown
+from xlaviz.schedule.hardware import ALIGNMENT, SECTOR
 
 CACHE_LINE = 64
-"""Also the widest vector that a CPU is given. Where its registers are narrower, LLVM takes several."""
+"""The bytes in a CPU's cache line, and in the widest vector that we emit. LLVM splits it over narrower registers."""
 STREAMED_BYTES = 2**24
-"""An output this large would not stay in a CPU's cache beside its input, and is stored past it."""
+"""An output of this size does not fit in a CPU's cache with its input, so it is written with non-temporal stores."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessorTraits:
+    """How one kind of processor runs a kernel. Code that depends on the kind asks for the fact that it needs."""
+
+    kind: Literal["gpu", "cpu"]
+    """The key into tables that have a row for each kind, such as the emitters and the explorer's captions."""
+    runs_on_host: bool
+    """Whether the host runs the kernel's own machine code, rather than a simulation of it."""
+    has_warps: bool
+    """Whether a block has many threads, whose accesses are coalesced. If not, it is one thread with a long loop."""
+    has_vector_registers: bool
+    """Whether arithmetic works on whole vectors. If not, only loads and stores do."""
+    has_shared_memory: bool
+    """Whether a core has banked shared memory, of the size of its L1 cache. If not, a shared buffer is on the stack."""
+    executes_out_of_order: bool
+    """Whether the hardware hides the latency of loads by itself, so that the code need not issue them early."""
+    requires_aligned_vectors: bool
+    """Whether a vector's address must be a multiple of its size."""
+    widest_access: int
+    """The most bytes that one load or store of one thread moves."""
+    transaction_bytes: int
+    """The size of the aligned pieces in which global memory is fetched."""
+    transaction_name: str
+    operations_per_byte: int
+    """Roughly how many arithmetic operations take as long as moving one byte to or from global memory."""
+
+
+GPU_TRAITS = ProcessorTraits(
+    kind="gpu",
+    runs_on_host=False,
+    has_warps=True,
+    has_vector_registers=False,
+    has_shared_memory=True,
+    executes_out_of_order=False,
+    requires_aligned_vectors=True,
+    widest_access=ALIGNMENT,
+    transaction_bytes=SECTOR,
+    transaction_name="sector",
+    operations_per_byte=10,
+)
+CPU_TRAITS = ProcessorTraits(
+    kind="cpu",
+    runs_on_host=True,
+    has_warps=False,
+    has_vector_registers=True,
+    has_shared_memory=False,
+    executes_out_of_order=True,
+    requires_aligned_vectors=False,
+    widest_access=CACHE_LINE,
+    transaction_bytes=CACHE_LINE,
+    transaction_name="cache line",
+    operations_per_byte=2,
+)
+TRAITS_BY_VENDOR = {"nvidia": GPU_TRAITS, "amd": GPU_TRAITS, "cpu": CPU_TRAITS}
 
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """A GPU, or the host's processor. Memory sizes are in bytes; a core is an SM or a compute unit."""
+    """A GPU, or the host's processor. Memory sizes are in bytes; a core is an SM or a compute unit.
+
+    >>> DEVICES["h100"].traits.transaction_bytes, CPU.traits.transaction_bytes
+    (32, 64)
+    """
 
     name: str
     vendor: Literal["nvidia", "amd", "cpu"]
@@ -33,8 +94,12 @@ class Device:
     shared_per_block: int = 49152
     threads_per_block: int = 1024
     grid_limit: int = 2**31 - 1
-    """The most blocks along x. AMD counts a grid's threads in 32 bits, which this many of the largest blocks fill."""
+    """The most blocks along x. AMD's limit is lower, because it counts all the threads of a grid in 32 bits."""
     max_vector: int = 256
+
+    @property
+    def traits(self) -> ProcessorTraits:
+        return TRAITS_BY_VENDOR[self.vendor]
 
     @property
     def is_cpu(self) -> bool:
@@ -42,7 +107,7 @@ class Device:
 
     @property
     def resident_threads(self) -> int:
-        """How many threads it runs at once."""
+        """The number of threads that the device runs at once."""
         return self.cores * self.threads_per_core
 
     def __post_init__(self) -> None:
@@ -57,10 +122,10 @@ _FIELDS: dict[object, tuple[str, Callable[[Any], bool]]] = {
     str: ("text", lambda text: isinstance(text, str)),
     int: ("an int from 1 to 2**31", lambda n: type(n) is int and 1 <= n <= 2**31),
     float: ("a number from 1 to 1e18", lambda x: isinstance(x, int | float) and 1 <= x <= 1e18),
-    "vendor": ('"nvidia", "amd" or "cpu"', lambda name: isinstance(name, str) and name in ("nvidia", "amd", "cpu")),
+    "vendor": ('"nvidia", "amd" or "cpu"', lambda name: isinstance(name, str) and name in TRAITS_BY_VENDOR),
     "warp": ("a power of two up to 64", lambda n: type(n) is int and n in (1, 2, 4, 8, 16, 32, 64)),
 }
-"""What a field must be, by its name or else its type."""
+"""The description and the test of a field's valid values, looked up by the field's name and then by its type."""
 
 
 CPU = Device(

@@ -16,11 +16,8 @@ from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, offers
 from xlaviz.schedule.validate import bytes_in
 from xlaviz.schedule.xla.choose import XLA_EMITTERS, Rule, xla_rules
 
-EMITTERS: dict[str, Emitter] = {
-    **XLA_EMITTERS,
-    **TUNED_EMITTERS,
-    **CPU_EMITTERS,
-}
+_BY_KIND = {"gpu": XLA_EMITTERS | TUNED_EMITTERS, "cpu": CPU_EMITTERS}
+EMITTERS: dict[str, Emitter] = _BY_KIND["gpu"] | _BY_KIND["cpu"]
 
 
 def emit(
@@ -43,6 +40,11 @@ def emit(
     except Refusal as refusal:
         settings = f" with {', '.join(f'{name}={value}' for name, value in knobs.items())}" if knobs else ""
         raise ScheduleError(f"The {emitter} emitter cannot write %{computation.name}{settings}: {refusal}.") from None
+
+
+def emitters_for(device: Device) -> tuple[str, ...]:
+    """Return the names of the emitters that are designed for a device."""
+    return tuple(_BY_KIND[device.traits.kind])
 
 
 def knobs_of(emitter: str) -> dict[str, type]:
@@ -92,7 +94,7 @@ def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
     """Take the first emitter that a rule offers and that accepts, and record what was passed over on the way."""
     why = []
     on_cpu = (Rule(offer.observation, (offer.emitter,)) for offer in cpu_offers(fusion))
-    for observation, emitters in on_cpu if device.is_cpu else xla_rules(fusion):
+    for observation, emitters in on_cpu if device.traits.kind == "cpu" else xla_rules(fusion):
         why.append(observation)
         for emitter in emitters:
             try:
@@ -105,7 +107,7 @@ def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
 def candidates(fusion: Fusion, device: Device) -> Iterator[tuple[Schedule, ...]]:
     """Yield ways to run a fusion: the tuned policy's choice, the alternatives to it, and last XLA's."""
     passed_over: list[str] = []
-    for emitter, observation, knobs in (tuned_cpu_offers if device.is_cpu else offers)(fusion, device):
+    for emitter, observation, knobs in (tuned_cpu_offers if device.traits.kind == "cpu" else offers)(fusion, device):
         try:
             yield explained(run(emitter, fusion, device, **knobs), *passed_over, observation)
         except Refusal as refusal:

@@ -96,7 +96,7 @@ def placed(pieces: Sequence[Piece], digits: Sequence[Index]) -> list[Index]:
 
 def launch_of(cuts: Sequence[Cut], device: Device) -> tuple[Launch, tuple[Index, ...]]:
     """Return a launch with a block for each combination of the cuts' blocks, and a block's place along each."""
-    require(device.is_cpu, f"it writes for a CPU, and {device.name} is a GPU")
+    require(device.traits.has_vector_registers, f"it writes for a CPU, and {device.name} is a GPU")
     counts = [cut.blocks for cut in cuts]
     require(math.prod(counts) <= device.grid_limit, f"{math.prod(counts)} blocks are over {device.grid_limit}")
     launch = Launch(1, grid(math.prod(counts), device))
