@@ -15,6 +15,7 @@ dependencies:
   - nbgrader>=0.9
   - numpy>=2.0
   - rich>=13
+  - scipy>=1.13
   - sympy>=1.13
   - pip
   - pip:

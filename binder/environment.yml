@@ -17,4 +17,5 @@ dependencies:
   - numpy>=2.0
   - pip
   - rich>=13
+  - scipy>=1.13
   - sympy>=1.13

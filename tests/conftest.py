@@ -14,6 +14,13 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def _finish_importing_cupy():
+    """CuPy loads these when `inspect` first looks at them, which would fail in a test that has replaced CuPy."""
+    for name in ("cupyx", "cupy.testing"):
+        hasattr(sys.modules.get(name), "__file__")
+
+
 @functools.cache
 def _has_gpu():
     from xlaviz.runtime.cuda import find_gpu
