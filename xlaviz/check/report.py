@@ -43,7 +43,7 @@ class Costs:
 
     @property
     def on_cpu(self) -> bool:
-        return any(cost.access.body.schedule.device.is_cpu for cost in self.global_)
+        return any(cost.access.body.schedule.device.traits.kind == "cpu" for cost in self.global_)
 
     @property
     def sectors(self) -> float:
@@ -217,7 +217,7 @@ def report(schedule: Schedule) -> Report:
     def warps(place: Place) -> Warps:
         return sampled(replace(place, step=-1))
 
-    private = ("local", "shared") if schedule.device.is_cpu else ("local",)
+    private = ("local",) if schedule.device.traits.has_shared_memory else ("local", "shared")
     memory = [access for access in trace.accesses if access.cell.buffer.space not in private]
     costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
     moved, least = _bytes(costs)

@@ -70,7 +70,7 @@ class Code:
 
     def _assemble(self, module: ir.Module) -> str:
         device = self.schedule.device
-        if device.is_cpu:
+        if device.traits.runs_on_host:
             return host.jit(module).assembly
         return (nvptx.ptx if device.vendor == "nvidia" else amdgpu.gcn)(module, device.arch)
 

@@ -148,7 +148,8 @@ class _Lowering(Nodes):
                 yield self.statements(part.body)
             return
         fetched: dict[Hashable, ir.Value] = {}
-        if not is_long and not self.target.schedule.device.is_cpu and (loads := early_loads(variable, body)):
+        is_in_order = not self.target.schedule.device.traits.executes_out_of_order
+        if not is_long and is_in_order and (loads := early_loads(variable, body)):
             with self.loop(variable, unroll):
                 yield from self.fetch(variable, body, loads, fetched)
         with self.loop(variable, unroll):

@@ -30,7 +30,8 @@ class Nodes:
         self.flow, self.builder = target.flow, target.flow.builder
         self.indices = Indices(self.flow)
         self.elemental = Elemental(self.builder, target.math)
-        self.memory = (Registers if body.schedule.device.is_cpu else Memory)(target, self.elemental)
+        memory = Registers if body.schedule.device.traits.has_vector_registers else Memory
+        self.memory = memory(target, self.elemental)
         self.lane: Var | None = None
         self.loops: tuple[tuple[Var, ir.Block | None], ...] = ()
         """The open loops of this thread, outermost first, each with the block that leads into it.

@@ -33,20 +33,21 @@ def looped(
     schedule: Schedule, variable: Var, body: tuple[Statement, ...], loaded: Sequence[Cell], has_fold: bool
 ) -> For | Vector:
     """Return the loop around a body that loads these cells, and that may hold a serial fold."""
-    cells, is_cpu = (*_written(body), *loaded), schedule.device.is_cpu
+    cells, traits = (*_written(body), *loaded), schedule.device.traits
     is_innermost = not any(isinstance(s, For | Vector) for s in walk(body))
     is_vector = is_innermost and variable.extent <= schedule.vector_size and _is_parallel(variable, body, loaded)
-    if is_vector and (is_cpu or not _only_splits(variable, body, cells)):
+    if is_vector and (traits.has_vector_registers or not _only_splits(variable, body, cells)):
         return Vector(variable, body)
     iterations, waits = variable.extent * _iterations(body), any(map(is_collective, body))
     in_registers = any(c.buffer.space == "local" and variable in variables(c.offset) for c in cells)
-    if is_cpu and not is_innermost:  # A tile is code enough to keep a core busy.
+    if traits.executes_out_of_order and not is_innermost:  # The core overlaps the iterations by itself.
         return For(variable, body, variable.extent if in_registers and iterations <= FULL_UNROLL else 1)
     if not in_registers and not input_loads(variable, body):
         if is_ragged(body):
             return For(variable, body, 1)
         most = min(SHARED_UNROLL, SHARED_OPERATIONS // len(schedule.computation.instructions))
-        if iterations <= most and not (has_fold or waits or is_cpu) and all(c.buffer.space == "shared" for c in cells):
+        in_shared = traits.has_shared_memory and all(c.buffer.space == "shared" for c in cells)
+        if iterations <= most and in_shared and not (has_fold or waits):
             return For(variable, body, variable.extent)
         if iterations == variable.extent > 2 * PARTIAL_UNROLL and not has_fold and limits(variable, body):
             return For(variable, body, 1 if waits else PARTIAL_UNROLL)

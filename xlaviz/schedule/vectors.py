@@ -32,7 +32,6 @@ from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
 from xlaviz.schedule.body import Body, Cell
 from xlaviz.schedule.device import CACHE_LINE
-from xlaviz.schedule.hardware import ALIGNMENT
 
 
 class Run(NamedTuple):
@@ -96,23 +95,23 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
     groups: dict[Expr, dict[int, list[int]]] = {}
     for k, (base, constant) in enumerate(offsets):
         groups.setdefault(base, {}).setdefault(constant, []).append(k)
-    is_cpu = body.schedule.device.is_cpu
+    traits = body.schedule.device.traits
     found = []
     for base, lanes in groups.items():
         while lanes:
             start, width = min(lanes), 1
-            if is_cpu or cell.buffer.space == "local":
+            if not traits.requires_aligned_vectors or cell.buffer.space == "local":
                 while start + width in lanes:
                     width += 1
             else:
                 while (
-                    2 * width * cell.dtype.bytes <= ALIGNMENT
+                    2 * width * cell.dtype.bytes <= traits.widest_access
                     and is_multiple(add(base, start), 2 * width)
                     and all(start + k in lanes for k in range(width, 2 * width))
                 ):
                     width *= 2
             named = tuple(tuple(lanes.pop(start + k)) for k in range(width))
-            for first, stop in _in_registers(width, cell) if is_cpu else [(0, width)]:
+            for first, stop in _in_registers(width, cell) if traits.has_vector_registers else [(0, width)]:
                 found.append(Run(add(base, start + first), named[first:stop]))
     return tuple(found)
 

@@ -55,9 +55,10 @@ def times(schedule: Schedule, costs: Sequence[AccessCost], moved: float, issued:
     passes = sum(
         max(cost.requests, cost.cost / SECTORS_PER_CLOCK) if cost.buffer.is_global else cost.cost for cost in costs
     )
+    stalls = bool(loads) and not device.traits.executes_out_of_order
     return Times(
         bandwidth=moved / (device.bandwidth * COPY_SHARE),
-        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(schedule) * bool(loads and not device.is_cpu),
+        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(schedule) * stalls,
         requests=(passes + shuffles) / clocks,
         arithmetic=issued * device.warp / LANES_PER_CLOCK / clocks,
     )

@@ -11,7 +11,6 @@ import numpy as np
 from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
 from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import Access
-from xlaviz.schedule.device import CACHE_LINE
 from xlaviz.schedule.hardware import ALIGNMENT, IDLE, SECTOR
 from xlaviz.schedule.steps import Buffer
 
@@ -86,7 +85,7 @@ class AccessCost:
 
 
 def _unit(access: Access) -> int:
-    return CACHE_LINE if access.body.schedule.device.is_cpu else SECTOR
+    return access.body.schedule.device.traits.transaction_bytes
 
 
 def _ends(addresses: np.ndarray, width: int, unit: int) -> np.ndarray:
@@ -128,7 +127,7 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
     body = costs[0].access.body
     requested = sum(cost.cost * cost.unit for cost in costs)
     rows = sum(passes_through(body, cost.access.place) * len(cost.access.runs) for cost in costs)
-    if rows > LONGEST_BLOCK * (16 if body.schedule.device.is_cpu else 1):
+    if rows > LONGEST_BLOCK * (1 if body.schedule.device.traits.has_warps else 16):
         return requested
     axes = body.schedule.launch.variables[3:]
     count = body.schedule.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
@@ -141,5 +140,5 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
             touched.append(ends[first] // cost.unit * count + owners)
     asked, first = hardware.firsts(np.concatenate(touched))
     distinct = np.bincount(asked[first] % count, minlength=count)
-    overflows = not device.is_cpu and distinct.max() * costs[0].unit > device.shared_per_core
+    overflows = device.traits.has_shared_memory and distinct.max() * costs[0].unit > device.shared_per_core
     return requested if overflows or not len(asked) else requested * float(distinct.sum() / len(asked))

@@ -40,7 +40,7 @@ class Host(Target):
             *(workspace(schedule) if self.takes_workspace else ()),
         )
         super().__init__(schedule, host.new_module(), f"{name}.blocks", passed, I64, I64)
-        self.unrolls = schedule.device.is_cpu
+        self.unrolls = schedule.device.traits.runs_on_host
         self.aligns_vectors = False
         self.function.linkage = "internal"
         self.function.attributes.add("noinline")
