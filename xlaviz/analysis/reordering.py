@@ -1,0 +1,122 @@
+"""Whether a reducer is associative and commutative, so that a reduction may take its elements in any order.
+
+Rounding and the sign of a zero are left aside, as they are for a floating-point sum.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy
+
+from xlaviz.analysis.reducers import identity, plain_opcodes, results
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.reference.interpreter import apply_scalar
+from xlaviz.hlo.shape import PRED, DType
+
+SAMPLES = 256
+MAX_ENUMERATED = 1 << 20
+MAX_DEGREE = 8
+"""Expanding a reducer that multiplies more often than this could take very long."""
+SELECTING = ("parameter", "tuple", "compare", "select", "maximum", "minimum", "copy")
+LOGICAL = ("and", "or", "xor", "not")
+POLYNOMIAL: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negate": operator.neg,
+}
+
+Fields = Sequence[Any]
+
+
+@lru_cache(maxsize=256)
+def is_reorderable(reducer: Computation) -> bool | None:
+    """Return True if every order is proved to give the same result, and False if some ordinary numbers show otherwise.
+
+    None means that neither was shown. That includes a reducer whose result depends on the order only if it meets NaN.
+    """
+    dtypes = [result.dtype for result in results(reducer)]
+    if 2 * len(dtypes) != len(reducer.parameters):
+        return False
+    if all(identity(opcode, dtype) is not None for opcode, dtype in zip(plain_opcodes(reducer), dtypes, strict=True)):
+        return True
+    if _holds_for_every_ordering(reducer, dtypes) or _holds_as_polynomials(reducer):
+        return True
+    random = np.random.default_rng(0)
+    samples = [[random.integers(0, 5, SAMPLES).astype(dtype.numpy) for dtype in dtypes] for _ in range(3)]
+    return None if _holds_on(reducer, samples) else False
+
+
+def _laws(combine: Callable[..., Fields], a: Fields, b: Fields, c: Fields) -> list[tuple[Any, Any]]:
+    """Return the pairs of values that commutativity and associativity require to be equal."""
+    left, right = combine(*combine(*a, *b), *c), combine(*a, *combine(*b, *c))
+    return [*zip(combine(*a, *b), combine(*b, *a), strict=True), *zip(left, right, strict=True)]
+
+
+def _holds_on(reducer: Computation, operands: Sequence[Fields]) -> bool:
+    with np.errstate(all="ignore"):
+        pairs = _laws(lambda *arrays: apply_scalar(reducer, *arrays), *operands)
+        return all(np.allclose(x.astype(complex), y.astype(complex), 0.03, 1e-4, equal_nan=True) for x, y in pairs)
+
+
+def _is_exact_conversion(instruction: Instruction) -> bool:
+    """Whether it only changes a float's precision, as XLA does around the arithmetic of a 16-bit reducer."""
+    return instruction.opcode == "convert" and instruction.dtype.kind == instruction.operands[0].dtype.kind == "float"
+
+
+def _holds_for_every_ordering(reducer: Computation, dtypes: Sequence[DType]) -> bool:
+    """A reducer that only compares and selects, as an argmax does, sees nothing of three operands but their order.
+
+    So three distinct values and NaN stand for all, provided that it never compares one field with another.
+    """
+    field = {parameter: n % len(dtypes) for n, parameter in enumerate(reducer.parameters)}
+    for i in reducer.instructions:
+        if i.opcode == "parameter" or (i is reducer.root and i.opcode == "tuple"):
+            continue
+        widens = _is_exact_conversion(i) and i.operands[0] in field
+        if widens and i.dtype.bits <= dtypes[field[i.operands[0]]].bits and i.dtype is not dtypes[field[i.operands[0]]]:
+            return False
+        if not (widens or i.opcode in SELECTING or (i.opcode in LOGICAL and i.dtype is PRED)) or i.shape.is_tuple:
+            return False
+        sources = {field[operand] for operand in i.operands if operand.dtype is not PRED}
+        if len(sources) > 1 or i.get("type") == "TOTALORDER":
+            return False
+        if i.dtype is not PRED:
+            field[i] = sources.pop()
+    if any(
+        r.dtype.kind == "complex" or (r.dtype is not PRED and field[r] != n) for n, r in enumerate(results(reducer))
+    ):
+        return False
+    choices = [
+        np.array([0, 1, 2, np.nan][: 2 if t is PRED else 3 + (t.kind == "float")]).astype(t.numpy) for t in dtypes
+    ]
+    if np.prod([float(len(values)) for values in choices]) ** 3 > MAX_ENUMERATED:
+        return False
+    grid = [axis.ravel() for axis in np.meshgrid(*choices * 3)]
+    return _holds_on(reducer, [grid[n : n + len(dtypes)] for n in range(0, len(grid), len(dtypes))])
+
+
+def _holds_as_polynomials(reducer: Computation) -> bool:
+    """Both laws are identities between polynomials if the reducer only adds, subtracts and multiplies."""
+    computed = [i for i in reducer.instructions if i.opcode not in ("parameter", "tuple")]
+    if any(i.dtype is PRED or not (i.opcode in POLYNOMIAL or _is_exact_conversion(i)) for i in computed):
+        return False
+    degree = dict.fromkeys(reducer.parameters, 1)
+    for i in computed:
+        degree[i] = (sum if i.opcode == "multiply" else max)(degree[operand] for operand in i.operands)
+    if max(degree.values()) ** 2 > MAX_DEGREE:
+        return False
+
+    def combine(*operands: sympy.Expr) -> Fields:
+        values = dict(zip(reducer.parameters, operands, strict=True))
+        for i in computed:
+            values[i] = POLYNOMIAL.get(i.opcode, operator.pos)(*(values[operand] for operand in i.operands))
+        return [values[result] for result in results(reducer)]
+
+    symbols = (sympy.symbols(f"{name}:{len(results(reducer))}") for name in "abc")
+    return all(sympy.expand(x - y) == 0 for x, y in _laws(combine, *symbols))
