@@ -49,7 +49,7 @@ class Native:
     def __init__(self, module: ir.Module, symbols: Mapping[str, int], level: int) -> None:
         text = str(module)
         with llvm.parsed(text) as parsed, _machine(level) as machine:
-            llvm.optimize(parsed, machine, level, vectorize=level > 0)
+            llvm.optimize(parsed, machine, level)
             if "half" in text:
                 llvm.link(parsed, half.routines(module.triple, module.data_layout, _processor()[1]))
             self._bitcode = parsed.as_bitcode()

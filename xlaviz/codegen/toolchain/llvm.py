@@ -71,12 +71,17 @@ def link(module: binding.ModuleRef, source: str) -> None:
     module.link_in(parse(source, module._context))
 
 
-def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, level: int, vectorize: bool = False) -> None:
-    """Run LLVM's standard pipeline. It unrolls only loops that ask for it: its own choices can triple the time."""
+def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, level: int) -> None:
+    """Run LLVM's standard pipeline, without its vectorizers, and unrolling only the loops that are marked for it.
+
+    Kernels are already vectorized when they are lowered, and both of LLVM 22's vectorizers have faults. The loop
+    vectorizer can take `thread % 32` to be consecutive over 64 threads, and read the wrong elements. The SLP vectorizer
+    turns sums of comparisons into reductions on which the AVX-512 back end aborts the process. LLVM's own choices of
+    what to unroll can triple the compile time.
+    """
     with binding.create_pipeline_tuning_options(speed_level=level) as options:
-        options.slp_vectorization = vectorize
-        # LLVM 22's loop vectorizer can take `thread % 32` for consecutive over 64 threads, and read the wrong elements.
-        options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
+        options.slp_vectorization = options.loop_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
         with binding.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager()
             passes.run(module, builder)
