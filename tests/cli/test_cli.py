@@ -86,10 +86,11 @@ def test_random_inputs_are_announced_and_repeat(capsys):
 )
 def test_a_failed_run_says_why_and_leaves_the_old_output(arrays, options, message, capsys):
     np.savez("x.npz", **arrays)
-    Path("y.npz").write_text("old")
+    np.savez("y.npz", out0=A)
+    old = Path("y.npz").read_bytes()
     assert main(["run", "m.hlo", "--inputs", "x.npz", "--output", "y.npz", *options]) == 1
     assert message in capsys.readouterr().err
-    assert Path("y.npz").read_text() == "old"
+    assert Path("y.npz").read_bytes() == old
 
 
 def test_explain_gives_the_source_line_as_text(capsys):

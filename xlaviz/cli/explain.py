@@ -1,12 +1,16 @@
 """`xlaviz explain`."""
 
 import json
+import re
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from xlaviz.cli.terminal import say
 from xlaviz.errors import Error
-from xlaviz.files import drafting, require_writable
+from xlaviz.files import drafting, require_replaceable
 from xlaviz.hlo.dumps import find_dump
 from xlaviz.program import Kernel, LibraryCall, Program, compile
 from xlaviz.program.findings import Finding, rank
@@ -29,31 +33,54 @@ FIGURES = (
 
 
 def main(options: Namespace) -> int:
-    """Explain a file, or each module of a dump. One that cannot be read does not stop the others."""
+    """Explain a file, or each module of a dump. A module that cannot be read does not stop the others."""
     if options.html:
-        require_writable(options.html, options.file)
-    failures, records, programs = [], [], []
-    for path in find_dump(options.file) if options.file.is_dir() else [options.file]:
+        require_replaceable(options.html, _is_page, options.file)
+    failures: list[str] = []
+
+    @contextmanager
+    def noting_failure() -> Iterator[None]:
         try:
-            program = compile(path, policy=options.policy, device=options.device)
-            programs.append(program)
-            if options.json:
-                records.append(record(program, str(path)))
-            else:
-                describe(program, str(path))
+            yield
         except Error as error:
             failures.append(str(error))
+
+    def compiled() -> Iterator[tuple[Program, str]]:
+        for path in find_dump(options.file) if options.file.is_dir() else [options.file]:
+            with noting_failure():
+                yield compile(path, policy=options.policy, device=options.device), str(path)
+
+    modules: Iterable[tuple[Program, str]] = compiled()
+    # The page is written before any printing, which ends the command if the reader has closed the pipe.
+    if options.html and (modules := list(modules)):
+        with noting_failure():
+            _write_page(options.html, options.file.name, [program for program, _ in modules])
+    records = []
+    for program, file in modules:
+        with noting_failure():
+            if options.json:
+                records.append(record(program, file))
+            else:
+                describe(program, file)
     if options.json:
         print(json.dumps({"modules": records}, indent=1))
-    if options.html and programs:
-        from xlaviz.view.handle import export
-
-        page = export(options.file.name, programs)
-        with drafting(options.html) as draft:
-            draft.write_text(page, encoding="utf-8")
     if failures:
         raise Error("\n".join(dict.fromkeys(failures)))
     return 0
+
+
+def _is_page(path: Path) -> bool:
+    """Return whether a file starts as the explorer's offline pages do."""
+    with path.open("rb") as file:
+        return bool(re.match(rb'<!doctype html>\s*<html [^>]*class="xv-page"', file.read(256)))
+
+
+def _write_page(path: Path, title: str, programs: list[Program]) -> None:
+    from xlaviz.view.handle import export
+
+    page = export(title, programs)
+    with drafting(path) as draft:
+        draft.write_text(page, encoding="utf-8")
 
 
 def describe(program: Program, file: str) -> None:

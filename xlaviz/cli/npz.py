@@ -64,6 +64,16 @@ def _restore(array: np.ndarray, type_name: str, place: str) -> np.ndarray:
     raise ArgumentError(f"{place} holds {array.dtype} values, which are not {type_name}.")
 
 
+def holds_results(path: Path) -> bool:
+    """Return whether a file has the form that `write_results` gives it: `out0`, `out1`... and nothing else."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except _UNREADABLE:
+        return False
+    return all(name in (f"out{n}.npy", f"out{n}.bfloat16.npy") for n, name in enumerate(names))
+
+
 def write_results(path: Path, results: Sequence[np.ndarray]) -> None:
     """Write `out0`, `out1`... whole or not at all. A bf16 result is stored exactly, as f32, under `out0.bfloat16`."""
     arrays: dict[str, Any] = {}
