@@ -26,4 +26,4 @@ def find_backend(device: Device) -> Backend:
         and (gpu.device.arch, gpu.device.warp) == (device.arch, device.warp)
     ):
         return gpu
-    return Cpu() if device.is_cpu else Host()
+    return Cpu() if device.traits.runs_on_host else Host()

@@ -29,7 +29,7 @@ MAX_BLOCK_WORK = 2**33
 
 def require_feasible(schedule: Schedule) -> None:
     """Refuse a GPU kernel that would take hours here, or whose single block could not be interrupted."""
-    if schedule.device.is_cpu or schedule.sizes:
+    if schedule.device.traits.runs_on_host or schedule.sizes:
         return
     launch, longest = schedule.launch, thread_steps(schedule)
     for what, steps, limit in (
