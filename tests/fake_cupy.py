@@ -75,6 +75,7 @@ class ndarray:
     def __init__(self, host):
         self.host, self.shape, self.dtype = host, host.shape, host.dtype
         self.ndim, self.size, self.nbytes = host.ndim, host.size, host.nbytes
+        self.strides, self.itemsize = host.strides, host.itemsize
         self.flags = SimpleNamespace(c_contiguous=host.flags.c_contiguous)
         self.data = MemoryPointer(host.ctypes.data if host.size else 0, host)
 

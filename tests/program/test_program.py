@@ -79,6 +79,26 @@ def test_everything_unsupported_is_named_and_the_rest_explained():
     assert len(program.kernels) == 1
     with pytest.raises(UnsupportedError, match=r"(?s)line 4.*my_op.*line 5.*all-gather"):
         program(np.zeros(8, np.float32))
+    verdict = program.verify()
+    assert [answer.status for answer in verdict.answers] == ["proved", "unknown", "unknown"] and not verdict
+    assert "%mystery" in verdict.reason and "%gathered" in verdict.reason
+
+
+def test_a_verdict_names_the_library_calls_that_it_does_not_cover():
+    program = xv.compile("""x = f32[8,8] parameter(0)
+      product = f32[8,8] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+      ROOT y = f32[8,8] negate(product)""")
+    verdict = program.verify()
+    assert verdict.status == "proved" and verdict.library_calls == ("product",)
+    assert "not looked into (%product)" in repr(verdict)
+    assert xv.compile(TWINS).verify().reason == ""
+
+
+def test_a_missing_schedule_is_an_error():
+    kernel = xv.compile(TWINS).kernels[0]
+    for changes in ({}, {"threads": 32}):
+        with pytest.raises(ArgumentError, match="None in place of a schedule"):
+            kernel.replace(None, **changes)
 
 
 def test_a_triton_fusion_shows_xlas_tiles_and_owns_up():

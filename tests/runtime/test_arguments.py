@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -117,6 +119,35 @@ def test_only_donation_lets_an_argument_be_overwritten(backend):
     result = donating(x, X)
     np.testing.assert_array_equal(result, want)
     assert np.shares_memory(result, x) == (backend == "simulator")
+
+
+VIEWS = {
+    "transposed": lambda x: x.T,
+    "reversed": lambda x: x[::-1, ::-1],
+    "strided": lambda x: x[:, ::2],
+    "one element": lambda x: x[0, 3:4].reshape(()),
+    "of another type": lambda x: x.view(np.int32).T,
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("is_used", [True, False])
+def test_a_donated_array_is_copied_if_another_argument_views_it(view, is_used, backend):
+    """JAX drops an unused argument from a jitted function, and the caller still owns it."""
+    function = jax.jit(lambda x, rest: (x.at[0].set(-1), rest["view"] + 1 if is_used else 0))
+    program = xv.compile(function, X, {"view": view(X)}, donate=0)
+    x = (np if backend == "simulator" else sys.modules["cupy"]).asarray(X.copy())
+    updated, other = program(x, {"view": view(x)})
+    assert x.tolist() == X.tolist() and updated.tolist() == [[-1] * 8, *X[1:].tolist()]
+    assert other.tolist() == ((view(X) + 1).tolist() if is_used else 0)
+
+
+def test_a_donated_array_is_copied_if_a_tensor_views_it():
+    torch = pytest.importorskip("torch")
+    x = X.astype(np.complex64)
+    program = xv.compile(lambda x, y: (x.at[0].set(-1), y + 1), x, x.T, donate=0)
+    program(x, torch.from_numpy(x).T.conj())
+    np.testing.assert_array_equal(x, X)
 
 
 @pytest.mark.parametrize("donate", [2, -1, "x", [0.5], True, None])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import Any
 
 from xlaviz.check.report import Report, report
@@ -121,10 +122,15 @@ class Kernel(Generated, Viewable):
     def _codes(self) -> tuple[Code, ...]:
         return (*self.stages[: self.stage], self.code, *self.stages[self.stage + 1 :])
 
-    def replace(self, schedule: Schedule | None = None, **changes: Any) -> Kernel:
+    def replace(self, schedule: Schedule | EllipsisType = ..., **changes: Any) -> Kernel:
         """Return a copy with another schedule of the same fusion, or with knobs or maps changed."""
-        if schedule is None:
+        if schedule is ...:
             schedule = self.schedule
+        elif schedule is None:
+            raise ArgumentError(
+                "replace got None in place of a schedule. Does the function that builds the schedule end with "
+                "`return`? To keep this kernel's schedule, leave the argument out."
+            )
         elif not isinstance(schedule, Schedule):
             raise ArgumentError(f"schedule= takes a Schedule, not a {type(schedule).__name__}.")
         elif fingerprint(schedule.computation) != fingerprint(self.schedule.computation):

@@ -11,7 +11,7 @@ from xlaviz.analysis import sorting, support
 from xlaviz.analysis.assignment import Assignment
 from xlaviz.analysis.buffers import assign
 from xlaviz.check.report import ProgramReport
-from xlaviz.check.verdict import TIMEOUT, Verdict
+from xlaviz.check.verdict import TIMEOUT, Answer, Verdict
 from xlaviz.codegen.code import Code
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError, shown
@@ -30,6 +30,23 @@ from xlaviz.runtime.direct import Direct, declined
 from xlaviz.runtime.executor import Executable, scratch_of
 from xlaviz.runtime.timing import Timing, measure
 from xlaviz.schedule.device import Device
+
+
+@dataclass(frozen=True, repr=False)
+class ProgramVerdict(Verdict):
+    """A verdict on a whole program."""
+
+    library_calls: tuple[str, ...] = ()
+    """The names of the library calls, which no proof covers."""
+
+    @property
+    def reason(self) -> str:
+        """The witness, or every part that is unknown and why, followed by the library calls."""
+        unknown = [answer.reason for answer in self.answers if answer.status == "unknown"]
+        parts = [super().reason] if self.status == "refuted" else list(dict.fromkeys(unknown))
+        if self.library_calls:
+            parts.append(f"library calls were not looked into ({', '.join(f'%{name}' for name in self.library_calls)})")
+        return "; ".join(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +129,7 @@ class Program(Viewable):
                 return result
         except MemoryError:
             pass  # The call below says how much is needed.
-        loaded = self._loaded
-        return loaded.unflatten_results(self._executable(loaded.flatten_arguments(arguments)))
+        return self._run(self._executable, arguments)
 
     def simulate(self, *arguments: Any) -> Any:
         """Run on the simulator, whatever the back end, and return numpy arrays.
@@ -122,8 +138,7 @@ class Program(Viewable):
         or shuffle that only some threads reach, an output left unwritten. The first raises `SimulationError`.
         """
         checker = Checker({kernel.code: (kernel.name, kernel.stages) for kernel in reversed(self.kernels)})
-        loaded = self._loaded
-        return loaded.unflatten_results(self._link(Host(checker, find_gpu()))(loaded.flatten_arguments(arguments)))
+        return self._run(self._link(Host(checker, find_gpu())), arguments)
 
     def report(self) -> ProgramReport:
         """Add up the kernels' reports."""
@@ -133,14 +148,24 @@ class Program(Viewable):
         least = min(ends, sum(report.least_bytes for report in reports.values()))
         return ProgramReport(reports, least, len(self.launches) - len(reports), self.buffers.copied_bytes)
 
-    def verify(self, timeout: float = TIMEOUT) -> Verdict:
-        """Prove or refute each fusion's kernels, with `timeout` seconds for each. Library calls are not looked into."""
+    def verify(self, timeout: float = TIMEOUT) -> ProgramVerdict:
+        """Prove or refute each fusion's kernels, with `timeout` seconds for each.
+
+        A program with an instruction that cannot run is never proved. Library calls are trusted, and the verdict
+        names them.
+        """
         last = {kernel.stages: kernel for kernel in self.kernels}
         verdicts: dict[str, Verdict] = {}
         with progress("kernels", lambda: len(verdicts) / len(last)):
             for kernel in last.values():
                 verdicts[kernel.name] = kernel.verify(timeout)
-        return Verdict.of(verdicts)
+        kernels = Verdict.of(verdicts)
+        skipped = (
+            Answer(f"Is %{instruction.name} right?", "unknown", reason=f"%{instruction.name} cannot run: {reason}")
+            for instruction, reason in self.unsupported
+        )
+        calls = tuple(launch.name for launch in self.launches if isinstance(launch, LibraryCall))
+        return ProgramVerdict((*kernels.answers, *skipped), kernels.subjects, library_calls=calls)
 
     def benchmark(self, *arguments: Any, repeats: int = 20) -> Timing:
         """Time calls, on seeded random arguments if none are given, beside a plain copy of as many bytes."""
@@ -165,6 +190,10 @@ class Program(Viewable):
     def load(self) -> Executable:
         """Do now what the first call would: refuse what cannot run or fit, and load the kernels on any GPU."""
         return self._executable
+
+    def _run(self, executable: Executable, arguments: tuple[Any, ...]) -> Any:
+        loaded = self._loaded
+        return loaded.unflatten_results(executable(loaded.flatten_arguments(arguments), arguments))
 
     def _link(self, backend: Backend) -> Executable:
         if self.unsupported:

@@ -15,6 +15,7 @@ from xlaviz.hlo.shape import BF16, FROM_NUMPY, PRED, TOKEN, Shape
 from xlaviz.runtime.backend import Array, Backend, storage
 
 _DLPACK_GPUS = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_UNREADABLE = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
 _KINDS_OF_NUMBER = {
     bool: ("pred",),
     int: ("signed", "unsigned", "float", "complex"),
@@ -88,7 +89,7 @@ def random_arguments(entry: Computation, seed: int = 0) -> list[Any]:
 def is_on_gpu(value: Any) -> bool:
     try:
         return value.__dlpack_device__()[0] in _DLPACK_GPUS
-    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):  # `adopt` says what is wrong
+    except _UNREADABLE:  # `adopt` says what is wrong
         return False
 
 
@@ -112,10 +113,41 @@ def adopt(value: Any, parameter: Parameter, backend: Backend) -> Array:
     return array if backend.is_usable(array) else array.copy(order="C")
 
 
-def overlapping(extents: Iterable[tuple[int, int]]) -> set[int]:
+def aliased(passed: Any, backend: Backend) -> set[int]:
+    """Return the ids of the arrays in a nest of arguments that may share memory with another array in it.
+
+    It looks at the caller's own arrays. The copy that `adopt` makes of a strided view overlaps nothing.
+    """
+    leaves = list(_leaves(passed))
+    return {id(leaves[number]) for number in _overlapping(_extent(leaf, backend) for leaf in leaves)}
+
+
+def _leaves(nest: Any) -> Iterator[Any]:
+    if isinstance(nest, tuple | list):
+        for item in nest:
+            yield from _leaves(item)
+    else:
+        yield from sys.modules["jax"].tree.leaves(nest) if sys.modules.get("jax") else [nest]
+
+
+def _extent(value: Any, backend: Backend) -> tuple[int, int]:
+    """Return the lowest address and the size of the memory that an array spans. Any other value spans nothing."""
+    if hasattr(value, "untyped_storage"):  # PyTorch's lazily conjugated views cannot be exported without a copy.
+        return value.untyped_storage().data_ptr(), value.untyped_storage().nbytes()
+    if not isinstance(value, np.ndarray | backend.xp.ndarray):
+        try:
+            value = _from_library(value, backend)
+        except _UNREADABLE:
+            return 0, 0
+    address = value.ctypes.data if isinstance(value, np.ndarray) else value.data.ptr
+    spans = [(size - 1) * stride for size, stride in zip(value.shape, value.strides, strict=True)]
+    return address + sum(min(span, 0) for span in spans), sum(map(abs, spans)) + value.itemsize if value.size else 0
+
+
+def _overlapping(extents: Iterable[tuple[int, int]]) -> set[int]:
     """Return the numbers of the (address, size) pairs that share a byte with another.
 
-    >>> sorted(overlapping([(0, 8), (8, 8), (12, 2), (4, 0)]))
+    >>> sorted(_overlapping([(0, 8), (8, 8), (12, 2), (4, 0)]))
     [1, 2]
     """
     found: set[int] = set()
@@ -141,7 +173,7 @@ def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
         raise ArgumentError(f"{_must_be(parameter)}, but is a {type(value).__name__}. Pass an array.")
     try:
         return _from_library(value, backend)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except _UNREADABLE as error:
         stranded = backend.xp is np and is_on_gpu(value)
         reason = 'it is on a GPU and the program is not. Copy it to the host, or compile with device="auto".'
         raise ArgumentError(f"{_must_be(parameter)}, but cannot be read: {reason if stranded else error}") from error

@@ -62,19 +62,22 @@ class Executable:
         self._results = [self._result(*pair) for pair in zip(assignment.results, entry.root.shape.leaves, strict=True)]
         self.direct = self._direct_call()
 
-    def __call__(self, values: Sequence[Any]) -> Any:
-        """Return an array, or nested tuples of them. They are on the GPU if any argument is."""
+    def __call__(self, values: Sequence[Any], passed: Any = None) -> Any:
+        """Return an array, or nested tuples of them. They are on the GPU if any argument is.
+
+        `passed` is everything that the caller gave, if that is more than `values`: JAX drops unused arguments.
+        """
         if self._takes_tuples or len(values) != len(self._parameters):
             values = arguments.flatten(self.entry, values)
         try:
             if (result := self.direct(tuple(values))) is not None:
                 return result
-            results = self.backend.call(self._call, values)
+            results = self.backend.call(self._call, values, values if passed is None else passed)
         except MemoryError as error:  # CuPy's OutOfMemoryError is one
             raise LimitError(f"Out of memory: the program needs {self._assignment.bytes:,} bytes. {error}") from None
         return self._nest(results)
 
-    def _call(self, values: Sequence[Any]) -> list[Array]:
+    def _call(self, values: Sequence[Any], passed: Any) -> list[Array]:
         backend = self.backend
         native, arrays = backend.xp.ndarray, list(values)
         any_native = any_borrowed = False
@@ -87,7 +90,7 @@ class Executable:
                 any_native |= isinstance(value, native)
                 any_borrowed |= not isinstance(value, native) and arguments.is_on_gpu(value)
         if self._assignment.overwritten:
-            self._protect(arrays, values)
+            self._protect(arrays, values, passed)
         results = self.run(arrays)
         if any_borrowed:
             backend.synchronize()  # the lender knows nothing of our stream, and may reuse the memory
@@ -120,13 +123,13 @@ class Executable:
         finish = results[0] if not self.entry.root.shape.is_tuple else lambda memory: nest([r(memory) for r in results])
         return calls.direct_call(forms, self._fresh, native, finish)
 
-    def _protect(self, arrays: list[Array], values: Sequence[Any]) -> None:
-        """Copy the donated arrays that cannot be written: read-only, another library's, or passed twice."""
-        shared = arguments.overlapping((int(self.backend.pointer(array)), array.nbytes) for array in arrays)
+    def _protect(self, arrays: list[Array], values: Sequence[Any], passed: Any) -> None:
+        """Copy each donated array that is read-only, is another library's, or overlaps another argument."""
+        aliased = arguments.aliased(passed, self.backend)
         for number in self._assignment.overwritten:
             value = values[number]
             ours = isinstance(value, self.backend.xp.ndarray) and getattr(value.flags, "writeable", True)
-            if number in shared or not ours:
+            if id(value) in aliased or not ours:
                 arrays[number] = arrays[number].view(storage(self._parameters[number].shape.dtype)).copy()
 
     def _plan_allocations(self) -> list[tuple[tuple[int, ...], np.dtype] | None]:
