@@ -1,6 +1,7 @@
 """Enough of CuPy to run the CUDA back end with no GPU: the same signatures, and launches that interpret the PTX.
 
-It is as strict as CuPy 13 where numpy is lax: device and host arrays do not mix, and nothing computes on bf16.
+It is as strict as CuPy 13 where numpy is lax: device and host arrays do not mix, nothing computes on bf16, and nothing
+waits for the GPU during stream capture. `state.trace` lists each launch, fill and event in the order in which it ran.
 """
 
 import contextlib
@@ -18,6 +19,8 @@ import xlaviz.runtime.cuda
 from tests.ptx import machine, text
 
 STATIC_SHARED = 48 * 1024
+L2_BYTES = 256
+"""Far less than any card has, since launches here are slow."""
 GPUS = {
     "t4": SimpleNamespace(name=b"Tesla T4", capability="75", cores=40, threads=1024, blocks=16, shared=(65536, 65536)),
     "h100": SimpleNamespace(
@@ -51,6 +54,19 @@ class MemoryPointer:
         """The address and size of the whole allocation, which CuPy's pool rounds up to at least a word."""
         whole = self.owner.base if isinstance(self.owner.base, np.ndarray) else self.owner
         return whole.ctypes.data, whole.nbytes + -whole.nbytes % 4
+
+
+def _enqueue(work):
+    """Run work now, or add it to the graph that is being captured."""
+    if state.captured is None:
+        work()
+    else:
+        state.captured.append(work)
+
+
+def _refuse_capture():
+    if state.captured is not None:
+        raise CUDARuntimeError("cudaErrorStreamCaptureUnsupported: operation not permitted when stream is capturing")
 
 
 def _unwrap(value, computes=True):
@@ -89,10 +105,18 @@ class ndarray:
         return _unwrap(self)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
+        _refuse_capture()
         return self.host.copy(order)
 
+    def item(self):
+        return self.get().item()
 
-for name in ("view", "reshape", "transpose", "swapaxes", "item", "tolist", "__len__", "__getitem__"):
+    def fill(self, value):
+        state.trace.append(("fill", self.nbytes))
+        self.host.fill(value)
+
+
+for name in ("view", "reshape", "transpose", "swapaxes", "tolist", "__len__", "__getitem__"):
     setattr(ndarray, name, _forward(getattr(np.ndarray, name), computes=False))
 OPERATORS = ("setitem", "add", "isub", "itruediv", "and", "neg", "abs", "invert", "lt", "eq", "lshift", "rshift")
 for name in ("astype", "copy", "conj", "any", "argmax", "diagonal", *(f"__{name}__" for name in OPERATORS)):
@@ -100,9 +124,14 @@ for name in ("astype", "copy", "conj", "any", "argmax", "diagonal", *(f"__{name}
 ndarray.T = property(lambda self: self.transpose())
 ndarray.real, ndarray.imag = property(_forward(np.real)), property(_forward(np.imag))
 
-FUNCTIONS = "arange ones zeros full_like where isnan tri tril matmul take_along_axis copyto"
+FUNCTIONS = "arange ones zeros full_like where isnan tri tril matmul take_along_axis"
 for name in FUNCTIONS.split():
     globals()[name] = _forward(getattr(np, name))
+
+
+def copyto(dst, src, casting="same_kind", where=None):
+    dst, src = _unwrap((dst, src))
+    _enqueue(lambda: np.copyto(dst, src, casting))
 
 
 def empty(shape, dtype=float, order="C"):
@@ -159,6 +188,7 @@ class Device:
             "MaxBlocksPerMultiprocessor": gpu.blocks,
             "MaxSharedMemoryPerMultiprocessor": gpu.shared[0],
             "MaxSharedMemoryPerBlockOptin": gpu.shared[1],
+            "L2CacheSize": state.l2_bytes,
             "ClockRate": 1590000,
             "MemoryClockRate": 5001000,
             "GlobalMemoryBusWidth": 256,
@@ -208,15 +238,81 @@ class Function:
             and 0 < block[0] <= module.functions[self.name].most_threads
         ):
             raise CUDADriverError("CUDA_ERROR_INVALID_VALUE: invalid argument")
-        state.launches += 1
         state.running.append(weakref.ref(module))
         allocations = {arg.allocation for arg in args if type(arg) is MemoryPointer and arg.ptr}
         words = [int(arg) % 2**64 for arg in args]
-        machine.launch(module.functions, module.variables, self.name, grid, block[0], words, allocations, shared_mem)
+
+        def run():
+            state.launches += 1
+            state.trace.append(("launch", allocations))
+            machine.launch(
+                module.functions, module.variables, self.name, grid, block[0], words, allocations, shared_mem
+            )
+
+        run.arguments = args  # A memory pool keeps freed memory mapped for as long as a graph needs it.
+        _enqueue(run)
+
+
+class Stream:
+    def __init__(self, null=False, non_blocking=False, ptds=False):
+        self.is_null = null
+
+    def __enter__(self):
+        state.streams.append(self)
+        return self
+
+    def __exit__(self, *args):
+        state.streams.pop()
+
+    def synchronize(self):
+        _synchronize()
+
+    def begin_capture(self, mode=None):
+        if self.is_null:
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        assert self is state.streams[-1] and state.captured is None and state.allocators
+        state.captured = []
+
+    def end_capture(self):
+        nodes, state.captured = state.captured, None
+        return Graph(nodes)
+
+
+class Graph:
+    def __init__(self, nodes):
+        self.nodes = nodes
+
+    def launch(self, stream=None):
+        assert state.allocators, "the pool that holds the graph's temporaries is gone"
+        state.trace.append(("graph", len(self.nodes)))
+        for node in self.nodes:
+            node()
+
+
+class MemoryPool:
+    def malloc(self, size):
+        raise AssertionError("Only CuPy calls this.")
+
+    def free_all_blocks(self, stream=None):
+        _refuse_capture()
+
+
+def get_default_memory_pool():
+    return MemoryPool()
+
+
+@contextlib.contextmanager
+def _using_allocator(allocator=None):
+    state.allocators.append(allocator)
+    try:
+        yield
+    finally:
+        state.allocators.pop()
 
 
 class Event:
     def record(self, stream=None):
+        state.trace.append(("event", None))
         self.time = time.perf_counter()
 
     def synchronize(self):
@@ -231,6 +327,7 @@ def _func_set_attribute(f, attribute, value):
 
 
 def _synchronize():
+    _refuse_capture()
     state.synchronizations += 1
     state.running.clear()
 
@@ -241,7 +338,11 @@ cuda = SimpleNamespace(
     Device=Device,
     Event=Event,
     Module=Module,
-    get_current_stream=lambda device_id=-1: SimpleNamespace(synchronize=_synchronize),
+    Graph=Graph,
+    MemoryPool=MemoryPool,
+    Stream=Stream,
+    using_allocator=_using_allocator,
+    get_current_stream=lambda device_id=-1: state.streams[-1],
     get_elapsed_time=lambda start_event, end_event: (end_event.time - start_event.time) * 1e3,
     driver=SimpleNamespace(CUDADriverError=CUDADriverError, funcSetAttribute=_func_set_attribute),
     runtime=SimpleNamespace(
@@ -253,10 +354,11 @@ cuda = SimpleNamespace(
 )
 
 
-def install(monkeypatch, gpu="t4"):
+def install(monkeypatch, gpu="t4", l2_bytes=L2_BYTES):
     """Stand in for cupy and cupyx."""
     vars(state).update(gpu=GPUS[gpu], shared_limits={}, linalg="ignore", loads=0, launches=0, synchronizations=0)
-    state.running = []
+    vars(state).update(running=[], trace=[], allocators=[], streams=[Stream(null=True)])
+    state.captured, state.l2_bytes = None, l2_bytes
     xlaviz.runtime.cuda._backend.cache_clear()
     monkeypatch.setitem(sys.modules, "cupy", sys.modules[__name__])
     monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace(errstate=errstate))

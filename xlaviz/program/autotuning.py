@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from xlaviz.analysis.buffers import assign
@@ -13,7 +13,7 @@ from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.progress import progress
 from xlaviz.runtime.executor import Executable
-from xlaviz.runtime.timing import Timing, measure
+from xlaviz.runtime.timing import Quartiles, time_executable
 from xlaviz.schedule.emit import candidates, explained
 from xlaviz.tables import format_seconds
 
@@ -37,23 +37,34 @@ def fastest(fusions: Iterable[Instruction], device: Device, backend: Backend) ->
 
 
 def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, ...] | None:
-    """A simulator's time means nothing, so there the model judges."""
+    """Return the best candidate, or None if there is no choice. On the simulator the cost model judges."""
     options = [tuple(map(Code, schedules)) for schedules in candidates(analyse(fusion["calls"]), device)]
     if len(options) == 1:
         return None
     if backend.name == "simulator":
-        how, times = "Modelled", [sum(report(c.schedule).modelled_seconds for c in codes) for codes in options]
+        modelled = (sum(report(code.schedule).modelled_seconds for code in codes) for codes in options)
+        how, times = "Modelled", [Quartiles(seconds, seconds, seconds) for seconds in modelled]
     else:
-        how, times = "Measured", [time_alone(fusion, codes, backend).seconds for codes in options]
-    best = times.index(min(times)) if min(times) < MARGIN * times[0] else 0
-    listed = (f"{codes[0].schedule.emitter} {format_seconds(time)}" for codes, time in zip(options, times, strict=True))
+        how, times = "Measured", [time_executable(alone(fusion, codes, backend), None, REPEATS) for codes in options]
+    best = _clear_winner(times)
+    listed = (f"{c[0].schedule.emitter} {format_seconds(time.median)}" for c, time in zip(options, times, strict=True))
     why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."
     return tuple(map(Code, explained(tuple(code.schedule for code in options[best]), why)))
 
 
-def time_alone(fusion: Instruction, codes: tuple[Code, ...], backend: Backend, repeats: int = REPEATS) -> Timing:
-    """Time one fusion as a program of its own, on random arguments."""
+def _clear_winner(times: Sequence[Quartiles]) -> int:
+    """Return the fastest candidate that beats the first by more than the spread of their times, or else the first.
+
+    >>> _clear_winner([Quartiles(9, 10, 11), Quartiles(7, 8, 10), Quartiles(8.4, 8.5, 8.6)])
+    2
+    """
+    first = times[0]
+    faster = (n for n, time in enumerate(times) if time.high < first.low and time.median < MARGIN * first.median)
+    return min(faster, key=lambda n: times[n].median, default=0)
+
+
+def alone(fusion: Instruction, codes: tuple[Code, ...], backend: Backend) -> Executable:
+    """Return one fusion as a program of its own. Its arguments are donated, so that an update in place is no copy."""
     parameters = fusion["calls"].parameters
-    alone = Computation.of(fusion.name, parameters, fusion.replace(operands=parameters))
-    executable = Executable(alone, assign(alone, frozenset(range(len(parameters)))), lambda _: codes, backend)
-    return measure(executable, None, repeats)
+    entry = Computation.of(fusion.name, parameters, fusion.replace(operands=parameters))
+    return Executable(entry, assign(entry, frozenset(range(len(parameters)))), lambda _: codes, backend)

@@ -18,7 +18,7 @@ from xlaviz.program.generated import Generated
 from xlaviz.program.origins import Triton, source_line, stand_in_notes
 from xlaviz.progress import progress
 from xlaviz.runtime.devices import find_backend
-from xlaviz.runtime.timing import Timing
+from xlaviz.runtime.timing import Timing, measure
 from xlaviz.schedule import maps
 from xlaviz.schedule.edit import edit
 from xlaviz.schedule.probes import Threads, with_printf
@@ -112,11 +112,11 @@ class Kernel(Generated, Viewable):
     def benchmark(self, repeats: int = 20) -> Timing:
         """Time its fusion alone, on seeded random arguments, beside a plain copy of as many bytes."""
         from xlaviz.check.proofs import require_safe
-        from xlaviz.program.autotuning import time_alone
+        from xlaviz.program.autotuning import alone
 
         if self.edited:
             require_safe(self.schedule, self.name)
-        return time_alone(self.fusion, self._codes, find_backend(self.device), repeats)
+        return measure(alone(self.fusion, self._codes, find_backend(self.device)), None, repeats)
 
     @property
     def _codes(self) -> tuple[Code, ...]:

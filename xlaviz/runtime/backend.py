@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -65,10 +64,10 @@ class Backend(Protocol):
         """Return the lower factors, or raise numpy's LinAlgError."""
 
     def synchronize(self) -> None:
-        """Wait for all work so far."""
+        """Wait for the work on the current stream."""
 
-    def stopwatch(self, work: Callable[[], object]) -> float:
-        """Return how many seconds the work takes on the device."""
+    def synchronize_device(self) -> None:
+        """Wait for the work on all streams, including those of other libraries."""
 
 
 def host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -123,7 +122,4 @@ class Host:
     def synchronize(self) -> None:
         """Nothing on the host is asynchronous."""
 
-    def stopwatch(self, work: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
+    synchronize_device = synchronize

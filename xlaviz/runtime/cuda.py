@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from xlaviz.runtime.backend import Array, Launcher, T
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # in the driver's CUfunction_attribute
-_TIMED_TOGETHER = 5
 
 
 def find_gpu() -> Cuda | None:
@@ -65,7 +65,9 @@ class Cuda:
         self.xp, self.number = cupy, number
         self._current = cupy.cuda.runtime.getDevice
         properties = cupy.cuda.runtime.getDeviceProperties(self.number)
-        self.device = _describe(cupy.cuda.Device(self.number), properties["name"].decode())
+        gpu = cupy.cuda.Device(self.number)
+        self.device = _describe(gpu, properties["name"].decode())
+        self.l2_bytes: int = gpu.attributes["L2CacheSize"]
         self.memory = properties["totalGlobalMem"]
         self._functions: WeakKeyDictionary[Code, Any] = WeakKeyDictionary()
         self._modules: Leftovers[Any] = Leftovers()
@@ -101,7 +103,7 @@ class Cuda:
         """Hand the PTX to the driver, which compiles it. RawModule would do the same, but only from a file."""
         cuda = self.xp.cuda
         if dropped := self._modules.take():
-            cuda.Device(self.number).synchronize()  # CuPy unloads a module without waiting for its kernels.
+            self.synchronize_device()  # CuPy unloads a module without waiting for its kernels.
             dropped.clear()
         module = cuda.Module()
         self._modules.keep(code, module)
@@ -132,13 +134,31 @@ class Cuda:
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
 
-    def stopwatch(self, work: Callable[[], object]) -> float:
-        """A call is queued ahead of those that are timed, so that the GPU does not start by waiting for Python."""
-        start, stop = self.xp.cuda.Event(), self.xp.cuda.Event()
-        work()
-        start.record()
-        for _ in range(_TIMED_TOGETHER):
-            work()
-        stop.record()
-        stop.synchronize()
-        return self.xp.cuda.get_elapsed_time(start, stop) / 1e3 / _TIMED_TOGETHER
+    def synchronize_device(self) -> None:
+        self.xp.cuda.Device(self.number).synchronize()
+
+    @contextmanager
+    def private_pool(self) -> Iterator[None]:
+        """Allocate from a pool of its own in this thread, and give the memory back to the driver afterwards.
+
+        A graph keeps using the temporaries that were freed while it was captured, so nothing else may be given them.
+        """
+        pool = self.xp.cuda.MemoryPool()
+        self.xp.get_default_memory_pool().free_all_blocks()
+        try:
+            with self.xp.cuda.using_allocator(pool.malloc):
+                yield
+        finally:
+            self.synchronize_device()
+
+    def capture(self, work: Callable[[], object]) -> Any:
+        """Return the launches that `work` makes as a CUDA graph, without running them."""
+        with self.xp.cuda.Stream(non_blocking=True) as stream:  # CUDA cannot capture the default stream.
+            stream.begin_capture()
+            try:
+                work()
+            except BaseException:
+                with suppress(RuntimeError):  # Ending a capture that has failed raises too.
+                    stream.end_capture()
+                raise
+            return stream.end_capture()

@@ -62,6 +62,22 @@ class Executable:
         self._results = [self._result(*pair) for pair in zip(assignment.results, entry.root.shape.leaves, strict=True)]
         self.direct = self._direct_call()
 
+    @property
+    def moved_bytes(self) -> int:
+        """The size of the arguments and results together."""
+        return sum(value.shape.bytes for value in (*self.entry.parameters, self.entry.root))
+
+    @property
+    def is_capturable(self) -> bool:
+        """Whether a call can be a CUDA graph: it only copies and launches kernels, and none of those prints."""
+        return all(
+            isinstance(task, Run)
+            and task.instruction.opcode == "fusion"
+            and not any(code.schedule.probes for code in self._codes_of(task.instruction))
+            for task in self._assignment.tasks
+            if not isinstance(task, Copy)
+        )
+
     def __call__(self, values: Sequence[Any], passed: Any = None) -> Any:
         """Return an array, or nested tuples of them. They are on the GPU if any argument is.
 
