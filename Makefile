@@ -3,27 +3,43 @@ SHARED ?= ../shared
 BIN := .venv/bin
 WITH_PTXAS = PATH="$$PATH:$$(echo $(CURDIR)/.venv/lib/*/site-packages/nvidia/cuda_nvcc/bin)"
 
-.PHONY: lab notebooks test conformance lint
+# The extra that suits NVIDIA's driver: cuda12, cuda13, or nothing. `make lab CUDA=` does without the GPU.
+CUDA := $(shell $(PYTHON) -m xlaviz.runtime.driver)
+# A file for each set of extras records that it is installed.
+LAB := .venv/.extras+lab$(addprefix +,$(CUDA))
+DEV := .venv/.extras+dev+$(or $(CUDA),no-driver)
 
-lab: .venv/.lab
-	$(BIN)/xlaviz lab
+.PHONY: lab bench dev notebooks test conformance faults lint
+
+# OPTIONS go to the command, as in `make lab OPTIONS="--port 9000"` or `make bench OPTIONS=--quick`.
+lab bench: $(LAB)
+	$(BIN)/xlaviz $@ $(OPTIONS)
+
+dev: $(DEV)
 
 # Run the tour and the lessons again, and store their text and pictures in them.
-notebooks: .venv/.dev
+notebooks: $(DEV)
 	XLAVIZ_WIDGETS=0 $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --Exporter.preprocessors=nbconvert.preprocessors.CoalesceStreamsPreprocessor \
 		notebooks/tour.ipynb notebooks/lessons/*.ipynb
 
-test: .venv/.dev
+test: $(DEV)
 	$(WITH_PTXAS) $(BIN)/python -m pytest -n auto --dist loadgroup
 
 # Check against XLA's expected values, which are kept outside the project: results, proofs and ptxas.
-conformance: .venv/.dev
+conformance: $(DEV)
 	$(BIN)/python $(SHARED)/conformance.py
 	$(BIN)/python -m benchmarks.proofs $(SHARED)/programs '^(?!model_)' --devices h100
 	$(WITH_PTXAS) $(BIN)/python -m benchmarks.assemble $(SHARED)/programs '^(?!model_|edge_)'
 
-lint: .venv/.dev
+# Each of these scripts, also kept outside the project, reproduces a fault that has been mended.
+FAULTS := atomics_misjudged batch_norm_refused classroom donated_view_changed dump_overwritten dynamic_size_ignored \
+	in_place_false_proof inline_hlo_syntax llvm_abort proved_with_parts_skipped quadratic_scan retyped_cells_ungraded \
+	scan_refuted value_index_false_proof vector_false_proof
+faults: $(DEV)
+	PYTHON=$(CURDIR)/$(BIN)/python $(SHARED)/faults/run $(SHARED)/faults "^($$(echo $(FAULTS) | tr ' ' '|'))\.py$$"
+
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -32,8 +48,8 @@ lint: .venv/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.lab .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(subst .,,$(suffix $@))]"
+.venv/.extras+%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$$(echo $* | tr + ,)]"
 	touch $@
 
 # Each check below builds its environment afresh under build/.

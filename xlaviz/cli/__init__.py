@@ -33,11 +33,15 @@ def _parser() -> argparse.ArgumentParser:
     grade = actions.add_parser("grade", help="grade what was handed in, and write feedback and grades.csv")
     for action in (create, grade):
         action.add_argument("folder", type=Path, help="the course folder")
-    grade.add_argument("notebooks", type=Path, nargs="?", help="a folder of STUDENT_NAME.ipynb or STUDENT/NAME.ipynb")
+    grade.add_argument("notebooks", type=Path, nargs="?", help="what was handed in: a folder, a zip file or a notebook")
+    grade.add_argument("--force", action="store_true", help="also grade again the work that has not changed")
+    grade.add_argument(
+        "--unconfined", action="store_true", help="run students' code with all your permissions, without the sandbox"
+    )
 
     address = command("address", "set the project's public address, and rewrite the badges and first cells")
     address.add_argument("url", nargs="?", help='https://github.com/OWNER/REPOSITORY[@BRANCH], or "" for none')
-    address.epilog = "Run it in a checkout. With no URL, it brings new notebooks into line with the present setting."
+    address.epilog = "Run it in a course's students/binder folder. With no URL, it applies the current address."
 
     explain = command("explain", "rank the kernels by wasted bytes, and describe each kernel and library call")
     explain.add_argument("file", type=Path, help="HLO text, or a folder that --xla_dump_to wrote")
@@ -81,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def script() -> int:
-    """Run as a process of its own. Nearly all that a command makes lives to its end, so garbage is seldom sought."""
+    """Run as a process of its own. Most objects live until it exits, so the garbage collector runs less often."""
     gc.set_threshold(200_000)
     status = main()
     gc.freeze()

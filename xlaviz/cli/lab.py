@@ -28,4 +28,5 @@ def _become_jupyterlab(folder: Path, options: list[str]) -> None:
         raise UnsupportedError("JupyterLab is not installed: pip install jupyterlab.")
     os.chdir(folder)
     tour = "--LabApp.default_url=/lab/tree/tour.ipynb"
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", tour, *options])
+    # Containers and cloud machines often have no user but root. JupyterLab still asks for its token.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", "--allow-root", tour, *options])
