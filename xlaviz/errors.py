@@ -52,3 +52,13 @@ def flag(name: str, value: object) -> bool:
     if getattr(value, "ndim", 0) or value not in (True, False):
         raise ArgumentError(f"{name}={shown(value)} must be True or False.")
     return bool(value)
+
+
+def summarize(error: BaseException) -> str:
+    """Return any library's error as one line of limited length.
+
+    >>> summarize(ImportError("libcublas.so.12:\\n    no such file"))
+    'ImportError: libcublas.so.12: no such file'
+    """
+    line = " ".join(f"{type(error).__name__}: {error}".split())
+    return line if len(line) <= 400 else line[:397] + "..."

@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     lab.add_argument("--port", type=int, help="its port")
     lab.epilog = "Files that are already there are kept. Any other --flag or --name=value goes to JupyterLab."
 
-    command("doctor", "say what is installed, which back end will run, and how to get a GPU")
+    command("doctor", "say what is installed, try the GPU and its libraries, and say how to mend what fails")
 
     actions = command("course", "set and grade the assignments").add_subparsers(dest="action", required=True)
     create = actions.add_parser("create", help="make an nbgrader course folder, with sources and students' copies")

@@ -1,4 +1,4 @@
-"""`xlaviz doctor`."""
+"""`xlaviz doctor`. It fails if there is an NVIDIA driver and some part of CUDA does not work."""
 
 from argparse import Namespace
 
@@ -7,5 +7,6 @@ from xlaviz.program.installation import doctor
 
 
 def main(options: Namespace) -> int:
-    say(repr(doctor()))
-    return 0
+    installation = doctor()
+    say(repr(installation))
+    return int(any(installation.trials.values()))
