@@ -209,7 +209,7 @@ class Activity:
             "grid": launch.grid,
             "blocks": launch.blocks,
             "warp": device.warp,
-            "isCpu": device.is_cpu,
+            "isCpu": not device.traits.has_warps,
             "omitted": len(self.accesses) - len(self.touches),
             "touches": [self._touch_data(touch) for touch in self.touches],
             "panels": [panel.data() for panel in self.panels],

@@ -36,7 +36,7 @@ def report_data(report: Report) -> Data:
         "worst": [at_worst(cost) for cost in report.accesses[:MOST_ACCESSES]],
         "advice": report.advice,
         "limits": limits.data(),
-        "sectorEfficiency": None if report.schedule.device.is_cpu else report.sector_efficiency,
+        "sectorEfficiency": report.sector_efficiency if report.schedule.device.traits.has_warps else None,
         "bankPasses": report.bank_passes if report.shared else None,
         "time": format_seconds(report.modelled_seconds),
         "exact": report.exact,

@@ -15,9 +15,8 @@ from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import format_expr
 from xlaviz.program import Kernel
 from xlaviz.runtime.devices import find_device
-from xlaviz.schedule.cpu.choose import CPU_EMITTERS
 from xlaviz.schedule.device import DEVICES
-from xlaviz.schedule.emit import EMITTERS, emit, knobs_of
+from xlaviz.schedule.emit import EMITTERS, emit, emitters_for, knobs_of
 from xlaviz.schedule.remap import SITES
 from xlaviz.schedule.steps import Barrier
 from xlaviz.view.relation import Data
@@ -86,10 +85,7 @@ class Knobs:
         found: dict[str, tuple] = {"shape": (_text(first.shape.dims),)} if first else {}
         found["policy"] = settings.get("policy", self._policy), POLICIES
         found["device"] = schedule.device.name, tuple(DEVICES)
-        found["emitter"] = (
-            schedule.emitter,
-            [e for e in EMITTERS if (e in CPU_EMITTERS) == (schedule.device.is_cpu)],
-        )
+        found["emitter"] = schedule.emitter, list(emitters_for(schedule.device))
         present = {"threads": schedule.launch.threads, "vector_size": schedule.vector_size, **schedule.knobs}
         for name, kind in (knobs_of(schedule.emitter) if schedule.emitter in EMITTERS else {}).items():
             numbers = _POWERS[5:] if name == "threads" else _POWERS[:5] if name == "vector_size" else _POWERS[:9]

@@ -35,7 +35,7 @@ KINDS = tuple(_TRANSFERS)
 
 def introduction(schedule: Schedule) -> str:
     launch = schedule.launch
-    if schedule.device.is_cpu:
+    if not schedule.device.traits.has_warps:
         start = "One core does it all" if launch.blocks == 1 else f"Cores share out {launch.blocks:,} blocks of work"
         return f"{start}, {'a vector of elements' if schedule.vector_size > 1 else 'one element'} at a time."
     blocks, threads = counted(launch.blocks, "block"), counted(launch.threads, "thread")
@@ -44,7 +44,7 @@ def introduction(schedule: Schedule) -> str:
 
 def transfer(device: Device, kind: str, buffers: Iterable[str], kept: str | None, combines: bool, atomic: bool) -> str:
     """Describe the accesses of one kind in a step. `kept` names the register that their values go to, if any."""
-    words = _TRANSFERS[kind][device.is_cpu].format(_listed(buffers))
+    words = _TRANSFERS[kind][device.traits.kind == "cpu"].format(_listed(buffers))
     if kept:
         words += f"; the values {'are combined into' if combines else 'stay in'} the register {kept}"
     return words + (", atomically, for several may name one element." if atomic else ".")
@@ -57,7 +57,7 @@ def shuffle(register: str, source: str, combines: bool) -> str:
 
 def glossary(device: Device) -> dict[str, str]:
     loops = {"s0, s1, …": "The counters of loops.", "rt0, rt1, …": "Indices that are read from the data at run time."}
-    if device.is_cpu:
+    if device.traits.kind == "cpu":
         return {
             "block, bl_x": "A share of the work. One core takes it from start to end.",
             "vector": "Elements that one instruction moves or computes together.",

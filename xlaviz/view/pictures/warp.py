@@ -25,14 +25,18 @@ def draw_requests(figure: Figure, costs: Sequence[AccessCost]) -> None:
     width = (figure.width - 2 * MARGIN + 24) // across - 24
     for n, cost in enumerate(costs):
         x, y, worst = MARGIN + n % across * (width + 24), figure.height + n // across * CARD, cost.worst
-        is_cpu = cost.access.body.schedule.device.is_cpu
-        unit = ("cache line" if is_cpu else "sector",) if cost.buffer.is_global else ("pass", "passes")
+        traits = cost.access.body.schedule.device.traits
+        unit = (traits.transaction_name,) if cost.buffer.is_global else ("pass", "passes")
         best = ", the least possible" if cost.buffer.is_global else ", no conflict"
         verdict = counted(worst.cost, *unit) + (f", where {worst.least} would do" if worst.cost > worst.least else best)
         tone = GOOD if worst.cost == worst.least else BAD if worst.cost > worst.least + cost.buffer.is_global else INK
         figure.text(x, y + 8, cost.name, 11, face="bold", room=width - text_width(verdict, 11, "bold") - 8)
         figure.text(x + width, y + 8, verdict, 11, tone, "bold", align=1)
-        who = f"one instruction of {worst.width} bytes" if is_cpu else f"the lanes of {worst}, {worst.width} bytes each"
+        who = (
+            f"the lanes of {worst}, {worst.width} bytes each"
+            if traits.has_warps
+            else f"one instruction of {worst.width} bytes"
+        )
         figure.text(x, y + 23, who, 9, MUTED, room=width)
         colors, pitch = _colors(worst), min(60, width / len(worst.addresses))
         left = x + (width - pitch * len(colors)) / 2

@@ -14,7 +14,6 @@ from xlaviz.errors import ArgumentError, Error, flag, shown
 from xlaviz.hlo.module import Instruction
 from xlaviz.program import Kernel
 from xlaviz.schedule import hardware
-from xlaviz.schedule.device import CACHE_LINE
 from xlaviz.schedule.listing import cuda_listing
 from xlaviz.schedule.steps import Schedule
 from xlaviz.view import code, words
@@ -111,7 +110,7 @@ class KernelScene(Scene):
     def data(self) -> Data:
         device = self.kernel.device
         memory = {
-            "unit": CACHE_LINE if device.is_cpu else hardware.SECTOR,
+            "unit": device.traits.transaction_bytes,
             "banks": hardware.BANKS,
             "word": hardware.WORD,
         }
