@@ -2,6 +2,7 @@
 
 import { button, h, put } from "./dom.js";
 import { kernelView } from "./kernel.js";
+import { isUsedByControl } from "./keyboard.js";
 import { mapView } from "./map.js";
 import { programView } from "./program.js";
 import { propagationView } from "./propagation.js";
@@ -34,10 +35,7 @@ function framed(scene, host) {
 }
 
 export function createRoot() {
-  return h(".root", {
-    "data-lm-suppress-shortcuts": "true",
-    onkeydown: (event) => event.key !== "Tab" && !event.shiftKey && event.stopPropagation(),
-  });
+  return h(".root", { onkeydown: (event) => isUsedByControl(event) && event.stopPropagation() });
 }
 
 export function mount(root, scene, host) {

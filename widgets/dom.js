@@ -102,12 +102,15 @@ export function slider(label, lo, hi, onchange, blank = "") {
   return element;
 }
 
-/** An element that shows `draw(answer)` once Python has answered, or what went wrong. */
+/** There is no Python to answer a question. Nothing has gone wrong, so it is not shown in red. */
+export class NoPythonError extends Error {}
+
+/** An element that shows `draw(answer)` once Python has answered, or why there is no answer. */
 export function awaited(asking, draw) {
   const element = h("div", h("p.note", "Waiting for Python…"));
   asking.then(
     (answer) => put(element, draw(answer)),
-    (error) => put(element, h("p.problem", error.message)),
+    (error) => put(element, h(error instanceof NoPythonError ? "p.note" : "p.problem", error.message)),
   );
   return element;
 }

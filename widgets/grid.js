@@ -3,13 +3,14 @@
 import { clamp, h } from "./dom.js";
 import { Frame, extentOf, isInside, labelsOf, placeOf } from "./frame.js";
 import { listen } from "./host.js";
+import { onKey } from "./keyboard.js";
 import { drawCells, drawMarks, drawRulers, prepare, themeOf } from "./paint.js";
 import { FULL, HASTY } from "./search.js";
 import { cancel, isWaiting, soon } from "./soon.js";
 import { gridTools } from "./tools.js";
 
 const ZOOMS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 34, 44, 56];
-const [THIN, RULER, MARGIN, REST_MS] = [16, 14, 4, 150];
+const [THIN, RULER, MARGIN, REST_MS, JUMP] = [16, 14, 4, 150, 8];
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
 /**
@@ -223,17 +224,16 @@ export class Grid {
       event.preventDefault();
       this.zoomBy(-Math.sign(event.deltaY));
     });
-    on("keydown", (event) => {
-      if (!this.frame || !this.press(event.key)) return;
-      event.preventDefault();
-      event.stopPropagation();
-    });
+    on(
+      "keydown",
+      onKey((key, { shiftKey }) => this.frame && this.press(key, shiftKey)),
+    );
   }
 
-  /** Returns whether the key meant anything. */
-  press(key) {
-    if (key in MOVES) this.step(this.cursor ? MOVES[key] : [0, 0]);
-    else if (key === "Enter" && this.cursor) this.options.pick(this.cursor);
+  /** Returns whether the grid uses the key. With Shift, an arrow key jumps several cells. */
+  press(key, isShifted) {
+    if (key in MOVES) this.step(MOVES[key].map((x) => (this.cursor ? x * (isShifted ? JUMP : 1) : 0)));
+    else if (key === "Enter" && !isShifted && this.cursor) this.options.pick(this.cursor);
     else if (["+", "=", "-"].includes(key) && this.tools) this.zoomBy(key === "-" ? -1 : 1);
     else return false;
     return true;
@@ -241,10 +241,10 @@ export class Grid {
 
   step(move) {
     const [row, column] = placeOf(this.array, this.axes, this.cursor ?? this.frame.indexOf(0)).map(
-      (x, k) => x + move[k],
+      (x, k) => clamp(x + move[k], 0, this.extent[k] - 1),
     );
     const to = new Frame(this.array, this.axes, this.slice, row, column, 1, 1).indexOf(0);
-    if (!to || row < 0 || column < 0 || column >= this.extent[1] || !isInside(this.array, to)) return;
+    if (!to || !isInside(this.array, to)) return;
     this.reveal({ lo: to });
     this.point(to);
   }

@@ -6,13 +6,20 @@ import { costBadges, statusBadge } from "./findings.js";
 const TYPING_MS = 350;
 const textOf = (value) => (value === null ? "auto" : value === true ? "on" : value === false ? "off" : String(value));
 
+/** As `put`, but children that stay are not moved, because moving an element takes the focus from it. */
+function arrange(parent, children) {
+  for (const child of [...parent.children]) if (!children.includes(child)) child.remove();
+  children.forEach((child, n) => parent.children[n] === child || parent.insertBefore(child, parent.children[n] ?? null));
+}
+
 /** `changed(scene)` gets the new kernel's scene, and `show(selection)` opens a counterexample. */
 export function knobsView(host, changed, show) {
   const [fields, problem, status] = [h(".fields"), h("p.problem", { role: "alert" }), h(".row.status")];
-  let [turns, timer] = [0, null];
+  const reset = button("reset", "Put every knob back", () => turn("all", null));
+  const made = new Map();
+  let turns = 0;
 
   async function turn(name, value, field) {
-    clearTimeout(timer);
     const mine = ++turns;
     try {
       const { scene, knobs } = await host.ask("turn", { name, value });
@@ -25,50 +32,50 @@ export function knobsView(host, changed, show) {
     }
   }
 
-  function control({ name, value, choices, isMap }) {
-    if (choices) {
-      const element = menu(
-        name,
-        choices.map((choice) => [choice, textOf(choice)]),
-        value,
-        (chosen) => turn(name, chosen, element),
-      );
-      return element;
-    }
-    const input = h("input", {
-      type: "text",
-      value,
-      "aria-label": name,
-      spellcheck: "false",
-      size: isMap ? null : Math.max(8, value.length + 1),
-    });
-    const send = () => turn(name, input.value.trim() || null, input);
-    input.oninput = () => {
+  function textBox(name, value, isMap) {
+    const size = isMap ? null : Math.max(8, value.length + 1);
+    const input = h("input", { type: "text", "aria-label": name, spellcheck: "false", size });
+    let timer = null;
+    function send() {
       clearTimeout(timer);
-      if (input.value.trim()) timer = setTimeout(() => input.isConnected && send(), TYPING_MS);
-    };
-    input.onkeydown = (event) => event.key === "Enter" && send();
+      if (!input.isConnected || input.value === input.applied) return;
+      input.applied = input.value;
+      turn(name, input.value.trim() || null, input);
+    }
+    // Text is applied after a pause in typing, on Enter, and on leaving the box. An empty box waits for one of the last two.
+    input.addEventListener("input", () => {
+      clearTimeout(timer);
+      if (input.value.trim()) timer = setTimeout(send, TYPING_MS);
+    });
+    input.addEventListener("keydown", ({ key }) => key === "Enter" && send());
+    input.addEventListener("change", send);
     return input;
   }
 
-  /** What is being typed is left as it is. */
+  /** A knob's label and control. They are kept between answers, so that typing and the focus are never disturbed. */
+  function field({ name, value, choices, isMap, isSet }) {
+    const key = JSON.stringify([name, choices]);
+    if (!made.has(key)) {
+      const entries = choices?.map((choice) => [choice, textOf(choice)]);
+      const control = choices
+        ? menu(name, entries, value, (chosen) => turn(name, chosen, control))
+        : textBox(name, value, isMap);
+      made.set(key, h(isMap ? "label.knob.map" : "label.knob", h("span.note", name), control));
+    }
+    const label = made.get(key);
+    const control = label.lastChild;
+    label.classList.toggle("xv-set", isSet);
+    control.removeAttribute("aria-invalid");
+    const isBeingTyped = control === document.activeElement && (control.value.trim() || control.value !== control.applied);
+    if (choices) control.selectedIndex = choices.indexOf(value);
+    else if (!isBeingTyped) control.value = control.applied = value;
+    return label;
+  }
+
   function draw(knobs) {
-    const focused = fields.contains(document.activeElement) ? document.activeElement : null;
-    const [name, caret] = [focused?.getAttribute("aria-label"), focused?.selectionStart];
-    const field = (knob) => {
-      const isTyped = knob.name === name && !knob.choices && focused.value.trim();
-      return h(
-        `label.knob${knob.isMap ? ".map" : ""}${knob.isSet ? ".set" : ""}`,
-        h("span.note", knob.name),
-        isTyped ? focused : control(knob),
-      );
-    };
-    const reset = knobs.some((knob) => knob.isSet) && button("reset", "Put every knob back", () => turn("all", null));
-    put(fields, knobs.filter((knob) => !knob.isMap).map(field), reset, knobs.filter((knob) => knob.isMap).map(field));
-    const again = [...fields.querySelectorAll("[aria-label]")].find((one) => one.getAttribute("aria-label") === name);
-    again?.removeAttribute("aria-invalid");
-    again?.focus({ preventScroll: true });
-    again?.setSelectionRange?.(caret, caret);
+    reset.hidden = !knobs.some((knob) => knob.isSet);
+    const group = (isMap) => knobs.filter((knob) => knob.isMap === isMap).map(field);
+    arrange(fields, [...group(false), reset, ...group(true)]);
     put(problem);
     const verdict = ({ status, reason, answers }) => {
       const { selection } = answers.find((answer) => answer.selection) ?? {};

@@ -5,6 +5,7 @@ import { failure, formula, results } from "./formula.js";
 import { Grid, keepDrawn } from "./grid.js";
 import { listen } from "./host.js";
 import { keyEntries } from "./key.js";
+import { onKey } from "./keyboard.js";
 import { pick } from "./paint.js";
 import { Relation } from "./relation.js";
 import { cover, preimage, reached } from "./search.js";
@@ -41,6 +42,11 @@ export function mapView(scene, host) {
   function hover(target) {
     hovered = target;
     update();
+  }
+
+  function unpin() {
+    host.select({ at: {}, element: null });
+    return true;
   }
 
   const domain = new Grid(scene.domain, {
@@ -150,6 +156,7 @@ export function mapView(scene, host) {
   ]);
   const element = h(
     ".map",
+    { tabindex: -1, onkeydown: onKey((key) => key === "Escape" && unpin()) },
     patch(h("p.equation"), formula(scene.head, names), " ↦ (", results(relation), ")"),
     patch(h("p.note.conditions"), conditions),
     h(

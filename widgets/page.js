@@ -1,28 +1,9 @@
-// The entry point for the offline page, where stored answers stand in for Python.
+// The entry point of the offline page.
 
-import { createRoot, mount } from "./app.js";
-import { Host, announce } from "./host.js";
+import { mountStored } from "./stored.js";
 
-for (const { scene, selection, answers } of JSON.parse(document.getElementById("views").textContent)) {
-  const replies = new Map(answers.map(([key, reply]) => [JSON.stringify(key), reply]));
-  const root = document.body.appendChild(createRoot());
-  const host = new Host({
-    isLive: false,
-    selection,
-    select(changed) {
-      this.selection = changed;
-      announce(root, "select");
-    },
-    async ask(path, question) {
-      const { answer, error } = replies.get(JSON.stringify([...path, question])) ?? {
-        error: "This page has no Python behind it.",
-      };
-      if (error) throw new Error(error);
-      return answer;
-    },
-  });
-  mount(root, scene, host);
-}
+for (const view of JSON.parse(document.getElementById("views").textContent))
+  mountStored(document.body, view, "This was not saved with the page. Open the view in a notebook to see it.");
 
 const dark = matchMedia("(prefers-color-scheme: dark)");
 const follow = () => (document.documentElement.dataset.theme = dark.matches ? "dark" : "light");

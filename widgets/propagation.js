@@ -5,6 +5,7 @@ import { h, put, slider, subscripted } from "./dom.js";
 import { results } from "./formula.js";
 import { Grid, keepDrawn } from "./grid.js";
 import { listen } from "./host.js";
+import { onKey } from "./keyboard.js";
 import { colorer } from "./map.js";
 import { Relation } from "./relation.js";
 import { cover, image, preimage, reached } from "./search.js";
@@ -136,6 +137,11 @@ export function propagationView(scene, host) {
     }
   }
 
+  function unpin() {
+    host.select({ at: null });
+    return true;
+  }
+
   const panel = ({ role, array, shape, maps }, n) =>
     h(
       n === root ? ".panel.now" : ".panel",
@@ -158,6 +164,7 @@ export function propagationView(scene, host) {
   const key = `A cell has the number of the result's element that it goes into. Under each array is the index that the result's (${names}) comes from.`;
   const element = h(
     ".propagation",
+    { tabindex: -1, onkeydown: onKey((key) => key === "Escape" && unpin()) },
     h(".arrays", panels.map(panel)),
     h("p.note", [rank > 0 && key, ...scene.notes].filter(Boolean).join(" ")),
     readout,

@@ -8,6 +8,7 @@ import { focusOf } from "./focus.js";
 import { keepDrawn } from "./grid.js";
 import { listen } from "./host.js";
 import { glossary, keyEntries, swatch } from "./key.js";
+import { onKey } from "./keyboard.js";
 import { Launch } from "./launch.js";
 import { kernelReadout } from "./readout.js";
 import { h as sketch, patch } from "./sketch.js";
@@ -38,7 +39,7 @@ export class Threads {
     const strip = h(".strip", { hidden: launch.threads === 1 }, this.title, this.flow.strip.element);
     this.element = h(
       ".threads",
-      { onkeydown: (event) => this.press(event) },
+      { tabindex: -1, onkeydown: onKey((key) => this.press(key)) },
       this.steps,
       this.words,
       h(launch.threads > 1 ? ".top" : ".top.single", strip, this.controls),
@@ -54,10 +55,12 @@ export class Threads {
     this.follow();
   }
 
-  press({ key, target }) {
-    if (target.matches("input, select")) return;
+  /** Returns whether the explorer uses the key. */
+  press(key) {
     if (key === "[" || key === "]") this.steps.by(key === "]" ? 1 : -1);
-    if (key === "Escape") this.host.select({ thread: null, element: null, loops: {} });
+    else if (key === "Escape") this.host.select({ thread: null, element: null, loops: {} });
+    else return false;
+    return true;
   }
 
   hover(target) {

@@ -1,7 +1,17 @@
 // A view in a notebook, where Python answers its questions and shares its selection.
 
 import { createRoot, mount } from "./app.js";
+import { NoPythonError, h } from "./dom.js";
 import { Host, announce } from "./host.js";
+import { mountStored } from "./stored.js";
+
+const RUN_AGAIN = "This needs Python, and the session that drew this view has ended. Run the cell again.";
+
+/** Draw the copy of a view that was saved with the notebook. */
+export function renderSnapshot(output, stored) {
+  const root = mountStored(output.appendChild(h(".snapshot")), stored, RUN_AGAIN);
+  root.append(h("p.note", "This view was saved with the notebook. Run the cell again for the knobs and the other tabs."));
+}
 
 export function render({ model, el }) {
   const waiting = new Map();
@@ -18,8 +28,12 @@ export function render({ model, el }) {
     ask: (path, question, details) =>
       new Promise((resolve, reject) => {
         const id = String(Math.random());
-        waiting.set(id, { resolve, reject });
-        model.send({ id, path, question, details });
+        try {
+          model.send({ id, path, question, details });
+          waiting.set(id, { resolve, reject });
+        } catch {
+          reject(new NoPythonError(RUN_AGAIN));
+        }
       }),
   });
   let serial = null;
@@ -33,6 +47,11 @@ export function render({ model, el }) {
   const listeners = {
     "change:scene": show,
     "change:selection": () => announce(root, "select"),
+    // The kernel was restarted or shut down, so no answer will come.
+    comm_live_update() {
+      for (const { reject } of waiting.values()) reject(new NoPythonError(RUN_AGAIN));
+      waiting.clear();
+    },
     "msg:custom": ({ id, answer, error }) => {
       const asker = waiting.get(id);
       if (error) asker?.reject(new Error(error));

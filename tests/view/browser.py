@@ -86,10 +86,13 @@ class Notebook:
     def __init__(self, browser, address):
         self.page = new_page(browser, width=1300)
         self.page.goto(address)
+        self.wait_for_kernel()
+        self.ask("0", PRELUDE)
+
+    def wait_for_kernel(self):
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus === 'connected'"
         )
-        self.ask("0", PRELUDE)
 
     def ask(self, expression, before=""):
         """Run statements in the kernel, outside any cell, and return an expression's value through JSON."""
@@ -141,7 +144,7 @@ class Screen:
     """One view in a page. A grid is named by its array and, where that has two, by which: 0 written, 1 read."""
 
     def __init__(self, page):
-        self.page, self.root = page, page.locator(".xv-root").first
+        self.page, self.root = page, page.locator(".xv-root:visible").first
         self.root.wait_for()
         self.settle()
 
@@ -175,9 +178,11 @@ class Screen:
         self.root.get_by_role("button", name=name, exact=True).first.click()
 
     def fill(self, label, value):
-        box = self.root.get_by_label(label, exact=True).first
-        box.fill(str(value))
-        box.press("Enter")
+        """Replace the text of a box as a user does: click, select all, type, and press Enter."""
+        self.root.get_by_label(label, exact=True).first.click()
+        self.page.keyboard.press("ControlOrMeta+a")
+        self.page.keyboard.type(str(value))
+        self.page.keyboard.press("Enter")
 
     def _indices(self, array, nth, cells):
         found = self.grid(array, nth).evaluate(f"({{ grid }}) => ({cells}).map((cell) => grid.frame.indexOf(cell))")

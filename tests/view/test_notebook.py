@@ -131,12 +131,39 @@ def test_the_theme_follows_jupyterlabs(notebook):
         notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
 
-def test_keys_do_not_reach_the_notebook(notebook):
-    screen = opened(notebook, "kernel('loop').explore()")
-    screen.grid("out0").locator(".xv-overlay").focus()
-    notebook.page.keyboard.type("ab]")
-    assert notebook.page.locator(".jp-Cell").count() == 1
-    assert notebook.ask("view.selection['phase']") == "load"
+def test_the_notebook_gets_only_the_keys_that_a_view_does_not_use(notebook):
+    screen, keys = opened(notebook, "kernel('transpose').explore(knobs=True)"), notebook.page.keyboard
+    screen.click("out0", (3, 3))
+    for key in ("ArrowDown", "ArrowDown", "Enter", "]"):
+        keys.press(key)
+    expect(screen.root.locator(".xv-chip[aria-pressed=true]")).to_have_attribute("data-kind", "load")
+    screen.root.get_by_label("shape", exact=True).click()
+    keys.type("abdd")
+    assert notebook.page.locator(".jp-Cell").count() == 1 and notebook.page.locator(".jp-mod-editMode").count() == 0
+    screen.click("out0", (3, 3))
+    keys.press("b")
+    expect(notebook.page.locator(".jp-Cell")).to_have_count(2)
+    keys.type("dd")
+    expect(notebook.page.locator(".jp-Cell")).to_have_count(1)
+
+
+def test_text_knobs_take_typing(notebook):
+    screen, keys = opened(notebook, "kernel('transpose').explore(knobs=True)"), notebook.page.keyboard
+    box, summary = screen.root.get_by_label("shared_shape"), screen.root.locator(".xv-summary")
+    box.click()
+    keys.press("End")
+    keys.press("Backspace")
+    keys.type("4")
+    expect(summary).to_contain_text("32×34")
+    expect(box).to_be_focused()
+    keys.press("ControlOrMeta+z")
+    expect(notebook.page.locator(".jp-Cell .cm-content")).to_contain_text("knobs=True")
+    keys.press("ControlOrMeta+a")
+    keys.type("32, 36", delay=100)
+    keys.press("Tab")
+    expect(summary).to_contain_text("32×36")
+    expect(screen.root.get_by_label("barriers")).to_be_focused()
+    assert notebook.ask("view.kernel.shared_shape") == [32, 36]
 
 
 def test_with_widgets_off_there_is_only_a_picture(notebook):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import gzip
 import hashlib
 import html
@@ -56,9 +57,17 @@ def style() -> str:
 
 @cache
 def packed() -> tuple[str, bytes]:
-    """Return a name for this edition of the widget's script and style, and both as widgets/loader.js unpacks them."""
+    """Return a hash of the widget's script and style, and both of them as gzipped JSON for widgets/unpack.js."""
     text = json.dumps({"script": script("widget"), "style": style()}).encode()
-    return hashlib.sha256(text).hexdigest()[:16], gzip.compress(text, compresslevel=6)
+    return hashlib.sha256(text).hexdigest()[:16], gzip.compress(text, compresslevel=6, mtime=0)
+
+
+def snapshot(view: Data) -> str:
+    """Return the script of an output that draws a stored view if the widget after it fails. See widgets/snapshot.js."""
+    version, code = packed()
+    data = gzip.compress(json.dumps(view, separators=(",", ":")).encode(), compresslevel=6, mtime=0)
+    arguments = json.dumps([version, *(base64.b64encode(part).decode() for part in (code, data))])
+    return f'if (typeof element !== "undefined") {{\n{script("snapshot")}restore(element, ...{arguments});\n}}'
 
 
 def page(title: str, views: list[Data]) -> str:

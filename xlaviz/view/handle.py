@@ -120,14 +120,29 @@ class View:
         return self._scene.text()
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> tuple[Data, Data]:
-        """The widget goes first, so that the browser loads it while the PNG is drawn.
+        """Return the widget and a PNG. The widget comes first, so that the browser loads it while the PNG is drawn.
 
-        Its bundle is anywidget's: Colab draws a cell's last line only if the metadata names a widget manager.
+        The widget's part comes from anywidget, because Colab needs the metadata that names its widget manager.
         """
-        data, metadata = self.widget._repr_mimebundle_() if has_widgets() else ({}, {})
+        data, metadata = {}, {}
+        if has_widgets():
+            data, metadata = self.widget._repr_mimebundle_()
+            self._publish_snapshot()
         figure = self._scene.figure(self.selection)
         data |= {"text/plain": repr(self), "image/png": figure.png()}
         return data, metadata | {"image/png": {"width": figure.width}}
+
+    def _publish_snapshot(self) -> None:
+        """Send the notebook an invisible output, which draws this view when the saved notebook is opened again.
+
+        It must be an output of its own, because JupyterLab prefers a widget to any other format, even a dead one.
+        """
+        from IPython import get_ipython
+
+        if shell := get_ipython():
+            answers = list(self._scene.opening_answers(self.selection))
+            script = bundle.snapshot({"scene": self._data, "selection": self.selection, "answers": answers})
+            shell.display_pub.publish({"application/javascript": script, "text/plain": ""})
 
     @cached_property
     def _data(self) -> Data:

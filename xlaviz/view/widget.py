@@ -22,7 +22,7 @@ class Explorer(anywidget.AnyWidget):
     """`selection` goes both ways, so it can be observed, set and linked like any other trait."""
 
     _esm = traitlets.Unicode(bundle.script("loader")).tag(sync=True)
-    _edition = traitlets.Unicode(bundle.packed()[0]).tag(sync=True)
+    _version = traitlets.Unicode(bundle.packed()[0]).tag(sync=True)
     _packed = traitlets.Bytes(bundle.packed()[1]).tag(sync=True)
     """Every widget carries the code, for in Colab each output is a page of its own. A page unpacks it once."""
     scene = traitlets.Dict().tag(sync=True)

@@ -11,6 +11,9 @@ from xlaviz.indexing.index import is_integer
 from xlaviz.view.figure import WIDTH, Figure
 from xlaviz.view.relation import Data
 
+Reply = tuple[list[str], Data]
+"""The path to a scene followed by a question, and the answer or the error."""
+
 
 class Scene(ABC):
     """A value, ready to be drawn. The browser's question "x" is answered by the method `answer_x`."""
@@ -51,15 +54,22 @@ class Scene(ABC):
     def answer_scene(self) -> Data:
         return self.data()
 
-    def answers(self, path: tuple[str, ...] = ()) -> Iterator[tuple[list[str], Data]]:
-        """Yield each stored question, with the path to the scene that it is about, and the reply."""
-        for question in ("scene",) * bool(path) + self.stored:
-            try:
-                yield [*path, question], {"answer": getattr(self, f"answer_{question}")()}
-            except Error as error:
-                yield [*path, question], {"error": str(error)}
+    def answers(self, path: tuple[str, ...] = ()) -> Iterator[Reply]:
+        """Yield the replies that an offline page stores, for this scene and for those inside it."""
+        yield from (self.reply(path, question) for question in ("scene",) * bool(path) + self.stored)
         for key in self.children():
             yield from self.child(key).answers((*path, key))
+
+    def opening_answers(self, selection: Data, path: tuple[str, ...] = ()) -> Iterator[Reply]:
+        """Yield only the replies that the browser needs to draw one selection."""
+        for key in self.children():
+            yield from self.child(key).opening_answers(selection, (*path, key))
+
+    def reply(self, path: tuple[str, ...], question: str) -> Reply:
+        try:
+            return [*path, question], {"answer": getattr(self, f"answer_{question}")()}
+        except Error as error:
+            return [*path, question], {"error": str(error)}
 
 
 def one_of(name: str, value: Any, allowed: Collection[str]) -> str:

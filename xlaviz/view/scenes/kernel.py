@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -28,7 +28,7 @@ from xlaviz.view.pictures.kernel import KernelPicture
 from xlaviz.view.pictures.warp import draw_requests, draw_tree
 from xlaviz.view.relation import Data
 from xlaviz.view.replay import checked, replay
-from xlaviz.view.scenes.base import Scene, one_of, within
+from xlaviz.view.scenes.base import Reply, Scene, one_of, within
 
 TABS = ("threads", "code", "costs", "why")
 PATIENCE = 5.0
@@ -126,6 +126,10 @@ class KernelScene(Scene):
             "glossary": words.glossary(device),
             "replay": self._replay,
         }
+
+    def opening_answers(self, selection: Data, path: tuple[str, ...] = ()) -> Iterator[Reply]:
+        if selection.get("tab") in self.stored:
+            yield self.reply(path, selection["tab"])
 
     def answer_replay(self, block: int) -> Data | None:
         if not self.arrays:

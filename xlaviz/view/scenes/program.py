@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from xlaviz.errors import ArgumentError, shown
@@ -13,7 +14,7 @@ from xlaviz.view.figure import BAD, EMPTY, MARGIN, MUTED, WIDTH, Figure
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.fusion import roles
 from xlaviz.view.relation import Data
-from xlaviz.view.scenes.base import Scene, one_of
+from xlaviz.view.scenes.base import Reply, Scene, one_of
 from xlaviz.view.scenes.kernel import KernelScene
 
 MOST_DRAWN, MOST_LISTED, GUTTER = 30, 8, 60
@@ -44,6 +45,11 @@ class ProgramScene(Scene):
 
     def children(self) -> list[str]:
         return list(self.kernels)
+
+    def opening_answers(self, selection: Data, path: tuple[str, ...] = ()) -> Iterator[Reply]:
+        if name := selection["open"]:
+            yield self.child(name).reply((*path, name), "scene")
+            yield from self.child(name).opening_answers(selection, (*path, name))
 
     def first_selection(self) -> Data:
         return {"open": self.program.kernels[0].name if len(self.program.launches) == len(self.kernels) == 1 else None}
