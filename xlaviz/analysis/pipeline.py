@@ -27,6 +27,13 @@ from xlaviz.hlo.module import Computation, Instruction, Module
 from xlaviz.hlo.shape import Shape
 
 
+class HardwareTraits(Protocol):
+    @property
+    def operations_per_byte(self) -> int: ...
+    @property
+    def has_shared_memory(self) -> bool: ...
+
+
 class Hardware(Protocol):
     @property
     def cores(self) -> int: ...
@@ -35,7 +42,7 @@ class Hardware(Protocol):
     @property
     def shared_opt_in(self) -> int: ...
     @property
-    def is_cpu(self) -> bool: ...
+    def traits(self) -> HardwareTraits: ...
 
 
 def prepare(module: Module, policy: str, device: Hardware) -> Module:
@@ -49,13 +56,13 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
     tuned = policy == "tuned"
     rules = Rules(
         launch_bytes=16 * device.resident_threads,
-        operations_per_byte=2 if device.is_cpu else 10,
+        operations_per_byte=device.traits.operations_per_byte,
         cores=device.cores,
         on_chip=device.shared_opt_in,
         sweeps=tuned,
         batch_launches=tuned,
         drop_unused=tuned,
-        spans=tuned and not device.is_cpu,
+        spans=tuned and device.traits.has_shared_memory,
     )
     instructions = (i for computation in module.computations for i in computation.instructions)
     fusions = {i.name for i in instructions if i.opcode in ("fusion", "fusion-start")}
