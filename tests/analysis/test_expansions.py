@@ -1,4 +1,4 @@
-"""Scans, scatters into several arrays, random bits and argmax: what no emitter takes as it comes."""
+"""Operations that are rewritten before an emitter sees them: scans, batch norms, random bits and others."""
 
 import jax
 import jax.numpy as jnp
@@ -85,10 +85,15 @@ def test_a_scatter_into_two_arrays_takes_colliding_updates_in_order(policy, devi
     assert_same(evaluate(xv.parse(text), *arguments), want)
 
 
-@pytest.mark.parametrize(("words", "bits"), [(2, "u32[3,5]"), (3, "u64[7]"), (2, "u8[]"), (3, "u16[0]")])
-def test_random_bits_are_xlas(execute, words, bits):
+@pytest.mark.parametrize("algorithm", ["rng_default", "rng_three_fry"])
+@pytest.mark.parametrize(
+    ("words", "bits"),
+    [(2, "u32[3,5]"), (3, "u64[7]"), (2, "u8[]"), (3, "u16[0]"), (3, "u32[3,4,6]"), (2, "u16[5,1,5]"), (2, "u64[2,3]")],
+)
+def test_random_bits_are_xlas(execute, words, bits, algorithm):
+    words = 2 if algorithm == "rng_three_fry" else words
     text = entry(
-        f"s = u64[{words}] parameter(0)", f"r = (u64[{words}], {bits}) rng-bit-generator(s), algorithm=rng_default"
+        f"s = u64[{words}] parameter(0)", f"r = (u64[{words}], {bits}) rng-bit-generator(s), algorithm={algorithm}"
     )
     state = np.uint64([0x123456789ABCDEF1, 2**64 - 2, 77][:words])
     assert_same(execute(text, state), tuple(run_on_xla(text, state)))
@@ -106,3 +111,84 @@ def test_argmax_and_argmin_give_the_first_nan(policy, device, dims, dtype):
     for source in (jax.jit(positions).lower(x), jax.jit(positions).lower(x).compile()):
         got = xv.compile(source, policy=policy, device=device)(x)
         assert [part.tolist() for part in got] == [part.tolist() for part in positions(x.astype(np.float32))]
+
+
+def longest_window(program):
+    instructions = (i for computation in program.module.computations for i in computation.instructions)
+    return max((w.size for i in instructions for w in i.get("window", ())), default=1)
+
+
+@pytest.mark.parametrize(("policy", "device", "backwards"), [("xla", "h100", False), ("tuned", "cpu", True)])
+def test_cumlogsumexp_has_no_long_window(policy, device, backwards):
+    x, step = np.random.default_rng(0).normal(size=(301, 2)).astype("float32"), -1 if backwards else 1
+    x[:2, 0] = x[-2:, 0] = -np.inf
+    program = xv.compile(lambda x: jax.lax.cumlogsumexp(x, reverse=backwards), x, policy=policy, device=device)
+    assert longest_window(program) <= 16
+    np.testing.assert_allclose(program(x), np.logaddexp.accumulate(x[::step].astype(float))[::step], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_cumulative_window_of_two_arrays_keeps_their_order_and_counts_the_init_once(backwards):
+    """Each pair is a function `t -> a * t + b`. Composing them is associative, but not commutative."""
+    text = entry(
+        "a = s32[37] parameter(0)  b = s32[37] parameter(1)  i = s32[] parameter(2)",
+        f"r = reduce-window(a, b, i, i), window={{size=37 pad={'0_36' if backwards else '36_0'}}}, to_apply=compose",
+        before="""compose {
+          a = s32[] parameter(0)  b = s32[] parameter(1)  c = s32[] parameter(2)  d = s32[] parameter(3)
+          ROOT r = tuple(multiply(a, c), add(multiply(b, c), d))
+        }""",
+    )
+    arguments = [*(np.random.default_rng(0).integers(-9, 9, (2, 37), np.int32) | 1), np.int32(5)]
+    program = xv.compile(text)
+    assert longest_window(program) == 1
+    assert_same(program(*arguments), evaluate(xv.parse(text), *arguments))
+
+
+@pytest.mark.parametrize(("policy", "device"), [("xla", "h100"), ("tuned", "cpu")])
+@pytest.mark.parametrize(("dims", "feature"), [((6, 3), 1), ((2, 3, 4, 5), 1), ((3, 40), 0)])
+@pytest.mark.parametrize(
+    ("form", "operands"), [("training", "x,s,o"), ("inference", "x,s,o,m,v"), ("grad", "x,s,m,v,g")]
+)
+def test_batch_norms_are_xlas(form, operands, dims, feature, policy, device):
+    whole = f"f32[{','.join(map(str, dims))}]"
+    lines = (f"{name} = {whole if name in 'xg' else 'f32[3]'} parameter({n})" for n, name in enumerate("xgsomv"))
+    result = whole if form == "inference" else f"({whole}, f32[3], f32[3])"
+    text = entry(*lines, f"r = {result} batch-norm-{form}({operands}), epsilon=0.01, feature_index={feature}")
+    rng = np.random.default_rng(0)
+    arguments = [rng.uniform(0.5, 2, size).astype("float32") for size in (dims, dims, 3, 3, 3, 3)]
+    want = run_on_xla(text, *arguments)
+    for got in (xv.compile(text, policy=policy, device=device)(*arguments), evaluate(xv.parse(text), *arguments)):
+        for ours, theirs in zip(jax.tree.leaves(got), want, strict=True):
+            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5)
+
+
+DYNAMIC = (
+    "x = f32[9,5] parameter(0)  n = s32[] parameter(1)  live = f32[<=9,5] set-dimension-size(x, n), dimensions={0}"
+)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    ("array", "dimension", "size"), [("live", 0, 4), ("live", 1, 5), ("negate(live)", 0, 4), ("x", 0, 9)]
+)
+def test_a_size_is_the_one_set_at_run_time(array, dimension, size, policy):
+    text = entry(DYNAMIC, f"r = s32[] get-dimension-size({array}), dimensions={{{dimension}}}")
+    assert xv.compile(text, policy=policy)(np.zeros((9, 5), "float32"), np.int32(4)) == size
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    "array",
+    [
+        "f32[<=9,5] add(x, live)",
+        "f32[<=9,10] concatenate(live, live), dimensions={1}",
+        "f32[<=45] dynamic-reshape(x, n)",
+        'f32[<=9] custom-call(x), custom_call_target="nonzero"',
+        "f32[<=9,5] while(live), body={a = f32[<=9,5] parameter(0)}, "
+        "condition={a = f32[<=9,5] parameter(0)  b = pred[] constant(false)}",
+    ],
+)
+def test_a_size_that_cannot_be_traced_is_refused(array, policy):
+    text = entry(DYNAMIC, f"y = {array}", "r = s32[] get-dimension-size(y), dimensions={0}")
+    with pytest.raises(xv.Error, match="%r: get-dimension-size"):
+        xv.compile(text, policy=policy)(np.zeros((9, 5), "float32"), np.int32(4))

@@ -93,6 +93,19 @@ def test_an_operation_without_a_rule_stops_the_dump_and_is_an_error_elsewhere():
         output_to_input(root)
 
 
+def test_an_operation_without_a_rule_leaves_the_other_operands_maps():
+    parameters = "a = f32[3,3] parameter(0)  b = f32[3,3] parameter(1)  c = f32[3,3] parameter(2)"
+    module = parse(f"""
+        inner {{ {parameters}  t = transpose(b), dimensions={{1,0}}  r = add(add(cholesky(negate(a)), t), a) }}
+        outer {{ {parameters}  f = fusion(a, b, c), calls=inner  r = tuple(f, a) }}
+        ENTRY main {{ {parameters}  r = fusion(a, b, c), calls=outer }}""")
+    unknown, transposed, unread = output_to_input(module.root)
+    assert (unknown, formulas(transposed), unread) == (None, ["(d0, d1) -> (d1, d0)"], [])
+    unknown, passed_on = input_to_output(module.root, 0)
+    assert (unknown, formulas(passed_on)) == (None, ["(d0, d1) -> (d0, d1)"])
+    assert [formulas(maps) for maps in input_to_output(module.root, 1)] == [["(d0, d1) -> (d1, d0)"], []]
+
+
 @pytest.mark.parametrize(
     "misuse",
     [lambda: output_to_input(SYMMETRIC, 1), lambda: input_to_output(SYMMETRIC, -1), lambda: output_to_input("text")],

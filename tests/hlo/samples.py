@@ -105,6 +105,7 @@ INSTRUCTIONS = (
     "r = (f32[4,6], f32[4]) scan(x, v), dimensions={1}, num_carries=1, is_reverse=true, to_apply=running",
     "r = (f32[4,6], f32[4,6]) scatter(x, x, p, x, x), update_window_dims={1}, inserted_window_dims={0}, "
     "scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=pairs",
+    "r = (f32[4,6], f32[4], f32[4]) batch-norm-training(x, v, v), epsilon=0.001, feature_index=0",
     "r = f32[4,6] while(x), condition=never, body=twice",
     "r = f32[4,6] conditional(n, x, x), branch_computations={twice, twice}",
     "r = f32[4,6] conditional(yes, x, x), true_computation=twice, false_computation=twice",

@@ -1,5 +1,6 @@
 """What the parser reads out of a dump, however it arrives, and what it says about the rest."""
 
+import re
 import textwrap
 
 import numpy as np
@@ -9,11 +10,13 @@ import xlaviz as xv
 from tests.fuzz.campaign import fuzz
 from tests.fuzz.hlo import case
 from tests.hlo.samples import DUMP, INSTRUCTIONS, module_around
+from tests.hlo.xla_cpu import run_on_xla
 from xlaviz.errors import ArgumentError, LimitError, ParseError, ShapeError, UnsupportedError
 from xlaviz.hlo import limits, ops
 from xlaviz.hlo.module import Alias
 from xlaviz.hlo.parser import parse
 from xlaviz.hlo.printer import fingerprint, format_computation, format_module
+from xlaviz.hlo.reference import evaluate
 from xlaviz.hlo.shape import F32, Shape
 
 
@@ -39,6 +42,11 @@ def test_origins_lead_to_the_users_code():
     assert (old.op_name, old.source_file, old.source_line) == ("größe // {", "old.py", 7)
 
 
+def logged(text, prefix):
+    lines = ["Compiling step", *text.splitlines(), "Compiled in 3 s (cache miss)"]
+    return "\n".join((prefix.format(n=n) + line).rstrip() for n, line in enumerate(lines))
+
+
 ARRIVALS = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "bom": lambda text: "\ufeff" + text,
@@ -50,6 +58,15 @@ ARRIVALS = {
     "indented": lambda text: textwrap.indent(text, "      "),
     "fenced": lambda text: f"It's slow (why?):\n```hlo\n{text}```\nThanks!",
     "comments": lambda text: "// it's \"mine\n" + text.replace("{\n", "{ // }\n /* x = (\n */"),
+    "second fence": lambda text: f"```python\nf(x)\n```\ngives\n```\n{text}```",
+    "absl log": lambda text: logged(text, "I0102 13:07:{n:02}.657231 {n:>7} compiler.cc:803] "),
+    "ranked log": lambda text: logged(text, "[rank0]: 2026-01-02 13:07:50.{n} | INFO | "),
+    "numbered lines": lambda text: logged(text, "{n:>6}\t"),
+    "quoted": lambda text: logged(text, "> "),
+    "one log record": lambda text: (
+        f"INFO:root:Compiling f(x)\nINFO:root:Got {text}INFO:root:loss = 0.5 {{'step': 3}}\n"
+    ),
+    "python string": lambda text: f'hlo = """{text}"""\n',
     "no percent": lambda text: text.replace("%", ""),
     "no header": lambda text: text.partition("\n")[2],
     "printed": lambda text: format_module(parse(text)),
@@ -60,6 +77,77 @@ ARRIVALS = {
 @pytest.mark.parametrize("name", ARRIVALS)
 def test_input_as_people_bring_it(name):
     assert fingerprint(parse(ARRIVALS[name](DUMP)).entry) == fingerprint(parse(DUMP).entry)
+
+
+def test_an_error_in_a_log_has_the_logs_line_number():
+    with pytest.raises(ParseError, match="line 28: f33"):
+        parse(logged(DUMP.replace("%zero = f32", "%zero = f33"), "I0102 13:07:{n} compiler.cc:803] "))
+
+
+@pytest.mark.parametrize("rest", ["ROOT y = f32[] negate(x) }", "y = negate(x)", "Done\ny = f32[] negate(x)"])
+def test_instructions_after_the_entry_are_not_taken_for_a_log(rest):
+    with pytest.raises(ParseError):
+        parse("ENTRY e { x = f32[] parameter(0) }\n" + rest)
+
+
+SCALARS = "a = f32[] parameter(0)  b = f32[] parameter(1)"
+WRITTEN_IN_PLACE = [
+    "e { ROOT y = f32[4] subtract(f32[4] negate(f32[4] parameter(0)), abs(negate(f32[4] parameter(1)))) }",
+    "e { x = f32[4] parameter(0)  ROOT y = f32[4] add(f32[4] constant({1, 2, 3, 4}), multiply(x, x)) }",
+    f"""e {{ x = f32[4] parameter(0)
+        ROOT y = f32[] reduce(x, f32[] constant(1)), to_apply={{ {SCALARS}  c = multiply(a, b) }},
+        dimensions={{0}} }}""",
+    """e { x = f32[4] parameter(0)
+        ROOT y = f32[4] conditional(s32[] constant(1), x, x), branch_computations={
+          { a = f32[4] parameter(0) },
+          { a = f32[4] parameter(0)  b = f32[4] call(a), to_apply={ c = f32[4] parameter(0)  d = negate(c) } }
+        } }""",
+    "%d = f32[4]{0} subtract(f32[4]{0} %later, f32[4]{0} %earlier)",
+    "f32[4] divide(f32[4] x, f32[4] y)",
+]
+
+
+@pytest.mark.parametrize("text", WRITTEN_IN_PLACE)
+def test_operands_and_computations_written_in_place(text):
+    module = parse(text)
+    arguments = list(np.float32([[1, 2, 3, 4], [8, -4, 2, 16]]))[: len(module.entry.parameters)]
+    (want,) = run_on_xla(text, *arguments)
+    for source in (text, format_module(module)):
+        assert xv.compile(source)(*arguments).tolist() == want.tolist()
+
+
+@pytest.mark.parametrize("instructions", INSTRUCTIONS)
+def test_every_misspelt_attribute_is_an_error(instructions):
+    for key in re.finditer(r", (\w{4,})=", instructions):
+        misspelt = instructions[: key.end(1) - 2] + instructions[key.end(1) - 1 :]
+        with pytest.raises(ShapeError, match=f"line 14.*has no attribute.*Did you mean {key[1]}"):
+            parse(module_around(misspelt))
+
+
+@pytest.mark.parametrize("policy", ["xla", "tuned"])
+@pytest.mark.parametrize("instruction", ["cholesky(x), triangle=lower", "reshape(x), order={0,1}"])
+def test_an_unknown_attribute_is_explained_but_not_run(instruction, policy):
+    module, x = parse(f"x = f32[2,2] parameter(0)  y = f32[2,2] {instruction}"), np.eye(2, dtype="float32")
+    program = xv.compile(module, policy=policy)
+    assert [i.name for i, _ in program.unsupported] == ["y"]
+    for run in (program, lambda x: evaluate(module, x)):
+        with pytest.raises(UnsupportedError, match=r"%y: the attribute (triangle|order) of"):
+            run(x)
+
+
+@pytest.mark.parametrize(
+    ("operand", "result", "runs"),
+    [
+        ("f32[8,256]{1,0:T(8,128)}", "f32[16,128]{1,0:T(8,128)}", False),
+        ("f32[8,256]{1,0:T(8,128)}", "f32[2048]{0:T(1024)}", False),
+        ("f32[16,128]{1,0:T(8,128)}", "f32[2048]{0:T(1024)}", True),
+        ("f32[2,8,256]{2,1,0:T(8,128)}", "f32[16,256]{1,0:T(8,128)S(1)}", True),
+        ("f32[8,256]{1,0:T(8,128)}", "f32[256,8]{0,1:T(8,128)}", True),
+    ],
+)
+def test_a_bitcast_runs_only_if_its_tiles_make_no_difference(operand, result, runs):
+    program = xv.compile(f"x = {operand} parameter(0)  y = {result} bitcast(x)")
+    assert [("tiles" in reason) for _, reason in program.unsupported] == ([] if runs else [True])
 
 
 def test_paths(tmp_path):
@@ -208,6 +296,8 @@ PAST_LIMITS = {
     "digits": f"x = f32[{'9' * 5000}] parameter(0)",
     "tuples": "x = " + "(" * 100_000 + " parameter(0)",
     "braces": "x = f32[] parameter(0), sharding=" + "{" * 100_000,
+    "operands in place": "x = f32[] " + "negate(" * 100_000,
+    "computations in place": "x = f32[] call(), to_apply={ " * 100_000,
     "call depth": calls(limits.MAX_CALL_DEPTH, 1),
     "doubling calls": calls(40, 2),
     "doubling tuples": "t0 = f32[] parameter(0) " + " ".join(f"t{k + 1} = tuple(t{k}, t{k})" for k in range(30)),

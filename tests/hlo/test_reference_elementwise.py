@@ -28,7 +28,7 @@ NOT_ON_XLA_CPU = {
 
 def legal(dtype):
     left_out = WITH_ATTRIBUTES + NOT_ON_XLA_CPU.get(dtype.kind, ())
-    names = [op.name for op in ops.OPS.values() if op.kind == "elementwise" and op.name not in left_out]
+    names = [name for name, op in ops.OPS.items() if op.kind == "elementwise" and name not in left_out]
     for name in names:
         if name != "complex" or dtype in (F32, F64):
             try:

@@ -17,7 +17,7 @@ from xlaviz.analysis.passes.layouts import assign_layouts, relayout, with_parame
 from xlaviz.analysis.passes.naming import as_pieces_of, with_unique_names
 from xlaviz.analysis.passes.placement import Rules
 from xlaviz.analysis.passes.reduces import normalise_reduces
-from xlaviz.analysis.passes.scans import blocked_scan
+from xlaviz.analysis.passes.scans import parallel_scan
 from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_open
 from xlaviz.analysis.passes.tangles import is_tangled
 from xlaviz.analysis.policy import require_policy
@@ -94,7 +94,7 @@ class Pipeline:
         computation = simplify(assign_layouts(computation, self.has_fixed_layout, result))
         opcodes = {i.opcode for i in computation.instructions}
         if "reduce-window" in opcodes:
-            computation = simplify(computation.rewrite(blocked_scan))
+            computation = simplify(computation.rewrite(parallel_scan))
         if "dot" in opcodes:
             computation = simplify(normalise_dots(computation))
         if opcodes & {"dot", "reduce"}:

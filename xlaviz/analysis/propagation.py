@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numbers
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, LimitError, UnsupportedError, flag, shown
 from xlaviz.hlo import ops
 from xlaviz.hlo.module import Computation, Instruction, Module, post_order
-from xlaviz.hlo.reads import Read
+from xlaviz.hlo.reads import Read, operand_reads
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr
@@ -48,10 +48,23 @@ class _Link(NamedTuple):
     map: IndexingMap
 
 
-def output_to_input(instruction: Instruction, output: int = 0, physical: bool = False) -> list[list[IndexingMap]]:
+class _Links(NamedTuple):
+    """The links of one array. `unknown` holds the operands that it reads through an operation that has no rule."""
+
+    known: list[_Link]
+    unknown: frozenset[int] = frozenset()
+    reason: str = ""
+
+
+Maps = list[IndexingMap] | None
+"""All the maps between an operand and an output, or None if some path has an operation with no indexing rule."""
+
+
+def output_to_input(instruction: Instruction, output: int = 0, physical: bool = False) -> list[Maps]:
     """Return, for each operand, the maps from an index of one output to the elements that it is made from.
 
-    It sees through fusions and calls. With `physical`, both indices are in memory order, major first.
+    It sees through fusions and calls. With `physical`, both indices are in memory order, major first. An operand that
+    is read through an operation with no indexing rule gets None. If all do, that is an `UnsupportedError`.
 
     >>> from xlaviz.hlo.parser import parse
     >>> module = parse("ENTRY e { x = f32[4] parameter(0) \\n ROOT r = f32[4] reverse(x), dimensions={0} }")
@@ -60,24 +73,35 @@ def output_to_input(instruction: Instruction, output: int = 0, physical: bool = 
     """
     result, physical = _result(instruction, output), flag("physical", physical)
     found: list[list[IndexingMap]] = [[] for _ in instruction.operands]
-    for operand, leaf, m in _Walk(forward=False).links(result):
+    links = _Walk(forward=False).links(result)
+    if links.unknown and len(links.unknown) == len(found):
+        raise UnsupportedError(links.reason)
+    for operand, leaf, m in links.known:
         shapes = result.shape, _Array(instruction.operands[operand], leaf).shape
         found[operand].append(_in_memory_order(m, *shapes) if physical else m)
-    return [list(dict.fromkeys(maps)) for maps in found]
+    return [None if n in links.unknown else list(dict.fromkeys(maps)) for n, maps in enumerate(found)]
 
 
-def input_to_output(instruction: Instruction, input: int = 0, physical: bool = False) -> list[list[IndexingMap]]:
-    """Return, for each output, the maps from an index of one operand to the elements that it helps to make."""
+def input_to_output(instruction: Instruction, input: int = 0, physical: bool = False) -> list[Maps]:
+    """Return, for each output, the maps from an index of one operand to the elements that it helps to make.
+
+    An output that reads the operand through an operation with no indexing rule gets None. If all do, that is an
+    `UnsupportedError`.
+    """
     _require_instruction(instruction)
     _require_choice(instruction, "input", input, len(instruction.operands))
-    walk, found, physical = _Walk(forward=True), [], flag("physical", physical)
+    walk, physical = _Walk(forward=True), flag("physical", physical)
+    found: list[Maps] = []
     for output, shape in enumerate(instruction.shape.leaves):
+        links = walk.links(_Array(instruction, output))
         maps = [
             _in_memory_order(m, _Array(instruction.operands[input], leaf).shape, shape) if physical else m
-            for operand, leaf, m in walk.links(_Array(instruction, output))
+            for operand, leaf, m in links.known
             if operand == input
         ]
-        found.append(list(dict.fromkeys(maps)))
+        found.append(None if input in links.unknown else list(dict.fromkeys(maps)))
+    if found and all(maps is None for maps in found):
+        raise UnsupportedError(links.reason)
     return found
 
 
@@ -92,7 +116,7 @@ def propagate(source: Instruction | Computation | Module, output: int = 0) -> Pr
 def has_more_maps_than(root: Instruction, most: int) -> bool:
     """Whether some output reaches an instruction by more maps than this. It stops at the first that does."""
     walk = _Walk(forward=False)
-    reached = (walk.spread(_Array(root, leaf), lambda *_: None) for leaf in range(len(root.shape.leaves)))
+    reached = (walk.traverse(_Array(root, leaf), []) for leaf in range(len(root.shape.leaves)))
     try:
         return any(len(maps) > most for arrays in reached for _, maps in arrays)
     except LimitError:
@@ -139,11 +163,11 @@ class Propagation(Viewable):
         return self._walk(forward=False)
 
     def _walk(self, forward: bool) -> tuple[dict[Instruction, tuple[IndexingMap, ...]], dict[Instruction, str]]:
-        stopped: dict[Instruction, str] = {}
+        stops: list[tuple[Instruction, _Links]] = []
         merged: dict[Instruction, tuple[IndexingMap, ...]] = {}
-        for (instruction, _), maps in _Walk(forward).spread(_Array(self.root, self.output), stopped.__setitem__):
+        for (instruction, _), maps in _Walk(forward).traverse(_Array(self.root, self.output), stops):
             merged[instruction] = tuple(dict.fromkeys((*merged.get(instruction, ()), *maps)))
-        return merged, stopped
+        return merged, {instruction: links.reason for instruction, links in stops}
 
 
 class _Walk:
@@ -151,38 +175,40 @@ class _Walk:
 
     def __init__(self, forward: bool) -> None:
         self.forward = forward
-        self.entered: dict[_Array, list[_Link]] = {}
+        self.entered: dict[_Array, _Links] = {}
 
-    def links(self, array: _Array) -> list[_Link]:
+    def links(self, array: _Array) -> _Links:
         instruction, leaf = array
         if instruction.opcode in _CALLS:
             return self._through(_Array(instruction.callees[0].root, leaf))
         if route := _route(instruction, leaf):
             links = [_Link(*route, _identity(array.shape.dims))]
         else:
-            reads = ops.reads(instruction) if instruction.operands else ()
+            try:
+                reads = operand_reads(instruction) if instruction.operands else ()
+            except UnsupportedError as error:
+                return _Links([], frozenset(range(len(instruction.operands))), str(error))
             links = [_Link(n, 0, _with_known_offsets(instruction, read)) for n, read in enumerate(reads)]
         operands = [_Array(instruction.operands[link.operand], link.leaf).shape.dims for link in links]
         maps = [_directed(link.map, dims, self.forward) for link, dims in zip(links, operands, strict=True)]
-        return [link._replace(map=m) for link, m in zip(links, maps, strict=True) if not m.is_empty]
+        return _Links([link._replace(map=m) for link, m in zip(links, maps, strict=True) if not m.is_empty])
 
-    def spread(
-        self, result: _Array, stop: Callable[[Instruction, str], None] | None = None
+    def traverse(
+        self, result: _Array, stops: list[tuple[Instruction, _Links]]
     ) -> Iterator[tuple[_Array, Collection[IndexingMap]]]:
-        """Yield each array that the result reaches, users first, with its maps. `stop` is told of missing rules."""
+        """Yield each array that the result reaches, users first, with its maps.
+
+        An instruction through which some operand's maps are unknown is appended to `stops`.
+        """
         reached: dict[Instruction, dict[int, dict[IndexingMap, None]]] = defaultdict(lambda: defaultdict(dict))
         reached[result.instruction][result.leaf][_identity(result.shape.dims)] = None
         for instruction in reversed(post_order([result.instruction])):
             for leaf, maps in reached.pop(instruction, {}).items():
                 yield _Array(instruction, leaf), maps
-                try:
-                    links = self.links(_Array(instruction, leaf))
-                except UnsupportedError as error:
-                    if stop is None:
-                        raise
-                    stop(instruction, str(error))
-                    continue
-                for link in links:
+                links = self.links(_Array(instruction, leaf))
+                if links.unknown:
+                    stops.append((instruction, links))
+                for link in links.known:
                     operand = instruction.operands[link.operand]
                     longer = [_compose(link.map, m) if self.forward else _compose(m, link.map) for m in maps]
                     if kept := dict.fromkeys(m for m in longer if not m.is_empty):
@@ -190,14 +216,19 @@ class _Walk:
                         if len(reached[operand][link.leaf]) > MAX_MAPS:
                             raise LimitError(f"{operand.place} is reached by more than {MAX_MAPS:,} different maps.")
 
-    def _through(self, result: _Array) -> list[_Link]:
+    def _through(self, result: _Array) -> _Links:
+        """Return the links between the result of a computation and its parameters."""
         if result not in self.entered:
-            self.entered[result] = [
+            stops: list[tuple[Instruction, _Links]] = []
+            known = [
                 _Link(instruction["number"], leaf, m)
-                for (instruction, leaf), maps in self.spread(result)
+                for (instruction, leaf), maps in self.traverse(result, stops)
                 if instruction.opcode == "parameter"
                 for m in maps
             ]
+            behind = post_order(instruction.operands[n] for instruction, links in stops for n in links.unknown)
+            unknown = frozenset(i["number"] for i in behind if i.opcode == "parameter")
+            self.entered[result] = _Links(known, unknown, stops[0][1].reason if unknown else "")
         return self.entered[result]
 
 
@@ -227,7 +258,7 @@ def _with_known_offsets(instruction: Instruction, read: Read) -> IndexingMap:
 def _as_formula(instruction: Instruction, index: Sequence[Expr]) -> Expr | None:
     """Return one element of an integer array, if it is a constant or an iota that has only been moved about."""
     while ops.kind(instruction) == "movement" and instruction.operands[0].dtype is instruction.dtype:
-        m = ops.reads(instruction)[0].map
+        m = operand_reads(instruction)[0].map
         if m.runtime:
             return None
         instruction, index = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xlaviz.analysis.library import is_library_call, target
 from xlaviz.hlo.module import Computation, Instruction, Module
-from xlaviz.hlo.ops import has_side_effect, kind
+from xlaviz.hlo.ops import has_side_effect, kind, why_meaning_is_unknown
 
 KERNEL_KINDS = ("leaf", "elementwise", "movement", "choice", "fold")
 CONTROL_FLOW = ("while", "conditional")
@@ -51,6 +51,8 @@ def why_unsupported(instruction: Instruction) -> str | None:
         return f'the custom call "{target(instruction)}" is not supported'
     if instruction.opcode.startswith(COLLECTIVES):
         return f"{instruction.opcode} needs several devices, and programs run on one"
+    if instruction.opcode in ("get-dimension-size", "set-dimension-size", "dynamic-reshape"):
+        return f"{instruction.opcode} is not supported on an array whose size is set at run time"
     if instruction.opcode == "rng-bit-generator":
         return f"the algorithm {instruction['algorithm']} of rng-bit-generator is not supported"
     return f"the operation {instruction.opcode} is not supported"
@@ -68,9 +70,10 @@ def unsupported(module: Module) -> list[tuple[Instruction, str]]:
 
 
 def effects(source: Module) -> list[tuple[Instruction, str]]:
-    """Return the side effects of a module as it was given, each with the reason that it cannot run.
+    """Return what keeps a module from running but does not survive the passes, each with the reason.
 
-    None can. The passes drop whatever no result needs, so they must be looked for before.
+    The passes drop a side effect whose result is unused, and rewrite an instruction without its unknown attributes.
     """
-    found = (i for computation in source.computations for i in computation.instructions if has_side_effect(i))
-    return [(i, reason) for i in found if (reason := why_unsupported(i))]
+    instructions = (i for computation in source.computations for i in computation.instructions)
+    reasons = ((i, why_unsupported(i) if has_side_effect(i) else why_meaning_is_unknown(i)) for i in instructions)
+    return [(i, reason) for i, reason in reasons if reason]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from xlaviz.errors import brief
 from xlaviz.hlo.module import Alias, ConvDims, PadDim, SliceDim, WindowDim
-from xlaviz.hlo.scanner import STRING, BadText, integer, integers, without_comments
+from xlaviz.hlo.scanner import STRING, TextError, integer, integers, without_comments
 
 
 class Codec(NamedTuple):
@@ -60,7 +60,7 @@ def fields(text: str) -> dict[str, str]:
 
 def inside_braces(text: str, example: str) -> str:
     if not text.startswith("{"):
-        raise BadText(f"expected braces, as in {example}, found {brief(text)}.")
+        raise TextError(f"expected braces, as in {example}, found {brief(text)}.")
     return without_comments(text[1:-1])
 
 
@@ -70,14 +70,21 @@ def braces(values: Iterable[object]) -> str:
 
 def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
-        raise BadText(f"expected true or false, found {brief(text)}.")
+        raise TextError(f"expected true or false, found {brief(text)}.")
     return text.lower() == "true"
+
+
+def _real(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise TextError(f"expected a number, found {brief(text)!r}.") from None
 
 
 def _numbers(text: str, separator: str, counts: tuple[int, ...], example: str) -> list[int]:
     parts = text.split(separator)
     if len(parts) not in counts:
-        raise BadText(f"expected {example}, found {brief(text.strip())!r}.")
+        raise TextError(f"expected {example}, found {brief(text.strip())!r}.")
     return [integer(part) for part in parts]
 
 
@@ -97,12 +104,14 @@ def _window(text: str) -> tuple[WindowDim, ...]:
     for item in re.sub(r"= ", "=", " ".join(inside_braces(text, "{size=3x3}").split()).replace(" =", "=")).split():
         key, _, value = item.partition("=")
         if key not in _WINDOW_FIELDS:
-            raise BadText(f"a window has {', '.join(_WINDOW_FIELDS)}, but no {brief(key)}.")
+            raise TextError(f"a window has {', '.join(_WINDOW_FIELDS)}, but no {brief(key)}.")
         names = _WINDOW_FIELDS[key]
+        if names[0] in columns:
+            raise TextError(f"the window's {key} is given twice.")
         rows = [_numbers(part, "_", (len(names),), "_".join(names)) for part in value.split("x")]
         columns |= {name: [row[k] for row in rows] for k, name in enumerate(names)}
     if any(len(column) != len(columns.get("size", ())) for column in columns.values()):
-        raise BadText("a window needs a size, and the same number of dimensions in each of its fields.")
+        raise TextError("a window needs a size, and the same number of dimensions in each of its fields.")
     if "reversed" in columns:
         columns["reversed"] = [bool(flag) for flag in columns["reversed"]]
     return tuple(WindowDim(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
@@ -125,7 +134,7 @@ def _dim_labels(text: str) -> ConvDims:
     parts = re.split("_|->", text)
     wanted = _conv_labels(len(parts[0]))
     if list(map(sorted, parts)) != list(map(sorted, wanted)):
-        raise BadText(f"expected labels such as b01f_01io->b01f, found {brief(text)}.")
+        raise TextError(f"expected labels such as b01f_01io->b01f, found {brief(text)}.")
     return ConvDims(*(tuple(map(part.index, labels)) for part, labels in zip(parts, wanted, strict=True)))
 
 
@@ -156,7 +165,7 @@ def _aliases(text: str) -> tuple[Alias, ...]:
     inside, aliases, position = inside_braces(text, "{ {0}: (1, {}) }").rstrip(), [], 0
     while position < len(inside):
         if not (found := _ALIAS.match(inside, position)):
-            raise BadText("expected aliases such as { {0}: (1, {}, may-alias) }.")
+            raise TextError("expected aliases such as { {0}: (1, {}, may-alias) }.")
         aliases.append(Alias(integers(found[1]), integer(found[2]), integers(found[3])))
         position = found.end()
     return tuple(aliases)
@@ -180,7 +189,7 @@ _INTEGERS = """dimensions dynamic_slice_sizes slice_sizes lhs_batch_dims rhs_bat
     start_indices_batching_dims update_window_dims inserted_window_dims scatter_dims_to_operand_dims
     input_batching_dims scatter_indices_batching_dims fft_length"""
 _INTEGER = """index index_vector_dim iota_dimension k exponent_bits mantissa_bits feature_group_count
-    batch_group_count inferred_dimension num_carries replica_count num_partitions"""
+    batch_group_count inferred_dimension num_carries feature_index replica_count num_partitions"""
 _BOOLEAN = """is_scheduled is_stable largest lower left_side unit_diagonal indices_are_sorted unique_indices
     is_reverse is_associative custom_call_has_side_effect"""
 
@@ -188,6 +197,7 @@ CODECS: Mapping[str, Codec] = {
     **dict.fromkeys(_INTEGERS.split(), Codec(lambda text: integers(inside_braces(text, "{0,1}")), braces)),
     **dict.fromkeys(_INTEGER.split(), Codec(integer, str)),
     **dict.fromkeys(_BOOLEAN.split(), Codec(_boolean, lambda flag: str(flag).lower())),
+    "epsilon": Codec(_real, repr),
     "slice": Codec(_slice, _format_slice),
     "padding": Codec(_padding, _format_padding),
     "window": Codec(_window, _format_window),

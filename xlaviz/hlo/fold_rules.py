@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xlaviz.hlo.misfit import (
-    Misfit,
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.rule_checks import (
+    ShapeRuleError,
     arrays,
     axes,
     bad,
@@ -20,7 +21,6 @@ from xlaviz.hlo.misfit import (
     scalars,
     signature,
 )
-from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import PRED, Shape
 from xlaviz.hlo.shape_rules import INTEGER, fits
 
@@ -37,7 +37,9 @@ def _check_combiner(i: Instruction, key: str, inputs: Sequence[Shape]) -> None:
 def _reduced_inputs(i: Instruction) -> list[Shape]:
     operands = arrays(i, least=2)
     if len(operands) % 2:
-        raise Misfit(f"{i.opcode} takes its inputs and then one init value for each, not {len(operands)} operands.")
+        raise ShapeRuleError(
+            f"{i.opcode} takes its inputs and then one init value for each, not {len(operands)} operands."
+        )
     inputs, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     same_dims(inputs, f"the inputs of {i.opcode}")
     for init, element in zip(inits, scalars(inputs), strict=True):
@@ -88,7 +90,7 @@ def _check_paired(i: Instruction, left: Shape, left_key: str, right: Shape, righ
 def _product_type(i: Instruction, operands: Sequence[Shape], dims: Sequence[int]) -> Shape:
     """Operands are converted to the declared type, which may be wider, but must not drop imaginary parts."""
     if declared(i).dtype.kind != "complex" and any(shape.dtype.kind == "complex" for shape in operands):
-        raise Misfit(f"a {i.opcode} of complex operands cannot give {i.dtype}.")
+        raise ShapeRuleError(f"a {i.opcode} of complex operands cannot give {i.dtype}.")
     return Shape.array(i.dtype, dims)
 
 
@@ -162,7 +164,7 @@ def scatter(i: Instruction) -> Shape:
     operands = arrays(i, least=3)
     count = len(operands) // 2
     if len(operands) % 2 == 0:
-        raise Misfit(
+        raise ShapeRuleError(
             f"scatter takes its inputs, the indices, and updates for each input, not {len(operands)} operands."
         )
     inputs, indices, updates = operands[:count], operands[count], operands[count + 1 :]
@@ -175,7 +177,7 @@ def scatter(i: Instruction) -> Shape:
     if not fits([dims[d] for d in window], room):
         raise bad(i, "update_window_dims", f"picks a window that does not fit in {plain(inputs[0])}")
     if _without(dims, window) != batch:
-        raise Misfit(f"apart from their window, the updates must have the sizes {batch} of the indices.")
+        raise ShapeRuleError(f"apart from their window, the updates must have the sizes {batch} of the indices.")
     for target, update in zip(inputs, updates, strict=True):
         same(update, Shape.array(target.dtype, dims), "the updates")
     _check_combiner(i, "to_apply", inputs)

@@ -11,7 +11,7 @@ _TITLE = re.compile(rf"{GAP}(FileNames|FunctionNames|FileLocations|StackFrames)\
 _ROW = re.compile(rf"{GAP}([0-9]++)\s++({STRING}|\{{[^{{}}]*+\}})")
 _LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 
-Place = tuple[str, int]
+SourceLine = tuple[str, int]
 
 
 def number(text: str | None) -> int:
@@ -19,7 +19,7 @@ def number(text: str | None) -> int:
     return int(text) if text and text.isdecimal() and len(text) < 12 else 0
 
 
-def read_frames(scanner: Scanner) -> dict[str, Place]:
+def read_frames(scanner: Scanner) -> dict[str, SourceLine]:
     """Return, by frame id, the innermost file and line that is not in an installed library, or else the innermost."""
     tables: dict[str, dict[str, str]] = {"FileNames": {}, "FileLocations": {}, "StackFrames": {}}
     while title := scanner.match(_TITLE):
@@ -28,7 +28,7 @@ def read_frames(scanner: Scanner) -> dict[str, Place]:
             table[row[1]] = row[2]
     # Some versions of XLA print every parent's id one too high. The first frame has no parent, so it shows which.
     shift = number(fields(tables["StackFrames"].get("1", "")).get("parent_frame_id"))
-    places: dict[str, Place] = {}
+    places: dict[str, SourceLine] = {}
     for frame_id, text in tables["StackFrames"].items():
         frame = fields(text)
         location = fields(tables["FileLocations"].get(frame.get("file_location_id", ""), ""))

@@ -1,9 +1,10 @@
-"""Shape rules, as in `shape_rules`, of sorting, linear algebra, Fourier transforms and random bits."""
+"""Shape rules, as in `shape_rules`, of sorting, linear algebra, batch normalization and random bits."""
 
 from __future__ import annotations
 
-from xlaviz.hlo.misfit import (
-    Misfit,
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.rule_checks import (
+    ShapeRuleError,
     arrays,
     bad,
     need,
@@ -17,9 +18,8 @@ from xlaviz.hlo.misfit import (
     signature,
     stated,
 )
-from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import C64, C128, PRED, S32, U64, Shape
-from xlaviz.hlo.shape_rules import INEXACT, ORDERED, fits, part_type
+from xlaviz.hlo.shape_rules import FLOAT, INEXACT, ORDERED, fits, part_type
 
 
 def sort(i: Instruction) -> Shape:
@@ -41,7 +41,7 @@ def topk(i: Instruction) -> Shape:
 def _check_square(i: Instruction, matrix: Shape) -> None:
     of_kind(matrix, INEXACT, f"the matrix of {i.opcode}")
     if matrix.rank < 2 or matrix.dims[-1] != matrix.dims[-2]:
-        raise Misfit(f"{i.opcode} needs square matrices, not {plain(matrix)}.")
+        raise ShapeRuleError(f"{i.opcode} needs square matrices, not {plain(matrix)}.")
 
 
 def cholesky(i: Instruction) -> Shape:
@@ -82,10 +82,42 @@ def fft(i: Instruction) -> Shape:
     return result
 
 
+def _batch_norm_shapes(i: Instruction, count: int, vectors: tuple[str, ...]) -> tuple[Shape, Shape]:
+    """Check the operand and the vectors that follow it. Return the shapes of the operand and of a vector."""
+    operand, *others = arrays(i, count)
+    of_kind(operand, FLOAT, f"the operand of {i.opcode}")
+    need(i, "epsilon")
+    if not 0 <= need(i, "feature_index") < operand.rank:
+        raise bad(i, "feature_index", f"is not a dimension of {plain(operand)}")
+    vector = Shape.array(operand.dtype, [operand.dims[i["feature_index"]]])
+    for found, name in zip(others, vectors, strict=False):
+        same(found, vector, f"the {name}")
+    return operand, vector
+
+
+def batch_norm_training(i: Instruction) -> Shape:
+    """The results are the normalized operand, and the mean and variance of each feature."""
+    operand, vector = _batch_norm_shapes(i, 3, ("scale", "offset"))
+    return Shape.tuple_of([operand, vector, vector])
+
+
+def batch_norm_inference(i: Instruction) -> Shape:
+    return _batch_norm_shapes(i, 5, ("scale", "offset", "mean", "variance"))[0]
+
+
+def batch_norm_grad(i: Instruction) -> Shape:
+    """The results are the gradients of the operand, the scale and the offset."""
+    operand, vector = _batch_norm_shapes(i, 5, ("scale", "mean", "variance"))
+    same(i.operands[4].shape, operand, "the output's gradient")
+    return Shape.tuple_of([operand, vector, vector])
+
+
 def rng_bit_generator(i: Instruction) -> Shape:
     (state,), bits = arrays(i, 1), stated(i).at([1])
     if state.dtype is not U64 or state.dims not in ((2,), (3,)):
-        raise Misfit(f"the state of rng-bit-generator must be u64[2] or u64[3], not {plain(state)}.")
+        raise ShapeRuleError(f"the state of rng-bit-generator must be u64[2] or u64[3], not {plain(state)}.")
+    if i["algorithm"] == "rng_three_fry":
+        same(state, Shape.array(U64, [2]), "the state of rng_three_fry")
     if bits is None or not bits.dtype.is_integer:
-        raise Misfit("rng-bit-generator gives a tuple of the next state and an array of integers.")
+        raise ShapeRuleError("rng-bit-generator gives a tuple of the next state and an array of integers.")
     return Shape.tuple_of([state, bits])

@@ -8,7 +8,7 @@ import numpy as np
 
 from xlaviz.errors import brief
 from xlaviz.hlo.limits import MAX_TEXT_BYTES
-from xlaviz.hlo.scanner import BadText, without_comments
+from xlaviz.hlo.scanner import TextError, without_comments
 from xlaviz.hlo.shape import DType, Shape
 
 _ELEMENT = re.compile(r"\([^(){}]*+\)|[^\s{},()]++(?:\(\w*+\))?")
@@ -34,9 +34,9 @@ def parse_literal(text: str, shape: Shape) -> np.ndarray | None:
     if elements == [text.strip()] and shape.rank and shape.bytes <= MAX_TEXT_BYTES:
         return np.broadcast_to(_values(elements, shape.dtype).reshape(()), shape.dims)
     if len(elements) != shape.size:
-        raise BadText(f"{shape} has {shape.size} elements, but the constant lists {len(elements)}.")
+        raise TextError(f"{shape} has {shape.size} elements, but the constant lists {len(elements)}.")
     if elements and "".join(_ELEMENT.sub("x", text).split()) != _nest(["x"] * shape.size, shape.dims, ","):
-        raise BadText(f"the braces and commas of the constant do not match {shape}.")
+        raise TextError(f"the braces and commas of the constant do not match {shape}.")
     array = _values(elements, shape.dtype).reshape(shape.dims)
     array.flags.writeable = False
     return array
@@ -94,4 +94,4 @@ def _floats(elements: list[str], storage: np.dtype, dtype: DType) -> np.ndarray:
 
 def _require_all(fine: list[bool], elements: list[str], problem: str) -> None:
     if not all(fine):
-        raise BadText(f"{brief(elements[fine.index(False)])} {problem}.")
+        raise TextError(f"{brief(elements[fine.index(False)])} {problem}.")

@@ -1,18 +1,18 @@
-"""The table of operations: for each opcode its kind, its shape rule and its indexing rules."""
+"""The table of operations: for each opcode its kind, shape rule and attributes. `reads.py` has the indexing rules."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from importlib import import_module
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, Literal
 
-from xlaviz.errors import LimitError, ShapeError, UnsupportedError, brief
+from xlaviz.errors import LimitError, ShapeError, brief
 from xlaviz.hlo import fold_rules, library_rules, shape_rules, structure_rules
 from xlaviz.hlo.limits import within_limits
-from xlaviz.hlo.misfit import UNDECLARED, Misfit, plain
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.rule_checks import UNDECLARED, ShapeRuleError, plain
 from xlaviz.hlo.scanner import point_at
 from xlaviz.hlo.shape import PRED
 from xlaviz.hlo.shape_rules import ANY, BITS, FLOAT, INEXACT, INTEGER, NUMBER, REAL, ShapeRule, part_type, uniform
@@ -21,30 +21,29 @@ if TYPE_CHECKING:
     from xlaviz.hlo.reads import Read
 
 Kind = Literal["leaf", "elementwise", "movement", "choice", "fold", "structure", "other", "unknown"]
+"""How an element of the result is made. A movement copies one element of its first operand, a choice copies from one
+operand or another depending on the index, and a fold combines many elements in a loop. Structure is tuples, calls and
+control flow."""
 
 
 @dataclass(frozen=True, slots=True)
 class Op:
     """One row of the table.
 
-    `shape_rule` checks an instruction and returns the shape that it should have. `reads` gives, for each operand, the
-    map from the result to the elements read; its inverse is the way back. `defaults` fills in attributes left out.
+    `shape_rule` checks an instruction and returns the shape that it should have. `attributes` names all that the
+    operation takes, and `defaults` gives values to those that the text may leave out.
     """
 
-    name: str
     kind: Kind
     shape_rule: ShapeRule
-    reads: Callable[[Instruction], tuple[Read, ...]] | None = None
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    attributes: frozenset[str]
+    defaults: Mapping[str, Any]
 
 
 OPS: dict[str, Op] = {}
 
-
-def register(op: Op) -> Op:
-    """Add a row to the table, or replace one."""
-    OPS[op.name] = op
-    return op
+TILED_LAYOUTS = "tiled_layouts"
+"""The attribute with which the parser marks a bitcast whose result depends on the tiles in its layouts."""
 
 
 def kind(instruction: Instruction) -> Kind:
@@ -54,7 +53,7 @@ def kind(instruction: Instruction) -> Kind:
 
 
 def has_side_effect(instruction: Instruction) -> bool:
-    """Whether an instruction must run even if nothing uses its result. JAX marks some mere annotations so."""
+    """Whether an instruction must run even if nothing uses its result. JAX also marks annotations, which need not."""
     if instruction.opcode != "custom-call":
         return instruction.opcode in ("infeed", "outfeed", "send", "recv")
     is_marked = instruction.get("custom_call_has_side_effect", False)
@@ -62,11 +61,35 @@ def has_side_effect(instruction: Instruction) -> bool:
 
 
 def reads(instruction: Instruction) -> tuple[Read, ...]:
-    """Return, for each operand, which of its elements an element of the result reads."""
+    from xlaviz.hlo.reads import operand_reads
+
+    return operand_reads(instruction)
+
+
+def unknown_attributes(instruction: Instruction) -> list[str]:
+    """Return the attributes of a known operation that the table does not list for it."""
     op = OPS.get(instruction.opcode)
-    if op is None or op.reads is None:
-        raise UnsupportedError(f"{instruction.place}: there is no indexing rule for {instruction.opcode}.")
-    return op.reads(instruction)
+    return [key for key in instruction.attributes if key not in op.attributes] if op else []
+
+
+def why_meaning_is_unknown(instruction: Instruction) -> str | None:
+    """Return why the result of a known operation cannot be computed, or None if it can.
+
+    An attribute from a newer XLA may change the result, so the instruction can be explained but not run.
+    """
+    for key in unknown_attributes(instruction):
+        if key == TILED_LAYOUTS:
+            return "this bitcast depends on the tiles in its layouts, which are not supported"
+        return f"the attribute {brief(key)} of {instruction.opcode} is not supported, and may change the result"
+    return None
+
+
+def check_spelling(instruction: Instruction) -> None:
+    """Raise a `ShapeError` if an unknown attribute is nearly one that the operation takes."""
+    for key in unknown_attributes(instruction):
+        if close := get_close_matches(key[:80].lower(), OPS[instruction.opcode].attributes, n=1, cutoff=0.75):
+            problem = f"{instruction.opcode} has no attribute {brief(key)}. Did you mean {close[0]}?"
+            raise _error(instruction, problem, key)
 
 
 def defaults(opcode: str) -> Mapping[str, Any]:
@@ -82,8 +105,8 @@ def check(instruction: Instruction) -> Instruction:
         return instruction
     try:
         shape = OPS[instruction.opcode].shape_rule(instruction)
-    except Misfit as misfit:
-        raise _error(instruction, str(misfit), misfit.at, misfit.fix) from None
+    except ShapeRuleError as error:
+        raise _error(instruction, str(error), error.at, error.fix) from None
     if instruction.shape is UNDECLARED:
         if not within_limits(shape):
             raise LimitError(f"{instruction.place}: the result is past the limits on rank, size or nesting.")
@@ -102,7 +125,7 @@ def check_parameters(computation: Computation) -> None:
 
 def _error(instruction: Instruction, problem: str, at: str = "", fix: str = "") -> ShapeError:
     text = instruction.origin.text or repr(instruction)
-    found = (at and re.search(rf",\s*{at}\s*=\s*", text)) or re.search(r"=\s*", text)
+    found = (at and re.search(rf",\s*{re.escape(at)}\s*=\s*", text)) or re.search(r"=\s*", text)
     position = found.end() if found else 0
     start = text.rfind("\n", 0, position) + 1
     operands = dict.fromkeys(instruction.operands[:6])
@@ -115,15 +138,18 @@ def _error(instruction: Instruction, problem: str, at: str = "", fix: str = "") 
     return ShapeError("\n".join(lines).rstrip())
 
 
-def _indexing_rule(name: str) -> Callable[..., Any]:
-    """Return a rule of `reads.py`, which loads on first use so that parsing does not wait for sympy."""
-    return lambda *arguments: getattr(import_module("xlaviz.hlo.reads"), name)(*arguments)
+def _row(name: str, kind: Kind, shape_rule: ShapeRule, attributes: str = "", /, **defaults: Any) -> None:
+    """Add a row to the table. `attributes` lists, separated by spaces, those that have no default."""
+    OPS[name] = Op(kind, shape_rule, _COMMON_ATTRIBUTES | {*attributes.split(), *defaults}, defaults)
 
 
-def _row(name: str, kind: Kind, shape_rule: ShapeRule, indexing: str = "", /, **defaults: Any) -> None:
-    register(Op(name, kind, shape_rule, _indexing_rule(indexing) if indexing else None, defaults))
-
-
+_COMMON_ATTRIBUTES = frozenset(
+    (
+        *("backend_config", "control-predecessors", "frontend_attributes", "metadata", "origin", "original_value"),
+        *("parameter_replication", "result_accuracy", "sharding", "statistics"),
+        *("library", "triton"),  # The passes add these two.
+    )
+)
 _ELEMENTWISE: Mapping[str, ShapeRule] = {
     "negate sign": uniform(1, NUMBER),
     "abs": uniform(1, NUMBER, part_type),
@@ -140,68 +166,80 @@ _ELEMENTWISE: Mapping[str, ShapeRule] = {
     "atan2": uniform(2, INEXACT),
     "and or xor": uniform(2, BITS),
     "shift-left shift-right-arithmetic shift-right-logical mulhi": uniform(2, INTEGER),
-    "compare": shape_rules.compare,
     "complex": shape_rules.complex_,
     "convert": shape_rules.convert,
-    "reduce-precision": shape_rules.reduce_precision,
+    "bitcast-convert": shape_rules.bitcast_convert,
     "select": shape_rules.select,
     "clamp": shape_rules.clamp,
-    "map": shape_rules.map_,
     "copy": shape_rules.unchanged,
 }
 for _names, _rule in _ELEMENTWISE.items():
     for _name in _names.split():
-        _row(_name, "elementwise", _rule, "elementwise")
+        _row(_name, "elementwise", _rule)
 
 _DOT = dict.fromkeys(("lhs_batch_dims", "rhs_batch_dims", "lhs_contracting_dims", "rhs_contracting_dims"), ())
-_GATHER = dict.fromkeys(("collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims"), ())
-_SCATTER = dict.fromkeys(("inserted_window_dims", "input_batching_dims", "scatter_indices_batching_dims"), ())
+_GATHER = "offset_dims start_index_map index_vector_dim slice_sizes indices_are_sorted"
+_GATHER_DEFAULTS = dict.fromkeys(("collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims"), ())
+_SCATTER = "update_window_dims scatter_dims_to_operand_dims index_vector_dim to_apply indices_are_sorted unique_indices"
+_SCATTER_DEFAULTS = dict.fromkeys(("inserted_window_dims", "input_batching_dims", "scatter_indices_batching_dims"), ())
 _CONVOLUTION = {"window": (), "feature_group_count": 1, "batch_group_count": 1}
 _SOLVE = {"left_side": False, "lower": False, "unit_diagonal": False, "transpose_a": "NO_TRANSPOSE"}
+_ASYNC = "calls to_apply is_composite async_execution_thread async_group_id output_to_operand_aliasing"
+_ALL_GATHER = "dimensions channel_id constrain_layout replica_groups use_global_device_ids"
+_CUSTOM_CALL = """custom_call_target api_version custom_call_has_side_effect called_computations to_apply literal
+    schedule operand_layout_constraints output_to_operand_aliasing operand_precision window dim_labels padding_type
+    feature_group_count batch_group_count"""
 
-_row("parameter", "leaf", shape_rules.as_declared)
-_row("constant", "leaf", shape_rules.as_declared)
-_row("iota", "leaf", shape_rules.iota)
-_row("broadcast", "movement", shape_rules.broadcast, "broadcast", dimensions=())
-_row("reshape", "movement", shape_rules.reshape, "reshape")
-_row("bitcast-convert", "elementwise", shape_rules.bitcast_convert, "bitcast_convert")
-_row("bitcast", "movement", shape_rules.bitcast, "bitcast")
-_row("transpose", "movement", shape_rules.transpose, "transpose")
-_row("reverse", "movement", shape_rules.reverse, "reverse")
+_row("parameter", "leaf", shape_rules.as_declared, "number")
+_row("constant", "leaf", shape_rules.as_declared, "literal")
+_row("iota", "leaf", shape_rules.iota, "iota_dimension")
+_row("compare", "elementwise", shape_rules.compare, "direction type order")
+_row("reduce-precision", "elementwise", shape_rules.reduce_precision, "exponent_bits mantissa_bits")
+_row("map", "elementwise", shape_rules.map_, "dimensions to_apply")
+_row("broadcast", "movement", shape_rules.broadcast, dimensions=())
+_row("reshape", "movement", shape_rules.reshape, "inferred_dimension")
+_row("bitcast", "movement", shape_rules.bitcast)
+_row("transpose", "movement", shape_rules.transpose, "dimensions")
+_row("reverse", "movement", shape_rules.reverse, "dimensions")
 _row("slice", "movement", shape_rules.slice_, "slice")
-_row("dynamic-slice", "movement", shape_rules.dynamic_slice, "dynamic_slice")
-_row("gather", "movement", fold_rules.gather, "gather", **_GATHER)
-_row("pad", "choice", shape_rules.pad, "pad", padding=())
-_row("concatenate", "choice", shape_rules.concatenate, "concatenate")
-_row("dynamic-update-slice", "choice", shape_rules.dynamic_update_slice, "dynamic_update_slice")
-_row("reduce", "fold", fold_rules.reduce, "reduce")
-_row("reduce-window", "fold", fold_rules.reduce_window, "reduce_window", window=())
-_row("dot", "fold", fold_rules.dot, "dot", **_DOT)
-_row("convolution", "fold", fold_rules.convolution, "convolution", **_CONVOLUTION)
+_row("dynamic-slice", "movement", shape_rules.dynamic_slice, "dynamic_slice_sizes")
+_row("gather", "movement", fold_rules.gather, _GATHER, **_GATHER_DEFAULTS)
+_row("pad", "choice", shape_rules.pad, padding=())
+_row("concatenate", "choice", shape_rules.concatenate, "dimensions")
+_row("dynamic-update-slice", "choice", shape_rules.dynamic_update_slice)
+_row("reduce", "fold", fold_rules.reduce, "dimensions to_apply")
+_row("reduce-window", "fold", fold_rules.reduce_window, "to_apply", window=())
+_row("dot", "fold", fold_rules.dot, "algorithm operand_precision", **_DOT)
+_row("convolution", "fold", fold_rules.convolution, "dim_labels operand_precision", **_CONVOLUTION)
 _row("tuple", "structure", structure_rules.tuple_)
-_row("get-tuple-element", "structure", structure_rules.get_tuple_element)
-_row("fusion", "structure", structure_rules.fusion, kind="kLoop")
-_row("call", "structure", structure_rules.call)
-_row("while", "structure", structure_rules.while_)
-_row("conditional", "structure", structure_rules.conditional)
-_row("scan", "structure", structure_rules.scan, is_reverse=False)
+_row("get-tuple-element", "structure", structure_rules.get_tuple_element, "index")
+_row("fusion", "structure", structure_rules.fusion, "calls output_to_operand_aliasing", kind="kLoop")
+_row("call", "structure", structure_rules.call, "to_apply is_composite")
+_row("while", "structure", structure_rules.while_, "condition body")
+_row("conditional", "structure", structure_rules.conditional, "true_computation false_computation branch_computations")
+_row("scan", "structure", structure_rules.scan, "dimensions num_carries is_associative to_apply", is_reverse=False)
 _row("opt-barrier", "structure", shape_rules.unchanged)
 _row("after-all", "structure", structure_rules.after_all)
 _row("add-dependency", "structure", structure_rules.add_dependency)
-_row("domain", "structure", shape_rules.unchanged)
-_row("copy-start", "structure", structure_rules.copy_start)
+_row("domain", "structure", shape_rules.unchanged, "domain")
+_row("copy-start", "structure", structure_rules.copy_start, "cross_program_prefetch_index is_cross_program_prefetch")
 _row("copy-done", "structure", structure_rules.done(["copy-start"], 0))
 for _name, _defaults in {"async": {}, "call": {}, "fusion": {"kind": "kLoop"}}.items():
-    _row(f"{_name}-start", "structure", structure_rules.async_start, **_defaults)
-    _row(f"{_name}-update", "structure", shape_rules.unchanged)
-    _row(f"{_name}-done", "structure", structure_rules.done([f"{_name}-start", f"{_name}-update"], 1))
-_row("scatter", "other", fold_rules.scatter, **_SCATTER)
-_row("select-and-scatter", "other", fold_rules.select_and_scatter, window=())
-_row("sort", "other", library_rules.sort, is_stable=False)
-_row("topk", "other", library_rules.topk, largest=True)
+    _row(f"{_name}-start", "structure", structure_rules.async_start, _ASYNC, **_defaults)
+    _row(f"{_name}-update", "structure", shape_rules.unchanged, f"{_ASYNC} kind")
+    _row(f"{_name}-done", "structure", structure_rules.done([f"{_name}-start", f"{_name}-update"], 1), f"{_ASYNC} kind")
+_row("scatter", "other", fold_rules.scatter, _SCATTER, **_SCATTER_DEFAULTS)
+_row("select-and-scatter", "other", fold_rules.select_and_scatter, "select scatter", window=())
+_row("get-dimension-size", "other", shape_rules.get_dimension_size, "dimensions")
+_row("set-dimension-size", "other", shape_rules.set_dimension_size, "dimensions")
+_row("batch-norm-training", "other", library_rules.batch_norm_training, "epsilon feature_index")
+_row("batch-norm-inference", "other", library_rules.batch_norm_inference, "epsilon feature_index")
+_row("batch-norm-grad", "other", library_rules.batch_norm_grad, "epsilon feature_index")
+_row("sort", "other", library_rules.sort, "dimensions to_apply", is_stable=False)
+_row("topk", "other", library_rules.topk, "k is_stable", largest=True)
 _row("cholesky", "other", library_rules.cholesky, lower=False)
 _row("triangular-solve", "other", library_rules.triangular_solve, **_SOLVE)
-_row("fft", "other", library_rules.fft)
+_row("fft", "other", library_rules.fft, "fft_type fft_length")
 _row("rng-bit-generator", "other", library_rules.rng_bit_generator, algorithm="rng_default")
-_row("all-gather", "other", shape_rules.as_declared, "all_gather")
-_row("custom-call", "other", structure_rules.custom_call)
+_row("all-gather", "other", shape_rules.as_declared, _ALL_GATHER)
+_row("custom-call", "other", structure_rules.custom_call, _CUSTOM_CALL)

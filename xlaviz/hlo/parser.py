@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from xlaviz.errors import LimitError, ParseError, ShapeError, brief
 from xlaviz.hlo import ops, source
-from xlaviz.hlo.attributes import CALLEE_KEYS, CALLEE_LIST_KEYS, CODECS, VERBATIM, fields, inside_braces
-from xlaviz.hlo.frames import Place, number, read_frames
-from xlaviz.hlo.limits import MAX_CALL_DEPTH, MAX_INLINED_INSTRUCTIONS
+from xlaviz.hlo.attributes import CALLEE_KEYS, CALLEE_LIST_KEYS, CODECS, VERBATIM, fields
+from xlaviz.hlo.frames import SourceLine, number, read_frames
+from xlaviz.hlo.limits import MAX_BRACE_DEPTH, MAX_CALL_DEPTH, MAX_INLINED_INSTRUCTIONS
 from xlaviz.hlo.literal import parse_literal
-from xlaviz.hlo.misfit import UNDECLARED
 from xlaviz.hlo.module import Computation, Instruction, Module, Origin
-from xlaviz.hlo.scanner import GAP, NAME, STRING, BadText, Scanner, integer, suggestion
+from xlaviz.hlo.rule_checks import UNDECLARED
+from xlaviz.hlo.scanner import GAP, NAME, STRING, Scanner, TextError, integer, suggestion
 from xlaviz.hlo.shape import Shape
 
 _MODULE = re.compile(rf"{GAP}HloModule\b[ \t]*+([^\s,]*+)")
@@ -24,6 +26,12 @@ _INSTRUCTION = re.compile(rf"{GAP}((ROOT\s{GAP})?%?({NAME})){GAP}=")
 _OPCODE = re.compile(rf"{GAP}([a-z][\w-]*+){GAP}(?=\()")
 _NO_SHAPE = re.compile(rf"{GAP}[a-z][\w-]++\(")
 _OPERAND = re.compile(rf"{GAP}%?({NAME}){GAP}([,)])")
+_NESTED = re.compile(rf"{GAP}([a-z][\w-]*+){GAP}\(")
+_CALLEE = re.compile(rf"{GAP}%?({NAME})")
+_UNNAMED = re.compile(rf"{GAP}[a-z]\w*+\[")
+_TILES = re.compile(r"[^=]*+=\s*+\w++\[[^\]]*+\]\{[\d\s,]*+:[^{}T]*+T((?:\([^()]*+\))++)")
+_LOOKS_LIKE_HLO = re.compile(r"\b(?:HloModule|ENTRY|ROOT)\b|\w\[[^\]\n]*+\]\S*+[ \t]++[a-z][\w-]*+\(")
+_CALL = re.compile(r"=\s*+([a-z][\w-]*+)\(")
 _STARTS_SHAPE = re.compile(rf"{GAP}(?:\(|b\(|[a-z]\w*+ ?\[)")
 _KEY = re.compile(rf"{GAP},{GAP}({NAME}){GAP}=[ \t]*+")
 _FLAT_VALUE = re.compile(
@@ -58,11 +66,35 @@ def _fusion_shape(declared: Shape, result: Shape) -> Shape:
     return result if set(result.parts) == {declared} else declared
 
 
+def _tiling(instruction: Instruction) -> tuple[str, tuple[int, ...]] | None:
+    """Return what decides how tiles, such as a TPU's `T(8,128)`, reorder an array; None if they keep its order.
+
+    A bitcast is right without its tiles only if this is the same for its operand and its result.
+    """
+    if not (found := _TILES.match(instruction.origin.text)):
+        return None
+    first, _, inner_tiles = found[1][1:].partition(")")
+    minor_tile = first.split(",")[1:]
+    minor_dims = instruction.shape.physical_dims[::-1][: len(minor_tile)][::-1]
+    keeps_order = not minor_tile or (not inner_tiles and minor_tile == list(map(str, minor_dims)))
+    return None if keeps_order else (found[1], minor_dims)
+
+
+def _add_unnamed(instruction: Instruction, scope: dict[str, Instruction]) -> Instruction:
+    """Add an instruction whose name the parser made up, changing that name if it is taken."""
+    name, count = instruction.name, len(scope)
+    while name in scope:
+        name, count = f"{instruction.name}.{count}", count + 1
+    return scope.setdefault(name, instruction.replace(name=name))
+
+
 class _Parser(Scanner):
     def __init__(self, text: str, file: str) -> None:
         super().__init__(text, file)
         self.is_bare = False
-        self.frames: dict[str, Place] = {}
+        self.nesting = 0
+        self.infers_parameters = False
+        self.frames: dict[str, SourceLine] = {}
         self.computations: dict[str, Computation] = {}
         self.depths: dict[Computation, int] = {}
         self.written = 0
@@ -82,10 +114,12 @@ class _Parser(Scanner):
         attributes = self.attributes() if header else {}
         self.frames = read_frames(self)
         entry = last = None
-        while self.peek():
+        while self.peek() and not (entry and self.only_log_lines_follow()):
             start = self.position
             if _MODULE.match(self.text, start):
                 self.fail("a second module starts here. Pass one module at a time.")
+            if entry and _INSTRUCTION.match(self.text, start):
+                self.fail("this instruction comes after the '}' that closes its computation.")
             is_entry, last = self.computation()
             if is_entry and entry:
                 self.fail(f"%{entry.name} is already the ENTRY computation.", start)
@@ -98,10 +132,16 @@ class _Parser(Scanner):
         self.check_aliases(module)
         return module
 
+    def only_log_lines_follow(self) -> bool:
+        """Whether the rest of the text holds no HLO, as when a log goes on after the module."""
+        if _LOOKS_LIKE_HLO.search(self.text, self.position):
+            return False
+        return not any(call[1] in ops.OPS for call in _CALL.finditer(self.text, self.position))
+
     def computation(self) -> tuple[bool, Computation]:
         """Read one computation, and return whether it is marked as the entry."""
         start = self.position
-        if _INSTRUCTION.match(self.text, start):
+        if _INSTRUCTION.match(self.text, start) or _UNNAMED.match(self.text, start):
             self.is_bare = True
             return False, self.body("main", "", start)
         head = self.need(_COMPUTATION, "a computation such as ENTRY main { ... }")
@@ -119,12 +159,19 @@ class _Parser(Scanner):
     def body(self, name: str, closer: str, start: int) -> Computation:
         scope: dict[str, Instruction] = {}
         root = None
+        self.infers_parameters = not closer
+        if not closer and _UNNAMED.match(self.text, start):
+            instruction = _add_unnamed(self.instruction("result", start, scope), scope)
+            self.infers_parameters = False
         while head := self.match(_INSTRUCTION):
             if head[3] in scope:
                 self.fail(f"%{brief(head[3])} is already defined on line {scope[head[3]].origin.line}.", head.start(3))
             if head[2] and root:
                 self.fail(f"%{root.name} is already the ROOT.", head.start(1))
-            instruction = scope[head[3]] = self.instruction(head[3], head.start(1), scope)
+            instruction = self.instruction(head[3], head.start(1), scope)
+            if scope.setdefault(head[3], instruction) is not instruction:
+                self.fail(f"%{brief(head[3])} is its own operand.", head.start(3))
+            self.infers_parameters = False
             root = instruction if head[2] else root
         if not self.accept(closer):
             self.fail_expecting("an instruction such as y = f32[8] negate(x)" + (", or '}'" if closer else ""))
@@ -148,7 +195,8 @@ class _Parser(Scanner):
             limit = f"the limit of {MAX_INLINED_INSTRUCTIONS:,} instructions"
             self.fail(f"with its calls inlined, this computation grows by more than {limit}.", start, LimitError)
 
-    def instruction(self, name: str, start: int, scope: dict[str, Instruction]) -> Instruction:
+    def instruction(self, name: str, start: int, scope: dict[str, Instruction], nested: bool = False) -> Instruction:
+        """Read all that follows the `=`. An instruction `nested` in another's operands has no attributes."""
         line = self.line_of(start)
         shape = UNDECLARED if _NO_SHAPE.match(self.text, self.position) else self.shape()
         opcode = self.need(_OPCODE, "an operation and its operands, such as add(x, y)")[1]
@@ -166,14 +214,29 @@ class _Parser(Scanner):
             attributes["literal"] = self.decode(self.position + 1, parse_literal, self.bracketed()[1:-1], shape)
         else:
             operands = self.operands(scope)
-        attributes = {**ops.defaults(opcode), **self.attributes(), **attributes}
+        attributes = {**ops.defaults(opcode), **({} if nested else self.attributes()), **attributes}
         origin = self.origin(line, self.text[start : self.position], attributes.pop("metadata", ""))
-        if opcode == "compare" and attributes.pop("order", None) == "TOTAL" and operands:
+        if opcode == "compare" and attributes.get("order") == "TOTAL" and operands:
+            del attributes["order"]
             is_float = operands[0].dtype.kind == "float"  # XLA has two spellings. Integers have just one order.
             attributes |= {"type": "TOTALORDER"} if is_float else {}
         if opcode == "fusion" and "calls" in attributes:
             shape = _fusion_shape(shape, attributes["calls"].root.shape)
-        return ops.check(Instruction(name, opcode, shape, operands, attributes, origin))
+        instruction = Instruction(name, opcode, shape, operands, attributes, origin)
+        ops.check_spelling(instruction)
+        instruction = ops.check(instruction)
+        if opcode == "bitcast" and _tiling(instruction) != _tiling(operands[0]):
+            return instruction.replace(attributes={**attributes, ops.TILED_LAYOUTS: "true"})
+        return instruction
+
+    @contextmanager
+    def deeper(self) -> Iterator[None]:
+        """Count one more instruction or computation that is written inside another."""
+        self.nesting += 1
+        if self.nesting > MAX_BRACE_DEPTH:
+            self.fail(f"brackets nest past the limit of {MAX_BRACE_DEPTH}.", error=LimitError)
+        yield
+        self.nesting -= 1
 
     def origin(self, line: int, text: str, metadata: str) -> Origin:
         if not metadata:
@@ -189,11 +252,25 @@ class _Parser(Scanner):
         if self.accept(")"):
             return ()
         while True:
-            stated = None
+            stated, start = None, self.position
             if not (found := self.match(_OPERAND)):
                 stated = self.shape() if _STARTS_SHAPE.match(self.text, self.position) else None
+                if nested := _NESTED.match(self.text, self.position):
+                    self.position = start
+                    with self.deeper():
+                        operands.append(
+                            _add_unnamed(self.instruction(f"inline.{nested[1]}", start, scope, True), scope)
+                        )
+                    if self.accept(")"):
+                        return tuple(operands)
+                    self.expect(",", "',' or ')' after an operand")
+                    continue
                 found = self.need(_OPERAND, "an operand's name, then ',' or ')'")
             operand = scope.get(found[1])
+            if operand is None and stated and self.infers_parameters:
+                attributes = {"number": sum(i.opcode == "parameter" for i in scope.values())}
+                origin = Origin(self.file, self.line_of(start), f"{found[1]} = {self.text[start : found.end(1)]}")
+                operand = scope[found[1]] = Instruction(found[1], "parameter", stated, (), attributes, origin)
             if operand is None:
                 problem = f"%{brief(found[1])} is not defined above in this computation."
                 self.fail(problem + suggestion(found[1], scope), found.start(1))
@@ -219,15 +296,13 @@ class _Parser(Scanner):
                 self.expect(",")
             self.match(_LITERAL_SHAPE)
             part_name = f"{name}.{k}"
-            while part_name in scope:
-                part_name += "_"
             if part.is_tuple:
                 made = Instruction(part_name, "tuple", part, self.constant_parts(part_name, part, origin, scope))
             else:
                 text = self.bracketed() if self.peek() in ("{", "(") else self.need(_LITERAL_PIECE, "a value")[0]
                 literal = self.decode(self.position - len(text), parse_literal, text, part)
                 made = Instruction(part_name, "constant", part, (), {"literal": literal})
-            parts.append(scope.setdefault(part_name, made.replace(origin=origin)))
+            parts.append(_add_unnamed(made.replace(origin=origin), scope))
         if is_elided:
             self.position = start + len("{...}")
         else:
@@ -240,15 +315,16 @@ class _Parser(Scanner):
             key, start = found[1], self.position
             if key in attributes:
                 self.fail(f"{brief(key)} is given twice.", found.start(1))
+            if key in CALLEE_KEYS:
+                attributes[key] = self.callee(key)
+                continue
+            if key in CALLEE_LIST_KEYS:
+                attributes[key] = self.callees(key)
+                continue
             prefix = self.match(_LITERAL_SHAPE) if key == "literal" else None
             text = f"{prefix[1]} {self.value()}" if prefix else self.value()
             if key == "metadata":
                 attributes[key] = text
-            elif key in CALLEE_KEYS:
-                attributes[key] = self.callee(text, start)
-            elif key in CALLEE_LIST_KEYS:
-                names = self.decode(start, inside_braces, text, "{first, second}").replace(",", " ").split()
-                attributes[key] = tuple(self.callee(name, start) for name in names)
             else:
                 if (key, text) not in self.decoded:
                     self.decoded[key, text] = self.decode(start, CODECS.get(key, VERBATIM).decode, text)
@@ -272,8 +348,21 @@ class _Parser(Scanner):
             self.fail_expecting("the attribute's value")
         return self.text[start : self.position]
 
-    def callee(self, text: str, start: int) -> Computation:
-        name = text.removeprefix("%")
+    def callees(self, key: str) -> tuple[Computation, ...]:
+        self.expect("{", "braces, as in {first, second}")
+        found = []
+        while not self.accept("}"):
+            found.append(self.callee(key))
+            self.accept(",")
+        return tuple(found)
+
+    def callee(self, key: str) -> Computation:
+        """Read the name of a computation, or its instructions in braces."""
+        start = self.position
+        if self.accept("{"):
+            with self.deeper():
+                return self.body(f"{key}.{self.written}", "}", start)
+        name = self.need(_CALLEE, "the name of a computation")[1]
         if name not in self.computations:
             problem = f"the computation %{brief(name)} is not defined above."
             self.fail(problem + (suggestion(name, self.computations) or " Copy it from the dump too."), start)
@@ -282,7 +371,7 @@ class _Parser(Scanner):
     def decode(self, start: int, decoder: Any, *arguments: Any) -> Any:
         try:
             return decoder(*arguments)
-        except BadText as bad:
+        except TextError as bad:
             self.fail(str(bad), start, bad.error)
 
     def check_aliases(self, module: Module) -> None:

@@ -7,7 +7,7 @@ value, a padding value, an offset) counts as read everywhere.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.hlo.module import Instruction, WindowDim
+from xlaviz.hlo.ops import OPS
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.constraint_rules import always_holds
 from xlaviz.indexing.expr import Constraint, Expr, Var
@@ -36,6 +37,13 @@ class Read(NamedTuple):
 
     map: IndexingMap
     sources: tuple[Source, ...] = ()
+
+
+def operand_reads(instruction: Instruction) -> tuple[Read, ...]:
+    """Return, for each operand, which of its elements an element of the result reads."""
+    if instruction.opcode not in _RULES:
+        raise UnsupportedError(f"{instruction.place}: there is no indexing rule for {instruction.opcode}.")
+    return _RULES[instruction.opcode](instruction)
 
 
 def elementwise(instruction: Instruction) -> tuple[Read, ...]:
@@ -77,7 +85,7 @@ def bitcast_convert(instruction: Instruction) -> tuple[Read, ...]:
     return (_read(dims, (*dims[: operand.rank], *pieces), ranges=pieces),)
 
 
-def slice(instruction: Instruction) -> tuple[Read, ...]:
+def slice_(instruction: Instruction) -> tuple[Read, ...]:
     dims = _dims(instruction)
     return (
         _read(dims, [Index(v) * s.step + s.start for v, s in zip(dims, instruction.get("slice", ()), strict=True)]),
@@ -197,6 +205,28 @@ def all_gather(instruction: Instruction) -> tuple[Read, ...]:
         raise UnsupportedError(f"{instruction.place}: all-gather has an indexing rule only for one array.")
     dims, part = _dims(instruction), instruction.operands[0].shape
     return (_read(dims, [simplify((Index(v) % max(n, 1)).expr) for v, n in zip(dims, part.dims, strict=True)]),)
+
+
+_RULES: dict[str, Callable[[Instruction], tuple[Read, ...]]] = {
+    **{opcode: elementwise for opcode, op in OPS.items() if op.kind == "elementwise"},
+    "all-gather": all_gather,
+    "bitcast": bitcast,
+    "bitcast-convert": bitcast_convert,
+    "broadcast": broadcast,
+    "concatenate": concatenate,
+    "convolution": convolution,
+    "dot": dot,
+    "dynamic-slice": dynamic_slice,
+    "dynamic-update-slice": dynamic_update_slice,
+    "gather": gather,
+    "pad": pad,
+    "reduce": reduce,
+    "reduce-window": reduce_window,
+    "reshape": reshape,
+    "reverse": reverse,
+    "slice": slice_,
+    "transpose": transpose,
+}
 
 
 @lru_cache(maxsize=4096)

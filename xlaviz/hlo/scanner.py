@@ -27,7 +27,7 @@ _BUFFER = re.compile(rf"{GAP}b\(")
 _QUOTED_WIDTH = 110
 
 
-class BadText(ValueError):
+class TextError(ValueError):
     """A piece of text that is wrong whatever its place. The scanner adds the place."""
 
     def __init__(self, message: str, error: type[Error] = ParseError) -> None:
@@ -60,9 +60,9 @@ def without_comments(text: str) -> str:
 
 def integer(text: str) -> int:
     if not _INTEGER.fullmatch(text):
-        raise BadText(f"expected an integer, found {brief(text.strip())!r}.")
+        raise TextError(f"expected an integer, found {brief(text.strip())!r}.")
     if len(text.strip()) > 20 or abs(int(text)) > MAX_ELEMENTS:
-        raise BadText(f"{brief(text.strip())} is past the limit of {MAX_ELEMENTS:,}.", LimitError)
+        raise TextError(f"{brief(text.strip())} is past the limit of {MAX_ELEMENTS:,}.", LimitError)
     return int(text)
 
 
@@ -73,22 +73,22 @@ def integers(text: str) -> tuple[int, ...]:
 @lru_cache(maxsize=4096)
 def _array_shape(type_name: str, sizes: str, order: str | None) -> Shape:
     if type_name not in DTYPES:
-        raise BadText(f"{brief(type_name)} is not an element type.{suggestion(type_name, DTYPES)}")
+        raise TextError(f"{brief(type_name)} is not an element type.{suggestion(type_name, DTYPES)}")
     if "?" in sizes:
-        raise BadText("a size of ? is unbounded. Lower the function for arguments of fixed sizes.", UnsupportedError)
+        raise TextError("a size of ? is unbounded. Lower the function for arguments of fixed sizes.", UnsupportedError)
     if sizes.count(",") >= MAX_RANK:
-        raise BadText(f"this shape has more than the limit of {MAX_RANK} dimensions.", LimitError)
+        raise TextError(f"this shape has more than the limit of {MAX_RANK} dimensions.", LimitError)
     dtype, dims = DTYPES[type_name], integers(without_comments(sizes).replace("<=", ""))
     if any(size < 0 for size in dims):
-        raise BadText(f"[{brief(sizes)}] has a negative size.")
+        raise TextError(f"[{brief(sizes)}] has a negative size.")
     if math.prod(filter(None, dims)) > MAX_ELEMENTS:
-        raise BadText(f"[{brief(sizes)}] is past the limit of {MAX_ELEMENTS:,} elements.", LimitError)
+        raise TextError(f"[{brief(sizes)}] is past the limit of {MAX_ELEMENTS:,} elements.", LimitError)
     if dims and dtype.kind == "other":
-        raise BadText(f"{dtype} has no dimensions. Write {dtype}[].")
+        raise TextError(f"{dtype} has no dimensions. Write {dtype}[].")
     row_major = Shape.array(dtype, dims)
     layout = integers(order or "") or row_major.layout
     if sorted(layout) != list(range(len(dims))):
-        raise BadText(f"the layout {{{brief(order)}}} must list each dimension once, minor first, as in {row_major}.")
+        raise TextError(f"the layout {{{brief(order)}}} must list each dimension once, minor first, as in {row_major}.")
     return Shape(dtype, dims, layout)
 
 
@@ -146,7 +146,7 @@ class Scanner:
         if found := self.match(_ARRAY):
             try:
                 return _array_shape(*found.groups())
-            except BadText as bad:
+            except TextError as bad:
                 self.fail(str(bad), found.start(1), bad.error)
         if depth >= MAX_TUPLE_DEPTH:
             self.fail(f"tuples nest past the limit of {MAX_TUPLE_DEPTH}.", error=LimitError)

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from xlaviz.hlo.attributes import braces
-from xlaviz.hlo.misfit import (
-    Misfit,
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.rule_checks import (
+    ShapeRuleError,
     arrays,
     axes,
     bad,
@@ -26,8 +27,7 @@ from xlaviz.hlo.misfit import (
     shapes,
     signature,
 )
-from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.shape import C64, C128, F32, F64, PRED, DType, Shape
+from xlaviz.hlo.shape import C64, C128, F32, F64, PRED, S32, DType, Shape
 
 ShapeRule = Callable[[Instruction], Shape]
 
@@ -63,7 +63,7 @@ def uniform(count: int, kinds: Sequence[str], result: Callable[[DType], DType] |
         for other in rest:
             if not other.matches(first):
                 same_dims(group, f"the operands of {i.opcode}")
-                raise Misfit(f"the operands of {i.opcode} must have one element type.", fix="Add a convert.")
+                raise ShapeRuleError(f"the operands of {i.opcode} must have one element type.", fix="Add a convert.")
         of_kind(first, kinds, f"the operands of {i.opcode}")
         return first.with_dtype(result(first.dtype)) if result else first
 
@@ -92,13 +92,15 @@ def compare(i: Instruction) -> Shape:
         raise bad(i, "direction", f"must be one of {', '.join(allowed)}")
     if operand.dtype.kind not in _COMPARISON_TYPES.get(i.get("type"), ANY if i.get("type") is None else ()):
         raise bad(i, "type", f"does not suit {operand.dtype}")
+    if i.get("order", "PARTIAL") not in ("PARTIAL", "TOTAL"):
+        raise bad(i, "order", "must be PARTIAL or TOTAL")
     return operand.with_dtype(PRED)
 
 
 def complex_(i: Instruction) -> Shape:
     part = uniform(2, FLOAT)(i)
     if part.dtype not in (F32, F64):
-        raise Misfit(f"complex takes f32 or f64 parts, not {part.dtype}.")
+        raise ShapeRuleError(f"complex takes f32 or f64 parts, not {part.dtype}.")
     return part.with_dtype(C64 if part.dtype is F32 else C128)
 
 
@@ -111,9 +113,11 @@ def bitcast_convert(i: Instruction) -> Shape:
     (operand,), dtype = arrays(i, 1), declared(i).dtype
     old, new = operand.dtype.bits, dtype.bits
     if max(old, new) % min(old, new):
-        raise Misfit(f"{operand.dtype} and {dtype} do not divide into each other.")
+        raise ShapeRuleError(f"{operand.dtype} and {dtype} do not divide into each other.")
     if new > old and operand.dims[-1:] != (new // old,):
-        raise Misfit(f"one {dtype} is made of {new // old} {operand.dtype}, so that must be the operand's last size.")
+        raise ShapeRuleError(
+            f"one {dtype} is made of {new // old} {operand.dtype}, so that must be the operand's last size."
+        )
     return Shape.array(dtype, operand.dims[:-1] if new > old else operand.dims + (old // new,) * (new < old))
 
 
@@ -158,7 +162,7 @@ def broadcast(i: Instruction) -> Shape:
 def reshape(i: Instruction) -> Shape:
     (operand,) = arrays(i, 1)
     if operand.size != declared(i).size:
-        raise Misfit(f"reshape cannot turn {operand.size} elements into {i.shape.size}.")
+        raise ShapeRuleError(f"reshape cannot turn {operand.size} elements into {i.shape.size}.")
     return i.shape.with_dtype(operand.dtype)
 
 
@@ -166,7 +170,7 @@ def bitcast(i: Instruction) -> Shape:
     (operand,), result = arrays(i, 1), declared(i)
     are_packed = operand.size * operand.dtype.bits == result.size * result.dtype.bits
     if operand.bytes != result.bytes and not are_packed:
-        raise Misfit(f"bitcast cannot turn {operand.bytes} bytes into {result.bytes}.")
+        raise ShapeRuleError(f"bitcast cannot turn {operand.bytes} bytes into {result.bytes}.")
     return result
 
 
@@ -211,7 +215,7 @@ def slice_(i: Instruction) -> Shape:
 
 def _check_starts(i: Instruction, starts: Sequence[Shape], rank: int) -> None:
     if len(starts) != rank or any(start.rank or not start.dtype.is_integer for start in starts):
-        raise Misfit(f"{i.opcode} needs one integer scalar for the start in each of {rank} dimensions.")
+        raise ShapeRuleError(f"{i.opcode} needs one integer scalar for the start in each of {rank} dimensions.")
 
 
 def fits(sizes: Sequence[int], dims: Sequence[int]) -> bool:
@@ -230,7 +234,7 @@ def dynamic_update_slice(i: Instruction) -> Shape:
     operand, update, *starts = arrays(i, least=2)
     _check_starts(i, starts, operand.rank)
     if update.dtype is not operand.dtype or not fits(update.dims, operand.dims):
-        raise Misfit(f"the update {plain(update)} does not fit in {plain(operand)}.")
+        raise ShapeRuleError(f"the update {plain(update)} does not fit in {plain(operand)}.")
     return operand
 
 
@@ -255,3 +259,15 @@ def concatenate(i: Instruction) -> Shape:
     for operand in operands:
         same(operand, resized(operand.dims[axis]) if operand.rank == first.rank else first, "each operand")
     return resized(sum(operand.dims[axis] for operand in operands))
+
+
+def get_dimension_size(i: Instruction) -> Shape:
+    one_axis(i, arrays(i, 1)[0].rank)
+    return Shape(S32)
+
+
+def set_dimension_size(i: Instruction) -> Shape:
+    operand, size = arrays(i, 2)
+    one_axis(i, operand.rank)
+    same(size, Shape(S32), "the size")
+    return operand

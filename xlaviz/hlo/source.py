@@ -9,14 +9,18 @@ from pathlib import Path
 
 from xlaviz.errors import ArgumentError, LimitError, ParseError, brief
 from xlaviz.hlo.limits import MAX_TEXT_BYTES
+from xlaviz.hlo.scanner import GAP
 
 _FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*+$", re.MULTILINE)
-_HLO_SIGNS = re.compile(r"\n|\0|^\W*+(?:HloModule|ENTRY|module)\s|=.*\(|\{\s")
+_HLO_SIGNS = re.compile(r"\n|\0|^\W*+(?:HloModule|ENTRY|module)\s|=.*\(|\{\s|\]\S* [a-z][\w-]*\(")
 _MLIR = re.compile(r"^[ \t]*+(?:module\b[^=\n]*\{|module @|func\.func\b|#loc\d* = |%\w+ = \"?(?:stable|m)hlo\.)", re.M)
 _HLO_START = re.compile(r"^[ \t]*+(?:HloModule|ENTRY)\s", re.MULTILINE)
 _TEXT_PROTO = re.compile(r'\s*+(?:hlo_module \{|name: ")')
 _JAXPR = re.compile(r"\s*+\{ lambda ")
-_ESCAPED = re.compile(r"""\s*+['"]?HloModule [^\n]*\\nENTRY """)
+_ESCAPED = re.compile(r"[^\n]*?HloModule [^\n]*\\nENTRY ")
+_HEADER = re.compile(r"^([^\n]{0,500}?)\bHloModule [\w.\-]++[ \t]*+(?:,|$)", re.MULTILINE)
+_ENTRY = re.compile(r"^([^\n{}]{0,500}?)\bENTRY %?[\w.\-]++ ?[({]", re.MULTILINE)
+_STARTS_AS_HLO = re.compile(rf"{GAP}(?:HloModule|ENTRY)\s")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 _HOW_TO_DUMP = "Dump it as text with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_text', and open a .txt file there."
@@ -43,7 +47,7 @@ def read(source: str | bytes | os.PathLike[str]) -> tuple[str, str]:
     text = (
         text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " ").replace("\r\n", "\n").replace("\r", "\n")
     )
-    return _inside_fence(text), file
+    return _without_log_prefixes(_inside_fence(text)), file
 
 
 def _is_path(text: str) -> bool:
@@ -88,10 +92,33 @@ def _refuse_other_formats(head: str, subject: str) -> None:
 
 
 def _inside_fence(text: str) -> str:
-    """Keep the first fenced block of Markdown, and blank the lines before it."""
+    """Keep the first fenced block of Markdown that holds an HLO parameter, or else the first. Blank what precedes."""
     fences = list(_FENCE.finditer(text)) if "```" in text or "~~~" in text else []
     if not fences:
         return text
     if len(fences) == 1:
         return _FENCE.sub("", text)
-    return "\n" * text.count("\n", 0, fences[0].end()) + text[fences[0].end() : fences[1].start()]
+    blocks = [(opening.end(), closing.start()) for opening, closing in zip(fences[::2], fences[1::2], strict=False)]
+    start, stop = next((block for block in blocks if text.find(" parameter(", *block) >= 0), blocks[0])
+    return "\n" * text.count("\n", 0, start) + text[start:stop]
+
+
+def _without_log_prefixes(text: str) -> str:
+    r"""Blank all that a log put before the `HloModule` line, and remove the prefix that it gave each line.
+
+    The prefix is what stands before `ENTRY`. Its numbers, such as the time, may differ from line to line.
+
+    >>> _without_log_prefixes("Compiling\n[9 ms] Got HloModule m\n[10 ms] ENTRY e {\n[10 ms] }")
+    '\nHloModule m\nENTRY e {\n}'
+    """
+    if not _STARTS_AS_HLO.match(text) and (header := _HEADER.search(text)) and not _is_comment(header[1]):
+        text = "\n" * text.count("\n", 0, header.start()) + text[header.end(1) :]
+    entry = _ENTRY.search(text) if "ENTRY " in text else None
+    if not entry or not entry[1].strip() or _is_comment(entry[1]) or "HloModule" in entry[1]:
+        return text
+    pieces = (r"\d++" if piece.isdigit() else re.escape(piece) for piece in re.findall(r"\d+|\S", entry[1]))
+    return re.sub("(?m)^" + r"[ \t]*+".join(("", *pieces, "")), "", text)
+
+
+def _is_comment(prefix: str) -> bool:
+    return prefix.lstrip().startswith("//") or "/*" in prefix or "*/" in prefix

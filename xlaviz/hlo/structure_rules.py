@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xlaviz.hlo.misfit import (
-    Misfit,
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.rule_checks import (
+    ShapeRuleError,
     bad,
     need,
     one_axis,
@@ -14,7 +15,6 @@ from xlaviz.hlo.misfit import (
     signature,
     stated,
 )
-from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import PRED, S32, TOKEN, U32, Shape
 from xlaviz.hlo.shape_rules import ShapeRule, unchanged
 
@@ -56,7 +56,7 @@ def conditional(i: Instruction) -> Shape:
     for key in keys:
         need(i, key)
     if len(i.branches) != len(arguments):
-        raise Misfit(f"conditional has {len(i.branches)} branches, but {len(arguments)} operands for them.")
+        raise ShapeRuleError(f"conditional has {len(i.branches)} branches, but {len(arguments)} operands for them.")
     is_two_way = len(keys) == 2 or (selector.dtype is PRED and len(arguments) == 2)
     same(selector, Shape(PRED if is_two_way else S32), "the first operand of conditional")
     for branch, argument in zip(i.branches, arguments, strict=True):
@@ -90,7 +90,7 @@ def done(starts: Sequence[str], part: int) -> ShapeRule:
         if state is None or (
             i.operands[0].opcode.endswith(("-start", "-update")) and i.operands[0].opcode not in starts
         ):
-            raise Misfit(f"{i.opcode} takes the result of {starts[0]}.")
+            raise ShapeRuleError(f"{i.opcode} takes the result of {starts[0]}.")
         return state
 
     return rule
@@ -109,13 +109,15 @@ def scan(i: Instruction) -> Shape:
     axis = one_axis(i, min(x.rank for x in inputs))
     length = inputs[0].dims[axis]
     if any(x.dims[axis] != length for x in inputs):
-        raise Misfit(f"the inputs of scan must have one size in dimension {axis}.")
+        raise ShapeRuleError(f"the inputs of scan must have one size in dimension {axis}.")
     slices = [Shape.array(x.dtype, x.dims[:axis] + x.dims[axis + 1 :]) for x in inputs]
     result = signature(need(i, "to_apply"), "to_apply", slices + inits)
     results = result.parts if result.is_tuple else (result,)
     outputs = results[: max(len(results) - carries, 0)]
     same(Shape.tuple_of(results[len(outputs) :]), Shape.tuple_of(inits), "the body's last results", "to_apply")
     if any(y.dtype.kind == "other" or y.rank < axis for y in outputs):
-        raise Misfit(f"the body's outputs must be arrays that can be stacked along dimension {axis}.", "to_apply")
+        raise ShapeRuleError(
+            f"the body's outputs must be arrays that can be stacked along dimension {axis}.", "to_apply"
+        )
     stacked = [Shape.array(y.dtype, (*y.dims[:axis], length, *y.dims[axis:])) for y in outputs]
     return Shape.tuple_of(stacked + inits) if result.is_tuple else (*stacked, *inits)[0]

@@ -14,8 +14,8 @@ import numpy as np
 
 from xlaviz.errors import ShapeError, UnsupportedError
 from xlaviz.hlo import build, ops
-from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.rule_checks import plain
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Bound, Expr, Size

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from xlaviz.analysis.passes.argmax import with_first_nan
+from xlaviz.analysis.passes.batch_norm import batch_norm
 from xlaviz.analysis.passes.layouts import relayout
 from xlaviz.analysis.passes.loops import scatter_in_rounds, serial_scan
 from xlaviz.analysis.passes.naming import with_unique_names
@@ -13,11 +14,13 @@ from xlaviz.analysis.passes.random_bits import ALGORITHMS, random_bits
 from xlaviz.analysis.passes.scans import cumulative
 from xlaviz.analysis.support import narrow_type
 from xlaviz.hlo import build
-from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.module import Computation, Instruction, post_order
+from xlaviz.hlo.ops import kind
 from xlaviz.hlo.shape import DTYPES, DType, Shape
 
 MAX_CONCATENATED = 128
 """A kernel's arguments must fit in 4 KB."""
+MAY_SET_SIZES = ("set-dimension-size", "custom-call")
 
 
 def unsigned(bits: int) -> DType:
@@ -92,7 +95,20 @@ def concatenate(i: Instruction) -> Instruction:
 
 
 def get_dimension_size(i: Instruction) -> Instruction:
-    return build.constant(i.dtype, i.operands[0].shape.dims[i["dimensions"][0]])
+    """Return the size that was set at run time, or the static size if nothing before it can have set one.
+
+    Otherwise the instruction is returned unchanged, and the module cannot run.
+    """
+    (x,), (dimension,) = i.operands, i["dimensions"]
+    while x.opcode == "set-dimension-size" or (kind(x) == "elementwise" and len(x.operands) == 1):
+        if x.opcode == "set-dimension-size" and x["dimensions"] == (dimension,):
+            return x.operands[1]
+        x = x.operands[0]
+    earlier = post_order([x])
+    called = (inner for y in earlier for callee in y.callees for c in callee.with_callees for inner in c.instructions)
+    if any(y.opcode in MAY_SET_SIZES or kind(y) == "unknown" for y in (*earlier, *called)):
+        return i
+    return build.constant(i.dtype, x.shape.dims[dimension])
 
 
 def shaped_like(i: Instruction, parts: Sequence[Instruction]) -> Instruction:
@@ -100,6 +116,7 @@ def shaped_like(i: Instruction, parts: Sequence[Instruction]) -> Instruction:
 
 
 EXPANSIONS: dict[str, Callable[[Instruction], Instruction]] = {
+    **{f"batch-norm-{form}": lambda i: shaped_like(i, batch_norm(i)) for form in ("training", "inference", "grad")},
     "bitcast": bitcast,
     "bitcast-convert": bitcast_convert,
     "concatenate": concatenate,

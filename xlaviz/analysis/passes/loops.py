@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from xlaviz.analysis.passes.naming import with_unique_names
+from xlaviz.analysis.passes.reduces import map_each_result
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import PRED, Shape
@@ -72,9 +72,6 @@ def scatter_in_rounds(scatter: Instruction) -> State:
     if not update.size:
         return scatter.inputs
     dtype = build.index_type(update.size)
-    parts = [
-        with_unique_names(Computation.of(combiner.name, combiner.parameters, r)) for r in build.unpack(combiner.root)
-    ]
 
     def step(_: Instruction, waiting: Instruction, *state: Instruction) -> State:
         olds, indices, updates = state[:count], state[count], state[count + 1 :]
@@ -82,10 +79,8 @@ def scatter_in_rounds(scatter: Instruction) -> State:
         first = scatter.replace(shape=nobody.shape, operands=(nobody, indices, build.reshape(waiting, update.dims)))
         first = build.with_attributes(first, to_apply=build.binary_reducer("minimum", dtype))
         is_hit = build.compare(first, "LT", nobody)
-        arguments = [*olds, *(build.gather_flat(x, first) for x in updates)]
-        news = [
-            build.elementwise("select", is_hit, build.map_(p, *arguments), x) for p, x in zip(parts, olds, strict=True)
-        ]
+        combined = map_each_result(combiner, [*olds, *(build.gather_flat(x, first) for x in updates)])
+        news = [build.elementwise("select", is_hit, new, old) for new, old in zip(combined, olds, strict=True)]
         goes_on = build.reduce([is_hit], [build.constant(PRED, 0)], range(len(dims)), build.binary_reducer("or", PRED))
         left = build.scatter_flat(waiting, first, nobody, build.binary_reducer("maximum", dtype))
         return [goes_on, left, *news, indices, *updates]

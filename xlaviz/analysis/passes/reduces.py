@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import groupby
 
+from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.analysis.reducers import neutral
 from xlaviz.analysis.reductions import BATCH_BOUND, COLUMN_BOUND, ROW_BOUND, reduction_shape
 from xlaviz.analysis.support import narrow_type
@@ -40,16 +42,22 @@ def starts(reduce: Instruction) -> list[Instruction] | None:
     ]
 
 
-def init_is_harmless(fold: Instruction) -> bool:
+def init_may_repeat(fold: Instruction) -> bool:
     """Whether the init value may be counted any number of times, once or more."""
     return starts(fold) == list(fold.inits)
 
 
-def combined(reducer: Computation, a: Instruction, b: Instruction) -> Instruction:
+def apply_reducer(reducer: Computation, a: Instruction, b: Instruction) -> Instruction:
     """Return the reducer applied to two arrays, element by element."""
     if reducer.root.operands == reducer.parameters and kind(reducer.root) == "elementwise":
         return build.op(reducer.root.opcode, b.shape, a, b, **reducer.root.attributes)
     return build.map_(reducer, a, b)
+
+
+def map_each_result(reducer: Computation, arguments: Sequence[Instruction]) -> list[Instruction]:
+    """Return each of a reducer's results, computed element by element from whole arrays."""
+    parts = (Computation.of(reducer.name, reducer.parameters, result) for result in build.unpack(reducer.root))
+    return [build.map_(with_unique_names(part), *arguments) for part in parts]
 
 
 def split_sizes(n: int, is_row: bool) -> tuple[int, int]:
@@ -107,8 +115,10 @@ def normalise(reduce: Instruction, race_free: bool) -> Instruction:
     plain = with_fewest_dims(reduce)
     reducer, inputs, inits = reduce["to_apply"], plain.inputs, plain.inits
     if not plain["dimensions"] and not plain.shape.is_tuple:
-        is_neutral = isinstance(neutral(reduce), tuple) and init_is_harmless(reduce)
-        plain = inputs[0] if is_neutral else combined(reducer, build.broadcast(inits[0], plain.shape.dims), inputs[0])
+        is_neutral = isinstance(neutral(reduce), tuple) and init_may_repeat(reduce)
+        plain = (
+            inputs[0] if is_neutral else apply_reducer(reducer, build.broadcast(inits[0], plain.shape.dims), inputs[0])
+        )
     elif stages := split(plain, race_free):
         first, rest = stages
         partial = build.unpack(normalise(first.replace(origin=reduce.origin), race_free))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from xlaviz.errors import ArgumentError, UnsupportedError
-from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Computation, Instruction, Module, post_order
-from xlaviz.hlo.ops import has_side_effect
+from xlaviz.hlo.ops import has_side_effect, why_meaning_is_unknown
 from xlaviz.hlo.reference.elementwise import ELEMENTWISE
 from xlaviz.hlo.reference.folds import FOLDS
 from xlaviz.hlo.reference.linalg import LINALG
 from xlaviz.hlo.reference.movement import MOVEMENT
+from xlaviz.hlo.rule_checks import plain
 from xlaviz.hlo.shape import TOKEN, Shape
 from xlaviz.hlo.structure_rules import ANNOTATIONS
 
@@ -47,6 +47,8 @@ def _check_supported(i: Instruction) -> None:
     narrow = [leaf.dtype for leaf in i.shape.leaves if not leaf.dtype.runnable]
     if narrow or (i.opcode != "parameter" and _name(i) not in _RULES):
         raise UnsupportedError(f"{i.place}: the reference cannot evaluate {narrow[0] if narrow else _name(i)}.")
+    if reason := why_meaning_is_unknown(i):
+        raise UnsupportedError(f"{i.place}: {reason}.")
     if i.opcode == "constant" and i["literal"] is None:
         raise UnsupportedError(f"{i.place}: the dump left out this constant. Dump with --xla_dump_large_constants.")
 

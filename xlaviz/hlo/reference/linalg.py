@@ -1,4 +1,4 @@
-"""Products, factorisations and Fourier transforms, in double precision and rounded once."""
+"""Linear algebra, Fourier transforms and batch normalization, computed in double precision and rounded once."""
 
 from __future__ import annotations
 
@@ -81,7 +81,27 @@ def _fft(i: Instruction, x: Array) -> Array:
     return convert(transform(widest(x), lengths, range(-len(lengths), 0)), i.dtype)
 
 
+def _batch_norm(i: Instruction, *operands: Array) -> Array | tuple[Array, ...]:
+    x, scale, *others = (widest(np.moveaxis(y, i["feature_index"], -1) if y.ndim > 1 else y) for y in operands)
+    axes, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
+    if i.opcode == "batch-norm-grad":
+        mean, variance, gradient = others
+        deviation = np.sqrt(variance + i["epsilon"])
+        normalized = (x - mean) / deviation
+        vectors = [(gradient * normalized).sum(axes), gradient.sum(axes)]
+        result = scale / deviation * (gradient - (normalized * vectors[0] + vectors[1]) / count)
+    else:
+        offset, *given = others
+        mean = given[0] if given else x.sum(axes) / count
+        variance = given[1] if given else ((x - mean) ** 2).sum(axes) / count
+        result = (x - mean) / np.sqrt(variance + i["epsilon"]) * scale + offset
+        vectors = [] if given else [mean, variance]
+    results = [convert(y, i.operands[0].dtype) for y in (np.moveaxis(result, -1, i["feature_index"]), *vectors)]
+    return tuple(results) if vectors else results[0]
+
+
 LINALG: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("batch-norm-training", "batch-norm-inference", "batch-norm-grad"), _batch_norm),
     "dot": _dot,
     "convolution": _convolution,
     "cholesky": _cholesky,
