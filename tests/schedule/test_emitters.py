@@ -99,12 +99,12 @@ def test_sizes_follow_xlas_formulas(body, emitter, blocks, threads, vector_size,
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        (reduce((100, 20), (1,)), "R = 20 is under 32 and does not divide 32"),
+        (reduce((100, 20), (1,)), "R = 20 is less than 32 and does not divide 32"),
         (reduce((100, 77), (1,)), "Not the multirow emitter: the length of a row, 77, is not a power of two"),
-        (reduce((100, 64), (1,)), "fewer blocks than 132 cores"),
+        (reduce((100, 64), (1,)), "fewer blocks than 132 SMs"),
         (reduce((100, 48), (0,)), "48, does not divide a warp of 32"),
         (reduce((4, 50, 4, 50), (1, 3)), "neither its kept nor its reduced dimensions adjacent"),
-        (reduce((9, 77), (1,)) + "; m = f32[9] multiply(r, r)", "%r is no hero"),
+        (reduce((9, 77), (1,)) + "; m = f32[9] multiply(r, r)", "%r is not a hero"),
         (transpose((1000, 3), (1, 0)), "swaps sizes 3 and 1000"),
         (
             STARTS + "u = f32[9,14] reverse(p), dimensions={0}; d = f32[9,14] dynamic-update-slice(p, u, i, j)",

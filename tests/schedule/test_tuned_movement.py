@@ -76,7 +76,7 @@ KINDS = {
     "odd slice": ("span", sliced("s8", 21, 700), sliced("s8", 9001, 7000)),
     "stencil": ("span", stencil("f32", 301), stencil("f32", 5003)),
     "channels flipped": ("span", flipped("s8", 5001, 3), flipped("s8", 20_000_000, 3)),
-    "narrow join": ("span", joined("f16", 999, 5, 13, 1), joined("f16", 2_000_001, 5, 13, 1)),
+    "narrow concatenate": ("span", joined("f16", 999, 5, 13, 1), joined("f16", 2_000_001, 5, 13, 1)),
     "to planes": ("span", transpose((2, 3000, 3), (0, 2, 1), "s8"), transpose((60, 307_200, 3), (0, 2, 1), "s8")),
     "small matrices": ("span", transpose((301, 9, 11), (0, 2, 1)), transpose((300_001, 9, 11), (0, 2, 1))),
     "odd transpose": ("span", transpose((301, 203), (1, 0)), transpose((5001, 4003), (1, 0))),
@@ -117,7 +117,7 @@ def test_the_ptx_of_a_span_spends_little_on_counting(body):
     assert work <= 2.5 * kernel.report().bytes_moved
 
 
-def test_a_tile_takes_a_short_digit_whole_if_its_parts_are_not_aligned():
+def test_a_tile_takes_a_short_dimension_whole_if_its_parts_are_not_aligned():
     (kernel,) = program(transpose((7287, 15, 24, 33), (3, 1, 0, 2), "f16"), "h100", "tuned").kernels
     assert kernel.report().sector_efficiency >= 0.9
 
@@ -217,7 +217,11 @@ def test_small_arrays_keep_xlas_schedule(body):
     [
         ("tile", transpose((301, 203), (1, 0)), "not whole vectors"),
         ("tile", transpose((4, 4000), (1, 0)), "mostly empty"),
-        ("span", "p = f32[99,99] parameter(0); s = f32[99,1] slice(p), slice={[0:99], [3:4]}", "not read in runs"),
+        (
+            "span",
+            "p = f32[99,99] parameter(0); s = f32[99,1] slice(p), slice={[0:99], [3:4]}",
+            "not read in contiguous runs",
+        ),
     ],
 )
 def test_an_emitter_says_why_it_refuses(emitter, body, reason):

@@ -1,4 +1,4 @@
-"""Running an emitter: the one that is named, or the first that a policy's rules offer and that accepts."""
+"""Choosing and running an emitter: the one that the user names, or the first of a policy's that accepts the fusion."""
 
 import inspect
 from collections.abc import Iterator
@@ -8,16 +8,19 @@ from xlaviz.analysis.fusion import Fusion, analyse
 from xlaviz.analysis.policy import require_policy
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError, shown
 from xlaviz.hlo.module import Computation
-from xlaviz.schedule.cpu.choose import CPU_EMITTERS, cpu_offers, tuned_cpu_offers
+from xlaviz.schedule.cpu.choose import CPU_EMITTERS, cpu_candidates, cpu_rules
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Emitter, Refusal, require
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, offers
+from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, tuned_candidates
 from xlaviz.schedule.validate import bytes_in
-from xlaviz.schedule.xla.choose import XLA_EMITTERS, Rule, xla_rules
+from xlaviz.schedule.xla.choose import XLA_EMITTERS, xla_rules
 
-_BY_KIND = {"gpu": XLA_EMITTERS | TUNED_EMITTERS, "cpu": CPU_EMITTERS}
-EMITTERS: dict[str, Emitter] = _BY_KIND["gpu"] | _BY_KIND["cpu"]
+_EMITTERS = {"gpu": XLA_EMITTERS | TUNED_EMITTERS, "cpu": CPU_EMITTERS}
+_RULES = {"gpu": xla_rules, "cpu": cpu_rules}
+_CANDIDATES = {"gpu": tuned_candidates, "cpu": cpu_candidates}
+
+EMITTERS: dict[str, Emitter] = _EMITTERS["gpu"] | _EMITTERS["cpu"]
 
 
 def emit(
@@ -36,7 +39,7 @@ def emit(
             return chosen
         emitter = chosen[-1].emitter
     try:
-        return explained(run(emitter, fusion, device, **knobs), f"The {emitter} emitter was asked for.")
+        return explained(run(emitter, fusion, device, **knobs), f"The {emitter} emitter was requested.")
     except Refusal as refusal:
         settings = f" with {', '.join(f'{name}={value}' for name, value in knobs.items())}" if knobs else ""
         raise ScheduleError(f"The {emitter} emitter cannot write %{computation.name}{settings}: {refusal}.") from None
@@ -44,7 +47,7 @@ def emit(
 
 def emitters_for(device: Device) -> tuple[str, ...]:
     """Return the names of the emitters that are designed for a device."""
-    return tuple(_BY_KIND[device.traits.kind])
+    return tuple(_EMITTERS[device.traits.kind])
 
 
 def knobs_of(emitter: str) -> dict[str, type]:
@@ -58,15 +61,18 @@ def knobs_of(emitter: str) -> dict[str, type]:
 
 
 def run(emitter: str, fusion: Fusion, device: Device, **knobs: object) -> tuple[Schedule, ...]:
-    """Call one emitter of the table. It refuses, too, if the schedule needs more than the device has."""
+    """Call an emitter by name. Raise `Refusal` if it does, or if its schedules exceed the limits of the device."""
     for name, value in knobs.items():
         _check_knob(emitter, name, value, device)
     written = EMITTERS[emitter](fusion, device, **knobs)
     schedules = (written,) if isinstance(written, Schedule) else written
     for schedule in schedules:
         threads, shared = schedule.launch.threads, bytes_in(schedule, "shared")
-        require(threads <= device.threads_per_block, f"{threads} threads are over {device.threads_per_block} a block")
-        require(shared <= device.shared_opt_in, f"{shared} bytes of shared memory are over {device.shared_opt_in}")
+        for needed, limit, unit in (
+            (threads, device.threads_per_block, "threads"),
+            (shared, device.shared_opt_in, "bytes of shared memory"),
+        ):
+            require(needed <= limit, f"a block would need {needed} {unit}, and the limit is {limit}")
     return tuple(replace(schedule, knobs=knobs) for schedule in schedules) if knobs else schedules
 
 
@@ -91,10 +97,9 @@ def _check_knob(emitter: str, name: str, value: object, device: Device) -> None:
 
 
 def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
-    """Take the first emitter that a rule offers and that accepts, and record what was passed over on the way."""
+    """Return the schedules of the first emitter that a rule names and that accepts. `why` lists those that refused."""
     why = []
-    on_cpu = (Rule(offer.observation, (offer.emitter,)) for offer in cpu_offers(fusion))
-    for observation, emitters in on_cpu if device.traits.kind == "cpu" else xla_rules(fusion):
+    for observation, emitters in _RULES[device.traits.kind](fusion):
         why.append(observation)
         for emitter in emitters:
             try:
@@ -105,11 +110,11 @@ def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
 
 
 def candidates(fusion: Fusion, device: Device) -> Iterator[tuple[Schedule, ...]]:
-    """Yield ways to run a fusion: the tuned policy's choice, the alternatives to it, and last XLA's."""
-    passed_over: list[str] = []
-    for emitter, observation, knobs in (tuned_cpu_offers if device.traits.kind == "cpu" else offers)(fusion, device):
+    """Yield ways to run a fusion: the tuned policy's choice, its alternatives, and finally XLA's choice."""
+    refusals: list[str] = []
+    for emitter, observation, knobs in _CANDIDATES[device.traits.kind](fusion, device):
         try:
-            yield explained(run(emitter, fusion, device, **knobs), *passed_over, observation)
+            yield explained(run(emitter, fusion, device, **knobs), *refusals, observation)
         except Refusal as refusal:
-            passed_over.append(f"Not the {emitter} emitter: {refusal}.")
-    yield explained(choose_xla(fusion, device), *passed_over)
+            refusals.append(f"Not the {emitter} emitter: {refusal}.")
+    yield explained(choose_xla(fusion, device), *refusals)

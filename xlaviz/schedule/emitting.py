@@ -1,4 +1,4 @@
-"""What all emitters need: refusing, explaining, sizing a grid, and reaching a root from its hero."""
+"""Helpers for all emitters: refusing a fusion, explaining sizes, sizing a grid, and converting between indices."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 from xlaviz.analysis.fusion import Fusion, Root
+from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.transposes import same_order
 from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
@@ -22,8 +23,18 @@ Emitter = Callable[..., Schedule | tuple[Schedule, ...]]
 """A pure function of a fusion, a device and keyword-only knobs. It raises `Refusal` for what it cannot write."""
 
 
-class Offer(NamedTuple):
-    """An emitter worth trying, the observation that speaks for it, and knobs that differ from its own choice."""
+class EmitterRule(NamedTuple):
+    """An observation about a fusion, and the emitters to try because of it.
+
+    A rule with no emitters only explains why an emitter that looks suitable is not used.
+    """
+
+    observation: str
+    emitters: tuple[str, ...] = ()
+
+
+class Candidate(NamedTuple):
+    """An emitter for the tuned policy to try, the observation that suggests it, and the knobs to call it with."""
 
     emitter: str
     observation: str
@@ -41,60 +52,74 @@ def require(condition: object, reason: str) -> None:
 
 def require_no_scatter(fusion: Fusion) -> None:
     for instruction in fusion.computation.instructions:
-        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which goes from inputs to outputs")
+        require(instruction.opcode != "scatter", f"%{instruction.name} is a scatter, which needs its own emitter")
 
 
-class Why(list[str]):
-    """The sentences that explain a schedule, gathered as its sizes are chosen."""
+def require_pure_map(fusion: Fusion) -> None:
+    """Refuse unless each output element is a function of its index alone, and shares no byte with another."""
+    require_no_scatter(fusion)
+    require(not in_place_operands(fusion.computation), "the fusion updates an operand in place")
+    require(min(fusion.bits_in, fusion.bits_out) >= 8, "the elements are narrower than a byte")
 
-    rule = "XLA's rule"
+
+class Explanation(list[str]):
+    """The sentences of a schedule's `why`, collected while its sizes are chosen."""
 
     def choose(self, name: str, knob: T | None, default: T, reason: str) -> T:
-        """Return the knob if it is set, else the rule's choice, and say which it was."""
+        """Return the knob if it is set and otherwise the default, and record the reason for the default.
+
+        >>> why = Explanation()
+        >>> why.choose("The vector size", 2, 4, "four floats fill 16 bytes"), why
+        (2, ['The vector size is 2, as requested. The default is 4, because four floats fill 16 bytes.'])
+        """
         if knob is None or knob == default:
-            self.append(f"{name} = {default}: {reason}.")
+            self.append(f"{name} is {default}, because {reason}.")
             return default
-        self.append(f"{name} = {knob}, as asked. {self.rule} gives {default}: {reason}.")
+        self.append(f"{name} is {knob}, as requested. The default is {default}, because {reason}.")
         return knob
 
 
 def grid(blocks: int, device: Device, groups: int = 1, *, halving: bool = False) -> tuple[int, int, int]:
-    """Return a grid of at least so many blocks for each group. What does not fit along x continues along y."""
+    """Return a grid with at least `blocks` blocks for each group. Blocks that do not fit along x continue along y.
+
+    With `halving`, the extent along y is a power of two, as in XLA's reduction emitters.
+    """
     rows = cdiv(blocks, device.grid_limit)
     if halving:
         rows = round_up(rows)
     return cdiv(blocks, rows), rows, groups
 
 
-def reindex(digits: Sequence[IndexLike], sizes: Sequence[int], shape: Shape) -> tuple[Index, ...]:
-    """Return the index in `shape` at the same position in memory as `digits` in a row-major array of `sizes`.
+def reindex(index: Sequence[IndexLike], sizes: Sequence[int], shape: Shape) -> tuple[Index, ...]:
+    """Return the index in `shape` at the same position in memory as `index` in a row-major array of `sizes`.
 
-    Dimensions that the two share are left apart, so an index past the end of one does not spill into the next.
+    A dimension that the two shapes share is copied as it is, so an index past its end does not carry into the next.
 
     >>> from xlaviz.hlo.shape import F32
     >>> [int(i.expr) for i in reindex((7, 9), (6, 5), Shape.array(F32, (2, 3, 5)))]
     [2, 1, 9]
     """
-    index = [Index(ZERO)] * shape.rank
-    have = [(digit, size) for digit, size in zip(digits, sizes, strict=True) if size != 1]
-    want = [d for d in shape.major_to_minor if shape.dims[d] != 1]
-    while have:
-        taken, given = [have.pop()], [want.pop()]
-        while (count := math.prod(n for _, n in taken)) != (room := math.prod(shape.dims[d] for d in given)):
-            if count < room:
-                taken.insert(0, have.pop())
+    result = [Index(ZERO)] * shape.rank
+    old_dims = [(i, size) for i, size in zip(index, sizes, strict=True) if size != 1]
+    new_dims = [d for d in shape.major_to_minor if shape.dims[d] != 1]
+    while old_dims:
+        # Take the fewest minor dimensions of each shape that hold the same number of elements.
+        old, new = [old_dims.pop()], [new_dims.pop()]
+        while (old_size := math.prod(n for _, n in old)) != (new_size := math.prod(shape.dims[d] for d in new)):
+            if old_size < new_size:
+                old.insert(0, old_dims.pop())
             else:
-                given.insert(0, want.pop())
-        position = ravel([digit for digit, _ in taken], [size for _, size in taken])
-        for d, digit in zip(given, unravel(position, [shape.dims[d] for d in given]), strict=True):
-            index[d] = digit
-    return tuple(index)
+                new.insert(0, new_dims.pop())
+        position = ravel([i for i, _ in old], [size for _, size in old])
+        for d, i in zip(new, unravel(position, [shape.dims[d] for d in new]), strict=True):
+            result[d] = i
+    return tuple(result)
 
 
 def bitcast(index: Sequence[IndexLike], source: Shape, shape: Shape) -> tuple[Index, ...]:
     """Return the index in `shape` at the same position in memory as `index` in `source`."""
     if same_order(source, shape):
-        return tuple(Index(as_expr(digit)) for digit in index)
+        return tuple(Index(as_expr(i)) for i in index)
     return reindex([index[d] for d in source.major_to_minor], source.physical_dims, shape)
 
 
@@ -108,6 +133,6 @@ def store(fusion: Fusion, root: Root, index: Sequence[IndexLike], bindings: Bind
 
 
 def names(values: Iterable[Instruction]) -> str:
-    """Name instructions in a sentence, once each and at most four."""
+    """Return the names of up to four distinct instructions, for use in a sentence."""
     found = [f"%{value.name}" for value in dict.fromkeys(values)]
     return ", ".join(found[:4]) + (f" and {len(found) - 4} more" if len(found) > 4 else "")

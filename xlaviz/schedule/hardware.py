@@ -14,7 +14,7 @@ WORD = 4
 
 
 def firsts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row sorted, and where a value other than `IDLE` stands for the first time in it."""
+    """Return each row sorted, and a mask of the first occurrence of each value other than `IDLE`."""
     ordered = np.sort(values, axis=-1)
     first = ordered != IDLE
     first[..., 1:] &= ordered[..., 1:] != ordered[..., :-1]
@@ -22,7 +22,7 @@ def firsts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def last_bytes(addresses: np.ndarray, size: int) -> np.ndarray:
-    """Return where the aligned piece of `size` bytes, a power of two, around each address ends. `IDLE` stays so."""
+    """Round each address up to the last byte of its aligned `size` bytes, a power of two. `IDLE` is unchanged."""
     return addresses | size - 1
 
 
@@ -37,7 +37,7 @@ def sectors(addresses: np.ndarray, size: int = SECTOR) -> np.ndarray:
 
 
 def bank_passes(addresses: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return how many passes over the banks each shared-memory request takes, and the least that it could.
+    """Return how many passes over the banks each shared-memory request takes, and the fewest that it could take.
 
     A pass serves one word of each bank, to any number of lanes. Lanes are served 128 bytes at a time: all 32 for up
     to 4 bytes each, half a warp for 8 and a quarter for 16. Only lanes served together can conflict.

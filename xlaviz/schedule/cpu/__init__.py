@@ -1,1 +1,1 @@
-"""Schedules for the host's processor, one emitter to a file: a block has one thread, and a tile is one vector."""
+"""Emitters for the host's processor. A block has one thread, and computes one tile at a time as a single vector."""

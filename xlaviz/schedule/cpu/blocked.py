@@ -1,74 +1,72 @@
-"""The tuned transpose for a CPU: tiles to suit the element's width, in blocks that stay in cache, with ops fused in."""
+"""The tuned CPU transpose, with other ops fused in. Tiles suit the element's width, and blocks stay in cache."""
 
 import math
 from collections.abc import Callable
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.schedule.cpu.tiles import (
-    CpuWhy,
-    Cut,
+from xlaviz.schedule.cpu.sizing import (
     Sizes,
     block_size,
-    line_lanes,
-    most_lanes,
-    run_of,
-    spelt,
-    stores,
-    tiled,
-    widest,
+    contiguous_tile,
+    elements_per_line,
+    format_sizes,
+    max_tile_size,
+    widest_element,
 )
+from xlaviz.schedule.cpu.tiles import TiledDim, store_roots, tiled_schedule
 from xlaviz.schedule.device import STREAMED_BYTES, Device
-from xlaviz.schedule.emitting import Refusal, require
+from xlaviz.schedule.emitting import Explanation, require, require_no_scatter
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.tuned.strides import walk
+from xlaviz.schedule.strides import read_pattern
 
-LEAST_LINES = 4
+MIN_TILE_LINES = 4
 """A tile grows to this many cache lines, so that the loops around it cost little."""
 
 
 def emit_cpu_blocked(
     fusion: Fusion, device: Device, *, tile: int | tuple[int, int] | None = None, block_bytes: int | None = None
 ) -> Schedule:
-    """`tile` is about how many neighbours a tile has in the input's memory and in the output's, or both."""
-    require(all(i.opcode != "scatter" for i in fusion.computation.instructions), "a scatter is no transpose")
+    """`tile` is about how many elements of a tile are contiguous in the input and in the output, or in both."""
+    require_no_scatter(fusion)
     require(len({root.shape.size for root in fusion.roots}) == 1, "the roots differ in size")
-    if not (order := transposed_read(fusion)):
-        raise Refusal("every large input is read in the order of its memory")
-    dims, width, why = walk(fusion, fusion.roots[0].shape.size).apart().dims, widest(fusion), CpuWhy()
+    require(input_order := transposed_order(fusion), "every large input is read in memory order")
+    dims = read_pattern(fusion, fusion.sizes[0]).with_separate_views().dims
+    width, line, why = widest_element(fusion), elements_per_line(fusion), Explanation()
 
-    def box(read: int, written: int) -> Sizes:
-        return tuple(map(max, run_of(dims, read, order), run_of(dims, written)))
+    def covering(read: int, written: int) -> Sizes:
+        """Return the smallest tile that has contiguous runs of these lengths in the input and in the output."""
+        return tuple(map(max, contiguous_tile(dims, read, input_order), contiguous_tile(dims, written)))
 
-    usual = _edges(box, min(16, line_lanes(fusion)), line_lanes(fusion), LEAST_LINES * line_lanes(fusion))
-    while math.prod(box(*usual)) > most_lanes(fusion):
-        usual = (usual[0] // 2, usual[1]) if usual[0] >= usual[1] else (usual[0], usual[1] // 2)
-    asked = (tile, tile) if isinstance(tile, int) else tile or usual
-    reason = f"with {width}-byte elements, rows of the input and of the output this long fit in registers together"
-    why.choose("Tile", spelt(asked), spelt(usual), reason)
-    reason = "its input and output stay in one core's cache"
-    room = why.choose("Bytes a block", block_bytes, width * block_size(fusion, dims), reason)
-    cuts = map(Cut, dims, box(*asked), box(*_edges(box, *asked, room // width)))
-    nesting = None
+    default = _grown(covering, min(16, line), line, MIN_TILE_LINES * line)
+    while math.prod(covering(*default)) > max_tile_size(fusion):
+        default = (default[0] // 2, default[1]) if default[0] >= default[1] else (default[0], default[1] // 2)
+    runs = (tile, tile) if isinstance(tile, int) else tile or default
+    reason = f"input and output rows of these lengths fit in registers together, with {width}-byte elements"
+    why.choose("The tile", format_sizes(runs), format_sizes(default), reason)
+    reason = "a block's input and output then stay in one core's cache"
+    block_bytes = why.choose("The number of bytes per block", block_bytes, width * block_size(fusion, dims), reason)
+    tiled = map(TiledDim, dims, covering(*runs), covering(*_grown(covering, *runs, block_bytes // width)))
+    order = None
     if fusion.roots[0].shape.bytes >= STREAMED_BYTES:
-        why.append("The output is too large for the cache, so tiles follow the input's memory, which is fetched ahead.")
-        nesting = (*(d for d in range(len(dims)) if d not in order), *reversed(order))
-    return tiled("cpu_blocked", fusion, device, cuts, stores(fusion, dims), why, nesting)
+        why.append("The output is too large for the cache, so the tiles follow the input, which the CPU prefetches.")
+        order = (*(d for d in range(len(dims)) if d not in input_order), *reversed(input_order))
+    return tiled_schedule("cpu_blocked", fusion, device, tiled, store_roots(fusion, dims), why, order)
 
 
-def _edges(box: Callable[[int, int], Sizes], read: int, written: int, room: int) -> tuple[int, int]:
-    """Double the shorter of the runs in the input and in the output, for as long as their box has room."""
+def _grown(covering: Callable[[int, int], Sizes], read: int, written: int, limit: int) -> tuple[int, int]:
+    """Double the shorter of the input's and the output's run, for as long as the tile has at most `limit` elements."""
     while True:
         longer = (2 * read, written) if read <= written else (read, 2 * written)
-        if max(longer) > room or math.prod(box(*longer)) > room:
+        if max(longer) > limit or math.prod(covering(*longer)) > limit:
             return read, written
         read, written = longer
 
 
-def transposed_read(fusion: Fusion) -> Sizes:
-    """Return the output's merged dimensions from minor to major in the largest input that has another order, if any."""
-    walked = walk(fusion, max(root.shape.size for root in fusion.roots)).apart()
-    for value, array in sorted(walked.strided.items(), key=lambda item: -item[1].shape.bytes):
-        order = tuple(dict.fromkeys(axis.digit for axis in array.axes if axis.scale))
-        if walked.is_large(walked.sources[value]) and list(order) != sorted(order, reverse=True):
+def transposed_order(fusion: Fusion) -> Sizes:
+    """Return the output dimensions, minor first, as they lie in the largest transposed input. Empty if none is."""
+    pattern = read_pattern(fusion, fusion.sizes[0]).with_separate_views()
+    for value, array in sorted(pattern.strided.items(), key=lambda item: -item[1].shape.bytes):
+        order = tuple(dict.fromkeys(axis.output_dim for axis in array.axes if axis.scale))
+        if pattern.is_large(pattern.sources[value]) and list(order) != sorted(order, reverse=True):
             return order
     return ()

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts
-from xlaviz.schedule.cpu.blocked import emit_cpu_blocked, transposed_read
+from xlaviz.schedule.cpu.blocked import emit_cpu_blocked, transposed_order
 from xlaviz.schedule.cpu.dus import emit_cpu_dus
 from xlaviz.schedule.cpu.loop import emit_cpu_loop
 from xlaviz.schedule.cpu.reduce import emit_cpu_reduce
 from xlaviz.schedule.cpu.scatter import emit_cpu_scatter
-from xlaviz.schedule.cpu.tiles import BLOCK_BYTES
+from xlaviz.schedule.cpu.sizing import BLOCK_BYTES
 from xlaviz.schedule.cpu.transpose import emit_cpu_transpose
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Emitter, Offer
+from xlaviz.schedule.emitting import Candidate, Emitter, EmitterRule
 
 CPU_EMITTERS: dict[str, Emitter] = {
     "cpu_loop": emit_cpu_loop,
@@ -24,25 +24,25 @@ CPU_EMITTERS: dict[str, Emitter] = {
 }
 
 
-def cpu_offers(fusion: Fusion) -> Iterator[Offer]:
+def cpu_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     """Yield the emitters to try under either policy, best first."""
     root = behind_bitcasts(fusion.roots[0].value).opcode
     opcodes = {instruction.opcode for instruction in fusion.computation.instructions}
     if root == "scatter":
-        yield Offer("cpu_scatter", "The root is a scatter.")
+        yield EmitterRule("The root is a scatter.", ("cpu_scatter",))
     if root == "dynamic-update-slice":
-        yield Offer("cpu_dus", "The root is a dynamic-update-slice, which runs in place where that is safe.")
+        yield EmitterRule("The root is a dynamic-update-slice, which runs in place where that is safe.", ("cpu_dus",))
     if "reduce" in opcodes:
-        yield Offer("cpu_reduce", "The fusion is built around a reduce.")
+        yield EmitterRule("The fusion contains a reduce.", ("cpu_reduce",))
     if opcodes & {"transpose", "copy"}:
-        yield Offer("cpu_transpose", "The fusion holds a transpose or a change of layout.")
-    yield Offer("cpu_loop", "No special emitter applies, so vectors run along the output's memory.")
+        yield EmitterRule("The fusion contains a transpose or a change of layout.", ("cpu_transpose",))
+    yield EmitterRule("No special emitter applies, so the output is computed in memory order.", ("cpu_loop",))
 
 
-def tuned_cpu_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
-    """Yield what the tuned policy tries before those. It differs only in how it takes a transpose."""
-    if next(cpu_offers(fusion)).emitter in ("cpu_transpose", "cpu_loop") and transposed_read(fusion):
-        observation = "A large input lies in another order than the output."
-        yield Offer("cpu_blocked", observation)
+def cpu_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
+    """Yield what the tuned policy tries first. It differs from XLA's only for transposes."""
+    if next(cpu_rules(fusion)).emitters[0] in ("cpu_transpose", "cpu_loop") and transposed_order(fusion):
+        observation = "A large input has a different order in memory from the output."
+        yield Candidate("cpu_blocked", observation)
         for size in (BLOCK_BYTES // 4, 4 * BLOCK_BYTES):
-            yield Offer("cpu_blocked", observation, {"block_bytes": size})
+            yield Candidate("cpu_blocked", observation, {"block_bytes": size})

@@ -1,55 +1,49 @@
-"""The CPU's loop emitter: vectors of a cache line along the output's memory."""
+"""The CPU's loop emitter: it computes the output in memory order, one cache line at a time."""
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.schedule.cpu.tiles import (
-    CpuWhy,
-    Cut,
-    Sizes,
-    Write,
-    block_size,
-    line_lanes,
-    may_branch,
-    run_of,
-    stores,
-    tiled,
-    widest,
-)
+from xlaviz.schedule.cpu.sizing import Sizes, block_size, contiguous_tile, elements_per_line, may_branch, widest_element
+from xlaviz.schedule.cpu.tiles import ElementSteps, TiledDim, store_roots, tiled_schedule
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Why, require_no_scatter
+from xlaviz.schedule.emitting import Explanation, require_no_scatter
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.tuned.strides import walk
+from xlaviz.schedule.strides import read_pattern
 
 FOLD_BLOCK = 256
-"""The elements in a block when each takes a serial loop, so that even a small result is spread over the cores."""
+"""The block size if each element needs a serial loop. It is small, so that even a small output uses all the cores."""
 
 
 def emit_cpu_loop(fusion: Fusion, device: Device, *, vector_size: int | None = None) -> tuple[Schedule, ...]:
-    """Return a kernel for each size of root."""
+    """Return one kernel for each size of root."""
     require_no_scatter(fusion)
-    sizes = fusion.sizes[::-1]
     return tuple(
-        along_memory("cpu_loop", fusion, device, dims, stores(fusion, dims), vector_size, CpuWhy())
-        for dims in (_dims(fusion, size) for size in sizes)
+        row_major_schedule("cpu_loop", fusion, device, dims, store_roots(fusion, dims), vector_size, Explanation())
+        for dims in (_loop_dims(fusion, size) for size in reversed(fusion.sizes))
     )
 
 
-def _dims(fusion: Fusion, size: int) -> Sizes:
-    """Merge the dimensions that every read takes as one. An iota reads nothing, yet needs them apart."""
-    merged = walk(fusion, size).dims
+def _loop_dims(fusion: Fusion, size: int) -> Sizes:
+    """Merge the dimensions that are adjacent in every input. An iota reads no input, but needs them separate."""
+    merged = read_pattern(fusion, size).dims
     if all(instruction.opcode != "iota" for instruction in fusion.computation.instructions):
         return merged
     shape = next(root.shape for root in fusion.roots if root.shape.size == size)
     return max(merged, tuple(n for n in shape.physical_dims if n > 1), key=len)
 
 
-def along_memory(
-    emitter: str, fusion: Fusion, device: Device, dims: Sizes, write: Write, vector_size: int | None, why: Why
+def row_major_schedule(
+    emitter: str,
+    fusion: Fusion,
+    device: Device,
+    dims: Sizes,
+    body: ElementSteps,
+    vector_size: int | None,
+    why: Explanation,
 ) -> Schedule:
-    """Take `dims` in row-major order. Rows shorter than a vector go several to a vector, unless lanes may branch."""
-    lanes = line_lanes(fusion)
-    length = why.choose("Vector size", vector_size, lanes, f"so many elements of {widest(fusion)} bytes fill a line")
-    tile = run_of(dims, length)
+    """Run `body` over `dims` in row-major order. Short rows share a vector, unless their elements may branch."""
+    reason = f"that many {widest_element(fusion)}-byte elements fill a cache line"
+    length = why.choose("The vector size", vector_size, elements_per_line(fusion), reason)
+    tile = contiguous_tile(dims, length)
     if vector_size or may_branch(fusion):
         tile = (*(1,) * (len(dims) - 1), min(length, dims[-1]))
-    block = run_of(dims, FOLD_BLOCK if fusion.folds else block_size(fusion, dims))
-    return tiled(emitter, fusion, device, map(Cut, dims, tile, block), write, why)
+    block = contiguous_tile(dims, FOLD_BLOCK if fusion.folds else block_size(fusion, dims))
+    return tiled_schedule(emitter, fusion, device, map(TiledDim, dims, tile, block), body, why)

@@ -1,4 +1,4 @@
-"""Cutting an array into blocks, which cores share out, and blocks into tiles, with the remainders peeled."""
+"""Dividing an array into blocks, which the cores share, and blocks into tiles. Remainders are peeled, not masked."""
 
 from __future__ import annotations
 
@@ -8,188 +8,121 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.hlo.ops import kind
 from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, unravel
-from xlaviz.indexing.powers import round_down
-from xlaviz.schedule.device import CACHE_LINE, Device
-from xlaviz.schedule.emitting import Why, grid, reindex, require, store
+from xlaviz.schedule.cpu.sizing import Sizes, format_sizes
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.emitting import Explanation, grid, reindex, require, store
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
+from xlaviz.tables import counted
 
-Sizes = tuple[int, ...]
-Write = Callable[[Sequence[Index]], Iterable[Step]]
-"""Gives the steps for the element at some digits."""
-
-ORIGIN = Index(ZERO)
-BLOCK_BYTES = 2**17
-"""Of one array. A block's input and output then fit in a core's own cache together."""
-TILE_BYTES = 24 * CACHE_LINE
-"""What AVX-512's 32 registers hold, with some to spare."""
-TILE_OPERATIONS = 400
-"""A tile's code is straight, with every operation once for each register. Past this, compiling takes too long."""
-BRANCHING_TILE = 64
+ElementSteps = Callable[[Sequence[Index]], Iterable[Step]]
+"""A function that returns the steps for the element at an index."""
 
 
-class Piece(NamedTuple):
-    """Where a tile lies along one dimension: in the array, and from the start of its block."""
+class TileRange(NamedTuple):
+    """A tile's range along one dimension: its size, its start in the array, and its offset in its block."""
 
     size: int
-    start: Index = ORIGIN
-    offset: Index = ORIGIN
-
-
-class CpuWhy(Why):
-    rule = "The rule"
+    start: Index = Index(ZERO)
+    offset: Index = Index(ZERO)
 
 
 @dataclass(frozen=True, slots=True)
-class Cut:
-    """A dimension in tiles, of which a block takes about `span` elements. The last block also takes what is left.
+class TiledDim:
+    """A dimension divided into tiles, and into blocks of about `block` elements. The last block takes the remainder.
 
-    >>> cut = Cut(size=100, tile=8, span=40)
-    >>> cut.blocks, cut.tiles, cut.size % cut.tile
+    >>> dim = TiledDim(size=100, tile=8, block=40)
+    >>> dim.blocks, dim.tiles_per_block, dim.remainder
     (3, 4, 4)
     """
 
     size: int
     tile: int
-    span: int
+    block: int
+
+    @property
+    def remainder(self) -> int:
+        return self.size % self.tile
 
     @property
     def blocks(self) -> int:
-        return cdiv(self.size // self.tile, max(1, self.span // self.tile))
+        return cdiv(self.size // self.tile, max(1, self.block // self.tile))
 
     @property
-    def tiles(self) -> int:
-        """The whole tiles in a block."""
+    def tiles_per_block(self) -> int:
         return cdiv(self.size // self.tile, self.blocks)
 
     @property
-    def room(self) -> int:
-        """The most elements that a block takes."""
-        return self.tiles * self.tile + self.size % self.tile
+    def largest_block(self) -> int:
+        """The most elements that any block takes."""
+        return self.tiles_per_block * self.tile + self.remainder
 
-    def steps(self, name: str, block: Index, inner: Callable[[Piece], Iterable[Step]]) -> list[Step]:
-        """Return a loop over a block's whole tiles and, after it, the smaller tile that remains."""
-        (whole, left), counter = divmod(self.size, self.tile), loop(name, self.tiles)
-        number = block * self.tiles + counter
-        piece = Piece(self.tile, number * self.tile, counter * self.tile)
-        steps: list[Step] = [repeat([counter], inner(piece), [number < whole])]
-        if left:
-            last = self.blocks - 1
-            piece = Piece(left, ORIGIN + whole * self.tile, ORIGIN + (whole - last * self.tiles) * self.tile)
-            steps.append(repeat([], inner(piece), [block.equals(last)]))
+    def over_tiles(self, name: str, block: Index, body: Callable[[TileRange], Iterable[Step]]) -> list[Step]:
+        """Return a loop over a block's full tiles, followed by a second copy of the body for the remainder."""
+        full_tiles, counter = self.size // self.tile, loop(name, self.tiles_per_block)
+        number = block * self.tiles_per_block + counter
+        tile = TileRange(self.tile, number * self.tile, counter * self.tile)
+        steps: list[Step] = [repeat([counter], body(tile), [number < full_tiles])]
+        if self.remainder:
+            last, start = self.blocks - 1, Index(ZERO) + full_tiles * self.tile
+            tile = TileRange(self.remainder, start, start - last * self.tiles_per_block * self.tile)
+            steps.append(repeat([], body(tile), [block.equals(last)]))
         return steps
 
 
-def vector(name: str, pieces: Sequence[Piece], write: Write) -> Loop:
-    """Return the loop over all the elements of a tile, which runs as one vector. `write` is given their digits."""
-    sizes = [piece.size for piece in pieces]
+def vector_loop(
+    name: str, tile: Sequence[TileRange], body: Callable[[list[Index], Sequence[Index]], Iterable[Step]]
+) -> Loop:
+    """Return the loop over a tile, which runs as one vector. `body` gets an element's index in the array and tile."""
+    sizes = [extent.size for extent in tile]
     lane = loop(name, math.prod(sizes))
-    return repeat([lane], write(unravel(lane, sizes)))
+    in_tile = unravel(lane, sizes)
+    return repeat([lane], body([extent.start + i for extent, i in zip(tile, in_tile, strict=True)], in_tile))
 
 
-def placed(pieces: Sequence[Piece], digits: Sequence[Index]) -> list[Index]:
-    """Return the index in the array of an element of a tile."""
-    return [piece.start + digit for piece, digit in zip(pieces, digits, strict=True)]
-
-
-def launch_of(cuts: Sequence[Cut], device: Device) -> tuple[Launch, tuple[Index, ...]]:
-    """Return a launch with a block for each combination of the cuts' blocks, and a block's place along each."""
-    require(device.traits.has_vector_registers, f"it writes for a CPU, and {device.name} is a GPU")
-    counts = [cut.blocks for cut in cuts]
-    require(math.prod(counts) <= device.grid_limit, f"{math.prod(counts)} blocks are over {device.grid_limit}")
-    launch = Launch(1, grid(math.prod(counts), device))
+def launch_blocks(dims: Sequence[TiledDim], device: Device) -> tuple[Launch, tuple[Index, ...]]:
+    """Return the launch for some tiled dimensions, and a block's index along each of them."""
+    require(device.traits.has_vector_registers, f"it is an emitter for a CPU, and {device.name} is a GPU")
+    counts, tile = [dim.blocks for dim in dims], [dim.tile for dim in dims]
+    blocks, limit = math.prod(counts), device.max_vector
+    require(math.prod(tile) <= limit, f"a tile of {format_sizes(tile)} has more than {limit} elements")
+    require(blocks <= device.grid_limit, f"it would need {blocks} blocks, and the limit is {device.grid_limit}")
+    launch = Launch(1, grid(blocks, device))
     return launch, unravel(launch.block, counts)
 
 
-def tiled(
+def tiled_schedule(
     emitter: str,
     fusion: Fusion,
     device: Device,
-    cuts: Iterable[Cut],
-    write: Write,
-    why: Why,
+    dims: Iterable[TiledDim],
+    body: ElementSteps,
+    why: Explanation,
     order: Sequence[int] | None = None,
 ) -> Schedule:
-    """Return the schedule that takes the steps of `write` once for each element of an array that is cut so.
+    """Return the schedule that runs `body` once for each element of an array with these tiled dimensions.
 
-    Blocks and tiles follow each other in row-major order, or else with the dimensions of `order` outermost first.
+    The loops over blocks and tiles are nested in `order`, outermost first. The default is row-major.
     """
-    cuts = list(cuts)
-    order, dims, tile = order or range(len(cuts)), [cut.size for cut in cuts], [cut.tile for cut in cuts]
-    lanes = math.prod(tile)
-    require(lanes <= device.max_vector, f"a tile of {spelt(tile)} has over {device.max_vector} elements")
-    launch, corner = launch_of([cuts[d] for d in order], device)
+    dims = list(dims)
+    order, tile = order or range(len(dims)), [dim.tile for dim in dims]
+    launch, block = launch_blocks([dims[d] for d in order], device)
 
-    def nest(outer: tuple[Piece, ...]) -> list[Step]:
-        if (depth := len(outer)) < len(cuts):
-            return cuts[order[depth]].steps(f"s{depth}", corner[depth], lambda piece: nest((*outer, piece)))
-        pieces = [outer[order.index(d)] for d in range(depth)]
-        return [vector(f"s{depth}", pieces, lambda digits: write(placed(pieces, digits)))]
+    def nest(outer: tuple[TileRange, ...]) -> list[Step]:
+        if (depth := len(outer)) < len(dims):
+            return dims[order[depth]].over_tiles(f"s{depth}", block[depth], lambda extent: nest((*outer, extent)))
+        return [vector_loop(f"s{depth}", [outer[order.index(d)] for d in range(depth)], lambda index, _: body(index))]
 
-    why.append(
-        f"Blocks = {launch.blocks}, for the cores to share: each takes up to {spelt(cut.tiles for cut in cuts)} "
-        f"tiles of {spelt(tile)}, out of {spelt(dims)} elements."
-    )
-    if left := [f"{cut.size % cut.tile} of {cut.size}" for cut in cuts if cut.size % cut.tile]:
-        why.append(f"Peeled into smaller tiles, so that no lane needs a guard: the last {' and the last '.join(left)}.")
-    return Schedule(fusion.computation, device, launch, tuple(nest(())), emitter, lanes, tuple(why))
+    sizes, tiles = format_sizes(dim.size for dim in dims), format_sizes(dim.tiles_per_block for dim in dims)
+    why.append(f"The {sizes} elements are divided into {counted(launch.blocks, 'block')} for the cores to share.")
+    why.append(f"A block has up to {tiles} tiles of {format_sizes(tile)}.")
+    if remainders := [f"the last {dim.remainder} of {dim.size}" for dim in dims if dim.remainder]:
+        why.append(f"Remainders are peeled into smaller tiles, so no lane needs a guard: {' and '.join(remainders)}.")
+    return Schedule(fusion.computation, device, launch, tuple(nest(())), emitter, math.prod(tile), tuple(why))
 
 
-def block_size(fusion: Fusion, dims: Sizes) -> int:
-    """Return how many elements a block should take: all of a tiny array, and about an eighth of a small one."""
-    most, size = BLOCK_BYTES // widest(fusion), math.prod(dims)
-    return most if 2 * size <= most else min(most, max(most // 8, round_down(size // 8)))
-
-
-def stores(fusion: Fusion, dims: Sizes) -> Write:
-    """Return what computes and stores the roots that have as many elements as `dims`, in the order of their memory."""
+def store_roots(fusion: Fusion, dims: Sizes) -> ElementSteps:
+    """Return the body that computes and stores each root that has as many elements as `dims`, in memory order."""
     roots = [root for root in fusion.roots if root.shape.size == math.prod(dims)]
-    return lambda digits: [store(fusion, root, reindex(digits, dims, root.shape)) for root in roots]
-
-
-def run_of(dims: Sizes, length: int, order: Iterable[int] | None = None) -> Sizes:
-    """Return a box of about `length` elements: whole dimensions from the first in `order`, then a power of two.
-
-    The order is from minor to major unless it is given.
-
-    >>> run_of((100, 100, 3), 64), run_of((100, 100, 3), 16, order=(1, 0, 2))
-    ((1, 16, 3), (1, 16, 1))
-    """
-    box, taken = [1] * len(dims), 1
-    for d in reversed(range(len(dims))) if order is None else order:
-        part = 1 << max(0, round(math.log2(length / taken)))
-        box[d] = dims[d] if 2 * dims[d] < 3 * part else part
-        taken *= box[d]
-        if box[d] < dims[d]:
-            break
-    return tuple(box)
-
-
-def widest(fusion: Fusion) -> int:
-    """Return the bytes of the widest element in any array of a fusion."""
-    leaves = [leaf for value in fusion.computation.instructions for leaf in value.shape.leaves]
-    return max(leaf.dtype.bytes for leaf in [leaf for leaf in leaves if leaf.size > 1] or leaves)
-
-
-def line_lanes(fusion: Fusion) -> int:
-    """Return how many of a fusion's widest elements fill a cache line."""
-    return CACHE_LINE // widest(fusion)
-
-
-def may_branch(fusion: Fusion) -> bool:
-    """Whether neighbouring elements may take different branches, as at the edge of a pad. Those go one by one."""
-    return any(kind(i) == "choice" or "window" in i.attributes for i in fusion.computation.instructions)
-
-
-def most_lanes(fusion: Fusion) -> int:
-    """Return the size of the largest tile that is worth making."""
-    if may_branch(fusion):
-        return BRANCHING_TILE
-    registers = max(2, TILE_OPERATIONS // len(fusion.computation.instructions))
-    return min(TILE_BYTES, registers * CACHE_LINE) // widest(fusion)
-
-
-def spelt(sizes: Iterable[int]) -> str:
-    return " x ".join(map(str, sizes))
+    return lambda index: [store(fusion, root, reindex(index, dims, root.shape)) for root in roots]

@@ -1,1 +1,1 @@
-"""The fastest schedules that we know, one emitter to a file."""
+"""The GPU emitters of the "tuned" policy, for fusions on which XLA's emitters waste memory traffic."""

@@ -1,14 +1,14 @@
-"""The tuned emitters, and the rules that offer them for a fusion."""
+"""The tuned emitters, and the rules that suggest them for a fusion."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Emitter, Offer
-from xlaviz.schedule.tuned.movement import movement_offers
+from xlaviz.schedule.emitting import Candidate, Emitter
+from xlaviz.schedule.tuned.movement import movement_candidates
 from xlaviz.schedule.tuned.reductions.columns import emit_columns
 from xlaviz.schedule.tuned.reductions.rows import emit_rows
-from xlaviz.schedule.tuned.reductions.rules import reduction_offers
+from xlaviz.schedule.tuned.reductions.rules import reduction_candidates
 from xlaviz.schedule.tuned.reductions.slabs import emit_slabs
 from xlaviz.schedule.tuned.span import emit_span
 from xlaviz.schedule.tuned.stream import emit_stream
@@ -23,11 +23,8 @@ TUNED_EMITTERS: dict[str, Emitter] = {
     "span": emit_span,
 }
 
-RULES: tuple[Callable[[Fusion, Device], Iterator[Offer]], ...] = (reduction_offers, movement_offers)
-"""Each yields offers, best first, and none for a fusion that is not of its kind."""
 
-
-def offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
-    """Yield what is worth trying. The policy takes the first offer that its emitter accepts; autotuning times all."""
-    for rule in RULES:
-        yield from rule(fusion, device)
+def tuned_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
+    """Yield the candidates, best first. The policy takes the first that is not refused, and autotuning times all."""
+    yield from reduction_candidates(fusion, device)
+    yield from movement_candidates(fusion, device)

@@ -1,18 +1,18 @@
-"""The stream emitter: threads lie along the output, and each moves a few vectors of 16 bytes, a block's width apart."""
+"""The stream emitter: a loop over the output in 16-byte vectors. A thread may take several, one block size apart."""
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import grid, reindex, store
+from xlaviz.schedule.emitting import Explanation, grid, reindex, require_pure_map, store
 from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Launch, Schedule, loop, repeat
-from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
-from xlaviz.schedule.tuned.strides import LARGE_SHARE
+from xlaviz.schedule.strides import SMALL_RATIO
 from xlaviz.tables import counted
 
-IN_FLIGHT = 2
-"""The vectors that a thread asks for before it waits. With a full core, that is twice what hides the latency."""
+LOADS_IN_FLIGHT = 2
+"""The vectors that a thread loads before it uses one. At full occupancy, this is twice what hides the latency."""
 SHORT_FUSION = 12
+"""A fusion with more instructions than this has enough arithmetic to hide the latency of other warps' loads."""
 
 
 def emit_stream(
@@ -23,44 +23,45 @@ def emit_stream(
     vector_size: int | None = None,
     vectors: int | None = None,
 ) -> Schedule:
-    """`vectors` is how many a thread takes."""
-    require_plain(fusion)
-    sizes = fusion.sizes
-    why = TunedWhy()
-    threads = why.choose("Threads per block", threads, 256, "a few such blocks fill a core")
-    v = why.choose("Vector size", vector_size, *lanes(fusion, device))
-    k = why.choose("Vectors per thread", vectors, *_vectors(fusion, device, sizes[0] // v))
-    launch, s0, s1 = Launch(threads, grid(cdiv(sizes[0], threads * v * k), device)), loop("s0", k), loop("s1", v)
-    why.append(f"Blocks = {launch.blocks}: each takes {threads * v * k} elements in a row.")
-    if left := sizes[0] % v:
-        why.append(f"The end of the array cuts the last vector short: its {counted(left, 'element')} go one by one.")
-    at = ((launch.block * k + s0) * threads + launch.thread) * v + s1
-    steps = []
-    for size in sizes:
+    """`vectors` is the number of vectors that each thread takes."""
+    require_pure_map(fusion)
+    why, largest = Explanation(), fusion.sizes[0]
+    threads = why.choose("The block size", threads, 256, "a few such blocks fill an SM")
+    v = why.choose("The vector size", vector_size, *stream_vector_size(fusion, device))
+    k = why.choose("The number of vectors per thread", vectors, *_vectors_per_thread(fusion, device, largest // v))
+    launch = Launch(threads, grid(cdiv(largest, threads * v * k), device))
+    why.append(
+        f"The grid has {counted(launch.blocks, 'block')}, and each takes {threads * v * k} consecutive elements."
+    )
+    if tail := largest % v:
+        why.append(f"The last vector has only {counted(tail, 'element')}, so it uses scalar accesses.")
+
+    s0, s1, steps = loop("s0", k), loop("s1", v), []
+    position = ((launch.block * k + s0) * threads + launch.thread) * v + s1
+    for size in fusion.sizes:
         roots = [root for root in fusion.roots if root.shape.size == size]
-        moves = [store(fusion, root, reindex((at,), (size,), root.shape)) for root in roots]
-        steps.append(repeat((s0, s1), moves, [at < size]))
+        moves = [store(fusion, root, reindex((position,), (size,), root.shape)) for root in roots]
+        steps.append(repeat((s0, s1), moves, [position < size]))
     return Schedule(fusion.computation, device, launch, tuple(steps), "stream", v, tuple(why))
 
 
-def lanes(fusion: Fusion, device: Device) -> tuple[int, str]:
-    """Return the elements in a vector, and why."""
-    size = max(root.shape.size for root in fusion.roots)
+def stream_vector_size(fusion: Fusion, device: Device) -> tuple[int, str]:
+    """Return the number of elements in a vector, and the reason for it."""
+    size = fusion.sizes[0]
     shapes = [*(root.shape for root in fusion.roots), *(p.shape for p in fusion.computation.parameters)]
-    widest = max(shape.dtype.bytes for shape in shapes if shape.size * LARGE_SHARE >= size)
-    v, reason = ALIGNMENT // widest, f"{ALIGNMENT} bytes of the widest large array are the most that one access moves"
+    widest = max(shape.dtype.bytes for shape in shapes if shape.size * SMALL_RATIO >= size)
+    v, reason = ALIGNMENT // widest, f"one access moves at most {ALIGNMENT} bytes, and the widest element has {widest}"
     while v > 4 and size < v * device.resident_threads // 4:
-        v, reason = v // 2, f"longer vectors would leave most of {device.name} without threads"
+        v, reason = v // 2, f"longer vectors would leave most of the {device.name} idle"
     return v, reason
 
 
-def _vectors(fusion: Fusion, device: Device, needed: int) -> tuple[int, str]:
-    computation, size = fusion.computation, max(root.shape.size for root in fusion.roots)
-    loads = sum(p.shape.size * 2 >= size for p in computation.parameters)
-    if loads >= IN_FLIGHT:
-        return 1, f"one from each of {loads} large operands is in flight at a time"
-    if needed < IN_FLIGHT * device.resident_threads:
-        return 1, f"more would leave threads of {device.name} idle"
-    if len(computation.instructions) > SHORT_FUSION or fusion.folds:
-        return 1, "there is arithmetic enough to do while other warps wait for memory"
-    return IN_FLIGHT, "all are asked for before the first is used"
+def _vectors_per_thread(fusion: Fusion, device: Device, vectors: int) -> tuple[int, str]:
+    loads = sum(p.shape.size * 2 >= fusion.sizes[0] for p in fusion.computation.parameters)
+    if loads >= LOADS_IN_FLIGHT:
+        return 1, f"the {loads} large operands already keep {loads} loads in flight"
+    if vectors < LOADS_IN_FLIGHT * device.resident_threads:
+        return 1, f"more would leave part of the {device.name} idle"
+    if len(fusion.computation.instructions) > SHORT_FUSION or fusion.folds:
+        return 1, "there is enough arithmetic to do while other warps wait for memory"
+    return LOADS_IN_FLIGHT, "issuing both loads before using the first hides their latency"

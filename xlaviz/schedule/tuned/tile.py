@@ -1,80 +1,91 @@
-"""The tile emitter: a transpose whose rows are whole vectors on both sides, through one swizzled tile."""
+"""The tile emitter: a transpose through a swizzled shared tile, with 16-byte accesses to both the input and output."""
 
 import math
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import Transposition
-from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, inside, unravel
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import require
+from xlaviz.schedule.emitting import Explanation, require, require_pure_map
 from xlaviz.schedule.hardware import ALIGNMENT, BANKS, WORD
-from xlaviz.schedule.steps import Schedule, loop
-from xlaviz.schedule.tuned.sizing import TunedWhy, require_plain
-from xlaviz.schedule.xla.transpose import Phase, Tiling, find_staging, launch_tiles, through_tile
+from xlaviz.schedule.steps import Launch, Schedule, loop
+from xlaviz.schedule.xla.transpose import (
+    TileAccess,
+    TiledTranspose,
+    find_staging,
+    in_tile,
+    launch_tiles,
+    per_dimension,
+    tile_index,
+    transpose_schedule,
+)
 
-LINE = BANKS * WORD // ALIGNMENT
-"""The vectors that cover all banks once."""
+SWIZZLE = BANKS * WORD // ALIGNMENT
+"""The number of vectors that cover all the banks once, which is the period of the swizzle."""
 TILE_BYTES = 16384
-LEAST_FILL = 0.7
+MIN_UTILISATION = 0.7
 
 
 def emit_tile(
     fusion: Fusion, device: Device, *, threads: int | None = None, rows: int | None = None, columns: int | None = None
 ) -> Schedule:
-    """The tile has `rows` of the input's rows, each `columns` elements long."""
-    require_plain(fusion)
+    """The tile has `rows` rows of the input, each `columns` elements long."""
+    require_pure_map(fusion)
     staging = find_staging(fusion)
-    shape, why = staging.shape, TunedWhy(staging.why)
-    v, sizes = 8 * ALIGNMENT // shape.bits, (shape.dims[shape.y], shape.dims[shape.x])
-    require(shape.minor_moves, "the minor dimension stays")
+    shape, why = staging.shape, Explanation(staging.why)
+    v, word = 8 * ALIGNMENT // shape.bits, max(1, 8 * WORD // shape.bits)
+    sizes = shape.dims[shape.y], shape.dims[shape.x]
+    require(shape.minor_moves, "the minor dimension is not transposed")
     require(sizes[0] % v == sizes[1] % v == 0, f"rows of {sizes[0]} and {sizes[1]} are not whole vectors of {v}")
     edges = _edges(shape, device, v, len(staging.values))
-    require(rows or columns or _fill(sizes, edges) >= LEAST_FILL, f"tiles of {list(edges)} would be mostly empty")
-    reason = f"both sides move at least 128 bytes in a row, in tiles of up to {TILE_BYTES} bytes"
-    rows, columns = why.choose("Rows", rows, edges[0], reason), why.choose("Columns", columns, edges[1], "likewise")
-    require(rows % (LINE * v) == columns % (LINE * v) == 0, f"the tile's edges must be multiples of {LINE * v}")
-    enough = min(256, rows * columns // v // max(2, WORD * 8 // shape.bits))
-    threads = why.choose("Threads per block", threads, enough, "each asks for several vectors before it waits")
-    tiling = _swizzled(shape, device, threads, rows, columns, why)
-    steps = through_tile(fusion, staging, tiling)
-    return Schedule(fusion.computation, device, tiling.launch, steps, "tile", tiling.vector_size, tuple(why))
+    is_full = _utilisation(sizes, edges) >= MIN_UTILISATION
+    require(rows or columns or is_full, f"tiles of {list(edges)} would be mostly empty")
+    rows = why.choose("The tile's height", rows, edges[0], "the output is then written in runs of at least 128 bytes")
+    columns = why.choose("The tile's width", columns, edges[1], "the input is then read in runs of at least 128 bytes")
+    require(
+        rows % (SWIZZLE * v) == columns % (SWIZZLE * v) == 0, f"the tile's edges must be multiples of {SWIZZLE * v}"
+    )
+    enough = min(256, rows * columns // v // max(2, word))
+    threads = why.choose("The block size", threads, enough, "each thread then has several loads in flight")
+    tile = per_dimension(shape, rows, columns, 1)
+    launch = launch_tiles(shape, tile, threads, device, why)
+    why.append(f"The shared tile is swizzled, not padded: a vector's column is xored with row // {v} % {SWIZZLE}.")
+    if word > 1:
+        why.append(
+            f"Each thread reads a word of {word} elements from each of {v} rows, and transposes them in registers."
+        )
+    return transpose_schedule("tile", fusion, device, staging, _swizzled(shape, launch, tile, v, word), why)
 
 
-def _fill(sizes: tuple[int, int], edges: tuple[int, int]) -> float:
-    return math.prod(n / (cdiv(n, edge) * edge) for n, edge in zip(sizes, edges, strict=True))
+def _swizzled(shape: Transposition, launch: Launch, tile: list[int], v: int, word: int) -> TiledTranspose:
+    """A thread reads one word from each of `v` rows, which gives it an output vector for each column in that word."""
+    rows, columns, t, threads = tile[shape.y], tile[shape.x], launch.thread, launch.threads
+
+    def access(loops: tuple[Index, ...], row: Index, column: Index) -> TileAccess:
+        index = in_tile(tile_index(shape, launch, tile), tile, per_dimension(shape, row, column, 0))
+        cell = (row, (column // v ^ row // v % SWIZZLE) * v + column % v)
+        return TileAccess(loops, index, cell, (row < rows, *inside(index, shape.dims)))
+
+    s0, s1 = loop("s0", cdiv(rows * columns, v * threads)), loop("s1", v)
+    i, j = divmod(s0 * threads + t, columns // v)
+    load = access((s0, s1), row=i, column=j * v + s1)
+    s0, s1 = loop("s0", cdiv(rows * columns, v * word * threads)), loop("s1", v * word)
+    band, j, i = unravel(s0 * threads + t, (rows // (SWIZZLE * v), columns // word, SWIZZLE))
+    store = access((s0, s1), row=(band * SWIZZLE + i) * v + s1 % v, column=j * word + s1 // v)
+    return TiledTranspose(launch, v * word, (rows, columns), load, store)
 
 
 def _edges(shape: Transposition, device: Device, v: int, tiles: int) -> tuple[int, int]:
-    """Start from 128 bytes each way, and double an edge while there is room and the tiles stay full and many."""
-    sizes, edges = (shape.dims[shape.y], shape.dims[shape.x]), (LINE * v, LINE * v)
+    """Start from 128 bytes each way. Double an edge while the tiles fit, stay full, and are enough for all SMs."""
+    sizes, edges = (shape.dims[shape.y], shape.dims[shape.x]), (SWIZZLE * v, SWIZZLE * v)
     most = min(8 * TILE_BYTES // (shape.bits * tiles), math.prod(shape.dims) // (8 * device.cores))
-    for down, across in ((2, 1), (1, 2)) * 2:
-        larger = edges[0] * down, edges[1] * across
-        if math.prod(larger) <= most and _fill(sizes, larger) >= 0.95 * _fill(sizes, edges):
+    for taller, wider in ((2, 1), (1, 2)) * 2:
+        larger = edges[0] * taller, edges[1] * wider
+        if math.prod(larger) <= most and _utilisation(sizes, larger) >= 0.95 * _utilisation(sizes, edges):
             edges = larger
     return edges
 
 
-def _swizzled(shape: Transposition, device: Device, threads: int, rows: int, columns: int, why: TunedWhy) -> Tiling:
-    """A thread reads one word from each of `v` rows, which gives it a whole vector of each column in that word."""
-    v, word = 8 * ALIGNMENT // shape.bits, max(1, 8 * WORD // shape.bits)
-    tile = [{shape.y: rows, shape.x: columns}.get(d, 1) for d in range(len(shape.dims))]
-    launch, counts = launch_tiles(shape, tile, threads, device, why)
-    why.append(f"Shared memory has no padding: a vector's place in its row is xored with row // {v} % {LINE}.")
-    if word > 1:
-        why.append(f"Each thread reads words of {word} elements from {v} rows, and transposes them in its registers.")
-
-    def phase(loops: tuple[Index, ...], row: Index, column: Index) -> Phase:
-        offsets = [{shape.y: row, shape.x: column}.get(d, Index(ZERO)) for d in range(len(tile))]
-        index = [b * n + offset for b, n, offset in zip(unravel(launch.block, counts), tile, offsets, strict=True)]
-        cell = (row, (column // v ^ row // v % LINE) * v + column % v)
-        return Phase(loops, index, cell, (row < rows, *inside(index, shape.dims)))
-
-    s0, s1 = loop("s0", cdiv(rows * columns, v * threads)), loop("s1", v)
-    row, vector = divmod(s0 * threads + launch.thread, columns // v)
-    load = phase((s0, s1), row, vector * v + s1)
-    s0, s1 = loop("s0", cdiv(rows * columns, v * word * threads)), loop("s1", v * word)
-    line, across, down = unravel(s0 * threads + launch.thread, (rows // (LINE * v), columns // word, LINE))
-    unload = phase((s0, s1), (line * LINE + down) * v + s1 % v, across * word + s1 // v)
-    return Tiling(launch, v * word, (rows, columns), load, unload)
+def _utilisation(sizes: tuple[int, int], edges: tuple[int, int]) -> float:
+    """Return the fraction of all the tiles' cells that lie inside the array."""
+    return math.prod(n / (cdiv(n, edge) * edge) for n, edge in zip(sizes, edges, strict=True))

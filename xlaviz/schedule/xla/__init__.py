@@ -1,1 +1,1 @@
-"""XLA:GPU's emitters, one to a file."""
+"""XLA:GPU's emitters. Each has its own file."""

@@ -1,14 +1,13 @@
 """XLA:GPU's emitters, and the rules by which it chooses one."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.reductions import reduction_shape
 from xlaviz.analysis.transposes import transpose_shape
 from xlaviz.hlo.module import Instruction
-from xlaviz.schedule.emitting import Emitter
+from xlaviz.schedule.emitting import Emitter, EmitterRule
 from xlaviz.schedule.xla.column import emit_column
 from xlaviz.schedule.xla.concatenate import emit_concatenate
 from xlaviz.schedule.xla.dus import emit_dus
@@ -34,19 +33,14 @@ XLA_EMITTERS: dict[str, Emitter] = {
 }
 
 
-class Rule(NamedTuple):
-    """What XLA's choice observes, and the emitters that it then tries in order: none, for a near miss."""
-
-    observation: str
-    emitters: tuple[str, ...] = ()
-
-
-def _reduction_rules(fusion: Fusion) -> Iterator[Rule]:
+def _reduction_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     if fusion.reductions and (shape := reduction_shape(hero := fusion.reductions[0].hero)):
         emitters = ("multirow", "row") if shape.is_row else ("small_column", "column")
-        yield Rule(f"The hero %{hero.name} is a {shape}, and threads can share each {shape.kind}.", emitters)
+        yield EmitterRule(
+            f"The hero %{hero.name} is a {shape}, so several threads work on each {shape.kind}.", emitters
+        )
     elif reduce := _find(fusion, "reduce"):
-        yield Rule(f"Not a reduction emitter: %{reduce.name} {_why_serial(fusion, reduce)}.")
+        yield EmitterRule(f"Not a reduction emitter: %{reduce.name} {_why_serial(fusion, reduce)}.")
 
 
 def _why_serial(fusion: Fusion, reduce: Instruction) -> str:
@@ -56,20 +50,19 @@ def _why_serial(fusion: Fusion, reduce: Instruction) -> str:
         return "has neither its kept nor its reduced dimensions adjacent in memory"
     if not shape.tileable:
         exception = " and does not divide 32" if shape.is_row else ""
-        return f"is a {shape}, and R = {shape.length} is under {shape.shortest_tiled}{exception}"
+        return f"is a {shape}, and R = {shape.length} is less than {shape.shortest_tiled}{exception}"
     if all(root.hero is not reduce for root in fusion.roots):
-        return "is no hero, for between it and the root is an op that has several operands or moves data"
-    return f"is a {shape}, too long for one block to finish before its epilogue"
+        return "is not a hero, because an op between it and the root has several operands or moves data"
+    return f"is a {shape}, which is too long for one block to finish before it applies the epilogue"
 
 
-def _transpose_rules(fusion: Fusion) -> Iterator[Rule]:
+def _transpose_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     if fusion.transposes:
         hero = fusion.transposes[0].hero
-        yield Rule(
-            f"The hero %{hero.name} is a transpose {transpose_shape(hero)}, large enough to tile.", ("transpose",)
-        )
+        observation = f"The hero %{hero.name} is a transpose {transpose_shape(hero)} that is large enough to tile."
+        yield EmitterRule(observation, ("transpose",))
     elif moving := next(filter(transpose_shape, fusion.computation.instructions), None):
-        yield Rule(f"Not the transpose emitter: %{moving.name} {_why_untiled(moving)}.")
+        yield EmitterRule(f"Not the transpose emitter: %{moving.name} {_why_untiled(moving)}.")
 
 
 def _why_untiled(transpose: Instruction) -> str:
@@ -77,40 +70,45 @@ def _why_untiled(transpose: Instruction) -> str:
     assert shape
     sizes = f"{shape.dims[shape.x]} and {shape.dims[shape.y]}"
     if not shape.tileable and shape.minor_moves:
-        return f"swaps sizes {sizes}, where a tile needs both at least 16, or at least 8 with a product of 8192"
+        return f"swaps sizes {sizes}, but both must be at least 16, or at least 8 with a product of at least 8192"
     if not shape.tileable:
         run = shape.bits * shape.dims[-1]
-        return f"keeps runs of {run} bits whole, where a tile needs at most 64, and 128 bits along both {sizes}"
+        return (
+            f"keeps a minor dimension of {run} bits and swaps sizes {sizes}, but the minor dimension must have at "
+            "most 64 bits, and each swapped size must span at least 128"
+        )
     if not (transpose.shape.is_row_major and transpose.operands[0].shape.is_row_major):
         return "is not between row-major layouts"
-    return "is no hero, for it is not the only tileable transpose of a root, or not only light ops follow it"
+    return "is not a hero, because its root has another tileable transpose, or an op after it moves data"
 
 
-def _single_root_rules(fusion: Fusion) -> Iterator[Rule]:
+def _single_root_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     root = fusion.roots[0]
     if behind_bitcasts(root.value).opcode == "scatter":
-        yield Rule("The root is a scatter.", ("scatter",))
-    elif root.hero.opcode == "concatenate" and len(root.hero.operands) <= 4:
-        yield Rule(f"The hero %{root.hero.name} joins {len(root.hero.operands)} operands, at most 4.", ("concatenate",))
+        yield EmitterRule("The root is a scatter.", ("scatter",))
     elif root.hero.opcode == "concatenate":
-        yield Rule(f"Not the concatenate emitter: %{root.hero.name} joins {len(root.hero.operands)} operands, over 4.")
+        fact = f"%{root.hero.name} concatenates {len(root.hero.operands)} operands"
+        if len(root.hero.operands) <= 4:
+            yield EmitterRule(f"The hero {fact}, which is within the limit of 4.", ("concatenate",))
+        else:
+            yield EmitterRule(f"Not the concatenate emitter: {fact}, and the limit is 4.")
 
 
-def _update_rules(fusion: Fusion) -> Iterator[Rule]:
+def _update_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     if behind_bitcasts(fusion.roots[0].value).opcode == "dynamic-update-slice":
-        yield Rule("The root is a dynamic-update-slice, which runs in place where that is safe.", ("dus",))
+        yield EmitterRule("The root is a dynamic-update-slice, which runs in place where that is safe.", ("dus",))
     elif update := _find(fusion, "dynamic-update-slice"):
-        yield Rule(f"Not the dus emitter: %{update.name} is not at the root, so the whole output is written.")
+        yield EmitterRule(f"Not the dus emitter: %{update.name} is not at the root, so the whole output is written.")
 
 
-def _slices_rules(fusion: Fusion) -> Iterator[Rule]:
+def _slices_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     if len(fusion.roots) > 1 and all(root.value.opcode == "slice" for root in fusion.roots):
         history = "XLA had an emitter for that until 2025, and now uses the loop emitter"
-        yield Rule(f"All {len(fusion.roots)} roots are slices. {history}.", ("slices",))
+        yield EmitterRule(f"All {len(fusion.roots)} roots are slices. {history}.", ("slices",))
 
 
-def _loop_rules(fusion: Fusion) -> Iterator[Rule]:
-    yield Rule("No special emitter applies, so the loop emitter lays threads along the output's memory.", ("loop",))
+def _loop_rules(fusion: Fusion) -> Iterator[EmitterRule]:
+    yield EmitterRule("No special emitter applies, so the loop emitter is used.", ("loop",))
 
 
 def _find(fusion: Fusion, opcode: str) -> Instruction | None:
@@ -122,7 +120,7 @@ def _find(fusion: Fusion, opcode: str) -> Instruction | None:
 RULES = (_reduction_rules, _transpose_rules, _single_root_rules, _update_rules, _slices_rules, _loop_rules)
 
 
-def xla_rules(fusion: Fusion) -> Iterator[Rule]:
-    """Yield what XLA observes about a fusion, in its order. The last rule offers the loop emitter."""
+def xla_rules(fusion: Fusion) -> Iterator[EmitterRule]:
+    """Yield what XLA observes about a fusion, in its order. The last rule names the loop emitter."""
     for rules in RULES:
         yield from rules(fusion)

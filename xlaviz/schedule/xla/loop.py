@@ -10,7 +10,7 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, cdiv
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Why, grid, reindex, require_no_scatter, store
+from xlaviz.schedule.emitting import Explanation, grid, reindex, require_no_scatter, store
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
 from xlaviz.tables import counted
 
@@ -19,24 +19,22 @@ def emit_loop(
     fusion: Fusion, device: Device, *, threads: int | None = None, vector_size: int | None = None
 ) -> Schedule:
     require_no_scatter(fusion)
-    sizes = fusion.sizes
-    why = Why()
-    u = why.choose("Vector size", vector_size, *unroll_factor(fusion, device, sizes[0]))
-    lineup = line_up(sizes[0], u, threads, device, why)
-    steps = [
-        lineup.over(
-            size, [store(fusion, root, lineup.index(root.shape)) for root in fusion.roots if root.shape.size == size]
-        )
-        for size in sizes
-    ]
+    why, largest = Explanation(), fusion.sizes[0]
+    u = why.choose("The vector size", vector_size, *unroll_factor(fusion, device, largest))
+    mapping = linear_mapping(largest, u, threads, device, why)
     if folds := fusion.folds:
-        why.append(f"Each thread works out the elements of %{folds[0].name} that it needs in a serial loop of its own.")
-    return Schedule(fusion.computation, device, lineup.launch, tuple(steps), "loop", u, tuple(why))
+        why.append(f"Each thread computes the elements of %{folds[0].name} that it needs in a serial loop.")
+
+    steps = []
+    for size in fusion.sizes:
+        roots = [root for root in fusion.roots if root.shape.size == size]
+        steps.append(mapping.over(size, [store(fusion, root, mapping.index(root.shape)) for root in roots]))
+    return Schedule(fusion.computation, device, mapping.launch, tuple(steps), "loop", u, tuple(why))
 
 
 @dataclass(frozen=True, slots=True)
 class Lineup:
-    """Threads laid along an array's memory, each on the few neighbouring elements that `lane` counts."""
+    """Consecutive threads take consecutive vectors of an array. `lane` is the loop over the elements of a vector."""
 
     launch: Launch
     lane: Index
@@ -46,16 +44,19 @@ class Lineup:
         return reindex((self.position,), (shape.size,), shape)
 
     def over(self, size: int, steps: Iterable[Step], guards: Iterable[Constraint] = ()) -> Loop:
-        """Run steps at each of the first `size` positions."""
+        """Return a loop that runs the steps at each of the first `size` positions in memory."""
         return repeat([self.lane], steps, [self.position < size, *guards])
 
 
-def line_up(size: int, u: int, threads: int | None, device: Device, why: Why) -> Lineup:
+def linear_mapping(size: int, u: int, threads: int | None, device: Device, why: Explanation) -> Lineup:
+    """Choose the launch in which each thread takes `u` of `size` elements."""
     needed = cdiv(size, u)
-    reason = f"{counted(size, 'element')}, {u} a thread, need {counted(needed, 'thread')}, and a block takes up to 128"
-    threads = why.choose("Threads per block", threads, min(128, needed), reason)
+    reason = (
+        f"it takes {counted(needed, 'thread')} to cover {counted(size, 'element')}, and XLA's blocks have up to 128"
+    )
+    threads = why.choose("The block size", threads, min(128, needed), reason)
     launch, s0 = Launch(threads, grid(cdiv(needed, threads), device)), loop("s0", u)
-    why.append(f"Blocks = {launch.blocks}: enough for {counted(needed, 'thread')}, {threads} to a block.")
+    why.append(f"The grid has {counted(launch.blocks, 'block')}, which is enough for {counted(needed, 'thread')}.")
     return Lineup(launch, s0, (launch.block * threads + launch.thread) * u + s0)
 
 
@@ -64,20 +65,21 @@ def unroll_factor(fusion: Fusion, device: Device, size: int) -> tuple[int, str]:
     resident = device.resident_threads
     capacity = f"the {device.cores} x {device.threads_per_core} = {resident} threads that {device.name} runs at once"
     if size < resident:
-        u, reason = 1, f"there are fewer elements, {size}, than {capacity}"
-    elif heavy := next(filter(_is_heavy, fusion.computation.instructions), None):
-        u, reason = 1, f"the {heavy.opcode} %{heavy.name} is too much code to unroll"
+        u, reason = 1, f"the number of elements, {size}, is less than {capacity}"
+    elif costly := next(filter(_prevents_unrolling, fusion.computation.instructions), None):
+        u, reason = 1, f"the {costly.opcode} %{costly.name} would be too much code if it were unrolled"
     else:
-        u, reason = math.gcd(size, 4), f"{size} elements fill {capacity}, so each takes gcd({size}, 4)"
-    return (u, reason) if u >= whole_byte(fusion) else (whole_byte(fusion), "no two threads may share an output byte")
+        u, reason = math.gcd(size, 4), f"there are enough elements for {capacity}, and XLA then takes gcd({size}, 4)"
+    least = elements_per_byte(fusion)
+    return (u, reason) if u >= least else (least, "two threads must not write to the same byte")
 
 
-def whole_byte(fusion: Fusion) -> int:
+def elements_per_byte(fusion: Fusion) -> int:
     """Return how many of the narrowest root's elements fill a byte."""
     return max(1, math.ceil(8 / fusion.bits_out))
 
 
-def _is_heavy(instruction: Instruction) -> bool:
+def _prevents_unrolling(instruction: Instruction) -> bool:
     match instruction.opcode:
         case "reduce":
             return instruction.shape.is_tuple

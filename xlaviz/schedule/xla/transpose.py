@@ -1,38 +1,42 @@
-"""The transpose emitter: a block reads a tile along the input's rows, and writes it along the output's."""
+"""The transpose emitter: a block reads a tile along the input's rows, and writes it along the output's rows.
+
+Indices here are in the input's normalised dimensions (see `Transposition`). A tile's rows lie along dimension `y`, and
+its columns along dimension `x`.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.staging import Staging, stage_parameters, stage_transposes
 from xlaviz.analysis.transposes import PackedTile, Transposition
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.expr import ZERO, Constraint
-from xlaviz.indexing.index import Index, cdiv, inside, unravel
+from xlaviz.indexing.expr import Constraint
+from xlaviz.indexing.index import Index, IndexLike, cdiv, inside, unravel
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Refusal, Why, grid, names, reindex, require, store
-from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, Step, element, loop, repeat
+from xlaviz.schedule.emitting import Explanation, Refusal, grid, names, reindex, require, store
+from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, element, loop, repeat
 from xlaviz.tables import counted
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, slots=True)
-class Phase:
-    """One side of the barrier: which element a thread moves, by its index in the input, and through which cell."""
+
+class TileAccess(NamedTuple):
+    """What a thread does on one side of the barrier: it moves the input element at `element` through `cell`."""
 
     loops: tuple[Index, ...]
-    index: Sequence[Index]
-    cell: Sequence[Index]
+    element: Sequence[Index]
+    cell: Sequence[IndexLike]
     guards: tuple[Constraint, ...]
 
 
-class Tiling(NamedTuple):
+class TiledTranspose(NamedTuple):
     launch: Launch
     vector_size: int
-    shared: Sequence[int]
-    load: Phase
-    store: Phase
+    shared_dims: Sequence[int]
+    load: TileAccess
+    store: TileAccess
 
 
 def emit_transpose(
@@ -44,105 +48,112 @@ def emit_transpose(
     vector_size: int | None = None,
     packed: bool | None = None,
 ) -> Schedule:
-    """`tile` is the edge of the plain form's square. Setting it, or another vector size, leaves the packed form."""
+    """`tile` is the edge of a square tile. Setting it, or a vector size that is not one word, turns packing off."""
     staging = find_staging(fusion)
-    shape, words, why = staging.shape, staging.shape.packed_tile, Why(staging.why)
-    threads = why.choose("Threads per block", threads, 4 * device.warp, "four warps share one tile")
+    shape, words, why = staging.shape, staging.shape.packed_tile, Explanation(staging.why)
+    threads = why.choose("The block size", threads, 4 * device.warp, "XLA gives each tile four warps")
     can_pack = words and tile is None and vector_size in (None, words.vector)
     require(
-        can_pack or not packed, "packing needs 8- or 16-bit elements in whole words, and fixes tile and vector size"
+        can_pack or not packed,
+        "packing needs 8- or 16-bit elements that fill whole words, and the default tile and vector size",
     )
     if words and can_pack and packed is not False:
-        tiling = _packed(shape, words, device, threads, why)
+        require(threads % 32 == 0, f"packing needs a multiple of 32 threads, not {threads}")
+        v, extents = words.vector, per_dimension(shape, words.y, words.x, 1)
+        if shape.m is not None:
+            extents[shape.m] = words.m
+        why.append(f"The tile is packed: {v} elements of {shape.bits} bits move as one 4-byte word.")
+        launch = launch_tiles(shape, extents, threads, device, why)
+        why.append(f"The shared tile is {[32 * v] * 2}. Every {v} rows are rotated by a word, to avoid bank conflicts.")
+        tiled = _packed(shape, launch, extents, words)
     else:
-        v = why.choose("Vector size", vector_size, *_vector_size(staging, device))
-        edge = why.choose("Tile edge", tile, 32 * v if shape.minor_moves else 32, "a row is 32 lanes' vectors")
-        tiling = _plain(shape, device, threads, edge, v, why)
+        v, extents = _square_tile(staging, device, tile, vector_size, why)
+        tiled = _padded(shape, launch_tiles(shape, extents, threads, device, why), extents, v)
+        why.append(f"The shared tile is {tiled.shared_dims}. Its extra column avoids bank conflicts.")
     if staging.side_outputs:
-        why.append(f"Stored while the tile is loaded, as side outputs: {names(r.value for r in staging.side_outputs)}.")
-    steps = through_tile(fusion, staging, tiling)
-    return Schedule(fusion.computation, device, tiling.launch, steps, "transpose", tiling.vector_size, tuple(why))
+        why.append(f"Side outputs are stored while the tile is loaded: {names(r.value for r in staging.side_outputs)}.")
+    return transpose_schedule("transpose", fusion, device, staging, tiled, why)
 
 
-def launch_tiles(
-    shape: Transposition, tile: list[int], threads: int, device: Device, why: Why
-) -> tuple[Launch, list[int]]:
-    """Return a launch with a block for each tile, and the number of tiles along each dimension."""
-    counts = list(map(cdiv, shape.dims, tile))
-    launch = Launch(threads, grid(math.prod(counts), device))
-    why.append(f"Blocks = {launch.blocks}: one for each tile of {tile}, of which there are {counts}.")
-    return launch, counts
+def _padded(shape: Transposition, launch: Launch, tile: list[int], v: int) -> TiledTranspose:
+    """Thread (i, j) loads tile[i][j] into shared[j][i]. After the barrier it stores tile[j][i] from shared[i][j]."""
+    edge = tile[shape.x]
+    per_row = edge // v if shape.minor_moves else edge
+    s0, s1 = loop("s0", cdiv(edge * per_row, launch.threads)), loop("s1", v)
+    i, j = divmod(s0 * launch.threads + launch.thread, per_row)
+    j = j * v + s1 if shape.minor_moves else j
+
+    def offset(row: Index, column: Index) -> list[IndexLike]:
+        offsets: list[IndexLike] = per_dimension(shape, row, column, 0)
+        return offsets if shape.minor_moves else [*offsets[:-1], s1]  # A minor dimension that stays is one vector.
+
+    def access(row: Index, column: Index) -> TileAccess:
+        index = in_tile(tile_index(shape, launch, tile), tile, offset(row, column))
+        return TileAccess((s0, s1), index, offset(column, row), (i < edge, *inside(index, shape.dims)))
+
+    shared_dims = [n + (d == shape.x) for d, n in enumerate(tile)]
+    return TiledTranspose(launch, v, shared_dims, load=access(i, j), store=access(j, i))
 
 
-def _plain(shape: Transposition, device: Device, threads: int, edge: int, v: int, why: Why) -> Tiling:
-    """Cut the two dimensions that swap into squares. A minor dimension that stays is one vector."""
-    x, y, minor = shape.x, shape.y, len(shape.dims) - 1
-    require(edge % v == 0 or not shape.minor_moves, f"a vector of {v} does not divide a tile of {edge}")
-    require(v == shape.dims[minor] or shape.minor_moves, f"the vector is the minor dimension, of {shape.dims[minor]}")
-    tile = [edge if d in (x, y) else v if d == minor else 1 for d in range(minor + 1)]
-    launch, counts = launch_tiles(shape, tile, threads, device, why)
-    shared = [n + (d == x) for d, n in enumerate(tile)]
-    why.append(f"Shared memory is {shared}: the spare column puts the cells of a column in different banks.")
+def _packed(shape: Transposition, launch: Launch, tile: list[int], words: PackedTile) -> TiledTranspose:
+    """Move whole 4-byte words on both sides. The rows of the shared tile are rotated instead of padded."""
+    v, edge, rows, columns = words.vector, 32 * words.vector, words.y, words.m * words.x
+    block = tile_index(shape, launch, tile, order=shape.permutation)
 
-    across = edge // v if shape.minor_moves else edge
-    s0, s1 = loop("s0", cdiv(edge * across, threads)), loop("s1", v)
-    p = s0 * threads + launch.thread
-    i, j = p // across, p % across * v + s1 if shape.minor_moves else p % across
+    def access(loops: tuple[Index, ...], row: Index, column: Index) -> TileAccess:
+        offsets: list[IndexLike] = per_dimension(shape, row, column, 0)
+        if shape.m is not None and words.m > 1:  # The columns span two dimensions.
+            offsets[shape.m], offsets[shape.x] = divmod(column, words.x)
+        index, cell = in_tile(block, tile, offsets), (row, (column + row // v * v) % edge)
+        return TileAccess(loops, index, cell, (row < rows, column < columns, *inside(index, shape.dims)))
 
-    def phase(at_y: Index, at_x: Index) -> Phase:
-        offsets = [{minor: s1, y: at_y, x: at_x}.get(d, Index(ZERO)) for d in range(minor + 1)]
-        cell = [{y: at_x, x: at_y}.get(d, offset) for d, offset in enumerate(offsets)]
-        index = [b * n + offset for b, n, offset in zip(unravel(launch.block, counts), tile, offsets, strict=True)]
-        return Phase((s0, s1), index, cell, (i < edge, *inside(index, shape.dims)))
-
-    return Tiling(launch, v, shared, phase(i, j), phase(j, i))
+    (warp, lane), warps = divmod(launch.thread, 32), launch.threads // 32
+    s0, s1, s2 = loop("s0", cdiv(rows, warps)), loop("s1", v), loop("s2", v)
+    load = access((s0, s1), row=s0 * warps + warp, column=lane * v + s1)
+    s0 = loop("s0", cdiv(columns, warps * v))
+    store = access((s0, s1, s2), row=lane * v + s2, column=(s0 * warps + warp) * v + s1)
+    return TiledTranspose(launch, v, (edge, edge), load, store)
 
 
-def _vector_size(staging: Staging, device: Device) -> tuple[int, str]:
-    shape = staging.shape
-    if not shape.minor_moves:
-        return shape.dims[-1], "the minor dimension stays, so a thread takes it whole"
-    x, y = shape.dims[shape.x], shape.dims[shape.y]
-    blocks = math.prod(shape.dims) // (x * y) * cdiv(x, 32) * cdiv(y, 32)
-    for v in (4, 2):
-        obstacles = {
-            f"{v} elements of {shape.bits} bits do not fit in 4 bytes": v * shape.bits > 32,
-            f"{v} does not divide both {x} and {y}": x % v or y % v,
-            f"with {v}, the {counted(blocks, 'tile')} would be too few to fill {device.name}": (
-                128 * blocks < v * v * device.resident_threads
-            ),
-            f"with {v}, the tiles would not fit in shared memory": (
-                v * v * 32 * 33 * shape.bits * len(staging.readers) > 8 * device.shared_per_block
-            ),
-        }
-        obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
-        if obstacle is None:
-            return v, f"{v} elements fit in 4 bytes and divide {x} and {y}, and there are tiles enough"
-    return 1, str(obstacle)
+def transpose_schedule(
+    emitter: str, fusion: Fusion, device: Device, staging: Staging, tiled: TiledTranspose, why: Explanation
+) -> Schedule:
+    """Load each staged value into its shared tile, wait at a barrier, and compute the roots from the tiles."""
+    shape, (launch, v, shared_dims, before, after) = staging.shape, tiled
+    tiles, loads, stores = {}, [], []
+    for value in staging.values:
+        name = "shared" if len(staging.values) == 1 else f"shared_{value.name}"
+        tiles[value] = Buffer(name, "shared", Shape.array(value.dtype, shared_dims))
+        source = value.operands[0] if value.operands else value
+        index = reindex(before.element, shape.dims, source.shape)
+        loads.append(Move(element(tiles[value], before.cell), element(source, index)))
+    loads += [store(fusion, root, reindex(before.element, shape.dims, root.shape)) for root in staging.side_outputs]
+    for root, values in staging.readers.items():
+        # A staged parameter has the same index as its readers. A staged transpose has the same position in memory.
+        layout = fusion.roots[0].shape if values and not values[0].operands else root.shape
+        index = reindex([after.element[d] for d in shape.permutation], shape.output_dims, layout)
+        stores.append(store(fusion, root, index, {value: element(tiles[value], after.cell) for value in values}))
+    steps = repeat(before.loops, loads, before.guards), Barrier(), repeat(after.loops, stores, after.guards)
+    return Schedule(fusion.computation, device, launch, steps, emitter, v, tuple(why))
 
 
-def _packed(shape: Transposition, words: PackedTile, device: Device, threads: int, why: Why) -> Tiling:
-    """Move whole 4-byte words on both sides. Each row of the tile is rotated, in place of padding."""
-    require(threads % 32 == 0, f"{threads} threads are not whole rows of 32 words")
-    v, edge, columns, rows_at_once = words.vector, 32 * words.vector, words.m * words.x, threads // 32
-    tile = [{shape.y: words.y, shape.m: words.m, shape.x: words.x}.get(d, 1) for d in range(len(shape.dims))]
-    why.append(f"Packed, with vector size {v}: {v} elements of {shape.bits} bits move as one 4-byte word.")
-    launch, counts = launch_tiles(shape, tile, threads, device, why)
-    why.append(f"Shared memory is {[edge, edge]}: every {v} rows are rotated by one more word, to spread the banks.")
+def per_dimension(shape: Transposition, row: T, column: T, other: int) -> list[T | int]:
+    """Return a list with `row` at dimension `y`, `column` at dimension `x`, and `other` at all the rest."""
+    entries: list[T | int] = [other] * len(shape.dims)
+    entries[shape.y], entries[shape.x] = row, column
+    return entries
 
-    corner = dict(zip(shape.permutation, unravel(launch.block, [counts[d] for d in shape.permutation]), strict=True))
 
-    def phase(loops: tuple[Index, ...], row: Index, column: Index) -> Phase:
-        at_m, at_x = divmod(column, words.x) if words.m > 1 else (0, column)
-        index = [corner[d] * n + {shape.y: row, shape.m: at_m, shape.x: at_x}.get(d, 0) for d, n in enumerate(tile)]
-        cell = (row, (column + row // v * v) % edge)
-        return Phase(loops, index, cell, (row < words.y, column < columns, *inside(index, shape.dims)))
+def tile_index(shape: Transposition, launch: Launch, tile: Sequence[int], order: Sequence[int] = ()) -> list[Index]:
+    """Return which tile a block takes along each dimension. Blocks count in `order`, which defaults to the input's."""
+    order = order or range(len(tile))
+    index = unravel(launch.block, [cdiv(shape.dims[d], tile[d]) for d in order])
+    return [index[order.index(d)] for d in range(len(tile))]
 
-    warp, lane, s1, s2 = launch.thread // 32, launch.thread % 32, loop("s1", v), loop("s2", v)
-    down, along = loop("s0", cdiv(words.y, rows_at_once)), loop("s0", cdiv(columns, rows_at_once * v))
-    load = phase((down, s1), down * rows_at_once + warp, lane * v + s1)
-    unload = phase((along, s1, s2), lane * v + s2, (along * rows_at_once + warp) * v + s1)
-    return Tiling(launch, v, (edge, edge), load, unload)
+
+def in_tile(block: Sequence[Index], tile: Sequence[int], offsets: Sequence[IndexLike]) -> list[Index]:
+    """Return the input index of the element at `offsets` in a block's tile."""
+    return [b * n + offset for b, n, offset in zip(block, tile, offsets, strict=True)]
 
 
 def find_staging(fusion: Fusion) -> Staging:
@@ -155,20 +166,47 @@ def find_staging(fusion: Fusion) -> Staging:
     raise Refusal(", and ".join(reversed(reasons)))
 
 
-def through_tile(fusion: Fusion, staging: Staging, tiling: Tiling) -> tuple[Step, ...]:
-    shape, load, unload = staging.shape, tiling.load, tiling.store
-    tiles, writes, stores = {}, [], []
-    for value in staging.values:
-        name = "shared" if len(staging.values) == 1 else f"shared_{value.name}"
-        tiles[value] = Buffer(name, "shared", Shape.array(value.dtype, tiling.shared))
-        source = value.operands[0] if value.operands else value
-        writes.append(
-            Move(element(tiles[value], load.cell), element(source, reindex(load.index, shape.dims, source.shape)))
-        )
-    writes += [store(fusion, root, reindex(load.index, shape.dims, root.shape)) for root in staging.side_outputs]
-    for root, values in staging.readers.items():
-        # A staged parameter lines up with its readers by index; a transpose does by position in memory.
-        frame = fusion.roots[0].shape if values and not values[0].operands else root.shape
-        index = reindex([unload.index[d] for d in shape.permutation], shape.output_dims, frame)
-        stores.append(store(fusion, root, index, {value: element(tiles[value], unload.cell) for value in values}))
-    return repeat(load.loops, writes, load.guards), Barrier(), repeat(unload.loops, stores, unload.guards)
+def launch_tiles(shape: Transposition, tile: list[int], threads: int, device: Device, why: Explanation) -> Launch:
+    """Return a launch with one block for each tile."""
+    counts = list(map(cdiv, shape.dims, tile))
+    launch = Launch(threads, grid(math.prod(counts), device))
+    why.append(f"The grid has {counted(launch.blocks, 'block')}, because the input is {counts} tiles of {tile}.")
+    return launch
+
+
+def _square_tile(
+    staging: Staging, device: Device, edge: int | None, vector_size: int | None, why: Explanation
+) -> tuple[int, list[int]]:
+    """Return the vector size, and the tile's extent along each dimension."""
+    shape, minor = staging.shape, staging.shape.dims[-1]
+    v = why.choose("The vector size", vector_size, *_vector_size(staging, device))
+    edge = why.choose("The tile's edge", edge, 32 * v if shape.minor_moves else 32, "32 lanes then read one row of it")
+    tile = per_dimension(shape, edge, edge, 1)
+    if shape.minor_moves:
+        require(edge % v == 0, f"a vector of {v} does not divide a tile of {edge}")
+        return v, tile
+    require(v == minor, f"the minor dimension is not transposed, so the vector size must be its size, {minor}")
+    return v, [*tile[:-1], v]
+
+
+def _vector_size(staging: Staging, device: Device) -> tuple[int, str]:
+    shape = staging.shape
+    if not shape.minor_moves:
+        return shape.dims[-1], "the minor dimension is not transposed, so one thread moves all of it"
+    x, y = shape.dims[shape.x], shape.dims[shape.y]
+    blocks = math.prod(shape.dims) // (x * y) * cdiv(x, 32) * cdiv(y, 32)
+    for v in (4, 2):
+        obstacles = {
+            f"{v} elements of {shape.bits} bits do not fit in 4 bytes": v * shape.bits > 32,
+            f"{v} does not divide both {x} and {y}": x % v or y % v,
+            f"vectors of {v} would leave too few tiles to fill the {device.name}": (
+                128 * blocks < v * v * device.resident_threads
+            ),
+            f"the tiles for vectors of {v} would not fit in shared memory": (
+                v * v * 32 * 33 * shape.bits * len(staging.readers) > 8 * device.shared_per_block
+            ),
+        }
+        obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
+        if obstacle is None:
+            return v, f"{v} elements fit in 4 bytes, {v} divides both {x} and {y}, and there are enough tiles"
+    return 1, str(obstacle)

@@ -1,1 +1,1 @@
-"""Reductions, with whatever comes before and after them: sums, moments, argmax, softmax and normalisation."""
+"""Tuned emitters for reductions and the ops around them: sums, moments, argmax, softmax and normalisation."""

@@ -1,8 +1,9 @@
-"""The columns emitter, (A, R, C) -> (A, C): each thread owns a vector of neighbouring columns, and walks down them.
+"""The columns emitter, (A, R, C) -> (A, C): each thread takes a vector of neighbouring columns, and strides down them.
 
-Where rows do not start on 16 bytes, several count as one: four rows of 3 floats are a period of three vectors, whose
-twelve partial results a second kernel folds into three. A row reduction (B, K, R) with short rows is taken the same
-way: down B first, and along R in the second kernel.
+If the rows are not aligned to 16 bytes, several are read as one *merged row*. For example, four rows of 3 floats are
+three aligned vectors. They give twelve partial results, which a second kernel combines into three.
+
+A row reduction (B, K, R) with short rows is handled in the same way: the first kernel reduces B, and the second R.
 """
 
 import math
@@ -12,27 +13,46 @@ from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.reductions import ReductionShape
+from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import require
+from xlaviz.schedule.emitting import grid, require
 from xlaviz.schedule.hardware import SECTOR, WORD
-from xlaviz.schedule.steps import Schedule, loop
-from xlaviz.schedule.tuned.reductions.combining import Team
-from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
-from xlaviz.schedule.tuned.reductions.rows import rows
-from xlaviz.schedule.tuned.reductions.work import IN_FLIGHT, LONG_WALK, MOST_HELD, THREADS, Work
+from xlaviz.schedule.reduction import Indices, MultiPassReduction
+from xlaviz.schedule.steps import Launch, Schedule, loop
+from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
+from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
+from xlaviz.schedule.tuned.reductions.rows import reduce_rows
+from xlaviz.schedule.tuned.reductions.sizing import (
+    LOADS_IN_FLIGHT,
+    MAX_CACHED_ELEMENTS,
+    MAX_SERIAL_LOADS,
+    THREADS,
+    cached_elements,
+    widest_vector,
+)
 from xlaviz.tables import counted
 
-LINE = 4 * SECTOR
+L1_LINE = 4 * SECTOR
 
 
-class Tile(NamedTuple):
-    """A team: `width` threads side by side, and `height` such rows. `splits` teams share the same columns."""
+class GroupShape(NamedTuple):
+    """A group has `height` rows of `width` threads, and `splits` groups share the same columns."""
 
     width: int
     height: int
     splits: int = 1
+
+
+class ColumnSizes(NamedTuple):
+    vector_size: int
+    merged: int
+    """The number of rows in a merged row."""
+    strips: int
+    """The number of groups that it takes to cover a merged row."""
+    group: GroupShape
+    groups_per_block: int
 
 
 def emit_columns(
@@ -44,134 +64,159 @@ def emit_columns(
     splits: int | None = None,
     vector_size: int | None = None,
 ) -> tuple[Schedule, ...]:
-    """A team is `width` by `height` threads, and `splits` teams share the same columns."""
-    work = Work.of(fusion, device)
-    if work.shape.is_row:
-        batch, results, length = work.shape.dims
-        require(batch > 1 and work.is_one_pass, f"this is a {work.shape}, with no batch to take in one pass")
-        work = replace(work, shape=ReductionShape("column", (1, batch, results * length)))
-    return columns(work, width, height, splits, vector_size)
+    """A group is `width` by `height` threads, and `splits` groups share the same columns."""
+    reduction = MultiPassReduction.of(fusion, device)
+    if reduction.shape.is_row:
+        batch, results, length = reduction.shape.dims
+        require(batch > 1, f"this is a {reduction.shape}, which has no batch to treat as a column")
+        require(reduction.is_one_pass, f"this is a {reduction.shape} that takes several passes")
+        reduction = replace(reduction, shape=ReductionShape("column", (1, batch, results * length)))
+    return reduce_columns(reduction, width, height, splits, vector_size)
 
 
-def columns(
-    work: Work,
+def reduce_columns(
+    reduction: MultiPassReduction,
     width: int | None = None,
     height: int | None = None,
     splits: int | None = None,
-    vector: int | None = None,
+    vector_size: int | None = None,
 ) -> tuple[Schedule, ...]:
-    slabs, _, across = work.shape.dims
-    v = vector or _vector(work)
-    period = v // math.gcd(across, v)
-    vectors = period * across // v
-    tile = _tile(work, v, period, splits)
-    tile = Tile(width or tile.width, height or tile.height, tile.splits)
-    require(is_power_of_two(tile.height), f"the height, {tile.height}, is not a power of two")
-    require(work.is_one_pass or period == tile.splits == 1, "columns that are passed over again must stay in one team")
-    size, tiles = tile.width * tile.height, cdiv(vectors, tile.width)
-    teams = slabs * tile.splits * tiles
-    per_block = max(1, min(min(THREADS, _most_threads(work, v)) // size, max(teams // work.device.cores, 32 // size)))
-    launch = work.launch(per_block * size, cdiv(teams, per_block))
-    why = [f"A team of {tile.width} by {tile.height} threads walks down {counted(tile.width * v, 'column')}."]
-    if period > 1:
-        why.append(f"Rows of {across} are one stream: {period} of them make {counted(vectors, 'vector')} of {v}.")
-
-    team = Team(work, launch, tile.height, tile.width, lane := loop("s1", v))
-    number = launch.block * per_block + team.number
-    slab, split, strip = unravel(number, (slabs, tile.splits, tiles))
-    x = strip * tile.width + team.x
-    alive, column = (number < teams, x < vectors), x * v + lane
-    walk = _walk(work, period, slab, split * tile.height + team.y, tile.splits * tile.height, column, lane)
-    pieces = [piece._replace(guards=alive + piece.guards) for piece in walk]
-    plan = Plan(team, pieces, (slab, column), alive)
-
-    parts, whole = tile.splits * period, work.sweep.shape
-    if parts == 1 and not whole.is_row:
-        room = work.device.shared_opt_in - cdiv(launch.threads * v * work.partial_bytes * 9, 8) - 1024
-        return (work.schedule("columns", launch, list(sweep_steps(plan, Memory(room=room), why)), v, why),)
-    if tile.splits > 1:
-        why.append(f"{counted(slabs * tiles, 'team')} would leave cores idle, so {tile.splits} share the same columns.")
-    rest = work.finishing(replace(whole, dims=(parts, *whole.dims[1:]) if whole.is_row else (slabs, parts, across)))
-    index = unravel((slab * tile.splits + split) * period * across + column, rest.shape.dims)
-    memory = Memory(parts={reduce: buffer[index] for reduce, buffer in rest.partials.items()})
-    first = work.schedule("columns", launch, list(sweep_steps(plan, memory, why)), v, why)
-    (second,) = (rows if whole.is_row else columns)(rest, splits=1)
-    return first, replace(second, emitter="columns")
+    (matrices, _, columns), original, device = reduction.shape.dims, reduction.sweep.shape, reduction.device
+    v, merged, strips, group, per_block = sizes = _sizes(reduction, width, height, splits, vector_size)
+    blocks = cdiv(matrices * group.splits * strips, per_block)
+    launch = Launch(per_block * group.width * group.height, grid(blocks, device))
+    mapping, position = _mapping(reduction, launch, sizes)
+    why = [f"Each group of {group.width} by {group.height} threads reduces {counted(group.width * v, 'column')}."]
+    if merged > 1:
+        vectors = counted(merged * columns // v, "vector")
+        why.append(f"Rows of {columns} are not aligned, so they are merged: {merged} of them make {vectors} of {v}.")
+    if group.splits > 1:
+        why.append(
+            f"One group per strip of columns would leave SMs idle, so each is split among {group.splits} groups."
+        )
+    if (parts := group.splits * merged) == 1 and not original.is_row:
+        spare = device.shared_opt_in - cdiv(launch.threads * v * reduction.partial_bytes * 9, 8) - 1024
+        mapping = replace(mapping, loops=with_caches(mapping.loops, mapping.group, spare, why))
+        return (reduction.schedule("columns", launch, reduction.steps(mapping), v, why),)
+    dims = (parts, *original.dims[1:]) if original.is_row else (matrices, parts, columns)
+    second = reduction.second_kernel(replace(original, dims=dims))
+    mapping = replace(mapping, unfinished=second.scratch[unravel(position, dims)])
+    (last,) = (reduce_rows if original.is_row else reduce_columns)(second, splits=1)
+    return reduction.schedule("columns", launch, reduction.steps(mapping), v, why), replace(last, emitter="columns")
 
 
-def _walk(work: Work, period: int, slab: Index, own: Index, step: int, column: Index, lane: Index) -> Iterator[Piece]:
-    """Yield the periods that lie whole in the slab, and then those that its ends cut through."""
-    slabs, length, across = work.shape.dims
-    is_shifted = slabs > 1 and length % period > 0
-    shift = slab * length % period * across if is_shifted else 0
-    first, whole = int(is_shifted), length // period
-
-    def at(number: Index) -> tuple[Index, tuple[Index, ...]]:
-        position = number * period * across + column - shift
-        return position, (slab, *(unravel(position, (length, across)) if period > 1 else (number, column)))
-
-    for over, number, is_last in strided("s0", own, step, whole - first) if whole > first else ():
-        yield Piece((over, lane), at(number + first)[1], (number < whole - first,) * is_last)
-    periods = cdiv(length + first * (period - 1), period)
-    if cut := min(periods, periods - whole + first):
-        over = loop("s0", cdiv(cut, step))
-        position, index = at((over * step + own + max(whole, first)) % periods)
-        yield Piece((over, lane), index, (over * step + own < cut, position.within(0, length * across - 1)))
+def _mapping(reduction: MultiPassReduction, launch: Launch, sizes: ColumnSizes) -> tuple[GroupMapping, Index]:
+    """Return the elements that each thread visits, and the position of its result among all the partial results."""
+    (matrices, _, columns), (v, merged, strips, (width, height, splits), per_block) = reduction.shape.dims, sizes
+    group = ThreadGroup(reduction, launch, height, width, lane := loop("s1", v))
+    number = launch.block * per_block + group.number
+    matrix, split, strip = unravel(number, (matrices, splits, strips))
+    vector = strip * width + group.x
+    column, exists = vector * v + lane, (number < matrices * splits * strips, vector < merged * columns // v)
+    rows = _merged_rows(reduction.shape, merged, matrix, column, split * height + group.y, splits * height)
+    loops = [InputLoop.of((s0, lane), exists + guards, index, lane) for s0, index, guards in rows]
+    return GroupMapping(group, loops, (matrix, column), exists), (matrix * splits + split) * merged * columns + column
 
 
-def _vector(work: Work) -> int:
-    """Return the widest vector whose period leaves few partial results beside the input.
+def _merged_rows(
+    shape: ReductionShape, merged: int, matrix: Index, column: Index, start: Index, step: int
+) -> Iterator[tuple[Index, Indices, Guards]]:
+    """Visit every `step`th merged row: first those that lie wholly in the matrix, then those that cross its ends."""
+    matrices, length, columns = shape.dims
+    is_unaligned = matrices > 1 and length % merged > 0  # A matrix may then start in the middle of a merged row.
+    shift = matrix * length % merged * columns if is_unaligned else 0
+    first, stop = int(is_unaligned), length // merged
 
-    A period of several rows takes a second kernel, which an array that is not even a vector a thread does not repay.
-    Nor does one of a few, if its columns are so short that it would otherwise need none.
-    """
-    _, length, across = work.shape.dims
-    aligned = math.gcd(across, work.vector)
-    waves = work.sweep.size / (work.vector * work.device.resident_threads)
-    if not work.is_one_pass or work.partials or waves < (IN_FLIGHT if length <= 64 * LONG_WALK else 1):
-        return aligned
-    longest = round_down(length * work.element_bytes // (16 * work.partial_bytes))
-    if aligned * longest >= work.vector:
-        return work.vector
-    return aligned if aligned * work.element_bytes >= WORD else aligned * longest
+    def position(row: Index) -> Index:
+        return row * merged * columns + column - shift
+
+    def index(row: Index) -> Indices:
+        return (matrix, *unravel(position(row), (length, columns))) if merged > 1 else (matrix, row, column)
+
+    for s0, row, needs_guard in strided_loops("s0", start, step, stop - first) if stop > first else ():
+        yield s0, index(row + first), (row < stop - first,) * needs_guard
+    rows = cdiv(length + first * (merged - 1), merged)
+    if crossing := min(rows, rows - stop + first):
+        s0 = loop("s0", cdiv(crossing, step))
+        row = (s0 * step + start + max(stop, first)) % rows
+        yield s0, index(row), (s0 * step + start < crossing, position(row).within(0, length * columns - 1))
 
 
-def _most_threads(work: Work, v: int) -> int:
-    """Return the largest block whose partial results fit in shared memory, with room for the tree above them."""
-    return min(
-        work.device.threads_per_block, round_down(work.device.shared_per_block * 3 // 4 // (v * work.partial_bytes))
+def _sizes(
+    reduction: MultiPassReduction, width: int | None, height: int | None, splits: int | None, vector_size: int | None
+) -> ColumnSizes:
+    matrices, _, columns = reduction.shape.dims
+    v = vector_size or _vector_size(reduction)
+    merged = v // math.gcd(columns, v)
+    default = _group_shape(reduction, v, merged, splits)
+    group = GroupShape(width or default.width, height or default.height, default.splits)
+    require(is_power_of_two(group.height), f"the height, {group.height}, is not a power of two")
+    require(
+        reduction.is_one_pass or merged == group.splits == 1,
+        "a reduction with several passes cannot leave partial results for a second kernel",
     )
+    threads, strips = group.width * group.height, cdiv(merged * columns // v, group.width)
+    per_sm = matrices * group.splits * strips // reduction.device.cores
+    per_block = min(min(THREADS, _max_threads(reduction, v)) // threads, max(per_sm, 32 // threads))
+    return ColumnSizes(v, merged, strips, group, max(1, per_block))
 
 
-def _tile(work: Work, v: int, period: int, splits: int | None) -> Tile:
-    slabs, length, across = work.shape.dims
-    card = work.device.resident_threads
-    if v * len(work.sweep.reduces) > 8:  # So many accumulators take 64 registers, which 1024 threads can have.
-        card = min(card, 1024 * work.device.cores)
-    vectors, periods, most = period * across // v, cdiv(length, period), _most_threads(work, v)
+def _vector_size(reduction: MultiPassReduction) -> int:
+    """Return the widest vector for which the partial results of a merged row stay small compared with the input.
 
-    def strip(size: int, threads: int, loads: int) -> Tile:
-        """Return a team that reads about so many bytes of each row, and each of whose threads about so many rows."""
-        wanted = max(1, min(size // (v * work.element_bytes), threads // 2))
+    Merging rows costs a second kernel. That is repaid only if every thread of the GPU gets a vector, or gets several
+    when the columns are so short that they would not need a second kernel anyway.
+    """
+    (_, length, columns), widest = reduction.shape.dims, widest_vector(reduction)
+    aligned = math.gcd(columns, widest)
+    waves = reduction.sweep.size / (widest * reduction.device.resident_threads)
+    needed_waves = LOADS_IN_FLIGHT if length <= 64 * MAX_SERIAL_LOADS else 1
+    if not reduction.is_one_pass or reduction.scratch or waves < needed_waves:
+        return aligned
+    most_merged = round_down(length * reduction.element_bytes // (16 * reduction.partial_bytes))
+    if aligned * most_merged >= widest:
+        return widest
+    return aligned if aligned * reduction.element_bytes >= WORD else aligned * most_merged
+
+
+def _max_threads(reduction: MultiPassReduction, v: int) -> int:
+    """Return the largest block whose partial results fit in shared memory, with room for the tree's upper levels."""
+    device = reduction.device
+    return min(device.threads_per_block, round_down(device.shared_per_block * 3 // 4 // (v * reduction.partial_bytes)))
+
+
+def _group_shape(reduction: MultiPassReduction, v: int, merged: int, splits: int | None) -> GroupShape:
+    """Choose between a tall group, which finishes its columns alone, and wide groups, which may split them."""
+    (matrices, length, columns), sms = reduction.shape.dims, reduction.device.cores
+    resident = reduction.device.resident_threads
+    if v * len(reduction.reduces) > 8:  # A thread then needs 64 registers, and an SM has those for 1024 threads.
+        resident = min(resident, 1024 * sms)
+    vectors, rows, most = merged * columns // v, cdiv(length, merged), _max_threads(reduction, v)
+
+    def shape(row_bytes: int, threads: int, loads: int) -> GroupShape:
+        """Return a group that reads about `row_bytes` of each row, and in which a thread reads about `loads` rows."""
+        wanted = max(1, min(row_bytes // (v * reduction.element_bytes), threads // 2))
         width = vectors if vectors <= min(2 * wanted, threads) else wanted
-        return Tile(width, min(round_down(threads // width), round_up(cdiv(periods, loads))))
+        return GroupShape(width, min(round_down(threads // width), round_up(cdiv(rows, loads))))
 
-    def teams(tile: Tile) -> int:
-        return slabs * cdiv(vectors, tile.width)
+    def count(group: GroupShape) -> int:
+        return matrices * cdiv(vectors, group.width)
 
-    if not work.is_one_pass:
-        choices = ((LINE, most // 2), (LINE // 2, most // 2), (LINE // 2, most), (SECTOR, most))
-        tiles = [strip(size, min(most, max(threads, THREADS)), max(1, work.held // v)) for size, threads in choices]
-        return next((tile for tile in tiles if cdiv(periods, tile.height) * v <= MOST_HELD), tiles[-1])
-    tall = strip(LINE, most, IN_FLIGHT)
-    if 4 * teams(tall) < 3 * work.device.cores and periods > IN_FLIGHT * tall.height:
-        tall = strip(SECTOR, most, IN_FLIGHT)
-    for size in (SECTOR // 2, SECTOR // 4, WORD) if work.partials else ():  # Parts come from the cache, but slowly.
-        if teams(tall) < work.device.cores and periods > 2 * IN_FLIGHT * tall.height:
-            tall = strip(size, most, IN_FLIGHT)
-    wide = strip(4 * LINE, min(most, 2 * THREADS if vectors <= 64 else THREADS), 2 * IN_FLIGHT)
-    threads = teams(wide) * wide.width * wide.height
+    if not reduction.is_one_pass:  # Take the widest group whose elements fit in registers.
+        choices = ((L1_LINE, most // 2), (L1_LINE // 2, most // 2), (L1_LINE // 2, most), (SECTOR, most))
+        loads = max(1, cached_elements(reduction) // v)
+        groups = [shape(row_bytes, min(most, max(threads, THREADS)), loads) for row_bytes, threads in choices]
+        return next((group for group in groups if cdiv(rows, group.height) * v <= MAX_CACHED_ELEMENTS), groups[-1])
+    tall = shape(L1_LINE, most, LOADS_IN_FLIGHT)
+    if 4 * count(tall) < 3 * sms and rows > LOADS_IN_FLIGHT * tall.height:
+        tall = shape(SECTOR, most, LOADS_IN_FLIGHT)
+    # A second kernel reads from the L2 cache, where keeping SMs busy matters more than using whole sectors.
+    for row_bytes in (SECTOR // 2, SECTOR // 4, WORD) if reduction.scratch else ():
+        if count(tall) < sms and rows > 2 * LOADS_IN_FLIGHT * tall.height:
+            tall = shape(row_bytes, most, LOADS_IN_FLIGHT)
+    wide = shape(4 * L1_LINE, min(most, 2 * THREADS if vectors <= 64 else THREADS), 2 * LOADS_IN_FLIGHT)
+    threads = count(wide) * wide.width * wide.height
     if splits is None:
-        is_long = periods > LONG_WALK * tall.height or slabs * periods * vectors > 2 * IN_FLIGHT * card
-        splits = min(card // threads, periods // (wide.height * IN_FLIGHT)) if is_long or period > 1 else 1
-    return wide._replace(splits=max(splits, 1)) if splits > 1 or 2 * threads > card else tall
+        is_long = rows > MAX_SERIAL_LOADS * tall.height or matrices * rows * vectors > 2 * LOADS_IN_FLIGHT * resident
+        splits = min(resident // threads, rows // (wide.height * LOADS_IN_FLIGHT)) if is_long or merged > 1 else 1
+    return wide._replace(splits=max(splits, 1)) if splits > 1 or 2 * threads > resident else tall

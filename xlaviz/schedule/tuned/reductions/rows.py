@@ -1,7 +1,8 @@
-"""The rows emitter, (B, K, R) -> (K): a team of threads walks each row in aligned vectors, wherever the row starts."""
+"""The rows emitter, (B, K, R) -> (K): a group of threads reads each row in aligned vectors, wherever the row starts."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
@@ -10,23 +11,42 @@ from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import require
-from xlaviz.schedule.steps import Schedule, loop
-from xlaviz.schedule.tuned.reductions.combining import Team
-from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
-from xlaviz.schedule.tuned.reductions.work import IN_FLIGHT, LONG_WALK, MOST_HELD, THREADS, Work
+from xlaviz.schedule.emitting import grid, require
+from xlaviz.schedule.hardware import SECTOR
+from xlaviz.schedule.reduction import MultiPassReduction
+from xlaviz.schedule.steps import Launch, Schedule, loop
+from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
+from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
+from xlaviz.schedule.tuned.reductions.sizing import (
+    LOADS_IN_FLIGHT,
+    MAX_CACHED_ELEMENTS,
+    MAX_SERIAL_LOADS,
+    THREADS,
+    cached_elements,
+    widest_vector,
+)
 from xlaviz.tables import counted
 
 
-class Share(NamedTuple):
-    """A division of labour along a row, and over the batch."""
+class RowSplit(NamedTuple):
+    """Into how many parts the work for one result is divided: along the row (R), and along the batch (B)."""
 
-    along: int
+    row: int
     batch: int
 
     @property
     def size(self) -> int:
-        return self.along * self.batch
+        return self.row * self.batch
+
+
+class RowSizes(NamedTuple):
+    vector_size: int
+    threads: RowSplit
+    """The threads of one group."""
+    groups: RowSplit
+    """The groups that share one result. With more than one, a second kernel combines their partial results."""
+    rows_per_group: int
+    groups_per_block: int
 
 
 def emit_rows(
@@ -37,115 +57,126 @@ def emit_rows(
     splits: int | None = None,
     vector_size: int | None = None,
 ) -> tuple[Schedule, ...]:
-    """`lanes` threads of a block share a row, and `splits` blocks do."""
-    work = Work.of(fusion, device)
-    require(work.shape.is_row, f"this is a {work.shape}, and the emitter is for rows")
-    return rows(work, lanes, splits, vector_size)
+    """A group of `lanes` threads shares a row, and `splits` such groups share a long one."""
+    reduction = MultiPassReduction.of(fusion, device)
+    require(reduction.shape.is_row, f"this is a {reduction.shape}, and the emitter is for rows")
+    return reduce_rows(reduction, lanes, splits, vector_size)
 
 
-def rows(
-    work: Work, lanes: int | None = None, splits: int | None = None, vector: int | None = None
+def reduce_rows(
+    reduction: MultiPassReduction, lanes: int | None = None, splits: int | None = None, vector_size: int | None = None
 ) -> tuple[Schedule, ...]:
-    batch, results, length = work.shape.dims
-    v = vector or (work.vector if length >= 2 * work.vector else math.gcd(length, work.vector))
-    require(v <= length, f"a vector of {v} is longer than a row of {length}")
-    team, blocks = _shares(work, length // v, v, lanes, splits)
-    teams = results * blocks.size
-    rounds = _rounds(work, teams, team, length // v) if blocks.size == 1 else 1
-    tile = min(max(THREADS // team.size, 1), round_up(cdiv(teams, work.device.cores)))
-    tile = max(tile, work.device.warp // team.size)
-    launch = work.launch(tile * team.size, cdiv(teams, tile * rounds))
-    why = [f"{counted(team.size, 'thread')} share each row, loading {counted(v, 'element')} at a time."]
-    if rounds > 1:
-        why.append(f"Each team takes {rounds} rows, to keep several loads in flight.")
-
-    t, slot = launch.thread, loop("s1", rounds)
-
-    def number(turn: IndexLike) -> Index:
-        """Whole warps take neighbouring rows in turn, and smaller teams side by side, so requests are contiguous."""
-        own = t // team.size * rounds + turn if team.size >= work.device.warp else t // team.size + turn * tile
-        return launch.block * rounds * tile + own
-
-    row, split = divmod(number(slot), blocks.size)
-    along, step = split % blocks.along * team.along + t % team.along, team.along * blocks.along
-    first, alive = split // blocks.along * team.batch + t % team.size // team.along, number(slot) < teams
-    pieces = []
-    for over, b, is_last in strided("s0", first, team.batch * blocks.batch, batch):
-        inside = (b < batch,) * is_last
-        for loops, column, guards in _body(work, b * results + row, along, step, v):
-            pieces.append(Piece((over, slot, *loops), (b, row, column), (alive, *inside, *guards)))
-        for turn in range(rounds):
-            own = number(turn) // blocks.size
-            for loops, column, guards in _ends(work, b * results + own, along, step, v):
-                pieces.append(Piece((over, *loops), (b, own, column), (number(turn) < teams, *inside, *guards), turn))
+    (_, results, length), device = reduction.shape.dims, reduction.device
+    v, threads, groups, rows_per_group, per_block = sizes = _sizes(reduction, lanes, splits, vector_size)
+    launch = Launch(per_block * threads.size, grid(cdiv(results * groups.size, per_block * rows_per_group), device))
+    mapping, part = _mapping(reduction, launch, sizes)
+    why = [f"Each row is read by {counted(threads.size, 'thread')}, in vectors of {v}."]
+    if rows_per_group > 1:
+        why.append(f"Each group of threads takes {rows_per_group} rows, to keep several loads in flight.")
     if length % v:
-        why.append(f"A row of {length} is no whole number of vectors: what lies outside the aligned ones goes singly.")
-
-    plan = Plan(Team(work, launch, team.size, 1, slot), pieces, (row,), (alive,))
-    if blocks.size == 1:
-        room = work.device.shared_opt_in - work.partial_bytes * launch.threads // 2
-        return (work.schedule("rows", launch, list(sweep_steps(plan, Memory(room=room), why)), v, why),)
-    why.append(f"{counted(results, 'row')} would leave cores idle, so {blocks.size} teams share each.")
-    rest = work.finishing(ReductionShape("row", (1, results, blocks.size)))
-    memory = Memory(parts={reduce: parts[0, row, split] for reduce, parts in rest.partials.items()})
-    return work.schedule("rows", launch, list(sweep_steps(plan, memory, why)), v, why), *rows(rest, splits=1)
-
-
-Stretch = tuple[tuple[Index, ...], Index, Guards]
-"""Loops, the column that they reach, and their guards."""
+        why.append(f"A row of {length} is not a whole number of vectors, so its unaligned ends use scalar loads.")
+    if groups.size == 1:
+        spare = device.shared_opt_in - reduction.partial_bytes * launch.threads // 2
+        mapping = replace(mapping, loops=with_caches(mapping.loops, mapping.group, spare, why))
+        return (reduction.schedule("rows", launch, reduction.steps(mapping), v, why),)
+    why.append(f"One group per row would leave SMs idle, so each row is split among {groups.size} groups.")
+    second = reduction.second_kernel(ReductionShape("row", (1, results, groups.size)))
+    mapping = replace(mapping, unfinished=second.scratch[0, *mapping.result_index, part])
+    return reduction.schedule("rows", launch, reduction.steps(mapping), v, why), *reduce_rows(second, splits=1)
 
 
-def _longest_head(work: Work, v: int) -> int:
-    batch, results, length = work.shape.dims
+def _mapping(reduction: MultiPassReduction, launch: Launch, sizes: RowSizes) -> tuple[GroupMapping, Index]:
+    """Return the elements that each thread visits, and which part of its row a thread's group takes."""
+    (batch, results, _), (v, threads, groups, rows_per_group, per_block) = reduction.shape.dims, sizes
+    t, k, tasks = launch.thread, loop("s1", rows_per_group), results * groups.size
+
+    def task(n: IndexLike) -> Index:
+        """Number a group's nth (row, part), so that each request of a warp is contiguous."""
+        is_whole_warps = threads.size >= reduction.device.warp
+        in_block = t // threads.size * rows_per_group + n if is_whole_warps else t // threads.size + n * per_block
+        return launch.block * rows_per_group * per_block + in_block
+
+    row, part = divmod(task(k), groups.size)
+    start, step = part % groups.row * threads.row + t % threads.row, threads.row * groups.row
+    first_batch = part // groups.row * threads.batch + t % threads.size // threads.row
+    loops = []
+    for s0, b, needs_guard in strided_loops("s0", first_batch, threads.batch * groups.batch, batch):
+        in_batch = (b < batch,) * needs_guard
+        for inner, column, guards in _aligned_vectors(reduction.shape, b * results + row, start, step, v):
+            loops.append(InputLoop.of((s0, k, *inner), (task(k) < tasks, *in_batch, *guards), (b, row, column), k))
+        for n in range(rows_per_group):
+            nth = task(n) // groups.size
+            for inner, column, guards in _unaligned_ends(reduction.shape, b * results + nth, start, step, v):
+                loops.append(InputLoop.of((s0, *inner), (task(n) < tasks, *in_batch, *guards), (b, nth, column), n))
+    return GroupMapping(ThreadGroup(reduction, launch, threads.size, 1, k), loops, (row,), (task(k) < tasks,)), part
+
+
+RowLoop = tuple[tuple[Index, ...], Index, Guards]
+"""The variables of a loop nest along a row, the column that it visits, and its guards."""
+
+
+def _aligned_vectors(shape: ReductionShape, row: Index, start: Index, step: int, v: int) -> Iterator[RowLoop]:
+    """Visit every `step`th of the aligned vectors that lie wholly in a row. Rows are numbered across the batch."""
+    length, lane = shape.length, loop("s3", v)
+    in_every_row = (length - _longest_head(shape, v)) // v
+    for s2, vector, needs_guard in strided_loops("s2", start, step, in_every_row, length // v):
+        column = -row * length % v + vector * v
+        yield (s2, lane), column + lane, (column + v <= length,) * needs_guard
+
+
+def _unaligned_ends(shape: ReductionShape, row: Index, start: Index, step: int, v: int) -> Iterator[RowLoop]:
+    """Visit every `step`th of the elements before a row's first aligned vector, and of those after its last."""
+    length = shape.length
+    if longest := _longest_head(shape, v):
+        s2 = loop("s2", cdiv(longest, step))
+        yield (s2,), s2 * step + start, (s2 * step + start < -row * length % v,)
+    if longest := longest or length % v:
+        s2 = loop("s2", cdiv(longest, step))
+        yield (s2,), length - 1 - s2 * step - start, (s2 * step + start < (row + 1) * length % v,)
+
+
+def _longest_head(shape: ReductionShape, v: int) -> int:
+    """Return the most elements that any row has before its first aligned vector."""
+    batch, results, length = shape.dims
     return v - math.gcd(length, v) if batch * results > 1 else 0
 
 
-def _body(work: Work, row: Index, own: Index, step: int, v: int) -> Iterator[Stretch]:
-    """Yield the aligned vectors that lie whole in a row, which is counted through the batch."""
-    length, lane = work.shape.length, loop("s3", v)
-    for over, vector, is_last in strided("s2", own, step, (length - _longest_head(work, v)) // v, length // v):
-        column = -row * length % v + vector * v
-        yield (over, lane), column + lane, (column + v <= length,) * is_last
+def _sizes(reduction: MultiPassReduction, lanes: int | None, splits: int | None, vector_size: int | None) -> RowSizes:
+    (batch, results, length), device, widest = reduction.shape.dims, reduction.device, widest_vector(reduction)
+    v = vector_size or (widest if length >= 2 * widest else math.gcd(length, widest))
+    require(v <= length, f"a vector of {v} is longer than a row of {length}")
+    threads, groups = _split(reduction, length // v, lanes, splits)
+    rows_per_group = 1
+    if groups.size == 1:  # If a row takes only a load or two and there are plenty of rows, a group takes several.
+        loads = cdiv(batch, threads.batch) * cdiv(length // v, threads.row)
+        wanted = LOADS_IN_FLIGHT if reduction.is_one_pass else cached_elements(reduction) // widest
+        rows_per_group = round_down(min(wanted // loads, results * threads.size // device.resident_threads))
+    per_block = min(max(THREADS // threads.size, 1), round_up(cdiv(results * groups.size, device.cores)))
+    return RowSizes(v, threads, groups, rows_per_group, max(per_block, device.warp // threads.size))
 
 
-def _ends(work: Work, row: Index, own: Index, step: int, v: int) -> Iterator[Stretch]:
-    """Yield the elements before the first aligned vector, and those after the last."""
-    length = work.shape.length
-    if most := _longest_head(work, v):
-        over = loop("s2", cdiv(most, step))
-        yield (over,), over * step + own, (over * step + own < -row * length % v,)
-    if most := most or length % v:
-        over = loop("s2", cdiv(most, step))
-        yield (over,), length - 1 - over * step - own, (over * step + own < (row + 1) * length % v,)
-
-
-def _shares(work: Work, vectors: int, v: int, lanes: int | None, splits: int | None) -> tuple[Share, Share]:
-    """Return the threads of a team, and the teams of a row."""
-    (batch, results, length), device = work.shape.dims, work.device
-    limit, card = device.threads_per_block, device.resident_threads
-    is_aligned = length * work.element_bytes % 32 == 0
-    least = min(round_up(vectors), 8 if is_aligned else device.warp // 2 if work.is_dear else device.warp)
-    if work.is_one_pass:
-        size = min(max(round_down(batch * vectors // (LONG_WALK if work.is_dear else IN_FLIGHT)), least), THREADS)
-    else:
-        size = min(max(round_down(batch * length // work.held), least), limit // 2)
-        size = min(max(size, round_up(cdiv(batch * length, MOST_HELD))), limit)
+def _split(
+    reduction: MultiPassReduction, vectors: int, lanes: int | None, splits: int | None
+) -> tuple[RowSplit, RowSplit]:
+    """Return the threads of a group and the groups of a result, for rows of `vectors` vectors."""
+    (batch, results, length), device = reduction.shape.dims, reduction.device
+    limit, resident, loads = device.threads_per_block, device.resident_threads, batch * vectors
+    is_aligned, is_costly = length * reduction.element_bytes % SECTOR == 0, reduction.has_multi_field_accumulator
+    least = min(round_up(vectors), 8 if is_aligned else device.warp // 2 if is_costly else device.warp)
+    if reduction.is_one_pass:  # Each thread gets enough loads to hide their latency, or to repay a costly combine.
+        size = min(max(round_down(loads // (MAX_SERIAL_LOADS if is_costly else LOADS_IN_FLIGHT)), least), THREADS)
+    else:  # Each thread gets few enough elements to keep them in registers.
+        size = min(max(round_down(batch * length // cached_elements(reduction)), least), limit // 2)
+        size = min(max(size, round_up(cdiv(batch * length, MAX_CACHED_ELEMENTS))), limit)
     if splits is None:
-        is_long = work.is_one_pass and batch * vectors > LONG_WALK * limit
-        splits = min(card // (results * size), batch * vectors // (size * IN_FLIGHT)) if is_long else 1
-    if splits <= 1:
-        size = max(size, min(round_down(card // results), round_up(batch * vectors), limit))
+        is_long = reduction.is_one_pass and loads > MAX_SERIAL_LOADS * limit
+        splits = min(resident // (results * size), loads // (size * LOADS_IN_FLIGHT)) if is_long else 1
+    if splits <= 1:  # With few results, larger groups keep more of the GPU busy.
+        size = max(size, min(round_down(resident // results), round_up(loads), limit))
     size = lanes or size
-    require(is_power_of_two(size), f"lanes, {size}, is not a power of two")
-    require(size <= limit, f"a block has no {size} lanes")
-    require(splits <= 1 or work.is_one_pass, "a row that is passed over again must stay in one block")
-    along = min(size, max(least, round_down(vectors // IN_FLIGHT), size // round_down(batch)))
-    over_batch = max(1, min(splits, batch // (size // along)))
-    return Share(along, size // along), Share(max(1, splits // over_batch), over_batch)
-
-
-def _rounds(work: Work, teams: int, team: Share, vectors: int) -> int:
-    """Return how many rows a team takes: more if each is but a load or two, and there are plenty to fill the card."""
-    loads = cdiv(work.shape.dims[0], team.batch) * cdiv(vectors, team.along)
-    wanted = IN_FLIGHT if work.is_one_pass else work.held // work.vector
-    return round_down(min(wanted // loads, teams * team.size // work.device.resident_threads))
+    require(is_power_of_two(size), f"the number of lanes, {size}, is not a power of two")
+    require(size <= limit, f"{size} lanes are more than the {limit} threads that a block can have")
+    require(splits <= 1 or reduction.is_one_pass, "a reduction with several passes cannot split a row between blocks")
+    along_row = min(size, max(least, round_down(vectors // LOADS_IN_FLIGHT), size // round_down(batch)))
+    batch_splits = max(1, min(splits, batch // (size // along_row)))
+    return RowSplit(along_row, size // along_row), RowSplit(max(1, splits // batch_splits), batch_splits)

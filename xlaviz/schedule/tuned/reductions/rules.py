@@ -1,49 +1,51 @@
-"""Which emitter suits a reduction."""
+"""The rules that choose among the rows, columns and slabs emitters."""
 
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Offer, names
-from xlaviz.schedule.tuned.reductions.columns import LINE
-from xlaviz.schedule.tuned.reductions.work import Work, sweep_of
+from xlaviz.schedule.emitting import Candidate, names
+from xlaviz.schedule.hardware import SECTOR
+from xlaviz.schedule.reduction import MultiPassReduction, sweep_of
+from xlaviz.schedule.tuned.reductions.sizing import widest_vector
 
 WARP_BYTES = 512
-"""What 32 lanes load at once. Threads that share a shorter row either idle or straddle sectors."""
+"""The bytes that 32 lanes load at once. On a shorter row, some lanes are idle or requests straddle sectors."""
 
 
-def reduction_offers(fusion: Fusion, device: Device) -> Iterator[Offer]:
-    """Rows and columns accept every sweep, so that none is left to an emitter that would redo a reduce per element."""
+def reduction_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
+    """The rows and columns emitters accept every multi-pass reduction, since the loop emitter would repeat reduces."""
     if not sweep_of(fusion):
         return
-    work = Work.of(fusion, device)
-    if work.is_one_pass and not work.shape.tileable and not work.sweep.sources:
+    reduction = MultiPassReduction.of(fusion, device)
+    if reduction.is_one_pass and not reduction.shape.tileable and not reduction.sweep.sources:
         return
-    seen = f"{names(work.sweep.reduces)}: a {work.shape}"
-    for emitter, reason, knobs in (_row_rules if work.shape.is_row else _column_rules)(work):
-        yield Offer(emitter, f"{seen}, {reason}.", knobs)
+    observation = f"The fusion computes {names(reduction.reduces)} as a {reduction.shape}."
+    for emitter, reason, knobs in (_row_candidates if reduction.shape.is_row else _column_candidates)(reduction):
+        yield Candidate(emitter, f"{observation} {reason}", knobs)
 
 
-def _row_rules(work: Work) -> Iterator[Offer]:
-    batch, results, length = work.shape.dims
-    size = length * work.element_bytes
-    is_awkward = size < WARP_BYTES and (size % 64 or length < 16 or work.is_dear)
-    if is_awkward and batch == 1 and results >= 32:
-        yield Offer("slabs", f"whose rows of {size} bytes are too short to share among lanes")
-    if is_awkward and batch >= 16 and results > 1 and work.is_one_pass:
-        yield Offer("columns", f"whose rows of {size} bytes are too short to walk, so B goes first")
-    yield Offer("rows", "whose threads walk along the rows")
+def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
+    batch, results, length = reduction.shape.dims
+    row_bytes = length * reduction.element_bytes
+    is_short = row_bytes < WARP_BYTES and (row_bytes % 64 or length < 16 or reduction.has_multi_field_accumulator)
+    if is_short and batch == 1 and results >= 32:
+        yield Candidate("slabs", f"Its rows of {row_bytes} bytes are too short to share among lanes.")
+    if is_short and batch >= 16 and results > 1 and reduction.is_one_pass:
+        yield Candidate("columns", f"Its rows of {row_bytes} bytes are too short to share, so B is reduced first.")
+    yield Candidate("rows", "Threads stride along its rows.")
     for lanes in (32, 128, 512):
-        if lanes * work.vector <= batch * length:
-            yield Offer("rows", f"with {lanes} threads to a row", {"lanes": lanes})
+        if lanes * widest_vector(reduction) <= batch * length:
+            yield Candidate("rows", f"This alternative gives each row {lanes} threads.", {"lanes": lanes})
 
 
-def _column_rules(work: Work) -> Iterator[Offer]:
-    slabs, _, across = work.shape.dims
-    size = across * work.element_bytes
-    if slabs >= 16 and (size % 32 or size < LINE // 2):
-        yield Offer("slabs", f"in {slabs} matrices whose rows of {size} bytes do not suit vectors")
-    yield Offer("columns", "whose threads walk down the columns")
+def _column_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
+    matrices, length, columns = reduction.shape.dims
+    row_bytes = columns * reduction.element_bytes
+    if matrices >= 16 and (row_bytes % SECTOR or row_bytes < 2 * SECTOR):
+        yield Candidate("slabs", f"Its {matrices} matrices have rows of {row_bytes} bytes, which do not suit vectors.")
+    yield Candidate("columns", "Threads stride down its columns.")
     for width, height in ((8, 32), (16, 32), (64, 4)):
-        if width * work.vector <= across and height <= work.shape.length:
-            yield Offer("columns", f"in teams of {width} by {height}", {"width": width, "height": height})
+        if width * widest_vector(reduction) <= columns and height <= length:
+            knobs = {"width": width, "height": height}
+            yield Candidate("columns", f"This alternative uses groups of {width} by {height} threads.", knobs)

@@ -1,10 +1,12 @@
-"""The slabs emitter: a block copies many short rows, or small matrices, to shared memory and reduces them there.
+"""The slabs emitter: a block copies many short rows, or many small matrices, to shared memory and reduces them there.
 
-Global memory sees only flat, aligned vectors, in and out, whether a row has 3 elements or 49.
+A *slab* is one such row or matrix. All loads and stores of global memory are contiguous, aligned vectors, whether a
+row has 3 elements or 49.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
@@ -13,166 +15,181 @@ from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.index import Index, cdiv, ravel, unravel
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import output, require, store
+from xlaviz.schedule.emitting import grid, output, require, store
 from xlaviz.schedule.hardware import ALIGNMENT, BANKS, WORD
+from xlaviz.schedule.reduction import MultiPassReduction, ValueBuffers
 from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, Step, element, loop, repeat
-from xlaviz.schedule.tuned.reductions.combining import Team
-from xlaviz.schedule.tuned.reductions.passes import Memory, Piece, Plan, strided, sweep_steps
-from xlaviz.schedule.tuned.reductions.work import MOST_HELD, THREADS, Work
+from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
+from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
+from xlaviz.schedule.tuned.reductions.sizing import MAX_CACHED_ELEMENTS, THREADS, widest_vector
 from xlaviz.tables import counted
 
 
 class Slabs(NamedTuple):
-    """The input as `number` matrices of `length` rows by `across`, of which a block takes `tile`. A row is one wide."""
+    """The input as `number` matrices of `length` rows by `columns`. In a row reduction, each has one column."""
 
     number: int
     length: int
-    across: int
-    tile: int = 1
+    columns: int
+    pitch: int = 0
+    """The distance between two slabs in shared memory, in elements."""
+    per_block: int = 1
 
     @property
     def size(self) -> int:
-        return self.length * self.across
+        return self.length * self.columns
 
 
 def emit_slabs(fusion: Fusion, device: Device, *, tile: int | None = None, parts: int | None = None) -> Schedule:
-    """A block takes `tile` rows or matrices, and `parts` threads share each result."""
-    work = Work.of(fusion, device)
-    require(not work.shape.is_row or work.shape.dims[0] == 1, "the rows of one result do not lie together")
-    slabs = Slabs(*work.shape.dims[1:], 1) if work.shape.is_row else Slabs(*work.shape.dims)
-    pitch = _pitch(work, slabs)
-    slabs = slabs._replace(tile=tile or _tile(work, slabs, pitch))
-    plan = _plan(work, slabs, parts)
+    """A block takes `tile` slabs, and `parts` threads share each result."""
+    reduction = MultiPassReduction.of(fusion, device)
+    shape = reduction.shape
+    require(not shape.is_row or shape.dims[0] == 1, "the rows that make up one result are not adjacent in memory")
+    slabs = Slabs(*shape.dims[1:], 1) if shape.is_row else Slabs(*shape.dims)
+    slabs = slabs._replace(pitch=_pitch(reduction, slabs))
+    slabs = slabs._replace(per_block=tile or _slabs_per_block(reduction, slabs))
+    group = _group(reduction, slabs, parts)
+    copied = counted(slabs.per_block, *(("row",) if shape.is_row else ("matrix", "matrices")))
     why = [
-        f"A block copies {counted(slabs.tile, 'slab')} of {slabs.size} elements to shared memory, as one aligned span.",
-        f"Each of its {slabs.tile * slabs.across} results is reduced there by {counted(plan.team.height, 'thread')}.",
+        f"Each block copies {copied} of {slabs.size} elements to shared memory, in aligned vectors.",
+        f"Each result is then reduced from shared memory by {counted(group.height, 'thread')}.",
     ]
-    if pitch > slabs.size:
-        why.append(f"Slabs lie {pitch} elements apart, so that neighbouring threads read different banks.")
-    steps = list(_steps(plan, slabs, pitch, why))
-    return work.schedule("slabs", plan.team.launch, steps, max(work.vector, _result_vector(work)), why)
+    if slabs.pitch > slabs.size:
+        why.append(f"The copies are {slabs.pitch} elements apart, so that neighbouring threads read different banks.")
+    steps = list(_kernel(group, slabs, why))
+    v = max(widest_vector(reduction), _result_vector(reduction))
+    return reduction.schedule("slabs", group.launch, steps, v, why)
 
 
-def _plan(work: Work, slabs: Slabs, parts: int | None) -> Plan:
-    """Lay threads along the results. The parts of one result go to different warps, which cannot meet in a bank."""
-    number, length, across, tile = slabs
-    results = tile * across
-    rounds = cdiv(results, THREADS)
-    require(rounds <= MOST_HELD, f"{results} results are too many for one block")
-    width, v = cdiv(results, rounds), math.gcd(length, work.vector) if across == 1 else 1
-    parts = parts or min(round_down(THREADS // width) if 2 * width < THREADS else 1, round_down(length // v))
-    require(is_power_of_two(parts), f"parts, {parts}, is not a power of two")
-    team = Team(work, work.launch(width * parts, cdiv(number, tile)), parts, width, slot := loop("s1", rounds))
-    own = slot * width + _spaced(team, length * work.element_bytes if across == 1 else WORD)
-    slab, column, lane = team.launch.block * tile + own // across, own % across, loop("s3", v)
-    alive, pieces = (own < results, slab < number), []
-    for over, vector, is_last in strided("s2", team.y, parts, length // v):
-        place = (0, slab, vector * v + lane) if work.shape.is_row else (slab, vector, column)
-        pieces.append(Piece((slot, over, lane), place, alive + (vector < length // v,) * is_last))
-    return Plan(team, pieces, (slab,) if work.shape.is_row else (slab, column), alive)
-
-
-def _steps(plan: Plan, slabs: Slabs, pitch: int, why: list[str]) -> Iterator[Step]:
-    work, launch = plan.team.work, plan.team.launch
+def _kernel(group: ThreadGroup, slabs: Slabs, why: list[str]) -> Iterator[Step]:
+    """Copy the inputs to shared memory, reduce there, and copy the side outputs and the results out."""
+    reduction, launch, fusion = group.reduction, group.launch, group.reduction.fusion
+    is_row, first_slab, mapping = reduction.shape.is_row, launch.block * slabs.per_block, _mapping(group, slabs)
 
     def shared(name: str, dtype: DType) -> Buffer:
-        return Buffer(name, "shared", Shape.array(dtype, (slabs.tile, pitch)))
+        return Buffer(name, "shared", Shape.array(dtype, (slabs.per_block, slabs.pitch)))
 
-    def within(piece: Piece) -> tuple[Index, Index]:
-        slab, row, column = (*piece.place[1:], 0) if work.shape.is_row else piece.place
-        return slab - launch.block * slabs.tile, ravel((row, column), (slabs.length, slabs.across))
+    inputs = ValueBuffers({source: shared(f"tile_{source.name}", source.dtype) for source in reduction.sweep.sources})
+    outputs = {root: shared(f"result{root.number}", root.shape.dtype) for root in reduction.side_outputs}
+    totals = reduction.partials("results", (slabs.per_block, slabs.columns), "shared")
 
-    staged = {source: shared(f"tile_{source.name}", source.dtype) for source in work.sweep.sources}
-    boxes = {root: shared(f"box{root.number}", root.shape.dtype) for root in work.wide_roots}
-    needed = work.sweep.reduces if work.narrow_roots else ()
-    totals = {reduce: work.cells("results", "shared", reduce, (slabs.tile, slabs.across)) for reduce in needed}
-    result = (plan.result[0] - launch.block * slabs.tile, 0 if work.shape.is_row else plan.result[1])
-    memory = Memory(
-        staged=lambda piece: {source: buffer[within(piece)] for source, buffer in staged.items()},
-        outbox=lambda root, piece: boxes[root][within(piece)],
-        parts={reduce: buffer[result] for reduce, buffer in totals.items()},
-    )
+    def staged(nest: InputLoop) -> InputLoop:
+        slab, row, column = (*nest.point.input_index[1:], 0) if is_row else nest.point.input_index
+        cell = (slab - first_slab, ravel((row, column), (slabs.length, slabs.columns)))
+        cells = {root: buffer[cell] for root, buffer in outputs.items()}
+        return nest._replace(point=nest.point._replace(staged_inputs=inputs[cell], staged_outputs=cells))
 
-    def bring(position: Index, cell: tuple[Index, ...]) -> Iterator[Move]:
-        for source, buffer in staged.items():
-            yield Move(buffer[cell], element(source, index_at(source.shape, position)))
+    def load(position: Index, cell: tuple[Index, ...]) -> Iterator[Move]:
+        return (Move(dest, element(value, index_at(value.shape, position))) for value, dest in inputs[cell].items())
 
-    def send(position: Index, cell: tuple[Index, ...]) -> Iterator[Move]:
-        for root, buffer in boxes.items():
-            yield Move(output(work.fusion, root, index_at(root.shape, position)), buffer[cell])
+    def store_side_outputs(position: Index, cell: tuple[Index, ...]) -> Iterator[Move]:
+        return (Move(output(fusion, root, index_at(root.shape, position)), b[cell]) for root, b in outputs.items())
 
-    def finish(position: Index, cell: tuple[Index, ...]) -> Iterator[Move]:
-        bindings = {reduce: buffer[cell] for reduce, buffer in totals.items()}
-        return (store(work.fusion, root, index_at(root.shape, position), bindings) for root in work.narrow_roots)
+    def store_results(position: Index, cell: tuple[Index, ...]) -> Iterator[Move]:
+        return (store(fusion, root, index_at(root.shape, position), totals[cell]) for root in reduction.results)
 
-    if staged:
-        yield from _copy(launch, slabs, slabs.size, work.vector, bring)
+    loops = with_caches(list(map(staged, mapping.loops)), group, 0, why)
+    result = (mapping.result_index[0] - first_slab, 0 if is_row else mapping.result_index[1])
+    if inputs:
+        yield from _copy(launch, slabs, slabs.size, widest_vector(reduction), load)
         yield Barrier()
-    yield from sweep_steps(plan, memory, why)
+    yield from reduction.steps(replace(mapping, loops=loops, unfinished=totals[result]))
     yield Barrier()
-    if boxes:
-        yield from _copy(launch, slabs, slabs.size, work.vector, send)
-    if totals:
-        yield from _copy(launch, slabs, slabs.across, _result_vector(work), finish)
+    if outputs:
+        yield from _copy(launch, slabs, slabs.size, widest_vector(reduction), store_side_outputs)
+    if reduction.results:
+        yield from _copy(launch, slabs, slabs.columns, _result_vector(reduction), store_results)
+
+
+def _mapping(group: ThreadGroup, slabs: Slabs) -> GroupMapping:
+    """Thread x takes a result, and thread y a part of it. The parts are in different warps, so they cannot conflict."""
+    reduction, k, v = group.reduction, group.accumulator, _shared_vector(group.reduction, slabs)
+    result = k * group.width + _interleaved(
+        group, slabs.length * reduction.element_bytes if slabs.columns == 1 else WORD
+    )
+    slab, column = group.launch.block * slabs.per_block + result // slabs.columns, result % slabs.columns
+    exists, lane, loops = (result < slabs.per_block * slabs.columns, slab < slabs.number), loop("s3", v), []
+    for s2, vector, needs_guard in strided_loops("s2", group.y, group.height, slabs.length // v):
+        index = (0, slab, vector * v + lane) if reduction.shape.is_row else (slab, vector, column)
+        loops.append(InputLoop.of((k, s2, lane), exists + (vector < slabs.length // v,) * needs_guard, index, k))
+    return GroupMapping(group, loops, (slab,) if reduction.shape.is_row else (slab, column), exists)
+
+
+def _interleaved(group: ThreadGroup, row_bytes: int) -> Index:
+    """Return a thread's row. If rows are not whole words, a warp takes every second or fourth, to stay word-aligned."""
+    warp = group.reduction.device.warp
+    apart = math.gcd(WORD // math.gcd(row_bytes, WORD), 1 if group.width % warp else group.width // warp)
+    chunk, within = divmod(group.x, warp * apart)
+    return (chunk * warp + within % warp) * apart + within // warp
 
 
 def _copy(
     launch: Launch, slabs: Slabs, size: int, v: int, moves: Callable[[Index, tuple[Index, ...]], Iterable[Move]]
 ) -> Iterator[Step]:
-    """Yield a block's copy of `size` elements a slab. A last block that has fewer slabs goes element by element."""
-    (whole, left), b, t, span = divmod(slabs.number, slabs.tile), launch.block, launch.thread, slabs.tile * size
-    v = math.gcd(span, v)
+    """Yield a block's copy of `size` elements for each slab. A last block with fewer slabs uses scalar accesses."""
+    b, t, count = launch.block, launch.thread, slabs.per_block * size
+    (full_blocks, remainder), v = divmod(slabs.number, slabs.per_block), math.gcd(count, v)
 
     def at(offset: Index) -> Iterable[Move]:
-        return moves(b * span + offset, unravel(offset, (slabs.tile, size)))
+        return moves(b * count + offset, unravel(offset, (slabs.per_block, size)))
 
     lane = loop("s3", v)
-    for over, vector, is_last in strided("s2", t, launch.threads, span // v) if whole else ():
-        yield repeat([over, lane], at(vector * v + lane), [b < whole, *[vector < span // v] * is_last])
-    if left:
-        over = loop("s2", cdiv(left * size, launch.threads))
-        offset = over * launch.threads + t
-        yield repeat([over], at(offset), [b.equals(whole), offset < left * size])
+    for s2, vector, needs_guard in strided_loops("s2", t, launch.threads, count // v) if full_blocks else ():
+        yield repeat([s2, lane], at(vector * v + lane), [b < full_blocks, *[vector < count // v] * needs_guard])
+    if remainder:
+        s2 = loop("s2", cdiv(remainder * size, launch.threads))
+        offset = s2 * launch.threads + t
+        yield repeat([s2], at(offset), [b.equals(full_blocks), offset < remainder * size])
 
 
-def _spaced(team: Team, row_bytes: int) -> Index:
-    """Return a thread's row. Where rows are no whole words, a warp takes every second or fourth, which are."""
-    warp = team.work.device.warp
-    apart = math.gcd(WORD // math.gcd(row_bytes, WORD), 1 if team.width % warp else team.width // warp)
-    group, within = divmod(team.x, warp * apart)
-    return (group * warp + within % warp) * apart + within // warp
+def _group(reduction: MultiPassReduction, slabs: Slabs, parts: int | None) -> ThreadGroup:
+    """Return the block as one group, with about one thread for each result along x and `parts` threads along y."""
+    results = slabs.per_block * slabs.columns
+    per_thread = cdiv(results, THREADS)
+    require(per_thread <= MAX_CACHED_ELEMENTS, f"{results} results are too many for one block")
+    width, vectors = cdiv(results, per_thread), slabs.length // _shared_vector(reduction, slabs)
+    parts = parts or min(round_down(THREADS // width) if 2 * width < THREADS else 1, round_down(vectors))
+    require(is_power_of_two(parts), f"the number of parts, {parts}, is not a power of two")
+    launch = Launch(width * parts, grid(cdiv(slabs.number, slabs.per_block), reduction.device))
+    return ThreadGroup(reduction, launch, parts, width, loop("s1", per_thread))
 
 
-def _result_vector(work: Work) -> int:
-    """Return the results that a thread finishes at once: 16 bytes of output, from at most 32 of shared memory."""
-    return ALIGNMENT // max(work.widest_field // 2, 1, *(root.shape.dtype.bytes for root in work.narrow_roots))
+def _shared_vector(reduction: MultiPassReduction, slabs: Slabs) -> int:
+    """Return how many elements a thread reads from shared memory at once."""
+    return math.gcd(slabs.length, widest_vector(reduction)) if slabs.columns == 1 else 1
 
 
-def _pitch(work: Work, slabs: Slabs) -> int:
-    """Return the distance between slabs in shared memory. It must leave every vector whole and aligned."""
-    size, across, v, row = slabs.size, slabs.across, work.vector, BANKS * WORD // work.element_bytes
-    if size % v or across >= row:
+def _result_vector(reduction: MultiPassReduction) -> int:
+    """Return how many results a thread stores at once: 16 bytes of output, from at most 32 of shared memory."""
+    widths = (root.shape.dtype.bytes for root in reduction.results)
+    return ALIGNMENT // max(reduction.widest_field_bytes // 2, 1, *widths)
+
+
+def _pitch(reduction: MultiPassReduction, slabs: Slabs) -> int:
+    """Return a distance between slabs that avoids bank conflicts, and keeps every vector whole and aligned."""
+    size, columns, v = slabs.size, slabs.columns, widest_vector(reduction)
+    all_banks = BANKS * WORD // reduction.element_bytes
+    if size % v or columns >= all_banks:
         return size
-    if across <= v:
+    if columns <= v:
         return (size // v | 1) * v
-    return size + (cdiv(across, v) * v - size) % row
+    return size + (cdiv(columns, v) * v - size) % all_banks
 
 
-def _tile(work: Work, slabs: Slabs, pitch: int) -> int:
-    """Return the slabs of a block: at least an aligned span and a warp's results, and more if all limits allow."""
-    device = work.device
-    each = sum(source.dtype.bytes for source in work.sweep.sources) + sum(r.shape.dtype.bytes for r in work.wide_roots)
-    each = each * pitch + slabs.across * work.partial_bytes * bool(work.narrow_roots)
-    aligned = work.vector // math.gcd(slabs.size, work.vector)
-    room = (device.shared_per_block - THREADS * work.partial_bytes * 2) // each
-    require(
-        aligned <= room, f"an aligned span of {counted(aligned, 'slab')} takes {aligned * each} bytes of shared memory"
-    )
+def _slabs_per_block(reduction: MultiPassReduction, slabs: Slabs) -> int:
+    """Take enough slabs to fill whole vectors and to give a warp a result for each lane, and more if limits allow."""
+    device, v = reduction.device, widest_vector(reduction)
+    staged = (*(source.dtype for source in reduction.sweep.sources), *(r.shape.dtype for r in reduction.side_outputs))
+    slab_bytes = sum(dtype.bytes for dtype in staged) * slabs.pitch
+    slab_bytes += slabs.columns * reduction.partial_bytes if reduction.results else 0
+    aligned = v // math.gcd(slabs.size, v)
+    fitting = (device.shared_per_block - THREADS * reduction.partial_bytes * 2) // slab_bytes
+    require(aligned <= fitting, f"the smallest aligned tile would need {aligned * slab_bytes} bytes of shared memory")
     limits = (
-        room,
-        (device.shared_per_core * THREADS // device.threads_per_core - 1024) // each,  # A core full of threads.
-        slabs.number // (2 * device.cores),
-        MOST_HELD * THREADS // slabs.size,
-        max(4, _result_vector(work)) * THREADS // slabs.across,
+        fitting,
+        (device.shared_per_core * THREADS // device.threads_per_core - 1024) // slab_bytes,  # Full occupancy.
+        slabs.number // (2 * device.cores),  # Two blocks for each SM.
+        MAX_CACHED_ELEMENTS * THREADS // slabs.size,
+        max(4, _result_vector(reduction)) * THREADS // slabs.columns,
     )
-    return max(aligned, min(round_up(cdiv(device.warp, slabs.across)), round_down(room)), round_down(min(limits)))
+    return max(aligned, min(round_up(cdiv(device.warp, slabs.columns)), round_down(fitting)), round_down(min(limits)))

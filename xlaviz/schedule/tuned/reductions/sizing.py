@@ -1,0 +1,26 @@
+"""The sizes that all the tuned reduction emitters aim for."""
+
+from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.schedule.reduction import MultiPassReduction
+
+THREADS = 256
+"""The usual block size. Several such blocks share an SM, so one can load while another waits at a barrier."""
+LOADS_IN_FLIGHT = 4
+"""The number of loads that a thread should issue before it uses the first."""
+CACHED_ELEMENTS, MAX_CACHED_ELEMENTS = 16, 32
+"""The preferred and the largest number of elements that a thread keeps in registers between passes."""
+MAX_SERIAL_LOADS = 16
+"""If each thread has more loads than this while some SMs are idle, splitting the work repays a second launch."""
+
+
+def widest_vector(reduction: MultiPassReduction) -> int:
+    """Return the number of elements in 16 bytes, or 1 if each needs a serial loop and there are threads to spare."""
+    has_serial_loops = any(fold not in reduction.reduces for fold in reduction.fusion.folds)
+    if has_serial_loops and reduction.sweep.size < reduction.device.resident_threads:
+        return 1
+    return ALIGNMENT // reduction.element_bytes
+
+
+def cached_elements(reduction: MultiPassReduction) -> int:
+    """Return how many elements a thread should keep between passes. Narrow types need more to keep loads in flight."""
+    return min(max(CACHED_ELEMENTS, LOADS_IN_FLIGHT * widest_vector(reduction)), MAX_CACHED_ELEMENTS)
