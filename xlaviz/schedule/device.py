@@ -102,10 +102,6 @@ class Device:
         return TRAITS_BY_VENDOR[self.vendor]
 
     @property
-    def is_cpu(self) -> bool:
-        return self.vendor == "cpu"
-
-    @property
     def resident_threads(self) -> int:
         """The number of threads that the device runs at once."""
         return self.cores * self.threads_per_core

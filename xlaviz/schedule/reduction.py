@@ -197,7 +197,7 @@ class MultiPassReduction(Reduction):
     def of(fusion: Fusion, device: Device) -> MultiPassReduction:
         if not (sweep := sweep_of(fusion)):
             raise Refusal(
-                "the fusion must be built around commutative reduces of one shape, "
+                "the fusion must be built around reduces that have one shape and may be reordered, "
                 "and each root must have the shape of their input or of their result"
             )
         results = tuple(root for root in fusion.roots if not sweep.is_wide(root.value))

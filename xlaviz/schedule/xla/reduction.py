@@ -26,7 +26,10 @@ class XlaReduction(Reduction):
         roots = fusion.reductions or tuple(root for root in fusion.roots if reduction_shape(root.hero))
         shapes = dict.fromkeys(filter(None, (reduction_shape(root.hero) for root in roots)))
         if not shapes:
-            raise Refusal("no hero is a commutative reduce whose kept or reduced dimensions are adjacent in memory")
+            raise Refusal(
+                "no root's hero is a reduce that may be reordered "
+                "and whose kept or reduced dimensions are adjacent in memory"
+            )
         shape, *others = shapes
         require(not others, f"the heroes have different shapes: {' and '.join(f'a {s}' for s in shapes)}")
         require(shape.kind == kind, f"%{roots[0].hero.name} is a {shape}, and this emitter is for {kind}s")
