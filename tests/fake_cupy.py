@@ -16,9 +16,11 @@ from types import SimpleNamespace
 import numpy as np
 
 import xlaviz.runtime.cuda
+from tests import fake_libraries
 from tests.ptx import machine, text
 
 STATIC_SHARED = 48 * 1024
+ALIGNMENT = 256
 L2_BYTES = 256
 """Far less than any card has, since launches here are slow."""
 GPUS = {
@@ -99,10 +101,10 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
 
     def __dlpack_device__(self):
-        return (2, 0)
+        return (state.dlpack_device, 0)
 
-    def __dlpack__(self, *, stream):
-        return _unwrap(self)
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        return self.host.__dlpack__(max_version=max_version)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         _refuse_capture()
@@ -118,13 +120,12 @@ class ndarray:
 
 for name in ("view", "reshape", "transpose", "swapaxes", "tolist", "__len__", "__getitem__"):
     setattr(ndarray, name, _forward(getattr(np.ndarray, name), computes=False))
-OPERATORS = ("setitem", "add", "isub", "itruediv", "and", "neg", "abs", "invert", "lt", "eq", "lshift", "rshift")
-for name in ("astype", "copy", "conj", "any", "argmax", "diagonal", *(f"__{name}__" for name in OPERATORS)):
+OPERATORS = ("setitem", "add", "isub", "itruediv", "and", "neg", "invert", "lt", "eq", "lshift", "rshift")
+for name in ("astype", "copy", "conj", *(f"__{name}__" for name in OPERATORS)):
     setattr(ndarray, name, _forward(getattr(np.ndarray, name)))
 ndarray.T = property(lambda self: self.transpose())
-ndarray.real, ndarray.imag = property(_forward(np.real)), property(_forward(np.imag))
 
-FUNCTIONS = "arange ones zeros full_like where isnan tri tril matmul take_along_axis"
+FUNCTIONS = "ones zeros where isnan tri tril matmul take_along_axis"
 for name in FUNCTIONS.split():
     globals()[name] = _forward(getattr(np, name))
 
@@ -135,13 +136,17 @@ def copyto(dst, src, casting="same_kind", where=None):
 
 
 def empty(shape, dtype=float, order="C"):
-    """Fresh device memory holds anything."""
-    host = np.empty(shape, dtype, order)
-    host.reshape(-1).view(np.uint8).fill(0xA5)
-    return ndarray(host)
+    """Fresh device memory holds anything, and is aligned."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = bytearray(b"\xa5") * (size + ALIGNMENT)
+    return ndarray(np.ndarray(shape, dtype, memory, -np.frombuffer(memory, "u1").ctypes.data % ALIGNMENT, order=order))
 
 
-def asarray(a, dtype=None, order=None, *, blocking=False):
+def ascontiguousarray(a, dtype=None):
+    return ndarray(np.ascontiguousarray(_unwrap(a), dtype))
+
+
+def asarray(a, dtype=None, order=None):
     if isinstance(a, ndarray):
         return ndarray(np.asarray(_unwrap(a), dtype, order))
     if a.dtype.name == "bfloat16":
@@ -157,25 +162,8 @@ def argsort(a, axis=-1, kind=None):
 
 
 def from_dlpack(array, *, device=None, copy=None):
-    return ndarray(array.__dlpack__(stream=1))
-
-
-def _cholesky(a):
-    try:
-        return ndarray(np.linalg.cholesky(_unwrap(a)))
-    except np.linalg.LinAlgError:
-        if state.linalg == "raise":
-            raise
-        return a.copy()
-
-
-@contextlib.contextmanager
-def errstate(*, linalg=None):
-    state.linalg = linalg
-    try:
-        yield
-    finally:
-        state.linalg = "ignore"
+    """The test's arrays are really on the host, where an exporter takes no stream."""
+    return ndarray(np.from_dlpack(array))
 
 
 class Device:
@@ -333,12 +321,17 @@ def _synchronize():
 
 
 fft = SimpleNamespace(**{name: _forward(getattr(np.fft, name)) for name in ("fftn", "ifftn", "rfftn", "irfftn")})
-linalg = SimpleNamespace(cholesky=_cholesky)
 cuda = SimpleNamespace(
     Device=Device,
     Event=Event,
     Module=Module,
     Graph=Graph,
+    cublas=fake_libraries.cublas,
+    cusolver=fake_libraries.cusolver,
+    device=SimpleNamespace(
+        get_cublas_handle=lambda: fake_libraries.CUBLAS_HANDLE,
+        get_cusolver_handle=lambda: fake_libraries.CUSOLVER_HANDLE,
+    ),
     MemoryPool=MemoryPool,
     Stream=Stream,
     using_allocator=_using_allocator,
@@ -355,10 +348,10 @@ cuda = SimpleNamespace(
 
 
 def install(monkeypatch, gpu="t4", l2_bytes=L2_BYTES):
-    """Stand in for cupy and cupyx."""
-    vars(state).update(gpu=GPUS[gpu], shared_limits={}, linalg="ignore", loads=0, launches=0, synchronizations=0)
+    """Stand in for CuPy."""
+    vars(state).update(gpu=GPUS[gpu], shared_limits={}, loads=0, launches=0, synchronizations=0)
     vars(state).update(running=[], trace=[], allocators=[], streams=[Stream(null=True)])
-    state.captured, state.l2_bytes = None, l2_bytes
+    vars(state).update(captured=None, l2_bytes=l2_bytes, dlpack_device=2, library_calls=[])
+    vars(fake_libraries.state).update(calls=state.library_calls, is_capturing=lambda: state.captured is not None)
     xlaviz.runtime.cuda._backend.cache_clear()
     monkeypatch.setitem(sys.modules, "cupy", sys.modules[__name__])
-    monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace(errstate=errstate))

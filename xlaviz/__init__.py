@@ -3,6 +3,7 @@
 Each public name is loaded on first use, so that importing the package costs nothing.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from xlaviz.program.reshape import resolve_reshape
     from xlaviz.schedule.device import Device
     from xlaviz.view.handle import explore
+
+# By default JAX reserves 75% of a GPU's memory when it first uses it, which would leave little for CuPy.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 _HOMES = {
     "Device": "schedule.device",

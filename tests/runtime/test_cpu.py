@@ -1,9 +1,11 @@
 """Threads and memory of the CPU's back end."""
 
 import _thread
+import functools
 import gc
 import os
 import pickle
+import subprocess
 import sys
 import threading
 import warnings
@@ -17,7 +19,6 @@ import xlaviz as xv
 from tests.schedule.cpu_programs import numbered, transpose
 from xlaviz.codegen import registers
 from xlaviz.runtime import cpu
-from xlaviz.runtime.backend import Host
 from xlaviz.schedule.device import CPU
 
 DIMS = (700, 900)
@@ -28,21 +29,18 @@ def program():
     return xv.compile(transpose("f32", DIMS, (1, 0)), device="cpu")
 
 
-def test_an_arrays_address_is_numpys():
-    x = np.arange(10)
-    assert [Host().pointer(view) for view in (x, x[3:])] == [x.ctypes.data, x[3:].ctypes.data]
-
-
 def test_threads_may_call_at_once(program):
     x = numbered("f32", DIMS)
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(lambda n: np.array_equal(program(x + n), x.T + n), range(100)))
 
 
-def test_many_helpers_run_each_block_once(monkeypatch):
+def test_many_threads_run_each_block_once(monkeypatch):
     """Adding in place shows a block that runs twice, as well as one that does not run."""
     many = replace(CPU, cores=5)
-    monkeypatch.setattr("xlaviz.runtime.native.team.CPU", many)
+    monkeypatch.setattr("xlaviz.runtime.cpu.CPU", many)
+    monkeypatch.setattr(cpu, "SECONDS_PER_WORKER", 1e-9)
+    monkeypatch.setattr(cpu, "_pool", functools.cache(lambda: ThreadPoolExecutor(4)))
     x = np.zeros(1 << 19, np.int32)
     increment = """ENTRY main { x = s32[524288] parameter(0)
         start = s32[] parameter(1)
@@ -127,24 +125,21 @@ def _pair_is_right(result, x, y):
     return np.array_equal(t, x.T) and np.array_equal(z, (x.sum(0) + np.arange(10)) * y)
 
 
-def test_a_direct_call_takes_only_arrays_that_kernels_can_read():
+def test_arrays_that_kernels_cannot_read_are_copied_or_refused():
     program = xv.compile(PAIR, device="cpu")
-    direct = program.load().direct
     x, y = np.arange(60, dtype="f4").reshape(6, 10), np.arange(10, dtype="f4")
-    assert _pair_is_right(direct((x, y)), x, y)
+    assert _pair_is_right(program(x, y), x, y)
     unaligned = np.frombuffer(b"\0" + x.tobytes(), "f4", offset=1).reshape(6, 10)
     for other in (np.asfortranarray(x), x[::-1], unaligned, x.view(np.recarray), np.tile(x, 2)[:, :10]):
-        assert direct((other, y)) is None
         assert _pair_is_right(program(other, y), np.asarray(other), y)
     assert _pair_is_right(program(pickle.loads(pickle.dumps(x)), y), x, y)
     wrong = [(x,), (x, y, y), (y, x), (x.reshape(10, 6), y), (x.view("i4"), y), (x.astype(">f4"), y), (x[None], y)]
     for arguments in [*wrong, (None, y), (np.ma.array(x), y)]:
-        assert direct(arguments) is None
         with pytest.raises(xv.Error):
             program(*arguments)
 
 
-def test_direct_calls_keep_and_leak_nothing():
+def test_calls_keep_and_leak_nothing():
     program = xv.compile(PAIR, device="cpu")
     x, y = np.ones((6, 10), "f4"), np.ones(10, "f4")
     kept = program(x, y)
@@ -154,15 +149,16 @@ def test_direct_calls_keep_and_leak_nothing():
         program(x + 1, y), program(x, y)
     assert sys.getallocatedblocks() - blocks < 500
     assert [sys.getrefcount(value) for value in (x, y, x.dtype)] == counts
-    direct = program.load().direct
+    executable = program.load()
     del program
     gc.collect()
-    assert _pair_is_right(kept, x, y) and _pair_is_right(direct((x, y)), x, y)
+    assert _pair_is_right(kept, x, y) and _pair_is_right(executable((x, y)), x, y)
     assert kept[0].flags.writeable and kept[0].flags.c_contiguous and kept[0].ctypes.data % 64 == 0
 
 
 @pytest.mark.skipif(CPU.cores < 2 or not os.path.isdir("/proc/self/task"), reason="counts threads on several cores")
-def test_a_forked_process_gets_helpers_of_its_own(program):
+def test_a_forked_process_gets_threads_of_its_own(program, monkeypatch):
+    monkeypatch.setattr(cpu, "SECONDS_PER_WORKER", 1e-9)
     x = numbered("f32", DIMS)
     program(x)
     with warnings.catch_warnings(action="ignore"):  # Python and JAX warn of forking beside threads.
@@ -170,3 +166,13 @@ def test_a_forked_process_gets_helpers_of_its_own(program):
     if not child:
         os._exit(not (np.array_equal(program(x), x.T) and len(os.listdir("/proc/self/task")) > 1))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_call_works_while_python_shuts_down():
+    script = f"""if True:
+        import atexit, numpy as np, xlaviz as xv
+        program, x = xv.compile({transpose("f32", DIMS, (1, 0))!r}, device="cpu"), np.random.rand(*{DIMS}).astype("f")
+        atexit.register(lambda: print(np.array_equal(program(x), x.T)))
+        program.load()
+    """
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"

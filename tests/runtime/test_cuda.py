@@ -3,6 +3,7 @@
 import gc
 from dataclasses import replace
 
+import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
@@ -15,20 +16,16 @@ NEGATE = "ENTRY main { x = f32[64] parameter(0) \n ROOT y = f32[64] negate(x) }"
 
 
 class Foreign:
-    """Another library's GPU array."""
+    """The GPU array of a library that is none of CuPy, JAX and PyTorch."""
 
     def __init__(self, host):
-        self.host, self.dtype = host, host.dtype
-
-    def view(self, dtype):
-        return Foreign(self.host.view(dtype))
+        self.array, self.dtype = jnp.asarray(host), host.dtype
 
     def __dlpack_device__(self):
         return (2, 0)
 
-    def __dlpack__(self, *, stream):
-        assert self.dtype.name != "bfloat16"
-        return self.host
+    def __dlpack__(self, *, stream=None, **options):
+        return self.array.__dlpack__()
 
 
 def test_auto_is_the_gpu_present_and_other_architectures_are_simulated(cupy):

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -183,3 +185,31 @@ def test_a_solver_of_other_shapes_is_refused(execute, target, result):
             f'x = f32[2,3] parameter(0) \n r = {result} custom-call(x), custom_call_target="{target}"',
             np.ones((2, 3), "f"),
         )
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_many_small_triangular_solves(lower, execute):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((40, 3, 3)) + 4 * np.eye(3), rng.standard_normal((40, 3, 2))
+    got = execute(lambda a, b: jax.lax.linalg.triangular_solve(a, b, left_side=True, lower=lower), a, b)
+    np.testing.assert_allclose(got, np.linalg.solve((np.tril if lower else np.triu)(a), b))
+
+
+def test_a_singular_system_gives_what_jax_gives_and_raises_nothing(execute):
+    a, b = np.float32([[1, 2], [2, 4]]), np.float32([1, 1])
+    np.testing.assert_array_equal(execute(jnp.linalg.solve, a, b), jnp.linalg.solve(a, b))
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
+@pytest.mark.parametrize("layouts", list(itertools.product(["2,1,0", "1,2,0", "2,0,1"], repeat=3))[::2], ids="/".join)
+def test_batched_dots_in_any_layout(dtype, layouts):
+    text = f"""HloModule m, is_scheduled=true
+    ENTRY e {{
+      a = {dtype}[2,3,5]{{{layouts[0]}}} parameter(0)
+      b = {dtype}[2,5,4]{{{layouts[1]}}} parameter(1)
+      ROOT c = {dtype}[2,3,4]{{{layouts[2]}}} dot(a, b), lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
+        lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
+    }}"""
+    a, b = (np.random.default_rng(n).integers(-4, 5, dims) for n, dims in enumerate([(2, 3, 5), (2, 5, 4)]))
+    held_as = {"f16": np.float16, "bf16": BF16, "f32": np.float32}[dtype]
+    assert xv.compile(text, policy="xla")(a.astype(held_as), b.astype(held_as)).tolist() == (a @ b).tolist()

@@ -26,7 +26,6 @@ from xlaviz.runtime.backend import Backend, Host
 from xlaviz.runtime.checker import Checker
 from xlaviz.runtime.cuda import find_gpu
 from xlaviz.runtime.devices import find_backend
-from xlaviz.runtime.direct import Direct, declined
 from xlaviz.runtime.executor import Executable, scratch_of
 from xlaviz.runtime.timing import Timing, measure
 from xlaviz.schedule.device import Device
@@ -123,12 +122,7 @@ class Program(Viewable):
         return replace(self, _replaced={**self._replaced, (old.fusion, old.stage): new})
 
     def __call__(self, *arguments: Any) -> Any:
-        """Run. Results are new C-contiguous arrays: numpy's, or CuPy's if any argument is on the GPU."""
-        try:
-            if (result := self._direct(arguments)) is not None:
-                return result
-        except MemoryError:
-            pass  # The call below says how much is needed.
+        """Run. Results are new C-contiguous arrays, of the same kind as the arguments on the GPU, or else numpy's."""
         return self._run(self._executable, arguments)
 
     def simulate(self, *arguments: Any) -> Any:
@@ -214,10 +208,6 @@ class Program(Viewable):
 
                 require_safe(kernel.schedule, kernel.name)
         return self._link(self._backend)
-
-    @cached_property
-    def _direct(self) -> Direct:
-        return self._executable.direct if self._loaded.is_plain else declined
 
     def _codes(self, fusion: Instruction) -> list[Code]:
         return [

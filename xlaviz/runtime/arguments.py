@@ -12,10 +12,9 @@ from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import BF16, FROM_NUMPY, PRED, TOKEN, Shape
+from xlaviz.runtime import dlpack
 from xlaviz.runtime.backend import Array, Backend, storage
 
-_DLPACK_GPUS = (2, 13)  # kDLCUDA, kDLCUDAManaged
-_UNREADABLE = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
 _KINDS_OF_NUMBER = {
     bool: ("pred",),
     int: ("signed", "unsigned", "float", "complex"),
@@ -86,13 +85,6 @@ def random_arguments(entry: Computation, seed: int = 0) -> list[Any]:
     return [draw(parameter.shape) for parameter in entry.parameters]
 
 
-def is_on_gpu(value: Any) -> bool:
-    try:
-        return value.__dlpack_device__()[0] in _DLPACK_GPUS
-    except _UNREADABLE:  # `adopt` says what is wrong
-        return False
-
-
 def fitting(value: Any, parameter: Parameter, backend: Backend) -> Array:
     """Return the value as an array in logical order, if it has the parameter's sizes and type."""
     array = _as_array(value, parameter, backend)
@@ -132,12 +124,12 @@ def _leaves(nest: Any) -> Iterator[Any]:
 
 def _extent(value: Any, backend: Backend) -> tuple[int, int]:
     """Return the lowest address and the size of the memory that an array spans. Any other value spans nothing."""
-    if hasattr(value, "untyped_storage"):  # PyTorch's lazily conjugated views cannot be exported without a copy.
+    if dlpack.is_torch(value):  # PyTorch's lazily conjugated views cannot be exported without a copy.
         return value.untyped_storage().data_ptr(), value.untyped_storage().nbytes()
     if not isinstance(value, np.ndarray | backend.xp.ndarray):
         try:
             value = _from_library(value, backend)
-        except _UNREADABLE:
+        except dlpack.EXPORT_ERRORS:
             return 0, 0
     address = value.ctypes.data if isinstance(value, np.ndarray) else value.data.ptr
     spans = [(size - 1) * stride for size, stride in zip(value.shape, value.strides, strict=True)]
@@ -173,23 +165,25 @@ def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
         raise ArgumentError(f"{_must_be(parameter)}, but is a {type(value).__name__}. Pass an array.")
     try:
         return _from_library(value, backend)
-    except _UNREADABLE as error:
-        stranded = backend.xp is np and is_on_gpu(value)
+    except dlpack.EXPORT_ERRORS as error:
+        is_on_wrong_device = backend.xp is np and dlpack.is_on_gpu(value)
         reason = 'it is on a GPU and the program is not. Copy it to the host, or compile with device="auto".'
-        raise ArgumentError(f"{_must_be(parameter)}, but cannot be read: {reason if stranded else error}") from error
+        raise ArgumentError(
+            f"{_must_be(parameter)}, but cannot be read: {reason if is_on_wrong_device else error}"
+        ) from error
 
 
 def _from_library(value: Any, backend: Backend) -> Array:
-    """Take an array of JAX, PyTorch or the like. DLPack does not carry bf16 to numpy or CuPy 13, so it goes as bits."""
-    is_torch = hasattr(value, "detach")
-    if is_torch:
+    """Return a view of an array of JAX, PyTorch or the like, or a copy if it is not where the back end can read it."""
+    if dlpack.is_torch(value):
         value = value.detach().resolve_conj().resolve_neg()
-    if str(getattr(value, "dtype", "")).endswith("bfloat16"):
-        bits = value.view(sys.modules["torch"].int16 if is_torch else np.int16)
-        return _from_library(bits, backend).view(BF16.numpy)
-    if is_on_gpu(value):
-        return backend.from_gpu(value)
-    return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+    if dlpack.is_on_gpu(value):
+        array = backend.from_gpu(value)
+    elif dlpack.is_torch(value) and dlpack.is_bf16(value):
+        array = np.from_dlpack(dlpack.Reinterpreted(value, dlpack.TypeCode.UNSIGNED))
+    else:
+        array = np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+    return array.view(BF16.numpy) if dlpack.is_bf16(value) else array
 
 
 def _from_number(number: complex, parameter: Parameter) -> np.ndarray:

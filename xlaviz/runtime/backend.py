@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 
 from xlaviz.hlo.shape import BF16, U16, DType
 from xlaviz.runtime import simulator
+from xlaviz.runtime.lapack import Lapack
 
 if TYPE_CHECKING:
     from xlaviz.codegen.code import Code
@@ -25,12 +25,30 @@ Pointer = Any
 """An address that a launch accepts, and to which a number of bytes can be added."""
 Launcher = Callable[[Sequence[Pointer]], None]
 
-_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
-
 
 def storage(dtype: DType) -> np.dtype:
     """Return the type in which elements are moved. CuPy 13 has no kernels for bf16, so that travels as its bits."""
     return (U16 if dtype is BF16 else dtype).numpy
+
+
+class LinearAlgebra(Protocol):
+    """BLAS and LAPACK routines on batches: arrays of rank 3, not empty, with any strides. They change no argument."""
+
+    @property
+    def half_types(self) -> Collection[DType]:
+        """The 16-bit floats that `gemm` multiplies as they are, with sums in f32."""
+
+    def gemm(self, a: Array, b: Array, out: Array) -> None:
+        """Write `a @ b` to `out`, which is C-contiguous. It has the operands' type, or f32 if that is a half type."""
+
+    def trsm(self, a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
+        """Return the solution of `a @ x = b`, reading only one triangle of `a`."""
+
+    def potrf(self, a: Array) -> tuple[Array, Array]:
+        """Return Cholesky factors and LAPACK's `info`. Only the lower triangles are read, or valid afterwards."""
+
+    def getrf(self, a: Array) -> tuple[Array, Array, Array]:
+        """Return both LU factors in one matrix, the pivots counted from 1, and LAPACK's `info`."""
 
 
 class Backend(Protocol):
@@ -41,11 +59,14 @@ class Backend(Protocol):
     memory: int
     """The most bytes that one run may need."""
 
+    @property
+    def linalg(self) -> LinearAlgebra: ...
+
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], Array]:
-        """Return what allocates a result or a temporary."""
+        """Return a function that allocates a result or a temporary."""
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Do work with this as the device on which arrays are allocated and kernels launched."""
+        """Call `work` with this device made current, so that arrays are allocated and kernels launched on it."""
 
     def is_usable(self, array: Array) -> bool:
         """Whether a kernel can take an `xp` array as it is: C-contiguous, 16-byte aligned and on this device."""
@@ -56,12 +77,12 @@ class Backend(Protocol):
     def launcher(self, code: Code) -> Launcher: ...
 
     def from_gpu(self, value: Any) -> Array:
-        """Return an `xp` array with the contents of any library's GPU array."""
+        """Return an `xp` array with the contents of any library's GPU array. bf16 may come back as its bits."""
 
     def to_host(self, array: Array) -> np.ndarray: ...
 
-    def cholesky(self, matrices: Array) -> Array:
-        """Return the lower factors, or raise numpy's LinAlgError."""
+    def deliver(self, results: list[Array], arguments: Sequence[Any]) -> list[Array]:
+        """Return a call's results as the kind of array that suits its arguments."""
 
     def synchronize(self) -> None:
         """Wait for the work on the current stream."""
@@ -85,6 +106,7 @@ class Host:
     name = "simulator"
     xp: Any = np
     memory = host_memory()
+    linalg = Lapack()
 
     def __init__(
         self, run: Callable[[Code, Sequence[int]], object] = simulator.run, gpu: Backend | None = None
@@ -101,8 +123,7 @@ class Host:
         return array.flags.c_contiguous and self.pointer(array) % 16 == 0
 
     def pointer(self, array: np.ndarray) -> int:
-        """Read the first field of numpy's array struct. `array.ctypes.data` takes ten times as long."""
-        return _word_at(id(array) + _HEADER).value
+        return array.ctypes.data
 
     def launcher(self, code: Code) -> Launcher:
         def launch(addresses: Sequence[int]) -> None:
@@ -116,8 +137,8 @@ class Host:
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def cholesky(self, matrices: np.ndarray) -> np.ndarray:
-        return np.linalg.cholesky(matrices)
+    def deliver(self, results: list[np.ndarray], arguments: Sequence[Any]) -> list[np.ndarray]:
+        return results
 
     def synchronize(self) -> None:
         """Nothing on the host is asynchronous."""

@@ -1,21 +1,23 @@
-"""The back end of `device="cpu"`: native code on all cores, and results in memory that is already mapped."""
+"""The back end of `device="cpu"`: native code on a pool of threads, and a memory pool for large results."""
 
 from __future__ import annotations
 
 import ctypes
 import math
+import os
 import weakref
 from collections import deque
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from xlaviz.codegen.code import Code
 from xlaviz.runtime.backend import Host, Launcher
-from xlaviz.runtime.native import calls, team
-from xlaviz.schedule.device import CACHE_LINE
+from xlaviz.runtime.threads import CHUNK_SECONDS, BlockQueue, Entry, argument_table
+from xlaviz.schedule.device import CACHE_LINE, CPU
 
 Memory = Any
 """A ctypes array of bytes that starts on a cache line."""
@@ -24,13 +26,22 @@ SMALLEST_RECYCLED = 2**21
 """The C library reuses smaller allocations itself."""
 MOST_IDLE_ARRAYS = 16
 MOST_IDLE_BYTES = min(2**29, Host.memory // 16)
+SECONDS_PER_WORKER = 100e-6
+"""Waking a thread takes about half this long, so a launch gets one more for each such amount of work."""
+
+
+def _aligned(size: int) -> np.ndarray:
+    """Return bytes that start on a cache line. numpy's may not, and stores to them then take twice as long."""
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size]
 
 
 class Recycler:
-    """Lends out the memory of arrays that were dropped. Fresh pages cost more to map than a transpose takes.
+    """A memory pool for large results, because mapping fresh pages takes longer than a transpose.
 
-    Memory comes back when the last view of an array is gone, in whichever thread and at whatever point that happens.
-    So there is no lock, and each change to the idle list is one atomic operation.
+    Memory is returned when the last view of an array is freed, which can happen in any thread and at any point. A lock
+    could then deadlock, so each change to the idle list is one atomic operation instead.
     """
 
     def __init__(self, room: int) -> None:
@@ -39,7 +50,7 @@ class Recycler:
         self._lent: dict[int, tuple[weakref.ref, Memory]] = {}
 
     def empty(self, dims: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
-        """The array's base is no numpy array, so its views keep the array itself alive."""
+        """Return an uninitialised array. Its base is not a numpy array, so its views keep the array itself alive."""
         memory = self._take(size)
         array = np.ndarray(dims, dtype, memory)
         reference = weakref.ref(array, self._give_back)
@@ -55,8 +66,7 @@ class Recycler:
             if len(memory) == size:
                 return memory
             self._idle.appendleft(memory)
-        fresh = np.empty(size + CACHE_LINE, np.uint8)
-        return (ctypes.c_char * size).from_buffer(fresh.data, -fresh.ctypes.data % CACHE_LINE)
+        return (ctypes.c_char * size).from_buffer(_aligned(size).data)
 
     def _give_back(self, reference: weakref.ref) -> None:
         _, memory = self._lent.pop(id(reference))
@@ -74,11 +84,9 @@ class Cpu(Host):
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
         size = math.prod(dims) * dtype.itemsize
-        return (
-            calls.allocator(dims, dtype)
-            if size < SMALLEST_RECYCLED
-            else partial(self.recycler.empty, dims, dtype, size)
-        )
+        if size < SMALLEST_RECYCLED:
+            return lambda: np.ndarray(dims, dtype, _aligned(size))
+        return partial(self.recycler.empty, dims, dtype, size)
 
     def is_usable(self, array: np.ndarray) -> bool:
         """A CPU's vectors need no more alignment than their elements."""
@@ -86,4 +94,32 @@ class Cpu(Host):
         return flags.c_contiguous and flags.aligned
 
     def launcher(self, code: Code) -> Launcher:
-        return team.Launcher(code)
+        return _TimedLauncher(code)
+
+
+class _TimedLauncher:
+    """Launches one kernel. The time that its last launch took decides how many cores the next one gets."""
+
+    def __init__(self, code: Code) -> None:
+        self._schedule, self._native = code.schedule, code.native
+        self._entry = Entry(self._native.address(code.entry))
+        self._cores = 1 if code.schedule.has_atomics else min(code.schedule.device.cores, CPU.cores)
+        self._block_seconds = CHUNK_SECONDS
+
+    def __call__(self, addresses: Sequence[int]) -> None:
+        blocks = self._schedule.launch_for(addresses).blocks
+        expected = blocks * self._block_seconds
+        if blocks == 1 or expected < SECONDS_PER_WORKER:
+            self._entry(argument_table(addresses), 0, blocks - 1)
+            return
+        queue = BlockQueue(self._entry, addresses, blocks, self._block_seconds)
+        queue.finish(min(self._cores, blocks, 1 + int(expected / SECONDS_PER_WORKER)), _pool().submit)
+        self._block_seconds = queue.block_seconds
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(1, CPU.cores - 1), "xlaviz")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # A forked process has none of its parent's threads.

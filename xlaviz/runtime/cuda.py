@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,10 @@ import numpy as np
 
 from xlaviz.codegen.toolchain.leftovers import Leftovers
 from xlaviz.errors import UnsupportedError
+from xlaviz.runtime import dlpack
+from xlaviz.runtime.cublas import Cublas
+from xlaviz.runtime.dlpack import Reinterpreted, TypeCode
+from xlaviz.runtime.driver import driver_version
 from xlaviz.schedule.device import Device
 
 if TYPE_CHECKING:
@@ -24,6 +29,8 @@ _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # in the driver's CUfunction_attribute
 
 def find_gpu() -> Cuda | None:
     """Return the back end for CuPy's current GPU; None without CuPy for CUDA, a driver or a card."""
+    if "cupy" not in sys.modules and not driver_version():  # Importing CuPy takes a second.
+        return None
     try:
         import cupy
         from cupy import cuda
@@ -68,9 +75,10 @@ class Cuda:
         gpu = cupy.cuda.Device(self.number)
         self.device = _describe(gpu, properties["name"].decode())
         self.l2_bytes: int = gpu.attributes["L2CacheSize"]
+        self.linalg = Cublas(cupy, int(gpu.compute_capability))
         self.memory = properties["totalGlobalMem"]
         self._functions: WeakKeyDictionary[Code, Any] = WeakKeyDictionary()
-        self._modules: Leftovers[Any] = Leftovers()
+        self._in_use: Leftovers[Any] = Leftovers()
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], Array]:
         return functools.partial(self.xp.empty, dims, dtype)
@@ -102,11 +110,9 @@ class Cuda:
     def _load(self, code: Code) -> Any:
         """Hand the PTX to the driver, which compiles it. RawModule would do the same, but only from a file."""
         cuda = self.xp.cuda
-        if dropped := self._modules.take():
-            self.synchronize_device()  # CuPy unloads a module without waiting for its kernels.
-            dropped.clear()
+        self._release_dropped()
         module = cuda.Module()
-        self._modules.keep(code, module)
+        self._in_use.keep(code, module)  # CuPy would unload it without waiting for its kernels.
         try:
             module.load(code.ptx.encode())
             function = module.get_function(code.entry)
@@ -120,16 +126,38 @@ class Cuda:
 
     def from_gpu(self, value: Any) -> Array:
         """DLPack makes the current stream wait for whatever the other library has yet to write."""
-        return self.xp.from_dlpack(value)
+        if isinstance(value, self.xp.ndarray):
+            return value.view(np.uint16) if dlpack.is_bf16(value) else value
+        self._release_dropped()
+        return self.xp.from_dlpack(Reinterpreted(value, TypeCode.UNSIGNED) if dlpack.is_bf16(value) else value)
 
     def to_host(self, array: Array) -> np.ndarray:
         return array.get()
 
-    def cholesky(self, matrices: Array) -> Array:
-        import cupyx
+    def deliver(self, results: list[Array], arguments: Sequence[Any]) -> list[Array]:
+        """Results are of the first kind among the arguments on the GPU: CuPy's, PyTorch's, JAX's. Else numpy's."""
+        others = [value for value in arguments if not isinstance(value, self.xp.ndarray)]
+        borrowed, has_cupy = list(filter(dlpack.is_on_gpu, others)), len(others) < len(arguments)
+        if borrowed:
+            self.synchronize()  # Their library does not know of this stream, and may reuse their memory.
+        elif not has_cupy:
+            return [self.to_host(result) for result in results]
+        importer = None if has_cupy else dlpack.importer(borrowed)
+        return [importer(self._export(result)) for result in results] if importer else results
 
-        with cupyx.errstate(linalg="raise"):  # by default, CuPy ignores cuSOLVER's verdict
-            return self.xp.linalg.cholesky(matrices)
+    def _export(self, array: Array) -> Any:
+        """Return a view for another library. That may drop it while kernels still read it, so the memory is kept."""
+        memory = array if array.size else self.xp.empty(1, array.dtype)[:0]  # An empty array's pointer is null.
+        bits = memory.view(np.uint16) if dlpack.is_bf16(array) else memory
+        view = bits.reshape(-1).reshape(array.shape)  # This gives dimensions of size 1 the strides that JAX expects.
+        self._in_use.keep(view, memory)
+        return Reinterpreted(view, TypeCode.BFLOAT) if dlpack.is_bf16(array) else view
+
+    def _release_dropped(self) -> None:
+        """Free the modules and exported arrays whose owners have gone, once no stream can still be using them."""
+        if dropped := self._in_use.take():
+            self.synchronize_device()
+            dropped.clear()
 
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()

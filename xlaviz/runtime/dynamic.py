@@ -16,7 +16,7 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.hlo.symbolic import shape_at
 from xlaviz.runtime import arguments
 from xlaviz.runtime.backend import Array, Backend
-from xlaviz.runtime.executor import require_memory
+from xlaviz.runtime.executor import out_of_memory, require_memory
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -49,7 +49,7 @@ class SizedExecutable:
         try:
             return arguments.nest(result, iter(backend.call(self._call, value, given, result, sizes)))
         except MemoryError as error:
-            raise LimitError(f"Out of memory: the result needs {result.bytes:,} bytes. {error}") from None
+            raise out_of_memory(f"the result needs {result.bytes:,} bytes", error, backend) from None
 
     def _call(self, value: Any, given: Shape, result: Shape, sizes: Sequence[int]) -> list[Array]:
         backend = self.backend
@@ -57,9 +57,4 @@ class SizedExecutable:
         results = [backend.allocator(leaf.dims, leaf.dtype.numpy)() for leaf in result.leaves]
         if result.bytes:
             self._launch([*sizes, *map(backend.pointer, (array, *results))])
-        if isinstance(value, backend.xp.ndarray):
-            return results
-        if not arguments.is_on_gpu(value):
-            return [backend.to_host(result) for result in results]
-        backend.synchronize()  # the lender knows nothing of our stream, and may reuse the memory
-        return results
+        return backend.deliver(results, [value])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from operator import call, itemgetter
 from typing import TYPE_CHECKING, Any
@@ -10,12 +11,11 @@ import numpy as np
 
 from xlaviz.analysis.assignment import Assignment, Conditional, Copy, Run, Slot, Task, While
 from xlaviz.analysis.packing import Block, pack
-from xlaviz.errors import LimitError
+from xlaviz.errors import LimitError, UnsupportedError
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import PRED, TOKEN, Shape
-from xlaviz.runtime import arguments, direct, library
-from xlaviz.runtime.backend import Array, Backend, Launcher, Pointer, storage
-from xlaviz.runtime.native import calls, team
+from xlaviz.runtime import arguments, library
+from xlaviz.runtime.backend import Array, Backend, Pointer, storage
 from xlaviz.runtime.printing import printing_launcher
 
 if TYPE_CHECKING:
@@ -34,6 +34,14 @@ def require_memory(needed: int, backend: Backend) -> None:
         )
 
 
+def out_of_memory(need: str, error: MemoryError, backend: Backend) -> LimitError:
+    advice = (
+        " If JAX used the GPU before xlaviz was imported, it has reserved 75% of the memory. Restart, and import "
+        "xlaviz first or set XLA_PYTHON_CLIENT_PREALLOCATE=false."
+    )
+    return LimitError(f"Out of memory: {need}. {error}" + advice * (backend.xp is not np and "jax" in sys.modules))
+
+
 class Executable:
     """A program with its kernels loaded. Each call has temporaries of its own, so threads may call at once."""
 
@@ -48,19 +56,15 @@ class Executable:
         self.backend = backend
         self.entry, self._assignment, self._codes_of = entry, assignment, codes_of
         self._parameters = arguments.parameters(entry)
-        self._takes_tuples = any(p.shape.is_tuple for p in entry.parameters)
         self._signature = [
             (number, shape.dims if shape.is_row_major else None, shape.dtype.numpy)
             for number, (_, shape) in enumerate(self._parameters)
         ]
-        self._nest = _nester(entry.root.shape)
         self._scratch_bytes = 0
-        self._launches: list[tuple[Launcher, list[tuple[int, int]]]] = []
         self._actions = backend.call(self._link, assignment.tasks)
         constants = backend.call(self._upload_constants)
         self._fresh = [backend.allocator(*form) if form else lambda: constants for form in self._plan_allocations()]
         self._results = [self._result(*pair) for pair in zip(assignment.results, entry.root.shape.leaves, strict=True)]
-        self.direct = self._direct_call()
 
     @property
     def moved_bytes(self) -> int:
@@ -83,34 +87,23 @@ class Executable:
 
         `passed` is everything that the caller gave, if that is more than `values`: JAX drops unused arguments.
         """
-        if self._takes_tuples or len(values) != len(self._parameters):
-            values = arguments.flatten(self.entry, values)
+        values = arguments.flatten(self.entry, values)
         try:
-            if (result := self.direct(tuple(values))) is not None:
-                return result
             results = self.backend.call(self._call, values, values if passed is None else passed)
-        except MemoryError as error:  # CuPy's OutOfMemoryError is one
-            raise LimitError(f"Out of memory: the program needs {self._assignment.bytes:,} bytes. {error}") from None
-        return self._nest(results)
+        except MemoryError as error:  # CuPy's OutOfMemoryError is one.
+            raise out_of_memory(f"the program needs {self._assignment.bytes:,} bytes", error, self.backend) from None
+        return arguments.nest(self.entry.root.shape, iter(results))
 
     def _call(self, values: Sequence[Any], passed: Any) -> list[Array]:
-        backend = self.backend
-        native, arrays = backend.xp.ndarray, list(values)
-        any_native = any_borrowed = False
+        backend, arrays = self.backend, list(values)
         for number, dims, dtype in self._signature:
             value = arrays[number]
-            if type(value) is native and value.shape == dims and value.dtype == dtype and backend.is_usable(value):
-                any_native = True
-            else:
+            has_form = type(value) is backend.xp.ndarray and value.shape == dims and value.dtype == dtype
+            if not (has_form and backend.is_usable(value)):
                 arrays[number] = arguments.adopt(value, self._parameters[number], backend)
-                any_native |= isinstance(value, native)
-                any_borrowed |= not isinstance(value, native) and arguments.is_on_gpu(value)
         if self._assignment.overwritten:
             self._protect(arrays, values, passed)
-        results = self.run(arrays)
-        if any_borrowed:
-            backend.synchronize()  # the lender knows nothing of our stream, and may reuse the memory
-        return results if any_native or any_borrowed else [backend.to_host(result) for result in results]
+        return backend.deliver(self.run(arrays), values)
 
     def adopt(self, values: Sequence[Any]) -> list[Array]:
         """Return arrays on which `run` may be called again and again, with no change to the caller's."""
@@ -125,19 +118,6 @@ class Executable:
         for action in self._actions:
             action(memory, pointers)
         return [result(memory) for result in self._results]
-
-    def _direct_call(self) -> direct.Direct:
-        """A CPU's program needs no Python at all if it only launches kernels."""
-        shapes, results, nest = [shape for _, shape in self._parameters], self._results, self._nest
-        if not shapes or not all(map(_is_plain, shapes)) or self._takes_tuples or self._assignment.overwritten:
-            return direct.declined
-        forms = [(shape.dims, shape.dtype.numpy) for shape in shapes]
-        native = [(launcher, places) for launcher, places in self._launches if isinstance(launcher, team.Launcher)]
-        are_kernels = (isinstance(task, Run) and task.instruction.opcode == "fusion" for task in self._assignment.tasks)
-        if not 0 < len(native) == len(self._launches) or not all(are_kernels):
-            return direct.in_python(forms, self.backend, self.run, nest)
-        finish = results[0] if not self.entry.root.shape.is_tuple else lambda memory: nest([r(memory) for r in results])
-        return calls.direct_call(forms, self._fresh, native, finish)
 
     def _protect(self, arrays: list[Array], values: Sequence[Any], passed: Any) -> None:
         """Copy each donated array that is read-only, is another library's, or overlaps another argument."""
@@ -233,10 +213,6 @@ class Executable:
                 for buffer, field in code.arguments
             ]
             launcher = printing_launcher(self.backend, code) if code.schedule.probes else self.backend.launcher(code)
-            self._launches.append((launcher, places))
-            if len(places) > 1 and not any(at for _, at in places):
-                pick = itemgetter(*(n for n, _ in places))
-                return lambda memory, pointers: launcher(pick(pointers))
             return lambda memory, pointers: launcher([pointers[n] + at if at else pointers[n] for n, at in places])
 
         return [launch(code) for code in codes]
@@ -250,10 +226,18 @@ class Executable:
         assert routine, "what cannot run was refused before linking"
 
         def call(memory: list[Array], pointers: list[Pointer]) -> None:
-            with np.errstate(all="ignore"):
-                made = routine.run(self.backend, instruction, *(self._view(memory, *operand) for operand in operands))
-                for result, array in zip(results, made, strict=True):
-                    self._view(memory, *result)[...] = array
+            inputs, outputs = ([self._view(memory, *place) for place in places] for places in (operands, results))
+            try:
+                with np.errstate(all="ignore"):
+                    made = routine.run(self.backend, instruction, *inputs, *(outputs if routine.takes_output else ()))
+            except ImportError as error:  # CuPy loads each CUDA library on first use.
+                raise UnsupportedError(
+                    f"%{instruction.name} needs a library that cannot be loaded: {error}. "
+                    "`xlaviz doctor` says how to install it."
+                ) from error
+            for output, array in zip(outputs, made, strict=True):
+                if array is not output:
+                    output[...] = array
 
         return call
 
@@ -293,13 +277,6 @@ def scratch_of(codes: Sequence[Code]) -> dict[tuple[str, int], int]:
         for key, size in zip(keys, code.scratch_bytes, strict=True):
             sizes[key] = max(size, sizes.get(key, 0))
     return sizes
-
-
-def _nester(shape: Shape) -> Callable[[list[Array]], Any]:
-    """Return the quickest function that arranges a list of leaves as this shape."""
-    if any(part.is_tuple for part in shape.parts):
-        return lambda leaves: arguments.nest(shape, iter(leaves))
-    return tuple if shape.is_tuple else itemgetter(0)
 
 
 def _is_plain(shape: Shape) -> bool:

@@ -59,11 +59,13 @@ class Routine(NamedTuple):
     what: str
     on_gpu: str
     on_host: str
+    takes_output: bool = False
+    """Whether `run` also gets the result's array, so that it can write there directly and return that."""
 
 
 _FACTOR = ("A Cholesky factorisation", "cuSOLVER", "LAPACK")
 _ROUTINES = {
-    "dot": Routine(linalg.dot, "A dot in matrix form", "cuBLAS", "BLAS"),
+    "dot": Routine(linalg.dot, "A dot in matrix form", "cuBLAS", "BLAS", takes_output=True),
     "cholesky": Routine(linalg.cholesky, *_FACTOR),
     "triangular-solve": Routine(linalg.triangular_solve, "A triangular solve", "cuBLAS", "BLAS"),
     "fft": Routine(linalg.fft, "A Fourier transform", "cuFFT", "numpy"),
@@ -72,7 +74,7 @@ _ROUTINES = {
 }
 _SOLVERS = {
     "potrf": Routine(linalg.potrf, *_FACTOR),
-    "getrf": Routine(linalg.getrf, "An LU factorisation", "cuBLAS", "BLAS"),
+    "getrf": Routine(linalg.getrf, "An LU factorisation", "cuSOLVER", "LAPACK"),
     "pivots": Routine(linalg.permutation, "The permutation of an LU factorisation", "the host", "numpy"),
 }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,8 @@ import numpy as np
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import BF16, F16, F32, DType
 from xlaviz.runtime.backend import Array, Backend
+
+_CALLS_PER_ROW = 4
 
 
 def _widen(array: Array, dtype: DType) -> Array:
@@ -34,17 +35,23 @@ def _narrow(xp: Any, array: Array, dtype: DType) -> Array:
     return xp.where(xp.isnan(array), np.uint32(0x7FC0), rounded).astype(np.uint16)
 
 
-def dot(backend: Backend, call: Instruction, *operands: Array) -> Sequence[Array]:
-    """s8 goes through f64, where BLAS is exact for any length that fits in memory."""
-    compute = np.result_type(np.float32, *(_computed_in(i.dtype) for i in (call, *call.operands)))
+def dot(backend: Backend, call: Instruction, lhs: Array, rhs: Array, out: Array) -> Sequence[Array]:
+    """Multiply in the operands' own type if the library can. s8 goes through f64, which holds its sums exactly."""
+    types = {operand.dtype for operand in call.operands}
+    is_half = any(types == {half} and call.dtype in (half, F32) for half in backend.linalg.half_types)
+    compute = out.dtype if is_half else np.result_type(np.float32, *map(_computed_in, (call.dtype, *types)))
     matrices = []
-    for side, operand, array in zip(("lhs", "rhs"), call.operands, operands, strict=True):
+    for side, operand, array in zip(("lhs", "rhs"), call.operands, (lhs, rhs), strict=True):
         batch, contracting = call[f"{side}_batch_dims"], call[f"{side}_contracting_dims"]
         groups = (batch, [d for d in range(array.ndim) if d not in (*batch, *contracting)], contracting)
         sizes = [math.prod(array.shape[d] for d in group) for group in groups]
-        array = _widen(array, operand.dtype).astype(compute, copy=False)
-        matrices.append(array.transpose([d for group in groups for d in group]).reshape(sizes if batch else sizes[1:]))
-    product = backend.xp.matmul(matrices[0], matrices[1].swapaxes(-1, -2)).reshape(call.shape.dims)
+        array = array if is_half else _widen(array, operand.dtype).astype(compute, copy=False)
+        matrices.append(array.transpose([d for group in groups for d in group]).reshape(sizes))
+    a, b = matrices[0], matrices[1].swapaxes(1, 2)
+    product = out if out.dtype == compute and out.flags.c_contiguous else backend.xp.empty(out.shape, compute)
+    backend.linalg.gemm(a, b, product.reshape(*a.shape[:2], b.shape[2]))
+    if compute == out.dtype:
+        return [product]
     return [_narrow(backend.xp, product.astype(np.int64) if call.dtype.is_integer else product, call.dtype)]
 
 
@@ -52,33 +59,19 @@ def _computed_in(dtype: DType) -> np.dtype:
     return F32.numpy if dtype is BF16 else dtype.numpy
 
 
+def _as_batch(matrices: Array) -> Array:
+    return matrices.reshape(math.prod(matrices.shape[:-2]), *matrices.shape[-2:])
+
+
 def _factor(backend: Backend, matrices: Array, lower: bool) -> tuple[Array, Array]:
-    """Factor by one triangle. Return LAPACK's `info` too: 0, or the first minor that fails, whose factor is all NaN."""
-    xp, n = backend.xp, matrices.shape[-1]
-    half = xp.tril(matrices if lower else _adjoint(matrices)).reshape(math.prod(matrices.shape[:-2]), n, n)
-    whole = half + _adjoint(xp.tril(half, -1))
-    info = np.zeros(len(whole), np.int32)
-    factors = _try_cholesky(backend, whole) if whole.size else whole
-    if factors is None:
-        factors = xp.full_like(whole, complex(np.nan, np.nan) if whole.dtype.kind == "c" else np.nan)
-        for number, matrix in enumerate(whole):
-            if (factor := _try_cholesky(backend, matrix)) is None:
-                info[number] = _first_failing_minor(backend, matrix)
-            else:
-                factors[number] = factor
-    factors = factors.reshape(matrices.shape)
-    return factors if lower else _adjoint(factors), xp.asarray(info.reshape(matrices.shape[:-2]))
-
-
-def _try_cholesky(backend: Backend, matrices: Array) -> Array | None:
-    try:
-        return backend.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        return None
-
-
-def _first_failing_minor(backend: Backend, matrix: Array) -> int:
-    return bisect_left(range(len(matrix)), True, lo=1, key=lambda n: _try_cholesky(backend, matrix[:n, :n]) is None)
+    """Return Cholesky factors, and LAPACK's `info`: 0, or the first minor that fails. That factor is all NaN."""
+    xp = backend.xp
+    if not matrices.size:
+        return matrices, xp.zeros(matrices.shape[:-2], np.int32)
+    factors, info = backend.linalg.potrf(_as_batch(matrices if lower else _adjoint(matrices)))
+    nan = factors.dtype.type(complex(np.nan, np.nan) if factors.dtype.kind == "c" else np.nan)
+    factors = xp.where((info == 0).reshape(-1, 1, 1), xp.tril(factors), nan).reshape(matrices.shape)
+    return factors if lower else _adjoint(factors), info
 
 
 def _adjoint(matrices: Array) -> Array:
@@ -101,59 +94,44 @@ def potrf(backend: Backend, call: Instruction, matrices: Array) -> Sequence[Arra
     return [factors, *workspaces, info.reshape(call.shape.leaves[-1].dims)]
 
 
-def _substitute(xp: Any, a: Array, b: Array, has_unit_diagonal: bool) -> None:
-    """Overwrite b with the solution of `tril(a) @ x = b`. By halves, so that nearly all the work is matrix products."""
+def _substitute(xp: Any, a: Array, b: Array, unit_diagonal: bool) -> None:
+    """Overwrite b with the solution of `tril(a) @ x = b`, by recursive forward substitution on the whole batch."""
     half = a.shape[-1] // 2
     if half:
-        _substitute(xp, a[..., :half, :half], b[..., :half, :], has_unit_diagonal)
-        b[..., half:, :] -= xp.matmul(a[..., half:, :half], b[..., :half, :])
-        _substitute(xp, a[..., half:, half:], b[..., half:, :], has_unit_diagonal)
-    elif not has_unit_diagonal:
+        _substitute(xp, a[:, :half, :half], b[:, :half], unit_diagonal)
+        b[:, half:] -= xp.matmul(a[:, half:, :half], b[:, :half])
+        _substitute(xp, a[:, half:, half:], b[:, half:], unit_diagonal)
+    elif not unit_diagonal:
         b /= a
 
 
+def _solve(backend: Backend, a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
+    """`trsm` takes a call for each matrix, and substitution a few for each row. Use whichever takes fewer."""
+    if len(a) <= _CALLS_PER_ROW * a.shape[-1]:
+        return backend.linalg.trsm(a, b, lower, unit_diagonal)
+    step = 1 if lower else -1  # Reversing its rows and columns makes an upper triangle a lower one.
+    x = b[:, ::step].copy()
+    _substitute(backend.xp, a[:, ::step, ::step].copy(), x, unit_diagonal)
+    return x[:, ::step]
+
+
 def triangular_solve(backend: Backend, solve: Instruction, a: Array, b: Array) -> Sequence[Array]:
-    """Transposing puts the matrix on the left, and reversing rows and columns makes an upper triangle a lower one."""
-    a, b = _widen(a, solve.dtype), _widen(b, solve.dtype)
+    """Solve `op(a) @ x = b`, or `x @ op(a) = b` as its transpose."""
+    a, b = (_as_batch(_widen(array, solve.dtype)) for array in (a, b))
+    is_left = solve["left_side"]
+    is_transposed = (solve["transpose_a"] != "NO_TRANSPOSE") == is_left
     a = a.conj() if solve["transpose_a"] == "ADJOINT" else a
-    is_transposed = (solve["transpose_a"] != "NO_TRANSPOSE") == solve["left_side"]
-    a, b = a.swapaxes(-1, -2) if is_transposed else a, b if solve["left_side"] else b.swapaxes(-1, -2)
-    step = 1 if solve["lower"] != is_transposed else -1
-    x = b[..., ::step, :].copy()
-    _substitute(backend.xp, a[..., ::step, ::step].copy(), x, solve["unit_diagonal"])
-    x = x[..., ::step, :]
-    return [_narrow(backend.xp, x if solve["left_side"] else x.swapaxes(-1, -2), solve.dtype)]
-
-
-def _eliminate(xp: Any, a: Array, pivots: Array, start: int, stop: int) -> None:
-    """Factor some columns of a stack of matrices in place, by halves. Each pivot swaps whole rows."""
-    if stop - start == 1:
-        each, column = xp.arange(len(a)), a[:, start:, start]
-        pivots[:, start] = best = (abs(column.real) + abs(column.imag)).argmax(1) + start
-        a[:, start], a[each, best] = a[each, best], a[:, start].copy()
-        pivot = a[:, start:stop, start]
-        a[:, stop:, start] /= xp.where(pivot == 0, 1, pivot)
-        return
-    middle = (start + stop) // 2
-    left, right = slice(start, middle), slice(middle, stop)
-    _eliminate(xp, a, pivots, start, middle)
-    _substitute(xp, a[:, left, left], a[:, left, right], has_unit_diagonal=True)
-    a[:, middle:, right] -= xp.matmul(a[:, middle:, left], a[:, left, right])
-    _eliminate(xp, a, pivots, middle, stop)
+    a, b = a.swapaxes(1, 2) if is_transposed else a, b if is_left else b.swapaxes(1, 2)
+    x = _solve(backend, a, b, solve["lower"] != is_transposed, solve["unit_diagonal"])
+    return [_narrow(backend.xp, (x if is_left else x.swapaxes(1, 2)).reshape(solve.shape.dims), solve.dtype)]
 
 
 def getrf(backend: Backend, call: Instruction, matrices: Array) -> Sequence[Array]:
-    """LAPACK's LU, which numpy does not offer: both factors, pivots from 1, and the first zero pivot's number or 0."""
-    xp, (*batch, rows, columns) = backend.xp, matrices.shape
-    a, n = matrices.copy().reshape(math.prod(batch), rows, columns), min(rows, columns)
-    pivots, info = xp.zeros((len(a), n), np.int32), xp.zeros(len(a), np.int32)
-    if a.size:
-        _eliminate(xp, a, pivots, 0, n)
-        if columns > n:
-            _substitute(xp, a[:, :n, :n], a[:, :n, n:], has_unit_diagonal=True)
-        is_zero = a.diagonal(0, 1, 2) == 0
-        info = xp.where(is_zero.any(1), is_zero.argmax(1) + 1, info)
-    return [x.reshape(shape.dims) for x, shape in zip((a, pivots + 1, info), call.shape.leaves, strict=True)]
+    """LAPACK's LU: both factors, the pivots counted from 1, and the number of the first zero pivot or 0."""
+    shapes = call.shape.leaves
+    if not matrices.size:
+        return [backend.xp.zeros(shape.dims, shape.dtype.numpy) for shape in shapes]
+    return [x.reshape(shape.dims) for x, shape in zip(backend.linalg.getrf(_as_batch(matrices)), shapes, strict=True)]
 
 
 def permutation(backend: Backend, call: Instruction, pivots: Array) -> Sequence[Array]:

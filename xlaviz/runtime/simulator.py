@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import time
-from collections.abc import Generator, Sequence
-from threading import Event, Lock, Thread
+from collections.abc import Sequence
+from threading import Thread
 
 import numpy as np
 
@@ -13,15 +12,12 @@ from xlaviz.codegen.code import Code, Simulated
 from xlaviz.codegen.targets.host import GARBAGE, workspace
 from xlaviz.errors import LimitError
 from xlaviz.progress import progress
+from xlaviz.runtime.threads import BlockQueue, Entry, argument_table
 from xlaviz.schedule.accesses import thread_steps
 from xlaviz.schedule.device import CPU
 from xlaviz.schedule.steps import Schedule
 
-Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-
-SLICE_SECONDS = 0.02
-"""Native code is left about this often, so that a run can be interrupted."""
-ALONE_SECONDS = 0.001
+SINGLE_CORE_SECONDS = 0.001
 """Other cores join a run only if it would take longer than this."""
 MAX_WORK = 2**37
 MAX_BLOCK_WORK = 2**33
@@ -43,41 +39,20 @@ def require_feasible(schedule: Schedule) -> None:
             )
 
 
-class Blocks:
-    """Hands out a launch's blocks in slices."""
+class Blocks(BlockQueue):
+    """The blocks of a simulated launch. Each host thread has its own shared memory and registers."""
 
     def __init__(self, code: Code, simulated: Simulated, addresses: Sequence[int]) -> None:
-        self.code, self.addresses = code, addresses
         launch = code.schedule.launch_for(addresses)
         native = simulated.for_launch(launch.blocks * launch.threads * thread_steps(code.schedule))
-        self.entry = Entry(native.address(code.entry))
-        self.total, self.taken = launch.blocks, 0
-        self.lock, self.stopped = Lock(), Event()
+        super().__init__(Entry(native.address(code.entry)), addresses, launch.blocks)
+        self._sizes = workspace(code.schedule).values()
+        self._workspaces: list[np.ndarray] = []
 
-    def slices(self, cores: int) -> Generator[float, None, None]:
-        """Run slices until none is left, and yield after each how long the rest would take on one core."""
-        arrays = [np.full(size, GARBAGE, np.uint8) for size in workspace(self.code.schedule).values()]
-        pointers = [*self.addresses, *(array.ctypes.data for array in arrays)]
-        table, count = (ctypes.c_void_p * len(pointers))(*pointers), 1
-        while not self.stopped.is_set():
-            with self.lock:
-                first, self.taken = self.taken, min(self.total, self.taken + count)
-                count, left = self.taken - first, self.total - self.taken
-            if not count:
-                return
-            start = time.perf_counter()
-            self.entry(table, first, first + count - 1)
-            each = (time.perf_counter() - start) / count
-            yield each * left
-            count = max(1, min(16 * count, int(SLICE_SECONDS / each), left if cores == 1 else -(-left // (2 * cores))))
-
-    def share(self) -> float:
-        return self.taken / self.total
-
-    def drain(self, cores: int, busy: Lock) -> None:
-        with busy:
-            for _ in self.slices(cores):
-                pass
+    def table(self) -> ctypes.Array:
+        arrays = [np.full(size, GARBAGE, np.uint8) for size in self._sizes]
+        self._workspaces += arrays
+        return argument_table([*self.arguments, *(array.ctypes.data for array in arrays)])
 
 
 def run(code: Code, addresses: Sequence[int]) -> None:
@@ -85,18 +60,7 @@ def run(code: Code, addresses: Sequence[int]) -> None:
     require_feasible(code.schedule)
     blocks = Blocks(code, code.simulated, addresses)
     cores = 1 if code.schedule.has_atomics else CPU.cores
-    slices = blocks.slices(cores)
-    if not any(n and rest > ALONE_SECONDS for n, rest in enumerate(slices)):
-        return
-    helpers = [Lock() for _ in range(cores - 1)]
-    with progress("simulating", blocks.share):
-        try:
-            for busy in helpers:
-                Thread(target=blocks.drain, args=(cores, busy), name="xlaviz").start()
-            for _ in slices:
-                pass
-        finally:  # Even a thread whose start was interrupted must have left the arrays before they are freed.
-            blocks.stopped.set()
-            for busy in helpers:
-                busy.acquire()
-                busy.release()
+    # The first chunk runs on cold caches, so its time is no guide.
+    if any(number and rest > SINGLE_CORE_SECONDS for number, rest in enumerate(blocks.slices(cores))):
+        with progress("simulating", blocks.share):
+            blocks.finish(cores, lambda work, *arguments: Thread(target=work, args=arguments, name="xlaviz").start())

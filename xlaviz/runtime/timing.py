@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlaviz.errors import ArgumentError, LimitError, shown
+from xlaviz.errors import ArgumentError, shown
 from xlaviz.runtime.arguments import random_arguments
 from xlaviz.runtime.backend import Array, Backend
 from xlaviz.runtime.cuda import Cuda
-from xlaviz.runtime.executor import Executable
+from xlaviz.runtime.executor import Executable, out_of_memory
 
 TIME_LIMIT = 2.0
 """No further sample is taken after this many seconds."""
@@ -121,7 +121,7 @@ def time_function(
     try:
         return Quartiles(*backend.call(_quartiles, function, arrays, moved, backend, graph, wait, repeats))
     except MemoryError as error:
-        raise LimitError(f"Out of memory while timing calls that move {moved:,} bytes. {error}") from None
+        raise out_of_memory(f"timing needs copies of {moved:,} bytes of arrays", error, backend) from None
 
 
 def _uses_graph(executable: Executable) -> bool:
