@@ -189,3 +189,13 @@ def test_a_map_too_long_to_write_still_has_a_repr():
     assert "too long" in repr(m)
     with pytest.raises(LimitError):
         str(m)
+
+
+def test_a_division_by_zero_is_an_error_only_inside_the_domain():
+    m = IndexingMap.of(lambda i, j: i // j, 9, 3)
+    assert m(7, 2) == (3,)
+    with pytest.raises(ArgumentError, match="divides by j, which is zero"):
+        m(7, np.arange(3))
+    with pytest.raises(ArgumentError, match="divides by j"):
+        IndexingMap.of(lambda i, j: i % j, 9, ranges=[3]).image(7)
+    assert IndexingMap.of(lambda i, j: i // j, 9, ranges=[3], where=lambda i, j: j >= 1).image(7) == [(3,), (7,)]

@@ -16,7 +16,7 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing import text
 from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.domain import tighten
-from xlaviz.indexing.evaluate import Value, as_integers, evaluate_all, holds
+from xlaviz.indexing.evaluate import Value, as_integers, evaluate, evaluate_all, holds
 from xlaviz.indexing.expr import Constraint, Expr, Size, Var
 from xlaviz.indexing.functions import arguments_of, call_on
 from xlaviz.indexing.index import IndexLike, as_expr, numbered
@@ -127,6 +127,7 @@ class IndexingMap(Viewable):
                 f"the point ({where}) is outside the map's "
                 f"domain, which needs {text.format_constraint(broken)}. `contains` tells which points are inside."
             )
+        self._require_nonzero_divisors(values, True)
         results = evaluate_all(self.results, values)
         return tuple(np.array(np.broadcast_to(result, shape)) if shape else result for result in results)
 
@@ -152,6 +153,7 @@ class IndexingMap(Viewable):
         axes = iter(np.ix_(*(np.arange(v.lo, v.hi + 1) for v in free if v.extent > 1)))
         values, shape = self._point((*index, *(next(axes) if v.extent > 1 else v.lo for v in free)), {})
         inside = np.broadcast_to(holds(self.domain, values), shape)
+        self._require_nonzero_divisors(values, inside)
         columns = [np.broadcast_to(result, shape)[inside].tolist() for result in evaluate_all(self.results, values)]
         return sorted(set(zip(*columns, strict=True))) if columns else [()] * bool(inside.any())
 
@@ -262,6 +264,12 @@ class IndexingMap(Viewable):
         if self._is_too_long():
             return f"<a map of {len(ex.operations(self.results))} nested operations, too long to show>"
         return str(self)
+
+    def _require_nonzero_divisors(self, values: Mapping[Expr, Value], inside: Value) -> None:
+        """Raise an error if a result divides by zero at one of the points that `inside` marks."""
+        for node in ex.operations(self.results):
+            if isinstance(node, ex.FloorDiv | ex.Mod) and np.any(inside & (evaluate(node.args[1], values) == 0)):
+                raise ArgumentError(f"the map divides by {text.format_expr(node.args[1]):.200}, which is zero here")
 
     def _is_too_long(self) -> bool:
         return text.is_too_long((*self.results, *(c.expr for c in self.constraints)), MAX_SHOWN_OPERATIONS)
