@@ -2,12 +2,14 @@ import contextlib
 import random
 
 import pytest
+import sympy
 from matplotlib.mathtext import MathTextParser
 
 from tests.fuzz.campaign import fuzz
 from tests.fuzz.maps import case
 from tests.indexing.formulas import random_map, relation
 from xlaviz.errors import Error, LimitError, ParseError
+from xlaviz.indexing import expr as ex
 from xlaviz.indexing.map import IndexingMap
 
 FULL = (
@@ -109,3 +111,9 @@ def test_a_short_fuzz():
     outcomes, faults = fuzz(case, range(60))
     assert not faults
     assert min(outcomes[outcome] for outcome in ("refused", "parsed", "proved", "not launched")) > 1
+
+
+def test_sympy_typesets_our_operations():
+    i = ex.Var("i", 0, 9)
+    assert sympy.latex(2 * ex.mod(i + 1, 4)) == r"2 \left(\left(i + 1\right)\;\mathrm{mod}\;4\right)"
+    assert sympy.latex(ex.floordiv(i + 1, 4)) == r"\left\lfloor\frac{i + 1}{4}\right\rfloor"

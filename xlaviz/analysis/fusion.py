@@ -125,11 +125,6 @@ def _is_cheap(instruction: Instruction) -> bool:
 
 def analyse(computation: Computation, staged: Callable[[Instruction], object] = is_tileable_transpose) -> Fusion:
     """Find each root's hero: a transpose that is `staged`, else a concatenate, else a reduce, else the root itself."""
-    known = vars(computation).setdefault("analysed", {})  # Kept there, it goes when the computation's constants do.
-    return known[staged] if staged in known else known.setdefault(staged, _analyse(computation, staged))
-
-
-def _analyse(computation: Computation, staged: Callable[[Instruction], object]) -> Fusion:
     searches = [_sole_heroes(computation, test) for test in (staged, lambda i: i.opcode == "concatenate")]
     roots = []
     for number, (value, part) in enumerate(results(computation)):

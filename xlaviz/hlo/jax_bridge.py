@@ -104,6 +104,13 @@ def _is_key(value: Any) -> bool:
     return not isinstance(dtype, np.dtype) and str(dtype).startswith("key<")  # numpy is slow to print a type
 
 
+def _key_bits(data: Any) -> Any:
+    """Return the bits of a key in an array that JAX takes. A CuPy or PyTorch array is copied through the host."""
+    import jax
+
+    return data if isinstance(data, jax.Array | np.ndarray) else np.array(data.tolist(), np.uint32).reshape(data.shape)
+
+
 def _from_stage(stage: Any) -> Loaded:
     """Read a `Lowered` or a `Compiled`. Only private fields of theirs tell which unused arguments JAX dropped."""
     import jax
@@ -166,7 +173,9 @@ class _Convention:
         import jax
 
         pairs = zip(result if isinstance(result, tuple) else (result,), self.out_types, strict=True)
-        leaves = [jax.random.wrap_key_data(x, impl=out.dtype._impl) if _is_key(out) else x for x, out in pairs]
+        leaves = [
+            jax.random.wrap_key_data(_key_bits(x), impl=out.dtype._impl) if _is_key(out) else x for x, out in pairs
+        ]
         return self.out_tree.unflatten(leaves)
 
     def parameters_of(self, position: int) -> list[int]:

@@ -5,16 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.rule_checks import (
-    ShapeRuleError,
-    bad,
-    need,
-    one_axis,
-    same,
-    shapes,
-    signature,
-    stated,
-)
+from xlaviz.hlo.rule_checks import ShapeRuleError, bad, need, one_axis, same, shapes, signature, stated
 from xlaviz.hlo.shape import PRED, S32, TOKEN, U32, Shape
 from xlaviz.hlo.shape_rules import ShapeRule, unchanged
 

@@ -56,14 +56,7 @@ LATEX = Notation(
     group=r"\left({}\right)",
     scaled=r"{weight}\,{term}",
     times=r"\,",
-    operations={
-        FloorDiv: r"\left\lfloor\frac{{{a}}}{{{b}}}\right\rfloor",
-        Mod: r"{A}\;\mathrm{{mod}}\;{B}",
-        Xor: r"{A} \oplus {B}",
-        Min: r"\min\left({a}, {b}\right)",
-        Max: r"\max\left({a}, {b}\right)",
-        Equal: r"\left[{a} = {b}\right]",
-    },
+    operations={kind: kind.latex_template for kind in (FloorDiv, Mod, Xor, Min, Max, Equal)},
     infix=(Mod, Xor),
 )
 

@@ -6,12 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from xlaviz.errors import ArgumentError
-from xlaviz.indexing.expr.nodes import (
-    Bound,
-)
-from xlaviz.indexing.expr.polynomials import (
-    Expr,
-)
+from xlaviz.indexing.expr.nodes import Bound
+from xlaviz.indexing.expr.polynomials import Expr
 from xlaviz.indexing.expr.substitution import substitute
 
 

@@ -16,17 +16,7 @@ from sympy import Integer
 from sympy.printing.precedence import PRECEDENCE
 
 from xlaviz.indexing import intervals
-from xlaviz.indexing.expr.polynomials import (
-    ZERO,
-    Expr,
-    Node,
-    Terms,
-    cached,
-    factors,
-    order_of,
-    terms,
-    wrap,
-)
+from xlaviz.indexing.expr.polynomials import ZERO, Expr, Node, Terms, cached, factors, order_of, terms, wrap
 from xlaviz.indexing.intervals import Interval
 
 Bound: TypeAlias = Any
@@ -88,6 +78,8 @@ class Operation(Node, sympy.Function):
     symmetric: ClassVar[bool] = False
     on_integers: ClassVar[Callable[..., int]]
     on_intervals: ClassVar[Callable[..., Interval]]
+    latex_template: ClassVar[str]
+    """`{a}` and `{b}` are the arguments, and `{A}` and `{B}` the same in brackets where they need them."""
 
     symbols: frozenset[Expr]
     inner: tuple[Operation, ...]
@@ -119,9 +111,11 @@ class Operation(Node, sympy.Function):
         return f"{type(self).__name__}({', '.join(map(printer.doprint, self.args))})"
 
     def _latex(self, printer: Any) -> str:
-        from xlaviz.indexing.text import LATEX, format_expr
-
-        return (LATEX.group if type(self) in LATEX.infix else "{}").format(format_expr(self, LATEX))
+        """Typeset this node inside one of sympy's own expressions."""
+        a, b = map(printer._print, self.args)
+        left, right = (printer.parenthesize(argument, PRECEDENCE["Mul"]) for argument in self.args)
+        text = self.latex_template.format(a=a, b=b, A=left, B=right)
+        return rf"\left({text}\right)" if self.latex_template.startswith("{A}") else text
 
 
 class FloorDiv(Operation):
@@ -129,6 +123,7 @@ class FloorDiv(Operation):
 
     on_integers = staticmethod(lambda a, b: a // b if b else 0)
     on_intervals = staticmethod(intervals.floordiv)
+    latex_template = r"\left\lfloor\frac{{{a}}}{{{b}}}\right\rfloor"
 
 
 class Mod(Operation):
@@ -136,18 +131,21 @@ class Mod(Operation):
 
     on_integers = staticmethod(lambda a, b: a % b if b else 0)
     on_intervals = staticmethod(intervals.mod)
+    latex_template = r"{A}\;\mathrm{{mod}}\;{B}"
 
 
 class Min(Operation):
     symmetric = True
     on_integers = staticmethod(min)
     on_intervals = staticmethod(intervals.minimum)
+    latex_template = r"\min\left({a}, {b}\right)"
 
 
 class Max(Operation):
     symmetric = True
     on_integers = staticmethod(max)
     on_intervals = staticmethod(intervals.maximum)
+    latex_template = r"\max\left({a}, {b}\right)"
 
 
 class Xor(Operation):
@@ -156,6 +154,7 @@ class Xor(Operation):
     symmetric = True
     on_integers = staticmethod(operator.xor)
     on_intervals = staticmethod(intervals.xor)
+    latex_template = r"{A} \oplus {B}"
 
 
 class Equal(Operation):
@@ -164,6 +163,7 @@ class Equal(Operation):
     symmetric = True
     on_integers = staticmethod(lambda a, b: int(a == b))
     on_intervals = staticmethod(lambda a, b: (0, 1))
+    latex_template = r"\left[{a} = {b}\right]"
 
 
 def as_bound(x: Bound) -> Bound:

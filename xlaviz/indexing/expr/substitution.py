@@ -7,17 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
-from xlaviz.indexing.expr.nodes import (
-    operations,
-    symbols,
-)
-from xlaviz.indexing.expr.polynomials import (
-    Expr,
-    combine,
-    mul,
-    terms,
-    wrap,
-)
+from xlaviz.indexing.expr.nodes import operations, symbols
+from xlaviz.indexing.expr.polynomials import Expr, combine, mul, terms, wrap
 
 
 def replace_nodes(e: Expr, new: Callable[[Any], Expr | int]) -> Expr:
