@@ -64,7 +64,7 @@ def _holds_on(reducer: Computation, operands: Sequence[Fields]) -> bool:
         return all(np.allclose(x.astype(complex), y.astype(complex), 0.03, 1e-4, equal_nan=True) for x, y in pairs)
 
 
-def _is_exact_conversion(instruction: Instruction) -> bool:
+def _changes_precision(instruction: Instruction) -> bool:
     """Whether it only changes a float's precision, as XLA does around the arithmetic of a 16-bit reducer."""
     return instruction.opcode == "convert" and instruction.dtype.kind == instruction.operands[0].dtype.kind == "float"
 
@@ -78,10 +78,11 @@ def _holds_for_every_ordering(reducer: Computation, dtypes: Sequence[DType]) -> 
     for i in reducer.instructions:
         if i.opcode == "parameter" or (i is reducer.root and i.opcode == "tuple"):
             continue
-        widens = _is_exact_conversion(i) and i.operands[0] in field
-        if widens and i.dtype.bits <= dtypes[field[i.operands[0]]].bits and i.dtype is not dtypes[field[i.operands[0]]]:
+        converts = _changes_precision(i) and i.operands[0] in field
+        own = dtypes[field[i.operands[0]]] if converts else None
+        if own and i.dtype is not own and i.dtype.bits <= own.bits:  # Rounding could make distinct values equal.
             return False
-        if not (widens or i.opcode in SELECTING or (i.opcode in LOGICAL and i.dtype is PRED)) or i.shape.is_tuple:
+        if not (converts or i.opcode in SELECTING or (i.opcode in LOGICAL and i.dtype is PRED)) or i.shape.is_tuple:
             return False
         sources = {field[operand] for operand in i.operands if operand.dtype is not PRED}
         if len(sources) > 1 or i.get("type") == "TOTALORDER":
@@ -104,7 +105,7 @@ def _holds_for_every_ordering(reducer: Computation, dtypes: Sequence[DType]) -> 
 def _holds_as_polynomials(reducer: Computation) -> bool:
     """Both laws are identities between polynomials if the reducer only adds, subtracts and multiplies."""
     computed = [i for i in reducer.instructions if i.opcode not in ("parameter", "tuple")]
-    if any(i.dtype is PRED or not (i.opcode in POLYNOMIAL or _is_exact_conversion(i)) for i in computed):
+    if any(i.dtype is PRED or not (i.opcode in POLYNOMIAL or _changes_precision(i)) for i in computed):
         return False
     degree = dict.fromkeys(reducer.parameters, 1)
     for i in computed:

@@ -1,4 +1,4 @@
-"""`kernel.report()`: what a schedule costs. Sectors, passes and lanes are counted; time is modelled."""
+"""`kernel.report()`: what a kernel costs. Sectors, passes and lanes are counted; time is modelled."""
 
 from __future__ import annotations
 
@@ -12,11 +12,10 @@ from xlaviz.check.costs.model import Times
 from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
 from xlaviz.check.costs.warps import Warps
 from xlaviz.display import Viewable
-from xlaviz.schedule.accesses import Place, Trace
-from xlaviz.schedule.body import Exchange, Sync
-from xlaviz.schedule.expand import expand
-from xlaviz.schedule.memo import per_schedule
-from xlaviz.schedule.steps import Buffer, Schedule
+from xlaviz.schedule.accesses import Place, trace
+from xlaviz.schedule.body import Body, Buffer, Exchange, Sync
+from xlaviz.schedule.memo import memoized
+from xlaviz.schedule.steps import Schedule
 from xlaviz.tables import counted, format_bytes, format_seconds, table
 
 NEARLY_ALL = 0.85
@@ -43,7 +42,7 @@ class Costs:
 
     @property
     def on_cpu(self) -> bool:
-        return any(cost.access.body.schedule.device.traits.kind == "cpu" for cost in self.global_)
+        return any(cost.access.body.device.traits.kind == "cpu" for cost in self.global_)
 
     @property
     def sectors(self) -> float:
@@ -101,7 +100,7 @@ class Costs:
 class Report(Costs, Viewable):
     """Totals are over the launch. Unless `exact`, they are scaled up from an even sample of its warps."""
 
-    schedule: Schedule
+    body: Body
     accesses: tuple[AccessCost, ...]
     bytes_moved: float
     """Bytes of the sectors that blocks touch, each once a block."""
@@ -119,10 +118,16 @@ class Report(Costs, Viewable):
     exact: bool
 
     @property
+    def schedule(self) -> Schedule:
+        """The steps that the kernel was expanded from."""
+        assert self.body.schedule
+        return self.body.schedule
+
+    @property
     def occupancy(self) -> float:
         """The share of the card's thread slots that the launch fills."""
-        device = self.schedule.device
-        threads = model.resident_blocks(self.schedule) * self.schedule.warps_per_block * device.warp
+        device = self.body.device
+        threads = model.resident_blocks(self.body) * self.body.warps_per_block * device.warp
         return min(1.0, threads / device.resident_threads)
 
     @cached_property
@@ -158,8 +163,8 @@ class Report(Costs, Viewable):
         return rows
 
     def __repr__(self) -> str:
-        launch, how = self.schedule.launch, "counted" if self.exact else "counted on a sample"
-        title = f"{self.schedule.emitter}, {launch.blocks:,} × {launch.threads} threads on {self.schedule.device.name}"
+        launch, how = self.body.launch, "counted" if self.exact else "counted on a sample"
+        title = f"{self.body.name}, {launch.blocks:,} × {launch.threads} threads on {self.body.device.name}"
         return "\n\n".join([f"{title}, {how}", table(self.rows()), table(self.figures().items()), self.advice])
 
 
@@ -198,17 +203,16 @@ class ProgramReport(Costs, Viewable):
         for name, report in self.kernels.items():
             quality = f"{report.sector_efficiency:.0%}", f"{report.bank_passes:.3g}"
             moved, time = format_bytes(report.bytes_moved), format_seconds(report.modelled_seconds)
-            rows.append((name, report.schedule.emitter, moved, *quality, time))
+            rows.append((name, report.body.name, moved, *quality, time))
         return [row[:3] + row[-1:] for row in rows] if self.on_cpu else rows
 
     def __repr__(self) -> str:
         return "\n\n".join([table(self.rows()), table(self.figures().items()), self.advice])
 
 
-@per_schedule
-def report(schedule: Schedule) -> Report:
-    body = expand(schedule)
-    trace, blocks = Trace(body), schedule.launch.blocks
+@memoized
+def report(body: Body) -> Report:
+    traced, blocks = trace(body), body.launch.blocks
 
     @cache
     def sampled(place: Place) -> Warps:
@@ -217,21 +221,21 @@ def report(schedule: Schedule) -> Report:
     def warps(place: Place) -> Warps:
         return sampled(replace(place, step=-1))
 
-    private = ("local",) if schedule.device.traits.has_shared_memory else ("local", "shared")
-    memory = [access for access in trace.accesses if access.cell.buffer.space not in private]
+    private = ("local",) if body.device.traits.has_shared_memory else ("local", "shared")
+    memory = [access for access in traced.accesses if access.cell.buffer.space not in private]
     costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
     moved, least = _bytes(costs)
-    issued = work.instructions(trace, lambda place: warps(place).issues)
-    shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in trace.actions if isinstance(a, Exchange))
-    barriers = sum(warps(place).issues for place, action in trace.actions if isinstance(action, Sync))
-    times, all_warps = model.times(schedule, costs, moved, issued, shuffles), blocks * schedule.warps_per_block
+    issued = work.instructions(traced, lambda place: warps(place).issues)
+    shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in traced.actions if isinstance(a, Exchange))
+    barriers = sum(warps(place).issues for place, action in traced.actions if isinstance(action, Sync))
+    times, all_warps = model.times(body, costs, moved, issued, shuffles), blocks * body.warps_per_block
     places = [cost.access.place for cost in costs if cost.buffer.is_global]
     return Report(
-        schedule,
+        body,
         costs,
         bytes_moved=moved,
         least_bytes=least,
-        instructions=issued * schedule.device.warp,
+        instructions=issued * body.device.warp,
         idle_lanes=_idle_lanes(map(warps, places)),
         shuffles=shuffles / all_warps,
         barriers=barriers / all_warps,

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from xlaviz.display import Viewable
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.steps import Buffer, Schedule
+from xlaviz.schedule.body import Buffer
+from xlaviz.schedule.steps import Schedule
 
 Status = Literal["proved", "refuted", "unknown"]
 
@@ -26,6 +27,8 @@ class Actor(NamedTuple):
     thread: int
     step: int
     loops: Mapping[str, int]
+    location: str = ""
+    """Where the step is in the kernel's source, in words."""
 
     def __str__(self) -> str:
         return f"block {self.block}, thread {self.thread}"

@@ -18,13 +18,14 @@ from xlaviz.codegen.targets.host import Host
 from xlaviz.codegen.targets.nvptx import Nvptx
 from xlaviz.codegen.toolchain import amdgpu, host, nvptx
 from xlaviz.errors import ArgumentError
+from xlaviz.schedule.body import Body, field_bytes
+from xlaviz.schedule.expand import expand
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.validate import field_bytes
 
 if TYPE_CHECKING:
     from llvmlite import ir
 
-TARGETS: dict[str, Callable[[Schedule, str], Target]] = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Cpu}
+TARGETS: dict[str, Callable[[Body, str], Target]] = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Cpu}
 SHORT_RUN = 2**22
 """Up to this many thread steps, optimising the simulator's code takes longer than it saves."""
 
@@ -38,7 +39,7 @@ class Traced(NamedTuple):
 
 
 class Simulated:
-    """A schedule's body for the host. It is optimised only once its launches, added up, would repay that."""
+    """A kernel's code for the host. It is optimised only once its launches, added up, would repay that."""
 
     def __init__(self, target: Callable[[], Host], symbols: Callable[[], Mapping[str, int]] = dict) -> None:
         self._target, self._symbols = target, symbols
@@ -53,20 +54,37 @@ class Simulated:
         return self._by_level[level]
 
 
+def _target(kind: type[Host], schedule: Schedule, entry: str) -> Host:
+    return kind(expand(schedule), entry)
+
+
 class Code:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.entry = (
             f"{schedule.emitter}_kernel" if schedule.emitter.isidentifier() and schedule.emitter.isascii() else "kernel"
         )
-        self.arguments: tuple[Field, ...] = arguments(schedule)
-        self.scratch_bytes = tuple(field_bytes(b)[n] for b, n in self.arguments if b.space == "scratch")
-        self.dynamic_shared = dynamic_shared(schedule)
-        self.simulated = Simulated(partial(Host, schedule, self.entry))
-        self.checked = Simulated(partial(Checked, schedule, self.entry), watch.symbols)
+        self.simulated = Simulated(partial(_target, Host, schedule, self.entry))
+        self.checked = Simulated(partial(_target, Checked, schedule, self.entry), watch.symbols)
+
+    @property
+    def body(self) -> Body:
+        return expand(self.schedule)
+
+    @cached_property
+    def arguments(self) -> tuple[Field, ...]:
+        return arguments(self.body)
+
+    @property
+    def scratch_bytes(self) -> tuple[int, ...]:
+        return tuple(field_bytes(b)[n] for b, n in self.arguments if b.space == "scratch")
+
+    @cached_property
+    def dynamic_shared(self) -> int:
+        return dynamic_shared(self.body)
 
     def _target(self) -> Target:
-        return TARGETS[self.schedule.device.vendor](self.schedule, self.entry)
+        return TARGETS[self.schedule.device.vendor](self.body, self.entry)
 
     def _assemble(self, module: ir.Module) -> str:
         device = self.schedule.device

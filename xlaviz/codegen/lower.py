@@ -1,4 +1,4 @@
-"""The one lowering: a schedule's statements as LLVM IR, for any target."""
+"""The one lowering: a kernel's statements as LLVM IR, for any target."""
 
 from __future__ import annotations
 
@@ -9,35 +9,38 @@ from itertools import groupby
 from llvmlite import ir
 
 from xlaviz.codegen import log
-from xlaviz.codegen.ir_types import I32
+from xlaviz.codegen.ir_types import I32, I64
 from xlaviz.codegen.nodes import Nodes
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target
+from xlaviz.hlo.shape import S64
 from xlaviz.indexing.expr import Guards, Var, add
 from xlaviz.indexing.index import Index
+from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.body import (
     Exchange,
     For,
     If,
+    Let,
     Load,
     Print,
     Statement,
     Store,
     Sync,
     Vector,
+    dependencies,
     first_step,
     free_variables,
     is_collective,
 )
-from xlaviz.schedule.expand import expand
-from xlaviz.schedule.loops import early_loads, limits
+from xlaviz.schedule.loops import limits
 from xlaviz.schedule.trampoline import Task, finish
 from xlaviz.schedule.vectors import in_all_lanes, in_some_lane, runs
 
 
 def lower(target: Target, sites: Sites | None = None) -> ir.Module:
-    """Write the target's schedule into its module."""
-    body = expand(target.schedule)
+    """Write the target's kernel into its module."""
+    body = target.body
     lowering = _Lowering(body, target, sites)
     lowering.mark()
     with target.blocks():
@@ -47,12 +50,12 @@ def lower(target: Target, sites: Sites | None = None) -> ir.Module:
 
 
 class _Lowering(Nodes):
-    """A kernel is cut, at its barriers and shuffles, into stretches that each thread runs on its own."""
+    """Barriers and shuffles divide a kernel into regions, each of which a thread runs without waiting for others."""
 
     @contextmanager
-    def stretch(self, guards: Guards) -> Iterator[None]:
+    def barrier_free_region(self, guards: Guards) -> Iterator[None]:
         outer, self.loops = self.loops, ()
-        with self.flow.scope(), self.target.threads(), self.flow.when(finish(self.holds(guards))):
+        with self.flow.scope(), self.target.threads(), self.flow.when(self.holds(guards)):
             yield
         self.loops = outer
 
@@ -63,7 +66,7 @@ class _Lowering(Nodes):
                 for statement in group:
                     self.collective(statement, guards)
             else:
-                with self.stretch(guards):
+                with self.barrier_free_region(guards):
                     finish(self.statements(list(group)))
 
     def collective(self, statement: Statement, guards: Guards) -> None:
@@ -72,13 +75,13 @@ class _Lowering(Nodes):
                 with self.loop(variable, unroll):
                     self.together(body, guards)
             case If(more, body):
-                thread = self.target.schedule.launch.variables[0]
+                thread = self.body.launch.variables[0]
                 own = tuple(guard for guard in more if thread in free_variables([guard.expr], self.body.runtime))
                 with self.flow.when(self.indices.holds(guard for guard in more if guard not in own)):
                     self.together(body, guards + own)
             case Sync(step):
                 self.begin(step)
-                with self.stretch(guards):
+                with self.barrier_free_region(guards):
                     self.target.barrier(step)
             case Exchange():
                 self.exchange(statement, guards)
@@ -92,9 +95,9 @@ class _Lowering(Nodes):
             return offset, [self.memory.load(cell, offset) for cell in cells]
 
         if self.target.takes_turns:
-            with self.stretch(guards):
+            with self.barrier_free_region(guards):
                 self.target.offer(step, own()[1])
-        with self.stretch(guards):
+        with self.barrier_free_region(guards):
             offset, values = own()
             fetched = self.target.shuffle(step, values, lane, self.indices.value(lane, I32))
             self.memory.update(cells, offset, fetched, reducer)
@@ -103,29 +106,28 @@ class _Lowering(Nodes):
         self.memory.step = step
         self.mark()
 
-    def statements(self, statements: Sequence[Statement]) -> Task[None]:
-        """Neighbouring stores read all their inputs before any of them writes, as an update in place needs."""
-        for is_store, neighbours in groupby(statements, lambda statement: isinstance(statement, Store)):
-            group = list(neighbours)
-            for store in group if is_store else ():
-                assert isinstance(store, Store)
-                self.begin(store.step)
-                yield from self.values((node for node in store.values if not node.volatile), as_vectors=False)
-            for statement in group:
-                yield self.statement(statement)
+    def statements(self, statements: Iterable[Statement]) -> Task[None]:
+        for statement in statements:
+            yield from self.statement(statement)
 
     def statement(self, statement: Statement) -> Task[None]:
         if isinstance(statement, If | For):
             self.begin(first_step(statement))
         match statement:
+            case Let():
+                self.memory.step = statement.step
+                yield from self.let(statement)
             case Store():
-                yield from self.store(statement)
-            case Print(step, numbers):
+                self.store(statement)
+            case Print(step, number, _, nodes, dtypes):
                 self.begin(step)
-                values = yield from self.values((node for node, _ in numbers), as_vectors=False)
-                log.append(
-                    self.target, self.elemental, [(v, dtype) for v, (_, dtype) in zip(values, numbers, strict=True)]
-                )
+                launch = self.body.launch
+                header = [self.indices.value(simplify(i.expr), I64) for i in (launch.number, launch.thread)]
+                typed = [
+                    *((word, S64) for word in (*header, I64(number))),
+                    *zip(self.values(nodes), dtypes, strict=True),
+                ]
+                log.append(self.target, self.elemental, typed)
             case For():
                 yield from self.serial(statement)
             case Vector(lane, body):
@@ -135,46 +137,44 @@ class _Lowering(Nodes):
                 whole = in_all_lanes(self.body, guards, self.lane)
                 yield from self.branch(whole, self.statements(body), self.ragged(statement))
             case If(guards, body):
-                with self.flow.when((yield from self.holds(guards))):
+                with self.flow.when(self.holds(guards)):
                     yield self.statements(body)
 
     def serial(self, statement: For) -> Task[None]:
-        """A long loop runs only where its guards hold. An unrolled one first loads for all its iterations."""
-        variable, body, unroll = statement
-        is_long = unroll < variable.extent
-        if is_long and not self.body.runtime and (part := limits(variable, body)):
-            runs = yield from self.holds((Index(part.first) <= part.last,))
-            with self.flow.when(runs), self.loop(variable, unroll, part[:2]):
+        """A loop that is not written out whole runs only over the iterations at which its guards hold."""
+        variable, body, unroll, prefetched = statement
+        if unroll < variable.extent and not self.body.runtime and (part := limits(variable, body)):
+            with self.flow.when(self.holds((Index(part.first) <= part.last,))), self.loop(variable, unroll, part[:2]):
                 yield self.statements(part.body)
             return
         fetched: dict[Hashable, ir.Value] = {}
-        is_in_order = not self.target.schedule.device.traits.executes_out_of_order
-        if not is_long and is_in_order and (loads := early_loads(variable, body)):
+        if prefetched:
             with self.loop(variable, unroll):
-                yield from self.fetch(variable, body, loads, fetched)
+                yield from self.prefetch(variable, body, prefetched, fetched)
         with self.loop(variable, unroll):
             self.flow.known.update({key: self.builder.load(self.slot(variable, row)) for key, row in fetched.items()})
             yield self.statements(body)
 
-    def fetch(
+    def prefetch(
         self, variable: Var, body: Sequence[Statement], loads: Sequence[Load], fetched: dict[Hashable, ir.Value]
     ) -> Task[None]:
-        """Make one iteration's loads, where all its lanes run, and keep each, and each guard's verdict, in an array."""
+        """Make one iteration's loads, where all its lanes run. Keep each, and each guard's outcome, in an array."""
         match body:
             case [Vector(lane, inner)]:
                 with self.lanes(lane):
-                    yield from self.fetch(variable, inner, loads, fetched)
+                    yield from self.prefetch(variable, inner, loads, fetched)
             case [If(guards, inner)]:
                 whole = guards if self.lane is None else in_all_lanes(self.body, guards, self.lane)
                 if whole is not None:
-                    if (condition := (yield from self.holds(whole))) is not None:
+                    if (condition := self.holds(whole)) is not None:
                         fetched[whole] = self.keep(variable, condition)
                     with self.flow.when(condition):
-                        yield from self.fetch(variable, inner, loads, fetched)
-            case [Store(step), *_]:
-                self.begin(step)
-                for load, value in zip(loads, (yield from self.values(loads, as_vectors=False)), strict=True):
-                    fetched[load, self.lane in load.free] = self.keep(variable, value)
+                        yield from self.prefetch(variable, inner, loads, fetched)
+            case _:
+                needed = dependencies(loads)
+                yield from self.statements(let for let in body if isinstance(let, Let) and let.node in needed)
+                for load in loads:
+                    fetched[load, self.lane in load.free] = self.keep(variable, self.value(load))
 
     def keep(self, variable: Var, value: ir.Value) -> ir.Value:
         row = self.flow.variable(ir.ArrayType(value.type, variable.extent), "fetched")
@@ -190,22 +190,19 @@ class _Lowering(Nodes):
         assert lane is not None
         some = in_some_lane(self.body, statement.guards, lane)
         if some is not None:
-            in_registers = any(b.space == "local" and b.shape.size > 1 for b in self.body.schedule.buffers)
-            any_runs = yield from self.holds(some)
+            in_registers = any(b.space == "local" and b.shape.size > 1 for b in self.body.buffers)
+            any_runs = self.holds(some)
             with self.flow.when(any_runs), self.lanes(None), self.loop(lane, lane.extent if in_registers else 1):
                 yield self.statement(statement)
 
-    def store(self, statement: Store) -> Task[None]:
-        step, cells, nodes, reducer, atomic = statement
+    def store(self, statement: Store) -> None:
+        step, cells, nodes, reducer, atomic, _ = statement
         self.begin(step)
-        is_vector = self.lane is not None
-        values = yield from self.values(nodes, is_vector)
-        self.mark()
+        values = self.values(nodes, as_vectors=self.lane is not None)
         if self.lane is not None:
             for run in runs(self.body, cells[0], self.lane):
-                offset = yield from self.index(run.offset, run.lanes[0][0])
-                self.memory.update_run(cells, offset, run, values, reducer)
+                self.memory.update_run(cells, self.index(run.offset, run.lanes[0][0]), run, values, reducer)
         elif atomic and reducer:
-            self.memory.update_atomically(cells[0], (yield from self.index(cells[0].offset)), values[0], reducer)
+            self.memory.update_atomically(cells[0], self.index(cells[0].offset), values[0], reducer)
         else:
-            self.memory.update(cells, (yield from self.index(cells[0].offset)), values, reducer)
+            self.memory.update(cells, self.index(cells[0].offset), values, reducer)

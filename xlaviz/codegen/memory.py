@@ -35,7 +35,7 @@ class Memory:
 
     def _pointer(self, cell: Cell, offset: ir.Value, width: int, is_write: bool) -> tuple[ir.Value, int]:
         """Return the address of `width` cells, and the alignment that may be assumed of it."""
-        pointer = self.target.address(cell, offset, Use(self.step, width, is_write))
+        pointer = self.target.address(cell, offset, Use(self.step, width, "write" if is_write else "read"))
         if width > 1:
             kind = ir.VectorType(storage_type(cell.dtype), width)
             pointer = self.builder.bitcast(pointer, kind.as_pointer(pointer.type.addrspace))
@@ -115,8 +115,11 @@ class Memory:
 
     def update_atomically(self, cell: Cell, offset: ir.Value, value: ir.Value, combiner: Computation) -> None:
         builder, dtype, (opcode,) = self.builder, cell.dtype, plain_opcodes(combiner)
-        pointer = self.target.address(cell, offset, Use(self.step, 1, is_write=True, atomic=True))
-        if combiner.root is combiner.parameters[1]:
+        overwrites = combiner.root is combiner.parameters[1]
+        pointer = self.target.address(
+            cell, offset, Use(self.step, 1, "atomic_write" if overwrites else "atomic_update")
+        )
+        if overwrites:
             builder.store(value, pointer, align=dtype.bytes)
         elif opcode == "add" and dtype in (F32, F64):
             self.target.atomic("fadd", pointer, value)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,11 @@ from xlaviz.codegen.registers import Registers
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target
 from xlaviz.hlo.shape import S32, S64, DType
-from xlaviz.indexing.expr import Expr, Guards, Var, add, variables
+from xlaviz.indexing.expr import Expr, Guards, Var, add
 from xlaviz.schedule import body as ast
-from xlaviz.schedule.body import Body, Node
+from xlaviz.schedule.body import Body, Let, Node
 from xlaviz.schedule.trampoline import Task
-from xlaviz.schedule.vectors import Run, by_lane, in_all_lanes, in_some_lane, late_by_lane, runs
+from xlaviz.schedule.vectors import Run, by_lane, in_all_lanes, in_some_lane, runs, varying_by_lane
 
 
 class Nodes:
@@ -30,9 +32,11 @@ class Nodes:
         self.flow, self.builder = target.flow, target.flow.builder
         self.indices = Indices(self.flow)
         self.elemental = Elemental(self.builder, target.math)
-        memory = Registers if body.schedule.device.traits.has_vector_registers else Memory
+        memory = Registers if body.device.traits.has_vector_registers else Memory
         self.memory = memory(target, self.elemental)
         self.lane: Var | None = None
+        self.vector: Var | None = None
+        """The lane variable of the enclosing vector, also while its lanes run one by one."""
         self.loops: tuple[tuple[Var, ir.Block | None], ...] = ()
         """The open loops of this thread, outermost first, each with the block that leads into it.
 
@@ -59,11 +63,13 @@ class Nodes:
     @contextmanager
     def lanes(self, lane: Var | None) -> Iterator[None]:
         """Go on as a vector over `lane` or, given None, as a scalar."""
-        outer = self.lane, self.loops
-        self.lane, self.loops = lane, self.loops if lane is None else (*self.loops, (lane, None))
+        outer = self.lane, self.vector, self.loops
+        self.lane = lane
+        if lane is not None:
+            self.vector, self.loops = lane, (*self.loops, (lane, None))
         with self.flow.scope():
             yield
-        self.lane, self.loops = outer
+        self.lane, self.vector, self.loops = outer
 
     def differs(self, formulas: Iterable[Expr]) -> bool:
         """Whether the lanes of the vector at hand may disagree on any of these."""
@@ -73,43 +79,40 @@ class Nodes:
         assert self.lane is not None
         return value if isinstance(value.type, ir.VectorType) else splat(self.builder, value, self.lane.extent)
 
-    def values(self, nodes: Iterable[Node], as_vectors: bool) -> Task[list[ir.Value]]:
-        found = []
-        for node in nodes:
-            value = yield self.value(node)
-            found.append(self.wide(value) if as_vectors else value)
-        return found
+    def position(self, lane: Var) -> ir.Value:
+        """Return the number of the lane that is running, where lanes run one by one."""
+        return self.builder.sub(self.flow.known[lane], self.index_limit(lane, lane.lo))
 
     # Formulas
 
-    def index(self, formula: Expr, lane: int | None = None) -> Task[ir.Value]:
+    def index(self, formula: Expr, lane: int | None = None) -> ir.Value:
         """Emit a formula that is free of the lane variable. Its run-time variables are taken from lane `lane`."""
-        own = late_by_lane(self.body, formula, self.lane) if self.lane is not None else []
-        yield from self.settle([formula], own)
+        own = varying_by_lane(self.body, formula, self.lane) if self.lane is not None else []
+        self._define_variables([formula], own)
         if not own:
             return self.indices.value(formula)
-        starts = yield from self.values((self.body.runtime[variable].node for variable in own), as_vectors=False)
         with self.flow.scope():
-            for variable, start in zip(own, starts, strict=True):
-                self.flow.known[variable] = self._clamp(variable, self.builder.extract_element(start, I32(lane)))
+            for variable in own:
+                clamp = self.body.runtime[variable]
+                self.flow.known[variable] = self._clamp(
+                    clamp, self.builder.extract_element(self.value(clamp), I32(lane))
+                )
             return self.indices.value(formula)
 
-    def holds(self, guards: Guards) -> Task[ir.Value | None]:
+    def holds(self, guards: Guards) -> ir.Value | None:
         if guards in self.flow.known:
             return self.flow.known[guards]
-        yield from self.settle(guard.expr for guard in guards)
+        self._define_variables(guard.expr for guard in guards)
         return self.indices.holds(guards)
 
-    def settle(self, formulas: Iterable[Expr], but: Sequence[Var] = ()) -> Task[None]:
-        """Compute the run-time variables of formulas."""
-        for formula in formulas if self.body.runtime else ():
-            for variable in sorted(variables(formula) & self.body.runtime.keys(), key=lambda v: v.name):
-                if variable not in self.flow.known and variable not in but:
-                    start = yield self.value(self.body.runtime[variable].node)
-                    self.flow.known[variable] = self._clamp(variable, start)
+    def _define_variables(self, formulas: Iterable[Expr], but: Sequence[Var] = ()) -> None:
+        """The `Let` of a `Clamp` keeps its operand, which may be a vector. A formula takes one lane of it."""
+        for clamp in ast.clamps_of(formulas, self.body.runtime):
+            if clamp.variable not in self.flow.known and clamp.variable not in but:
+                self.flow.known[clamp.variable] = self._clamp(clamp, self.value(clamp))
 
-    def _clamp(self, variable: Var, value: ir.Value) -> ir.Value:
-        builder, is_signed = self.builder, self.body.runtime[variable].dtype.kind == "signed"
+    def _clamp(self, clamp: ast.Clamp, value: ir.Value) -> ir.Value:
+        builder, variable, is_signed = self.builder, clamp.variable, clamp.dtype.kind == "signed"
         kind = I64 if value.type.width == 64 else integer_type(variable.lo, variable.hi)
         value = (builder.sext if is_signed else builder.zext)(value, kind)
         compare = builder.icmp_signed if is_signed else builder.icmp_unsigned
@@ -118,67 +121,89 @@ class Nodes:
 
     # Values
 
-    def value(self, node: Node) -> Task[Any]:
-        """Return a node's LLVM value, or for a call or a fold a list of them."""
-        is_vector = self.lane in node.free
-        key = (node, is_vector)
-        if key not in self.flow.known:
-            value = yield from getattr(self, f"_{type(node).__name__.lower()}")(node, is_vector)
-            self.flow.known[key] = value
-        return self.flow.known[key]
+    def value(self, node: Node) -> Any:
+        """Return the LLVM value of a node that is in scope, or for a call or a fold a list of them."""
+        if isinstance(node, ast.Constant):
+            return constant(node.dtype, node.value)
+        known, key = self.flow.known, (node, self.lane in node.free)
+        if key not in known:  # It was computed as a vector, whose lanes now run one by one.
+            assert self.vector is not None
+            vectors, take = known[node, True], partial(self.builder.extract_element, idx=self.position(self.vector))
+            known[key] = list(map(take, vectors)) if isinstance(vectors, list) else take(vectors)
+        return known[key]
+
+    def values(self, nodes: Iterable[Node], as_vectors: bool = False) -> list[ir.Value]:
+        return [self.wide(self.value(node)) if as_vectors else self.value(node) for node in nodes]
+
+    def let(self, let: Let) -> Task[None]:
+        node, is_vector = let.node, self.lane in let.node.free
+        if (node, is_vector) in self.flow.known:  # It was prefetched.
+            return
+        if isinstance(node, ast.Choose):
+            value = yield self._choose(let, node, is_vector)
+        elif isinstance(node, ast.Fold):
+            value = yield self._fold(let, node, is_vector)
+        else:
+            value = self._compute(node, is_vector)
+        self.flow.known[node, is_vector] = value
+
+    def lets(self, lets: Iterable[Let]) -> Task[None]:
+        for let in lets:
+            yield from self.let(let)
 
     def mark(self, instruction: str = "") -> None:
         if self.sites:
             self.sites.mark(self.builder, self.memory.step, instruction)
 
-    def _constant(self, node: ast.Constant, _: bool) -> Task[ir.Value]:
-        yield from ()
-        return constant(node.dtype, node.value)
+    def _compute(self, node: Node, is_vector: bool) -> Any:
+        match node:
+            case ast.Apply(instruction, operands):
+                self.mark(instruction.name)
+                return self.elemental.apply(instruction, self.values(operands, is_vector))
+            case ast.Load(cell):
+                self.mark(cell.buffer.name)
+                return self._load(cell, is_vector)
+            case ast.Call(computation, operands):
+                self.mark()
+                return self.elemental.call(computation, self.values(operands, is_vector))
+            case ast.Pick(results, part):
+                return self.value(results)[part]
+            case ast.Count():
+                self.mark()
+                return self._count(node, is_vector)
+            case ast.Lookup():
+                self.mark(node.constant.name)
+                return self._lookup(node, is_vector)
+        assert isinstance(node, ast.Clamp | ast.Assume)
+        return self.value(node.uses[0])
 
-    def _apply(self, node: ast.Apply, is_vector: bool) -> Task[ir.Value]:
-        operands = yield from self.values(node.operands, is_vector)
-        self.mark(node.instruction.name)
-        return self.elemental.apply(node.instruction, operands)
-
-    def _call(self, node: ast.Call, is_vector: bool) -> Task[list[ir.Value]]:
-        operands = yield from self.values(node.operands, is_vector)
-        return self.elemental.call(node.computation, operands)
-
-    def _pick(self, node: ast.Pick, _: bool) -> Task[ir.Value]:
-        return (yield self.value(node.results))[node.part]
-
-    def _load(self, node: ast.Load, is_vector: bool) -> Task[ir.Value]:
-        cell = node.cell
-        self.mark(cell.buffer.name)
+    def _load(self, cell: ast.Cell, is_vector: bool) -> ir.Value:
         if self.lane is None or not is_vector:
-            return self.memory.load(cell, (yield from self.index(cell.offset)))
-        pieces = []
-        for run in runs(self.body, cell, self.lane):
-            offset = yield from self.index(run.offset, run.lanes[0][0])
-            pieces.append((run, self.memory.load(cell, offset, run.width)))
+            return self.memory.load(cell, self.index(cell.offset))
+        pieces = [
+            (run, self.memory.load(cell, self.index(run.offset, run.lanes[0][0]), run.width))
+            for run in runs(self.body, cell, self.lane)
+        ]
         return self.memory.assemble(self.lane.extent, pieces)
 
-    def _each_lane(self, formula: Expr, is_vector: bool) -> Task[list[ir.Value]]:
+    def _each_lane(self, formula: Expr, is_vector: bool) -> list[ir.Value]:
         if self.lane is None or not is_vector:
-            return [(yield from self.index(formula))]
-        found = []
-        for lane, parts in enumerate(by_lane(formula, self.lane)):
-            found.append((yield from self.index(add(*parts), lane)))
-        return found
+            return [self.index(formula)]
+        return [self.index(add(*parts), lane) for lane, parts in enumerate(by_lane(formula, self.lane))]
 
     def _joined(self, lanes: Sequence[ir.Value]) -> ir.Value:
         pieces = [(Run(0, ((lane,),)), value) for lane, value in enumerate(lanes)]
         return lanes[0] if len(lanes) == 1 else self.memory.assemble(len(lanes), pieces)
 
-    def _count(self, node: ast.Count, is_vector: bool) -> Task[ir.Value]:
-        lanes = yield from self._each_lane(node.index, is_vector)
+    def _count(self, node: ast.Count, is_vector: bool) -> ir.Value:
+        lanes = self._each_lane(node.index, is_vector)
         dtype = S64 if any(lane.type == I64 for lane in lanes) else S32
         counts = self._joined([self.indices.resize(lane, storage_type(dtype)) for lane in lanes])
         return self.elemental.convert(counts, dtype, node.dtype)
 
-    def _lookup(self, node: ast.Lookup, is_vector: bool) -> Task[ir.Value]:
+    def _lookup(self, node: ast.Lookup, is_vector: bool) -> ir.Value:
         table = self.target.table(node.constant, np.ascontiguousarray(node.constant["literal"]).tobytes())
-        lanes = yield from self._each_lane(node.position, is_vector)
+        lanes = self._each_lane(node.position, is_vector)
         return self._joined([self.builder.load(self.builder.gep(table, [lane])) for lane in lanes])
 
     def _slots(self, dtypes: Iterable[DType], is_vector: bool) -> list[ir.Value]:
@@ -189,33 +214,34 @@ class Nodes:
         for slot, value in zip(slots, values, strict=True):
             self.builder.store(value, slot)
 
-    def _one_by_one(self, node: Node, slots: Sequence[ir.Value]) -> Task[None]:
+    def _one_by_one(self, let: Let, slots: Sequence[ir.Value]) -> Task[None]:
         """Fill vectors with a node's results lane by lane, for where the lanes take different branches."""
         lane, builder = self.lane, self.builder
         assert lane is not None
         with self.lanes(None), self.loop(lane, lane.extent):
-            results = yield self.value(node)
-            position = builder.sub(self.flow.known[lane], self.index_limit(lane, lane.lo))
+            yield self.let(let)
+            results, position = self.value(let.node), self.position(lane)
             for slot, value in zip(slots, results if isinstance(results, list) else [results], strict=True):
                 builder.store(builder.insert_element(builder.load(slot), value, position), slot)
 
-    def _choose(self, node: ast.Choose, is_vector: bool) -> Task[ir.Value]:
+    def _choose(self, let: Let, node: ast.Choose, is_vector: bool) -> Task[ir.Value]:
         slots = self._slots([node.dtype], is_vector)
 
-        def take(side: Node) -> Task[None]:
-            self._fill(slots, (yield from self.values([side], is_vector)))
+        def take(side: int) -> Task[None]:
+            yield from self.lets(let.branches[side])
+            self._fill(slots, self.values(node.branches[side], is_vector))
 
+        self.mark()
         if self.lane is None or not self.differs(guard.expr for guard in node.guards):
-            yield from self.branch(node.guards, take(node.then), take(node.otherwise))
+            yield from self.branch(node.guards, take(0), take(1))
         else:
             whole, some = (test(self.body, node.guards, self.lane) for test in (in_all_lanes, in_some_lane))
-            mixed = self.branch(some, self._one_by_one(node, slots), take(node.otherwise))
-            yield from self.branch(whole, take(node.then), mixed)
+            yield from self.branch(whole, take(0), self.branch(some, self._one_by_one(let, slots), take(1)))
         return self.builder.load(slots[0])
 
     def branch(self, guards: Guards | None, then: Task[None], otherwise: Task[None]) -> Task[None]:
         """Run one task where the guards hold and the other elsewhere. None never holds."""
-        condition = None if guards is None else (yield from self.holds(guards))
+        condition = None if guards is None else self.holds(guards)
         if condition is None:
             yield otherwise if guards is None else then
             return
@@ -223,12 +249,12 @@ class Nodes:
             with arm:
                 yield task
 
-    def _fold(self, node: ast.Fold, is_vector: bool) -> Task[list[ir.Value]]:
+    def _fold(self, let: Let, node: ast.Fold, is_vector: bool) -> Task[list[ir.Value]]:
         """A fold that does not depend on the loops around it runs the first time that it is needed in them."""
         builder = self.builder
         slots = self._slots((parameter.dtype for parameter in node.reducer.parameters[: len(node.inits)]), is_vector)
-        invariant = ast.invariant_loops(node, [variable for variable, _ in self.loops])
-        entries = [block for _, block in self.loops[::-1][: len(invariant)] if block is not None]
+        invariant = takewhile(lambda loop: loop[0] in let.hoisted, reversed(self.loops))
+        entries = [block for _, block in invariant if block is not None]
         is_stale = None
         if entries:
             stale = self.flow.variable(I1, "stale")
@@ -239,20 +265,21 @@ class Nodes:
             builder.store(I1(0), stale)
         with self.flow.when(is_stale):
             if self.differs(guard.expr for guard in node.guards):
-                yield from self._one_by_one(node, slots)
+                yield from self._one_by_one(let, slots)
             else:
-                self._fill(slots, (yield from self.values(node.inits, is_vector)))
-                yield from self._fold_loops(node, node.variables, slots, is_vector)
+                self._fill(slots, self.values(node.inits, is_vector))
+                yield from self._fold_loops(let, node, node.variables, slots, is_vector)
         return [builder.load(slot) for slot in slots]
 
     def _fold_loops(
-        self, node: ast.Fold, loops: Sequence[Var], slots: Sequence[ir.Value], is_vector: bool
+        self, let: Let, node: ast.Fold, loops: Sequence[Var], slots: Sequence[ir.Value], is_vector: bool
     ) -> Task[None]:
         if loops:
             with self.loop(loops[0], node.unroll if len(loops) == 1 else 1):
-                yield from self._fold_loops(node, loops[1:], slots, is_vector)
+                yield from self._fold_loops(let, node, loops[1:], slots, is_vector)
             return
-        with self.flow.when((yield from self.holds(node.guards))):
-            values = yield from self.values(node.values, is_vector)
+        with self.flow.when(self.holds(node.guards)):
+            yield from self.lets(let.branches[0])
+            values = self.values(node.values, is_vector)
             self.mark(node.instruction.name)
             self._fill(slots, self.elemental.call(node.reducer, [*map(self.builder.load, slots), *values]))

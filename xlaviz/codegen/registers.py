@@ -46,7 +46,7 @@ class Registers(Memory):
     def store(self, cell: Cell, offset: ir.Value, value: ir.Value) -> None:
         """A whole cache line of a very large output goes straight to memory, which spares reading it first."""
         is_line = cell.buffer.space == "output" and lanes_of(value) == _width(value)
-        if not is_line or self.target.schedule.sizes or cell.buffer.shape.bytes < STREAMED_BYTES:
+        if not is_line or self.target.body.sizes or cell.buffer.shape.bytes < STREAMED_BYTES:
             return super().store(cell, offset, value)
         builder, (pointer, alignment) = self.builder, self._pointer(cell, offset, value.type.count, is_write=True)
         into_line = builder.and_(builder.ptrtoint(pointer, I64), I64(CACHE_LINE - 1))
@@ -60,7 +60,7 @@ class Registers(Memory):
 
     def update_atomically(self, cell: Cell, offset: ir.Value, value: ir.Value, combiner: Computation) -> None:
         """A launch of one block meets no other thread."""
-        if self.target.schedule.launch.blocks > 1:
+        if self.target.body.launch.blocks > 1:
             super().update_atomically(cell, offset, value, combiner)
         else:
             self.update([cell], offset, [value], combiner)

@@ -1,8 +1,9 @@
 """The checking simulator's bookkeeping, as native code that every checked kernel calls.
 
-Each cell has a shadow of three stamps: its last writer and two readers. That is enough to find every race, whatever
-the order in which threads run: a write races with some earlier reader only if it races with one of the two kept.
-A thread's own cell cannot race, and has only its writer's.
+Each cell has a shadow of three stamps: its last plain writer and two readers. That is enough to find every race,
+whatever the order in which threads run: a write races with some earlier reader only if it races with one of the two
+kept. Atomic updates, like reads, do not race with each other, so in a kernel that has them two more stamps stand for
+those. A thread's own cell cannot race, and has only its writer's stamp.
 
 A stamp packs when and who. Time moves on at each barrier and at each new block, and at nothing else.
 """
@@ -10,7 +11,7 @@ A stamp packs when and who. Time moves on at each barrier and at each new block,
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from llvmlite import ir
 
@@ -18,16 +19,19 @@ from xlaviz.codegen.flow import Flow
 from xlaviz.codegen.ir_types import I1, I32, I64
 from xlaviz.codegen.toolchain import host
 
-THREAD_SHIFT, STEP_SHIFT, TIME_SHIFT = 1, 11, 27
-THREADS, STEPS = 1 << STEP_SHIFT - THREAD_SHIFT, 1 << TIME_SHIFT - STEP_SHIFT
-ATOMIC = 1
+STEP_SHIFT, TIME_SHIFT = 10, 26
+THREADS, STEPS = 1 << STEP_SHIFT, 1 << TIME_SHIFT - STEP_SHIFT
 EARLIER = 2
 """The stamp of a cell that was written before this launch. Its time is 0, and a launch's times start at 1."""
 
 FAULTS = ("out of bounds", "divergence", "race", "unwritten")
 """In the order in which they are reported: a missing barrier makes a race, and as a rule an unwritten read too."""
 SPACES = ("global", "shared", "local")
-WRITER, READER, SECOND_READER, SHADOW_WORDS = range(4)
+WRITER, READERS, UPDATERS = 0, 1, 3
+"""Where each kind of stamp starts in a shadow."""
+SHADOW_WORDS, ATOMIC_SHADOW_WORDS = 3, 5
+
+AccessKind = Literal["read", "write", "atomic_update", "atomic_write"]
 
 
 class Fault(NamedTuple):
@@ -47,6 +51,7 @@ class Array(NamedTuple):
     shadow: int
     size: int
     space: int
+    words: int
 
 
 # The state is an array of 64-bit words.
@@ -58,8 +63,7 @@ ARRAYS = SPARE + 512
 
 STATE = I64.as_pointer()
 SIGNATURES = {
-    "watch.read": ir.FunctionType(I1, [STATE, *[I64] * 5]),
-    "watch.write": ir.FunctionType(I1, [STATE, *[I64] * 5]),
+    **{f"watch.{kind}": ir.FunctionType(I1, [STATE, *[I64] * 5]) for kind in get_args(AccessKind)},
     "watch.meet": ir.FunctionType(ir.VoidType(), [STATE, *[I64] * 4]),
 }
 
@@ -67,8 +71,8 @@ SIGNATURES = {
 @cache
 def _native() -> host.Native:
     module = host.new_module()
-    _Routine(module, "watch.read").access(is_write=False)
-    _Routine(module, "watch.write").access(is_write=True)
+    for kind in get_args(AccessKind):
+        _Routine(module, f"watch.{kind}").access(kind)
     _Routine(module, "watch.meet").meet()
     return host.jit_for_good(module)
 
@@ -94,7 +98,7 @@ class _Routine:
         return self.builder.or_(self.builder.shl(self.builder.load(self.word(NOW)), I64(TIME_SHIFT)), who)
 
     def thread_of(self, stamp: ir.Value) -> ir.Value:
-        return self.builder.and_(self.builder.lshr(stamp, I64(THREAD_SHIFT)), I64(THREADS - 1))
+        return self.builder.and_(stamp, I64(THREADS - 1))
 
     def record(self, kind: str, condition: ir.Value, *fault: ir.Value | int) -> None:
         start = FIRST_FAULT + FAULTS.index(kind) * len(Fault._fields)
@@ -102,12 +106,12 @@ class _Routine:
             for n, value in enumerate(fault):
                 self.builder.store(I64(int(value)) if isinstance(value, int) else value, self.word(start + n))
 
-    def access(self, is_write: bool) -> None:
+    def access(self, kind: AccessKind) -> None:
         """`(state, array, offset, width, step, thread)`: note an access to some cells; return whether they exist."""
         b, (array, offset, width, step, thread) = self.builder, self.arguments
-        row = b.mul(array, I64(len(Array._fields)))
-        shadows, size, space = (b.load(self.word(ARRAYS + n, row)) for n in range(len(Array._fields)))
-        stamp, last = self.stamp(b.or_(step, b.shl(thread, I64(THREAD_SHIFT)))), b.sub(b.add(offset, width), I64(1))
+        row, is_write = b.mul(array, I64(len(Array._fields))), kind != "read"
+        shadows, size, space, words = (b.load(self.word(ARRAYS + n, row)) for n in range(len(Array._fields)))
+        stamp, last = self.stamp(b.or_(step, thread)), b.sub(b.add(offset, width), I64(1))
         is_inside = b.and_(self.test(offset, ">=", 0), self.test(last, "<", size))
         outside = b.select(b.icmp_unsigned("<", offset, size), size, offset)
         self.record("out of bounds", b.not_(is_inside), stamp, 0, array, outside, is_write)
@@ -122,8 +126,8 @@ class _Routine:
                 else:
                     self.record("unwritten", self.is_before(b.load(own), block_start), stamp, 0, array, at, False)
             with is_common, self.flow.loop("cell", offset, last) as at:
-                shadow = b.gep(shadows, [b.mul(at, I64(SHADOW_WORDS))])
-                self.cell(shadow, stamp, block_start, is_global, is_write, array, at)
+                shadow, has_atomics = b.gep(shadows, [b.mul(at, words)]), self.test(words, ">", SHADOW_WORDS)
+                self.cell(kind, shadow, stamp, block_start, is_global, has_atomics, array, at)
         b.ret(is_inside)
 
     def is_before(self, stamp: ir.Value, time: ir.Value) -> ir.Value:
@@ -131,15 +135,18 @@ class _Routine:
 
     def cell(
         self,
+        kind: AccessKind,
         shadow: ir.Value,
         stamp: ir.Value,
         block_start: ir.Value,
         is_global: ir.Value,
-        is_write: bool,
+        has_atomics: ir.Value,
         *where: ir.Value,
     ) -> None:
-        b = self.builder
-        writer, *readers = (b.load(self.word(n, of=shadow)) for n in range(SHADOW_WORDS))
+        b, is_write, is_atomic = self.builder, kind != "read", kind.startswith("atomic")
+
+        def stamp_in(slot: int) -> ir.Value:
+            return b.load(self.word(slot, of=shadow))
 
         def is_unordered(other: ir.Value) -> ir.Value:
             """Whether nothing makes another access come before this one."""
@@ -150,17 +157,28 @@ class _Routine:
             )
             return b.or_(b.and_(is_global, is_other_block), is_other_thread)
 
-        one_is_plain = self.test(b.and_(b.and_(writer, stamp), I64(ATOMIC)), "==", 0)
-        self.record("race", b.and_(is_unordered(writer), one_is_plain), stamp, writer, *where, is_write, True)
-        if is_write:
-            for reader in readers:
-                self.record("race", is_unordered(reader), stamp, reader, *where, True, False)
+        def is_stale(other: ir.Value) -> ir.Value:
+            """Whether a stamp is empty or, in shared memory, was left by an earlier block."""
+            return b.select(is_global, self.test(other, "==", 0), self.is_before(other, block_start))
+
+        def check_against(*slots: int) -> None:
+            for slot in slots:
+                other, other_is_write = stamp_in(slot), slot not in (READERS, READERS + 1)
+                self.record("race", is_unordered(other), stamp, other, *where, is_write, other_is_write)
+
+        check_against(WRITER, *(READERS, READERS + 1) * is_write)
+        if not is_atomic:
+            with self.flow.when(has_atomics):
+                check_against(UPDATERS, UPDATERS + 1)
+        if kind in ("read", "atomic_update"):
+            with self.flow.when(is_stale(stamp_in(WRITER))):
+                last = b.load(self.word(0, b.select(has_atomics, I64(UPDATERS), I64(WRITER)), of=shadow))
+                self.record("unwritten", is_stale(last), stamp, 0, *where, is_write)
+        if kind == "write":
             b.store(stamp, self.word(WRITER, of=shadow))
         else:
-            is_stale = b.select(is_global, self.test(writer, "==", 0), self.is_before(writer, block_start))
-            self.record("unwritten", is_stale, stamp, 0, *where, False)
-            slot = b.select(is_unordered(readers[0]), I64(SECOND_READER), I64(READER))
-            b.store(stamp, self.word(0, slot, of=shadow))
+            first = UPDATERS if is_atomic else READERS
+            b.store(stamp, self.word(first, b.zext(is_unordered(stamp_in(first)), I64), of=shadow))
 
     def meet(self) -> None:
         """`(state, step, threads, group, is_barrier)`: all threads of a group have arrived, or none has."""
@@ -168,7 +186,7 @@ class _Routine:
         first, last = I64(0), b.sub(threads, I64(1))
 
         def stamp_of(thread: ir.Value) -> ir.Value:
-            return self.stamp(b.or_(b.shl(step, I64(STEP_SHIFT)), b.shl(thread, I64(THREAD_SHIFT))))
+            return self.stamp(b.or_(b.shl(step, I64(STEP_SHIFT)), thread))
 
         with self.flow.loop("thread", first, last) as thread:
             leader = b.sub(thread, b.zext(b.urem(b.trunc(thread, I32), b.trunc(group, I32)), I64))

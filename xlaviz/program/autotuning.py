@@ -42,7 +42,7 @@ def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, 
     if len(options) == 1:
         return None
     if backend.name == "simulator":
-        modelled = (sum(report(code.schedule).modelled_seconds for code in codes) for codes in options)
+        modelled = (sum(report(code.body).modelled_seconds for code in codes) for codes in options)
         how, times = "Modelled", [Quartiles(seconds, seconds, seconds) for seconds in modelled]
     else:
         how, times = "Measured", [time_executable(alone(fusion, codes, backend), None, REPEATS) for codes in options]

@@ -9,6 +9,7 @@ from functools import cached_property
 from xlaviz.check.report import ProgramReport, Report, report
 from xlaviz.program.kernel import Kernel
 from xlaviz.schedule.emit import emit
+from xlaviz.schedule.expand import expand
 from xlaviz.tables import format_bytes, format_seconds
 
 NEGLIGIBLE = 0.05
@@ -33,13 +34,13 @@ class Finding:
     @cached_property
     def tuned(self) -> ProgramReport:
         """The tuned policy's kernels for the same fusion. Fusing the program anew may gain more."""
-        schedule = self.report.schedule
+        schedule = self.kernels[0].schedule
         stages = emit(schedule.computation, schedule.device, "tuned")
-        return ProgramReport({str(n): report(stage) for n, stage in enumerate(stages)}, self.report.least_bytes)
+        return ProgramReport({str(n): report(expand(stage)) for n, stage in enumerate(stages)}, self.report.least_bytes)
 
     @property
     def remedy(self) -> str:
-        tuned, own = self.tuned, sum(report(code.schedule).modelled_seconds for code in self.kernels[0].stages)
+        tuned, own = self.tuned, sum(report(code.body).modelled_seconds for code in self.kernels[0].stages)
         wastes_less = tuned.wasted_bytes < self.report.wasted_bytes
         if tuned.modelled_seconds >= own and not wastes_less:
             return "The tuned policy has no better schedule for this fusion."

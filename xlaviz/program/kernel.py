@@ -100,7 +100,7 @@ class Kernel(Generated, Viewable):
 
     def report(self) -> Report:
         """Count sectors, bank passes and idle lanes, model the time, and say what limits the kernel."""
-        return report(self.schedule)
+        return report(self.code.body)
 
     def verify(self, timeout: float = TIMEOUT) -> Verdict:
         """Prove or refute that it computes its fusion, together with the fusion's other kernels if there are any."""

@@ -103,7 +103,7 @@ class Cuda:
 
         def launch_sized(arguments: Sequence[Any]) -> None:
             passed = [*map(np.int64, arguments[:count]), *arguments[count:]]
-            function(code.schedule.launch_for(arguments).grid, block, passed, shared)
+            function(code.body.launch_for(arguments).grid, block, passed, shared)
 
         return launch_sized
 

@@ -77,7 +77,7 @@ class Executable:
         return all(
             isinstance(task, Run)
             and task.instruction.opcode == "fusion"
-            and not any(code.schedule.probes for code in self._codes_of(task.instruction))
+            and not any(code.body.prints for code in self._codes_of(task.instruction))
             for task in self._assignment.tasks
             if not isinstance(task, Copy)
         )
@@ -212,7 +212,7 @@ class Executable:
                 else slots[numbers[buffer.space][buffer.number]][:2]
                 for buffer, field in code.arguments
             ]
-            launcher = printing_launcher(self.backend, code) if code.schedule.probes else self.backend.launcher(code)
+            launcher = printing_launcher(self.backend, code) if code.body.prints else self.backend.launcher(code)
             return lambda memory, pointers: launcher([pointers[n] + at if at else pointers[n] for n, at in places])
 
         return [launch(code) for code in codes]

@@ -10,8 +10,8 @@ import numpy as np
 
 from xlaviz.codegen.log import HEADER, MAX_LINES, log_buffer, record_words
 from xlaviz.hlo.shape import F64
-from xlaviz.schedule.probes import CONVERSION, printed_dtypes
-from xlaviz.schedule.steps import Probe, Schedule
+from xlaviz.schedule.body import Body, Print
+from xlaviz.schedule.probes import CONVERSION, promoted
 
 if TYPE_CHECKING:
     from xlaviz.codegen.code import Code
@@ -20,29 +20,29 @@ if TYPE_CHECKING:
 
 def printing_launcher(backend: Backend, code: Code) -> Launcher:
     """Return a launcher that prints at most `MAX_LINES` lines a launch, by block and thread."""
-    launch, schedule = backend.launcher(code), code.schedule
+    launch, body = backend.launcher(code), code.body
 
     def launch_and_print(pointers: Sequence[Pointer]) -> None:
-        log = backend.xp.zeros(log_buffer(schedule).shape.dims, np.int64)
+        log = backend.xp.zeros(log_buffer(body).shape.dims, np.int64)
         launch([*pointers, backend.pointer(log)])
-        for line in _lines(schedule, backend.to_host(log)):
+        for line in _lines(body, backend.to_host(log)):
             print(line)
 
     return launch_and_print
 
 
-def _lines(schedule: Schedule, log: np.ndarray) -> Iterator[str]:
-    count = int(log[0])
-    records = log[1:].reshape(MAX_LINES, record_words(schedule))[:count]
+def _lines(body: Body, log: np.ndarray) -> Iterator[str]:
+    count, prints = int(log[0]), {statement.number: statement for statement in body.prints}
+    records = log[1:].reshape(MAX_LINES, record_words(body))[:count]
     for record in sorted(records, key=lambda record: tuple(record[:2])):
-        block, thread, probe = record[:HEADER]
-        yield f"block {block}, thread {thread}: {_format(schedule, schedule.probes[probe], record[HEADER:])}"
+        block, thread, number = record[:HEADER]
+        yield f"block {block}, thread {thread}: {_format(prints[number], record[HEADER:])}"
     if count > MAX_LINES:
         yield f"... and {count - MAX_LINES:,} more lines, which were not kept."
 
 
-def _format(schedule: Schedule, probe: Probe, words: np.ndarray) -> str:
-    arguments = zip(words, printed_dtypes(schedule.actions[probe.step], probe.items), strict=False)
+def _format(statement: Print, words: np.ndarray) -> str:
+    arguments = zip(words, map(promoted, statement.dtypes), strict=False)
 
     def convert(conversion: re.Match[str]) -> str:
         if conversion[0] == "%%":
@@ -52,4 +52,4 @@ def _format(schedule: Schedule, probe: Probe, words: np.ndarray) -> str:
         value = word.view(reading) if dtype is F64 else word.astype(reading)
         return f"%{conversion['style']}{letter}" % value.item()
 
-    return CONVERSION.sub(convert, probe.format).rstrip("\n")
+    return CONVERSION.sub(convert, statement.format).rstrip("\n")

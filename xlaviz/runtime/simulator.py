@@ -14,8 +14,8 @@ from xlaviz.errors import LimitError
 from xlaviz.progress import progress
 from xlaviz.runtime.threads import BlockQueue, Entry, argument_table
 from xlaviz.schedule.accesses import thread_steps
+from xlaviz.schedule.body import Body
 from xlaviz.schedule.device import CPU
-from xlaviz.schedule.steps import Schedule
 
 SINGLE_CORE_SECONDS = 0.001
 """Other cores join a run only if it would take longer than this."""
@@ -23,18 +23,18 @@ MAX_WORK = 2**37
 MAX_BLOCK_WORK = 2**33
 
 
-def require_feasible(schedule: Schedule) -> None:
+def require_feasible(body: Body) -> None:
     """Refuse a GPU kernel that would take hours here, or whose single block could not be interrupted."""
-    if schedule.device.traits.runs_on_host or schedule.sizes:
+    if body.device.traits.runs_on_host or body.sizes:
         return
-    launch, longest = schedule.launch, thread_steps(schedule)
+    launch, longest = body.launch, thread_steps(body)
     for what, steps, limit in (
         ("a block", launch.threads, MAX_BLOCK_WORK),
         ("all", launch.threads * launch.blocks, MAX_WORK),
     ):
         if steps * longest > limit:
             raise LimitError(
-                f"%{schedule.computation.name} takes {steps * longest:.2g} thread steps in {what}, and the simulator "
+                f"This {body.name} kernel takes {steps * longest:.2g} thread steps in {what}, and the simulator "
                 f"runs at most {limit:.2g}. Use smaller arrays; report() and verify() work at any size."
             )
 
@@ -43,10 +43,10 @@ class Blocks(BlockQueue):
     """The blocks of a simulated launch. Each host thread has its own shared memory and registers."""
 
     def __init__(self, code: Code, simulated: Simulated, addresses: Sequence[int]) -> None:
-        launch = code.schedule.launch_for(addresses)
-        native = simulated.for_launch(launch.blocks * launch.threads * thread_steps(code.schedule))
+        launch = code.body.launch_for(addresses)
+        native = simulated.for_launch(launch.blocks * launch.threads * thread_steps(code.body))
         super().__init__(Entry(native.address(code.entry)), addresses, launch.blocks)
-        self._sizes = workspace(code.schedule).values()
+        self._sizes = workspace(code.body).values()
         self._workspaces: list[np.ndarray] = []
 
     def table(self) -> ctypes.Array:
@@ -57,9 +57,9 @@ class Blocks(BlockQueue):
 
 def run(code: Code, addresses: Sequence[int]) -> None:
     """Run a kernel on arrays at these addresses. One with atomics stays on one core, so that it repeats bit for bit."""
-    require_feasible(code.schedule)
+    require_feasible(code.body)
     blocks = Blocks(code, code.simulated, addresses)
-    cores = 1 if code.schedule.has_atomics else CPU.cores
+    cores = 1 if code.body.has_atomics else CPU.cores
     # The first chunk runs on cold caches, so its time is no guide.
     if any(number and rest > SINGLE_CORE_SECONDS for number, rest in enumerate(blocks.slices(cores))):
         with progress("simulating", blocks.share):

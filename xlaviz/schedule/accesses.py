@@ -1,17 +1,18 @@
-"""Every load and store that a kernel makes, as the code generator emits them."""
+"""Every load, store and computation of a kernel, each with the loops and guards that it runs under."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from xlaviz.indexing.expr import Expr, Guards, Var, variables
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.body import Body, Cell, Node, Statement
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.memo import per_schedule
+from xlaviz.schedule.memo import memoized
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.trampoline import Task, finish
 from xlaviz.schedule.vectors import Run, in_all_lanes, runs
@@ -21,8 +22,8 @@ from xlaviz.schedule.vectors import Run, in_all_lanes, runs
 class Place:
     """Where in a kernel something runs: for each value of `loops` at which `guards` hold and no set in `unless` does.
 
-    A hoisted serial loop runs only once over the variables in `hoisted`. `lane` is the loop that runs as a vector.
-    The loops in `rolled` are not written out whole.
+    A hoisted fold runs only once over the variables in `hoisted`. `lane` is the loop that runs as a vector. The loops
+    in `rolled` are not written out whole.
     """
 
     step: int = -1
@@ -33,14 +34,26 @@ class Place:
     lane: Var | None = None
     rolled: frozenset[Var] = frozenset()
 
-    def inside(self, fold: ir.Fold) -> Place:
-        hoisted = self.hoisted.union(ir.invariant_loops(fold, self.loops))
-        return replace(self, loops=self.loops + fold.variables, guards=self.guards + fold.guards, hoisted=hoisted)
+    def branches(self, let: ir.Let) -> tuple[Place, ...]:
+        """Return where each branch of a `Let` runs, if the `Let` is here."""
+        match node := let.node:
+            case ir.Choose(_, guards):
+                return replace(self, guards=self.guards + guards), replace(self, unless=(*self.unless, guards))
+            case ir.Fold():
+                loops, guards = self.loops + node.variables, self.guards + node.guards
+                return (replace(self, loops=loops, guards=guards, hoisted=self.hoisted.union(let.hoisted)),)
+        return ()
+
+    def runtime_variables(self, body: Body, index: Iterable[Expr]) -> tuple[Var, ...]:
+        """Return the run-time variables that decide whether an access here is made, and where."""
+        formulas = (*index, *(guard.expr for guards in (self.guards, *self.unless) for guard in guards))
+        named = frozenset().union(*map(variables, formulas))
+        return tuple(v for v in body.runtime if v in named)
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """A load or a store of `cell`. An update is one of each."""
+    """A load or a store of `cell`. An update is one of each, unless it is atomic."""
 
     body: Body
     place: Place
@@ -51,9 +64,9 @@ class Access:
     @property
     def map(self) -> IndexingMap:
         """From threads to the logical index. It does not leave out what `place.unless` does."""
-        place, formulas = self.place, (*self.cell.index, *(guard.expr for guard in self.place.guards))
-        late = tuple(v for v in self.body.runtime if any(v in variables(formula) for formula in formulas))
-        return IndexingMap(self.body.schedule.launch.variables, place.loops, late, self.cell.index, place.guards)
+        place = replace(self.place, unless=())
+        runtime = place.runtime_variables(self.body, self.cell.index)
+        return IndexingMap(self.body.launch.variables, place.loops, runtime, self.cell.index, place.guards)
 
     @property
     def runs(self) -> tuple[Run, ...]:
@@ -73,86 +86,69 @@ class Access:
         return self.cell.dtype.bytes * (1 if self.whole is None else max(run.width for run in self.runs))
 
 
-@per_schedule
-def accesses(schedule: Schedule) -> tuple[Access, ...]:
-    """Return the accesses of all steps in program order, those to local buffers included."""
-    trace = Trace(expand(schedule))
-    return tuple(trace.accesses)
+class Trace(NamedTuple):
+    """What runs where, in program order. `Body.start` is left out, and a `Let` comes after its branches."""
+
+    body: Body
+    accesses: list[Access]
+    lets: list[tuple[Place, ir.Let]]
+    actions: list[tuple[Place, ir.Leaf]]
+
+    @property
+    def nodes(self) -> list[tuple[Place, Node]]:
+        return [(place, let.node) for place, let in self.lets]
 
 
-@per_schedule
-def thread_steps(schedule: Schedule) -> int:
-    """Return how often a thread passes through its longest nest of loops, serial ones included."""
-    trace = Trace(expand(schedule))
-    places = {place for place, _ in (*trace.nodes, *trace.actions)}
-    return max((math.prod(v.extent for v in p.loops if v not in p.hoisted) for p in places), default=1)
+@memoized
+def trace(body: Body) -> Trace:
+    found = Trace(body, [], [], [])
+    for place, statement in placed(body.statements):
+        if isinstance(statement, ir.Let):
+            found.lets.append((place, statement))
+            if isinstance(statement.node, ir.Load):
+                found.accesses.append(Access(body, place, statement.node.cell, is_write=False))
+            continue
+        found.actions.append((place, statement))
+        if isinstance(statement, ir.Store):
+            for is_write in (False, True) if statement.reducer and not statement.atomic else (True,):
+                found.accesses.extend(Access(body, place, cell, is_write, statement.atomic) for cell in statement.cells)
+    return found
 
 
-class Trace:
-    """One walk over a body that lists what runs where. As in the code, a value at hand is not computed again."""
+def placed(statements: Iterable[Statement]) -> list[tuple[Place, ir.Let | ir.Leaf]]:
+    """Return each `Let` and leaf in the statements, with its place among them."""
+    found: list[tuple[Place, ir.Let | ir.Leaf]] = []
 
-    def __init__(self, body: Body) -> None:
-        self.body = body
-        self.accesses: list[Access] = []
-        self.nodes: list[tuple[Place, Node]] = []
-        self.actions: list[tuple[Place, ir.Leaf]] = []
-        finish(self._statements(body.statements, Place(), set()))
-
-    def _statements(self, statements: Iterable[Statement], place: Place, seen: set[Node]) -> Task[None]:
+    def visit(statements: Iterable[Statement], place: Place) -> Task[None]:
         for statement in statements:
             match statement:
                 case ir.If(guards, inner):
-                    first = replace(place, step=ir.first_step(statement))
-                    yield self._formulas((guard.expr for guard in guards), first, seen)
-                    yield self._statements(inner, replace(place, guards=place.guards + guards), set(seen))
+                    yield visit(inner, replace(place, guards=place.guards + guards))
                 case ir.For(variable, inner, unroll):
                     rolled = place.rolled | {variable} if unroll < variable.extent else place.rolled
-                    inside = replace(place, loops=(*place.loops, variable), rolled=rolled)
-                    yield self._statements(inner, inside, set(seen))
+                    yield visit(inner, replace(place, loops=(*place.loops, variable), rolled=rolled))
                 case ir.Vector(lane, inner):
-                    yield self._statements(inner, replace(place, loops=(*place.loops, lane), lane=lane), set(seen))
-                case ir.Store(step, cells, values, reducer, atomic):
-                    here = replace(place, step=step)
-                    for value in values:
-                        yield self._node(value, here, seen)
-                    yield self._formulas([cells[0].offset], here, seen)
-                    for is_write in (False, True) if reducer and not atomic else (True,):
-                        self.accesses += [Access(self.body, here, cell, is_write, atomic) for cell in cells]
-                    self.actions.append((here, statement))
+                    yield visit(inner, replace(place, loops=(*place.loops, lane), lane=lane))
                 case _:
-                    self.actions.append((replace(place, step=statement.step), statement))
+                    place = place if place.step == statement.step else replace(place, step=statement.step)
+                    if isinstance(statement, ir.Let) and statement.branches:
+                        for branch, inside in zip(statement.branches, place.branches(statement), strict=True):
+                            yield visit(branch, inside)
+                    found.append((place, statement))
 
-    def _formulas(self, formulas: Iterable[Expr], place: Place, seen: set[Node]) -> Task[None]:
-        for formula in formulas:
-            for variable in sorted(variables(formula) & self.body.runtime.keys(), key=lambda v: v.name):
-                yield self._node(self.body.runtime[variable].node, place, seen)
+    finish(visit(statements, Place()))
+    return found
 
-    def _node(self, node: Node, place: Place, seen: set[Node]) -> Task[None]:
-        if node in seen:
-            return
-        seen.add(node)
-        match node:
-            case ir.Load():
-                yield self._formulas([node.cell.offset], place, seen)
-                self.accesses.append(Access(self.body, place, node.cell, is_write=False))
-            case ir.Count():
-                yield self._formulas([node.index], place, seen)
-            case ir.Lookup():
-                yield self._formulas([node.position], place, seen)
-            case ir.Apply() | ir.Call():
-                for operand in node.operands:
-                    yield self._node(operand, place, seen)
-            case ir.Pick():
-                yield self._node(node.results, place, seen)
-            case ir.Choose():
-                yield self._formulas((guard.expr for guard in node.guards), place, seen)
-                yield self._node(node.then, replace(place, guards=place.guards + node.guards), set(seen))
-                yield self._node(node.otherwise, replace(place, unless=(*place.unless, node.guards)), set(seen))
-            case ir.Fold():
-                inside = place.inside(node)
-                for init in node.inits:
-                    yield self._node(init, place, seen)
-                scope = set(seen)
-                for value in node.values:
-                    yield self._node(value, inside, scope)
-        self.nodes.append((place, node))
+
+@memoized
+def thread_steps(body: Body) -> int:
+    """Return how often a thread passes through its longest nest of loops, those of folds included."""
+    found = trace(body)
+    places = {place for place, _ in (*found.lets, *found.actions)}
+    places.update(inside for place, let in found.lets if let.branches for inside in place.branches(let))
+    return max((math.prod(v.extent for v in p.loops if v not in p.hoisted) for p in places), default=1)
+
+
+def accesses(schedule: Schedule) -> list[Access]:
+    """Return the accesses of all steps in program order, those to local buffers included."""
+    return trace(expand(schedule)).accesses

@@ -1,29 +1,141 @@
-"""A kernel's body: its steps with every HLO value pushed back to loads. Code, costs and proofs all read this form."""
+"""The grammar of the kernel IR. Code, costs, pictures and proofs all read a kernel in this form, and in no other.
+
+    Body      = launch, buffers, statements, and optionally an HLO specification
+    Statement = Let(node) | Store(cells, values) | Exchange(cells, lane) | Sync | Print(values)
+              | If(guards, statements) | For(variable, statements) | Vector(lane, statements)
+    Node      = Constant | Lookup | Count | Load(cell) | Apply(operation, nodes) | Call(computation, nodes)
+              | Pick(node) | Choose(guards, node, node) | Fold(reducer, variables, nodes) | Clamp(node) | Assume(node)
+    Cell      = buffer[index], where an index is a formula over thread, block, loop and run-time variables
+
+A node is computed where its `Let` stands. Its value lasts to the end of the enclosing statements, or to the next
+barrier or shuffle, whichever comes first. Only constants need no `Let`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from xlaviz.analysis.reducers import partial_dtypes
 from xlaviz.hlo.module import Computation, Instruction
-from xlaviz.hlo.shape import DType
-from xlaviz.indexing.expr import Expr, Guards, Var, variables
-from xlaviz.schedule.steps import Buffer, Schedule
+from xlaviz.hlo.shape import DType, Shape
+from xlaviz.indexing.evaluate import evaluate
+from xlaviz.indexing.expr import Expr, Guards, Size, Var, variables
+from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv
+from xlaviz.schedule.hardware import ALIGNMENT
 
-FULL_UNROLL = 16
-"""A nest of at most this many iterations is written out."""
-PARTIAL_UNROLL = 4
-"""A longer innermost loop is written out this many times, to keep several loads in flight."""
+if TYPE_CHECKING:
+    from xlaviz.schedule.device import Device
+    from xlaviz.schedule.steps import Schedule
+
+LAUNCH_NAMES = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
+"""XLA's names for the position of a thread in its block, and of a block in the grid."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A grid of one-dimensional blocks. Its length along x may be a formula in the kernel's `sizes`."""
+
+    threads: int
+    grid: tuple[int, int, int]
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @cached_property
+    def variables(self) -> tuple[Var, ...]:
+        sizes = (self.threads, 1, 1, *self.grid)
+        return tuple(Var(name, 0, n - 1) for name, n in zip(LAUNCH_NAMES, sizes, strict=True))
+
+    @property
+    def thread(self) -> Index:
+        return Index(self.variables[0])
+
+    @property
+    def block(self) -> Index:
+        """The block's number. A grid too large for the x dimension continues along y."""
+        return Index(self.variables[3]) + Index(self.variables[4]) * self.grid[0]
+
+    @property
+    def number(self) -> Index:
+        """The block's number in the whole grid, groups included."""
+        return self.block + self.group * (self.grid[0] * self.grid[1])
+
+    @property
+    def group(self) -> Index:
+        return Index(self.variables[5])
+
+
+# Memory
+
+Space = Literal["input", "output", "scratch", "shared", "local"]
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """An array that a kernel reads or writes.
+
+    | space   | is seen by                                            |
+    | ------- | ----------------------------------------------------- |
+    | input   | all, read only: parameter `number` of the kernel      |
+    | output  | all: result `number` of the kernel                    |
+    | scratch | all, in global memory, across the kernels of a fusion |
+    | shared  | one block                                             |
+    | local   | one thread: registers                                 |
+
+    With `reduce`, each cell is a partial result of that instruction, with one field for each of its inputs. Local
+    ones start empty. The init value is no part of them: it is counted once, where a binding reads the cell.
+    """
+
+    name: str
+    space: Space
+    shape: Shape
+    number: int = 0
+    reduce: Instruction | None = None
+
+    @property
+    def is_global(self) -> bool:
+        return self.space not in ("shared", "local")
+
+    @property
+    def starts_empty(self) -> bool:
+        return self.space == "local" and self.reduce is not None
+
+    def __getitem__(self, index: IndexLike | tuple[IndexLike, ...]) -> Element:
+        return element(self, index if isinstance(index, tuple) else (index,))
 
 
 def field_dtypes(buffer: Buffer) -> tuple[DType, ...]:
     """Return the types of a buffer's fields. Each field is an array of its own."""
     return partial_dtypes(buffer.reduce) if buffer.reduce else (buffer.shape.dtype,)
+
+
+def field_bytes(buffer: Buffer) -> tuple[int, ...]:
+    """Return the space that each field's array takes, rounded up to the alignment."""
+    return tuple(cdiv(buffer.shape.size * dtype.bytes, ALIGNMENT) * ALIGNMENT for dtype in field_dtypes(buffer))
+
+
+def bytes_in(kernel: Body | Schedule, space: Space) -> int:
+    return sum(sum(field_bytes(buffer)) for buffer in kernel.buffers if buffer.space == space)
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """One element, by logical index, of a buffer or of an HLO value. `part` chooses among a variadic op's results."""
+
+    array: Buffer | Instruction
+    index: tuple[Expr, ...]
+    part: int = 0
+
+
+def element(array: Buffer | Instruction, index: Iterable[IndexLike], part: int = 0) -> Element:
+    return Element(array, tuple(map(as_expr, index)), part)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +149,24 @@ class Cell:
     offset: Expr
 
 
+# Values. `Graph` makes them, so that equal nodes are one object.
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
-    """A value that a thread computes. Equal nodes are one object, so each is computed once."""
+    """A value that a thread computes."""
 
-    free: frozenset[Var] = field(kw_only=True)
+    uses: tuple[Node, ...] = field(kw_only=True, repr=False)
+    """The nodes that must be computed before it: its operands, and the clamps of its run-time variables."""
+    free: frozenset[Var] = field(kw_only=True, repr=False)
     """The thread, block and loop variables that it depends on."""
-    volatile: bool = field(kw_only=True)
-    """Whether it reads a buffer that steps may write."""
+    volatile: bool = field(kw_only=True, repr=False)
+    """Whether it depends on a buffer other than an input."""
+
+    @property
+    def branches(self) -> tuple[tuple[Node, ...], ...]:
+        """The values that it computes only under a condition or in a loop."""
+        return ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,9 +198,17 @@ class Load(Node):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Apply(Node):
-    """An elementwise operation."""
+    """An elementwise operation. The instruction gives only its opcode, attributes and types."""
 
     instruction: Instruction
+    operands: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call(Node):
+    """All the results of a scalar computation."""
+
+    computation: Computation
     operands: tuple[Node, ...]
 
 
@@ -91,13 +221,9 @@ class Choose(Node):
     then: Node
     otherwise: Node
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Call(Node):
-    """All the results of a scalar computation."""
-
-    computation: Computation
-    operands: tuple[Node, ...]
+    @property
+    def branches(self) -> tuple[tuple[Node, ...], ...]:
+        return (self.then,), (self.otherwise,)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -112,6 +238,10 @@ class Fold(Node):
     values: tuple[Node, ...]
     unroll: int
 
+    @property
+    def branches(self) -> tuple[tuple[Node, ...], ...]:
+        return (self.values,)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pick(Node):
@@ -119,6 +249,47 @@ class Pick(Node):
 
     results: Call | Fold
     part: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Clamp(Node):
+    """Defines a run-time variable, for formulas to use: an integer of type `dtype`, clamped to the variable's range."""
+
+    variable: Var
+    operand: Node
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Assume(Node):
+    """The value of a load, which is used as this element of the specification. An equality proof has to show that."""
+
+    load: Load
+    element: Element
+
+
+# Statements. `step` is an index into the body's `locations`.
+
+
+class Let(NamedTuple):
+    """Compute a node. `branches` has the `Let`s that each of the node's branches needs beyond those in scope.
+
+    A fold that does not depend on the loops in `hoisted` runs only the first time that those loops reach it.
+    """
+
+    step: int
+    node: Node
+    branches: tuple[tuple[Let, ...], ...] = ()
+    hoisted: tuple[Var, ...] = ()
+
+
+class Claim(NamedTuple):
+    """What a store is in terms of the specification. Only equality proofs read this."""
+
+    element: Element | None
+    """The element of an HLO value that it computes, or None if it copies a cell."""
+    starts: tuple[tuple[Expr, Element | None], ...] = ()
+    """Each run-time variable of its step, or the constant that it turned out to be, with the element that gives it."""
 
 
 class Store(NamedTuple):
@@ -129,10 +300,11 @@ class Store(NamedTuple):
     values: tuple[Node, ...]
     reducer: Computation | None = None
     atomic: bool = False
+    claim: Claim | None = None
 
 
 class Exchange(NamedTuple):
-    """A shuffle."""
+    """A shuffle: fetch local cells from another lane, and replace this thread's or, with a reducer, combine them."""
 
     step: int
     cells: tuple[Cell, ...]
@@ -147,10 +319,13 @@ class Sync(NamedTuple):
 
 
 class Print(NamedTuple):
-    """Log a block, a thread, the number of one of the schedule's probes, and what that prints."""
+    """C's printf. `number` tells a kernel's prints apart in its log."""
 
     step: int
-    numbers: tuple[tuple[Node, DType], ...]
+    number: int
+    format: str
+    values: tuple[Node, ...]
+    dtypes: tuple[DType, ...]
 
 
 class If(NamedTuple):
@@ -159,69 +334,134 @@ class If(NamedTuple):
 
 
 class For(NamedTuple):
-    """A loop, of which `unroll` iterations are written out at a time."""
+    """A loop, of which `unroll` iterations are written out at a time.
+
+    The loads in `prefetched` read memory that no thread writes, and are made for all iterations before the first.
+    """
 
     variable: Var
     body: tuple[Statement, ...]
-    unroll: int
+    unroll: int = 1
+    prefetched: tuple[Load, ...] = ()
 
 
 class Vector(NamedTuple):
-    """An innermost loop whose iterations, its lanes, run as one. Where a guard splits them, they run one by one."""
+    """An innermost loop whose iterations, its lanes, are independent and so run as one.
+
+    Where a guard lets only some of them through, they run one by one.
+    """
 
     lane: Var
     body: tuple[Statement, ...]
 
 
 Leaf = Store | Exchange | Sync | Print
-Statement = Leaf | If | For | Vector
+Statement = Let | Leaf | If | For | Vector
 
 
-def invariant_loops(fold: Fold, loops: Sequence[Var]) -> tuple[Var, ...]:
-    """Return the innermost of the loops around a fold that it does not depend on. It runs once for all of them."""
-    return () if fold.volatile else tuple(takewhile(lambda variable: variable not in fold.free, reversed(loops)))
+@dataclass(frozen=True, eq=False)
+class Body:
+    """One kernel."""
+
+    name: str
+    device: Device
+    launch: Launch
+    buffers: tuple[Buffer, ...]
+    """The inputs, then the outputs, then the rest. The global ones are the kernel's parameters, in this order."""
+    statements: tuple[Statement, ...]
+    locations: tuple[str, ...]
+    """Where each statement's `step` is in the source, in words."""
+    start: tuple[Statement, ...] = ()
+    """Runs first, to empty the local partial results. Its step is -1."""
+    runtime: Mapping[Var, Clamp] = field(default_factory=dict)
+    sizes: tuple[Size, ...] = ()
+    """The sizes that are known only at run time. Each launch passes them ahead of its arrays."""
+    aliases: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    """For each input that is updated in place, the output that starts with its contents and may be its memory."""
+    written_guards: Guards = ()
+    """The guards as the author wrote them, for showing in place of their simplified forms."""
+    specification: Computation | None = None
+    schedule: Schedule | None = None
+    """The steps that it was expanded from, if any. Results of analyses hand this back, and no analysis reads it."""
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def buffers_in(self, *spaces: Space) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in self.buffers if buffer.space in spaces)
+
+    @property
+    def warps_per_block(self) -> int:
+        return cdiv(self.launch.threads, self.device.warp)
+
+    @cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        """The stores, shuffles, barriers and prints, in program order."""
+        return tuple(statement for statement in walk(self.statements) if isinstance(statement, Leaf))
+
+    @property
+    def has_atomics(self) -> bool:
+        return any(isinstance(leaf, Store) and leaf.atomic for leaf in self.leaves)
+
+    @property
+    def prints(self) -> tuple[Print, ...]:
+        return tuple(leaf for leaf in self.leaves if isinstance(leaf, Print))
+
+    def launch_for(self, arguments: Sequence[int]) -> Launch:
+        """Return the launch, in numbers, for arguments that start with the sizes."""
+        if not self.sizes:
+            return self.launch
+        x, y, z = self.launch.grid
+        return Launch(self.launch.threads, (evaluate(x, dict(zip(self.sizes, arguments, strict=False))), y, z))
+
+    def depends(self, formula: Expr, variable: Var) -> bool:
+        return variable in free_variables([formula], self.runtime)
 
 
 def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
-    """Yield the statements and all that they hold."""
+    """Yield the statements and those in their bodies, in program order. It does not enter a `Let`'s branches."""
     for statement in statements:
         yield statement
         if isinstance(statement, If | For | Vector):
             yield from walk(statement.body)
 
 
+def computed_nodes(statements: Iterable[Statement]) -> list[Node]:
+    """Return the node of every `Let` in the statements, those in branches included, in no particular order."""
+    lets = [statement for statement in walk(statements) if isinstance(statement, Let)]
+    for let in lets:
+        lets.extend(inner for branch in let.branches for inner in branch)
+    return [let.node for let in lets]
+
+
+def dependencies(nodes: Iterable[Node]) -> set[Node]:
+    """Return the nodes and all that they are computed from, in any branch."""
+    pending, found = list(nodes), set()
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += sum(node.branches, node.uses)
+    return found
+
+
 def first_step(statement: Statement) -> int:
-    """Return the step that a loop's or a guard's own work is put down to."""
-    return next(inner.step for inner in walk([statement]) if isinstance(inner, Leaf))
+    """Return the step to which the work of a loop or a guard is attributed."""
+    return next(inner.step for inner in walk([statement]) if isinstance(inner, Let | Leaf))
 
 
 def is_collective(statement: Statement) -> bool:
     """Whether threads wait for each other anywhere in it."""
-    return any(isinstance(inner, Exchange | Sync) for inner in walk([statement]))
+    if isinstance(statement, If | For | Vector):
+        return any(map(is_collective, statement.body))
+    return isinstance(statement, Exchange | Sync)
 
 
-class Known(NamedTuple):
-    """The value that a run-time variable is clamped from."""
+def clamps_of(formulas: Iterable[Expr], runtime: Mapping[Var, Clamp]) -> tuple[Clamp, ...]:
+    """Return the definitions of the run-time variables in formulas, in the order of their names."""
+    named = {v for formula in formulas for v in variables(formula) if v in runtime} if runtime else ()
+    return tuple(runtime[v] for v in sorted(named, key=lambda v: v.name))
 
-    node: Node
-    dtype: DType
 
-
-def free_variables(formulas: Iterable[Expr], runtime: Mapping[Var, Known]) -> frozenset[Var]:
+def free_variables(formulas: Iterable[Expr], runtime: Mapping[Var, Clamp]) -> frozenset[Var]:
     """Return the thread, block and loop variables that formulas depend on, also through run-time variables."""
     found: frozenset[Var] = frozenset().union(*map(variables, formulas))
-    late = [v for v in found if v in runtime]
-    return found.difference(late).union(*(runtime[v].node.free for v in late)) if late else found
-
-
-@dataclass(frozen=True, eq=False)
-class Body:
-    """`start` empties the local partial results, and belongs to no step."""
-
-    schedule: Schedule
-    start: tuple[Statement, ...]
-    statements: tuple[Statement, ...]
-    runtime: Mapping[Var, Known]
-
-    def depends(self, formula: Expr, variable: Var) -> bool:
-        return variable in free_variables([formula], self.runtime)
+    clamped = [v for v in found if v in runtime]
+    return found.difference(clamped).union(*(runtime[v].free for v in clamped)) if clamped else found

@@ -1,175 +1,211 @@
-"""From a schedule's steps to its body: loops nested, guards placed, vectors chosen, values pushed back to loads."""
+"""From a schedule's steps to the kernel IR: loops nested, guards placed, and HLO values pushed back to loads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
+from xlaviz.analysis.fusion import results
+from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.reducers import partial_reducer
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.shape import S64
-from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, put_in, substitute, variables
-from xlaviz.indexing.index import as_expr
+from xlaviz.hlo.shape import S32, S64
+from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, bounds, put_in, substitute, variables
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule.body import (
-    Body,
-    Cell,
-    Exchange,
-    If,
-    Print,
-    Statement,
-    Store,
-    Sync,
-)
-from xlaviz.schedule.memo import per_schedule
+from xlaviz.schedule import body as ir
+from xlaviz.schedule.body import Body, Buffer, Cell, Element, Statement
+from xlaviz.schedule.graph import Graph, Nodes, cells
+from xlaviz.schedule.memo import memoized
+from xlaviz.schedule.scoping import with_lets
 from xlaviz.schedule.steps import (
     Accumulate,
     Action,
     Barrier,
-    Buffer,
-    Element,
+    Bindings,
     Loop,
     Move,
     Schedule,
     Shuffle,
     Step,
+    inputs,
     outputs,
     own_loops,
 )
 from xlaviz.schedule.trampoline import finish
-from xlaviz.schedule.unrolling import looped
-from xlaviz.schedule.validate import element_dtypes, validate
-from xlaviz.schedule.values import Graph, Nodes, Values, cells, undecided
+from xlaviz.schedule.unrolling import choose_loop
+from xlaviz.schedule.validate import atomic_reducer, element_dtypes, validate
+from xlaviz.schedule.values import Values, undecided
+
+Starts = dict[Var, Expr]
+"""What each run-time variable of a step became."""
 
 
-@per_schedule
+@memoized
 def expand(schedule: Schedule) -> Body:
     validate(schedule)
-    expansion = _Expansion(schedule)
+    computation, expansion = schedule.computation, _Expansion(schedule)
     statements = expansion.steps(schedule.steps, schedule.launch.variables, ())
-    start = tuple(s for buffer in schedule.buffers for s in expansion.emptied(buffer))
-    return Body(schedule, start, statements, expansion.graph.runtime)
+    start = tuple(statement for buffer in schedule.buffers for statement in expansion.emptied(buffer))
+    parameters = inputs(computation), outputs(computation)
+    unscoped = Body(
+        schedule.emitter,
+        schedule.device,
+        schedule.launch,
+        (*parameters[0], *parameters[1], *schedule.buffers),
+        statements,
+        tuple(f"step {placed.number}" for placed in schedule.actions),
+        runtime=expansion.graph.runtime,
+        sizes=schedule.sizes,
+        aliases={parameters[0][i]: parameters[1][o] for o, i in in_place_operands(computation).items()},
+        written_guards=tuple(guard for placed in schedule.actions for guard in placed.guards),
+        specification=computation,
+        schedule=schedule,
+    )
+    rule = partial(choose_loop, unscoped, schedule.vector_size, len(computation.instructions))
+    scoped = partial(with_lets, runtime=unscoped.runtime, loop_rule=rule)
+    return replace(unscoped, start=scoped(start), statements=scoped(statements))
 
 
-def _simplified(index: Iterable[Expr], late: dict[Var, Expr]) -> tuple[Expr, ...]:
-    return tuple(simplify(substitute(e, late) if late else e) for e in index)
+def _simplified(index: Iterable[Expr], starts: Starts) -> tuple[Expr, ...]:
+    return tuple(simplify(substitute(e, starts) if starts else e) for e in index)
 
 
 def _guarded(guards: Sequence[Constraint], body: tuple[Statement, ...]) -> tuple[Statement, ...]:
-    return (If(tuple(guards), body),) if guards and body else body
+    return (ir.If(tuple(guards), body),) if guards and body else body
+
+
+def _nested(loops: Iterable[Var], guards: Guards, body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+    """Wrap a body in its loops, with each guard just inside the innermost one that it mentions."""
+    for variable in reversed([v for v in loops if v.extent != 1]):
+        here = [guard for guard in guards if variable in variables(guard.expr)]
+        guards = tuple(guard for guard in guards if guard not in here)
+        body = (ir.For(variable, _guarded(here, body)),)
+    return _guarded(guards, body)
+
+
+def _cells(named: Element, starts: Starts) -> tuple[Cell, ...]:
+    assert isinstance(named.array, Buffer)
+    return cells(named.array, _simplified(named.index, starts))
 
 
 class _Expansion:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.graph = Graph(schedule.computation)
+        self.graph = Graph()
         self.numbers: Iterator[int] = count()
-        self.versions = count()
         self.writable = (*schedule.buffers, *outputs(schedule.computation))
         self.unbound: dict[Guards, Values] = {}
 
     def steps(self, steps: Iterable[Step], bound: tuple[Var, ...], facts: Guards | None) -> tuple[Statement, ...]:
-        """Expand steps under facts that hold around them. Under None, which never holds, they are only numbered."""
+        """Expand steps under the facts that hold around them. Under None, which never holds, they are only numbered."""
         return tuple(statement for step in steps for statement in self.step(step, bound, facts))
 
     def step(self, step: Step, bound: tuple[Var, ...], facts: Guards | None) -> tuple[Statement, ...]:
         loops = step.variables if isinstance(step, Loop) else own_loops(step, bound)
-        late = getattr(step, "runtime", {})
+        runtime = getattr(step, "runtime", {})
         guards = None
         if facts is not None and all(v.extent for v in loops):
-            guards = undecided([g for g in step.guards if variables(g.expr).isdisjoint(late)], facts)
+            guards = undecided([g for g in step.guards if variables(g.expr).isdisjoint(runtime)], facts)
         inner = None if facts is None or guards is None else facts + guards
-        loads, folds = len(self.graph.loaded), self.graph.folds
         if loops:
-            self.forget(self.writable)
+            self.graph.invalidate(self.writable)
         if isinstance(step, Loop):
             body = self.steps(step.steps, bound + loops, inner)
         else:
             number = next(self.numbers)
             body = () if inner is None else self.action(number, step, inner)
-        if not body or guards is None:
-            return ()
-        return self.nest([v for v in loops if v.extent != 1], guards, body, loads, self.graph.folds > folds)
-
-    def forget(self, buffers: Iterable[Buffer]) -> None:
-        self.graph.versions.update(dict.fromkeys(buffers, next(self.versions)))
-
-    def nest(
-        self, loops: Sequence[Var], guards: Guards, body: tuple[Statement, ...], loads: int, has_fold: bool
-    ) -> tuple[Statement, ...]:
-        """Wrap a body in its loops, with each guard just inside the innermost one that it mentions."""
-        for variable in reversed(loops):
-            here = [guard for guard in guards if variable in variables(guard.expr)]
-            guards = tuple(guard for guard in guards if guard not in here)
-            body = (looped(self.schedule, variable, _guarded(here, body), self.graph.loaded[loads:], has_fold),)
-        return _guarded(guards, body)
+        return _nested(loops, guards, body) if body and guards is not None else ()
 
     def action(self, number: int, step: Action, facts: Guards) -> tuple[Statement, ...]:
         if isinstance(step, Barrier):
-            self.forget(self.writable)
-            return (Sync(number), *self.prints(number, (), (), {}))
+            self.graph.invalidate(self.writable)
+            return (ir.Sync(number), *self.prints(number, (), (), {}))
         if isinstance(step, Shuffle):
-            shuffled = self.cells(step.cell, {})
+            shuffled = _cells(step.cell, {})
             reduce = shuffled[0].buffer.reduce
-            self.forget([shuffled[0].buffer])
+            self.graph.invalidate([shuffled[0].buffer])
             reducer = partial_reducer(reduce) if step.combine and reduce else None
             fetched = tuple(map(self.graph.load, shuffled)) if self.schedule.probes else ()
-            return (
-                Exchange(number, shuffled, simplify(step.lane), reducer),
-                *self.prints(number, fetched, shuffled, {}),
-            )
+            exchange = ir.Exchange(number, shuffled, simplify(step.lane), reducer)
+            return (exchange, *self.prints(number, fetched, shuffled, {}))
         return self.store(number, step, facts)
 
     def store(self, number: int, step: Move | Accumulate, facts: Guards) -> tuple[Statement, ...]:
         values = self.unbound.setdefault(facts, Values(self.graph, facts))
-        late: dict[Var, Expr] = {}
+        tested = [guard for guard in step.guards if not variables(guard.expr).isdisjoint(step.runtime)]
+        starts: Starts = {}
+        claimed = []
         for variable, start in step.runtime.items():
-            (node,) = self.read(start, values, late)
-            late[variable] = self.graph.clamped(node, start.array.shape.leaves[start.part].dtype, variable)
-        guards = undecided(put_in((g for g in step.guards if not variables(g.expr).isdisjoint(late)), late), facts)
-        if guards is None:
+            (node,) = self.read(start, values, starts)
+            # A constant start is not folded into a guard, so that an update which is dropped stays in the IR.
+            define = self.graph.variable if tested else self.graph.clamped
+            index = define(node, start.array.shape.leaves[start.part].dtype, variable)
+            claimed.append((index, self.as_value(start, starts)))
+            starts[variable] = index
+        if (guards := undecided(put_in(tested, starts), facts)) is None:
             return ()
-        if step.bindings:
-            bound = {value: replace(cell, index=_simplified(cell.index, late)) for value, cell in step.bindings.items()}
-            values = Values(self.graph, facts, bound)
-        dest = self.cells(step.dest, late)
-        reduce, source = dest[0].buffer.reduce, step.source
-        if reduce and isinstance(source.array, Instruction):
-            siblings = (source.array, *reduce.inputs[1:])
-            nodes = values.partial(reduce, finish(values.each(siblings, _simplified(source.index, late))))
+        dest, source = _cells(step.dest, starts), self.as_value(step.source, starts)
+        if step.bindings and source:
+            bound = {v: replace(cell, index=_simplified(cell.index, starts)) for v, cell in step.bindings.items()}
+            values, source = Values(self.graph, facts, bound), self.at_destination(source, dest[0], bound)
+        reduce = dest[0].buffer.reduce
+        if reduce and source and isinstance(step.source.array, Instruction):
+            siblings = (step.source.array, *reduce.inputs[1:])
+            nodes = values.partial(reduce, finish(values.each(siblings, source.index)))
+        elif source and isinstance(step.source.array, Instruction):
+            nodes = (values.of(source),)
         else:
-            nodes = self.read(source, values, late)
-        self.forget([dest[0].buffer])
-        store = Store(number, dest, nodes)
+            nodes = self.read(step.source, values, starts)
+        self.graph.invalidate([dest[0].buffer])
+        store = ir.Store(number, dest, nodes, claim=ir.Claim(source, tuple(claimed)))
         if isinstance(step, Accumulate):
-            reducer = partial_reducer(reduce) if reduce else step.atomic
-            store = Store(number, dest, nodes, reducer, step.atomic is not None)
-        return _guarded(guards, (*self.prints(number, nodes, dest[: len(element_dtypes(source))], late), store))
+            reducer = partial_reducer(reduce) if reduce else atomic_reducer(step, self.schedule.computation)
+            store = store._replace(reducer=reducer, atomic=bool(step.atomic))
+        prints = tuple(self.prints(number, nodes, dest[: len(element_dtypes(step.source))], starts))
+        printed = tuple(ir.Let(number, node) for node in nodes if prints)
+        return _guarded(guards, (*printed, *prints, store))
 
-    def prints(self, number: int, nodes: Nodes, like: Sequence[Cell], late: dict[Var, Expr]) -> Iterator[Statement]:
+    def as_value(self, named: Element, starts: Starts) -> Element | None:
+        """Return the element of an HLO value that a step names, or None if it names a cell that steps write."""
+        array = named.array
+        if isinstance(array, Buffer) and array.space != "input":
+            return None
+        value = self.schedule.computation.parameters[array.number] if isinstance(array, Buffer) else array
+        return Element(value, _simplified(named.index, starts), named.part)
+
+    def at_destination(self, source: Element, dest: Cell, bindings: Bindings) -> Element:
+        """Where bindings supply all that a result is made from, the index at which a step asks for it is irrelevant.
+
+        The step is then taken to ask for the element that belongs in its destination.
+        """
+        if dest.buffer.space != "output" or source.index == dest.index:
+            return source
+        if results(self.schedule.computation)[dest.buffer.number] != (source.array, source.part):
+            return source
+        values, wanted = Values(Graph(), (), bindings, assumes=False), replace(source, index=dest.index)
+        return wanted if values.of(source) is values.of(wanted) else source
+
+    def prints(self, number: int, nodes: Nodes, like: Sequence[Cell], starts: Starts) -> Iterator[Statement]:
         """Yield the probes of a step, given the value that it moves and cells of that value's types."""
         graph = self.graph
         for n, probe in enumerate(self.schedule.probes):
             if probe.step == number and (guards := undecided(probe.guards, ())) is not None:
-                launch, numbers = self.schedule.launch, []
-                for item in (launch.number.expr, launch.thread.expr, as_expr(n), *probe.items):
+                typed = []
+                for item in probe.items:
                     if item == "value":
-                        numbers += [
-                            part for v, cell in zip(nodes, like, strict=False) for part in graph.parts(v, cell.dtype)
-                        ]
+                        typed += [part for v, c in zip(nodes, like, strict=False) for part in graph.parts(v, c.dtype)]
                     else:
-                        numbers.append((graph.count(_simplified([item], late)[0], S64), S64))
-                yield from _guarded(guards, (Print(number, tuple(numbers)),))
+                        dtype = S32 if max(map(abs, bounds(item))) < 2**31 else S64
+                        typed.append((graph.count(_simplified([item], starts)[0], dtype), dtype))
+                values, dtypes = tuple(value for value, _ in typed), tuple(dtype for _, dtype in typed)
+                yield from _guarded(guards, (ir.Print(number, n, probe.format, values, dtypes),))
 
-    def read(self, named: Element, values: Values, late: dict[Var, Expr]) -> Nodes:
+    def read(self, named: Element, values: Values, starts: Starts) -> Nodes:
         if isinstance(named.array, Buffer):
-            return tuple(map(self.graph.load, self.cells(named, late)))
-        return (finish(values.at(named.array, _simplified(named.index, late)))[named.part],)
-
-    def cells(self, named: Element, late: dict[Var, Expr]) -> tuple[Cell, ...]:
-        assert isinstance(named.array, Buffer)
-        return cells(named.array, _simplified(named.index, late))
+            return tuple(map(self.graph.load, _cells(named, starts)))
+        return (values.of(replace(named, index=_simplified(named.index, starts))),)
 
     def emptied(self, buffer: Buffer) -> tuple[Statement, ...]:
         if not buffer.starts_empty:
@@ -177,5 +213,4 @@ class _Expansion:
         assert buffer.reduce
         index = [Var(f"e{d}", 0, n - 1) for d, n in enumerate(buffer.shape.dims)]
         empty, _ = finish(Values(self.graph).empty(buffer.reduce))
-        store = Store(-1, cells(buffer, _simplified(index, {})), empty)
-        return self.nest([v for v in index if v.extent != 1], (), (store,), len(self.graph.loaded), False)
+        return _nested(index, (), (ir.Store(-1, cells(buffer, _simplified(index, {})), empty),))

@@ -13,12 +13,10 @@ from typing import NamedTuple
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Var, bounds, variables
-from xlaviz.indexing.simplify import simplify_constraints
 from xlaviz.indexing.text import format_expr
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.maps import legible
-from xlaviz.schedule.memo import per_schedule
+from xlaviz.schedule.guards import as_written
 from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
 from xlaviz.schedule.text import PYTHON
 from xlaviz.schedule.trampoline import Task, each, finish
@@ -57,19 +55,6 @@ def cuda_listing(schedule: Schedule) -> tuple[Line, ...]:
             writer.say(f"{'__shared__ ' * (buffer.space == 'shared')}{_declared(buffer, field)};", buffer.name)
     finish(writer.statements((*body.start, *body.statements), {}))
     return (*writer.lines, Line("}"))
-
-
-def as_written(schedule: Schedule, guards: Iterable[Constraint], bound: Iterable[object]) -> tuple[Constraint, ...]:
-    """Return a body's guards as the steps put them, `row < 130`, where that needs only variables that are bound."""
-    known, originals = {*schedule.launch.variables, *bound}, _originals(schedule)
-    found = ((guard, originals.get((guard,), guard)) for guard in guards)
-    return tuple(original if variables(original.expr) <= known else guard for guard, original in found)
-
-
-@per_schedule
-def _originals(schedule: Schedule) -> dict[tuple[Constraint, ...] | None, Constraint]:
-    guards = legible(dict.fromkeys(guard for placed in schedule.actions for guard in placed.guards))
-    return {simplify_constraints([guard]): guard for guard in guards}
 
 
 def _identifier(name: str) -> str:
@@ -126,9 +111,7 @@ class _Writer:
     def __init__(self, body: ir.Body) -> None:
         self.body, self.depth, self.step = body, 0, -1
         self.lines: list[Line] = []
-        schedule = body.schedule
-        buffers = (*inputs(schedule.computation), *outputs(schedule.computation), *schedule.buffers)
-        self.taken = dict.fromkeys((_identifier(buffer.name) for buffer in buffers), 1)
+        self.taken = dict.fromkeys((_identifier(buffer.name) for buffer in body.buffers), 1)
 
     def say(self, text: str, name: str = "") -> None:
         self.lines.append(Line("  " * self.depth + text, self.step, name))
@@ -160,7 +143,7 @@ class _Writer:
             match statement:
                 case ir.If(guards, inner):
                     yield self.formulas((guard.expr for guard in guards), scope)
-                    condition = _condition(as_written(self.body.schedule, guards, scope))
+                    condition = _condition(as_written(self.body, guards, scope))
                     yield self.block(f"if ({condition})", self.statements(inner, dict(scope)))
                 case ir.For(variable, inner):
                     yield self.loop(variable, self.statements(inner, scope | {variable: variable.name}))
@@ -176,11 +159,9 @@ class _Writer:
                         self.say(f"{_together(names)} = {value};")
                 case ir.Sync():
                     self.say("__syncthreads();")
-                case ir.Print(_, (_, _, (ir.Count(index=probe), _), *numbers)):
-                    names = yield each(self.node(node, scope) for node, _ in numbers)
-                    self.say(
-                        f"printf({', '.join([json.dumps(self.body.schedule.probes[int(probe)].format), *names])});"
-                    )
+                case ir.Print(_, _, format, values):
+                    names = yield each(self.node(node, scope) for node in values)
+                    self.say(f"printf({', '.join([json.dumps(format), *names])});")
 
     def store(self, store: ir.Store, scope: Scope) -> Task[None]:
         values = yield each(self.node(value, scope) for value in store.values)
@@ -202,7 +183,7 @@ class _Writer:
         """Define the run-time variables that formulas need."""
         for variable in sorted({v for e in formulas for v in variables(e)}, key=lambda v: v.name):
             if variable in self.body.runtime and variable not in scope:
-                value = yield self.node(self.body.runtime[variable].node, scope)
+                value = yield self.node(self.body.runtime[variable].operand, scope)
                 self.say(f"int {variable.name} = clamp({value}, {variable.lo}, {variable.hi});")
                 scope[variable] = variable.name
 
@@ -234,6 +215,8 @@ class _Writer:
             case ir.Apply(instruction, operands):
                 names = yield each(self.node(operand, scope) for operand in operands)
                 return self.let(instruction.dtype, instruction.name, _operation(instruction, names), instruction.name)
+            case ir.Assume(load):
+                return (yield self.node(load, scope))
             case ir.Pick(results, part):
                 return (yield self.node(results, scope)).split(" ")[part]
             case ir.Call(computation, operands):

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule.body import Apply, Call, If, Load, Node, Pick, Statement, Store, Vector
+from xlaviz.schedule.body import If, Let, Load, Statement, Store, Vector
 from xlaviz.schedule.vectors import stride
 
-EARLY_BYTES = 512
+PREFETCH_BYTES = 512
 """The most that a thread fetches ahead: it has to stay in registers."""
 
 
@@ -70,32 +70,22 @@ def is_ragged(body: Sequence[Statement]) -> bool:
 
 def input_loads(variable: Var, body: Sequence[Statement]) -> list[Load]:
     """Return the loads from inputs that each iteration of a loop makes anew, whenever its guards hold."""
-    stores = layers(body)[1]
-    if not all(isinstance(store, Store) for store in stores):
+    inner = layers(body)[1]
+    if not all(isinstance(statement, Let | Store) for statement in inner):
         return []
-    found = _always_needed(value for store in stores if isinstance(store, Store) for value in store.values)
-    return [node for node in found if isinstance(node, Load) and variable in node.free and not node.volatile]
+    nodes = (statement.node for statement in inner if isinstance(statement, Let))
+    return [node for node in nodes if isinstance(node, Load) and variable in node.free and not node.volatile]
 
 
-def early_loads(variable: Var, body: Sequence[Statement]) -> list[Load]:
+def prefetchable(variable: Var, body: Sequence[Statement]) -> tuple[Load, ...]:
     """Return the loads to make for all iterations of an unrolled loop before the first is used.
 
     Without guards there are none: the assembler moves loads up by itself, but not across a branch.
     """
     around = layers(body)[0]
     if not any(isinstance(layer, If) for layer in around):
-        return []
+        return ()
     lane = next((layer.lane for layer in around if isinstance(layer, Vector)), None)
     loads = [load for load in input_loads(variable, body) if lane in load.free or not is_ragged(body)]
     each = sum(max(4, load.cell.dtype.bytes * (lane.extent if lane in load.free else 1)) for load in loads)
-    return loads if each * variable.extent <= EARLY_BYTES else []
-
-
-def _always_needed(values: Iterable[Node]) -> list[Node]:
-    found = list(dict.fromkeys(values))
-    seen = set(found)
-    for node in found:
-        operands = node.operands if isinstance(node, Apply | Call) else [node.results] if isinstance(node, Pick) else ()
-        found += [operand for operand in dict.fromkeys(operands) if operand not in seen]
-        seen.update(operands)
-    return found
+    return tuple(loads) if each * variable.extent <= PREFETCH_BYTES else ()

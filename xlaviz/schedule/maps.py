@@ -1,6 +1,6 @@
 """A schedule's maps from threads to its input, its output and shared memory, read off its steps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,11 +9,11 @@ from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.ops import reads
-from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.indexing.simplify import simplify, simplify_constraints
+from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule.emitting import bitcast
+from xlaviz.schedule.guards import legible
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Placed, Schedule, inputs
 
 
@@ -27,12 +27,6 @@ class Site(NamedTuple):
     @property
     def map(self) -> IndexingMap:
         return _tidy(self.placed.map(self.element.index))
-
-
-def legible(guards: Iterable[Constraint]) -> tuple[Constraint, ...]:
-    """Return the guards that can fail, each still on the index that it was written for, such as a row's number."""
-    needed = (guard for guard in guards if simplify_constraints([guard]) != ())
-    return tuple(dict.fromkeys(Constraint(simplify(e), lo, hi) for e, lo, hi in needed))
 
 
 def _tidy(whole: IndexingMap) -> IndexingMap:

@@ -1,20 +1,23 @@
-"""What is worked out from a schedule is kept on it, and so lives exactly as long as it does."""
+"""What is worked out from a schedule or a body is kept in its `memo` field, and so lives exactly as long as it does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
-from xlaviz.schedule.steps import Schedule
 
+class HasMemo(Protocol):
+    @property
+    def memo(self) -> dict[Hashable, Any]: ...
+
+
+Subject = TypeVar("Subject", bound=HasMemo)
 T = TypeVar("T")
 
 
-def per_schedule(function: Callable[[Schedule], T]) -> Callable[[Schedule], T]:
-    key = f"{function.__module__}.{function.__name__}"
-
+def memoized(function: Callable[[Subject], T]) -> Callable[[Subject], T]:
     @wraps(function)
-    def remembered(schedule: Schedule) -> T:
-        known = vars(schedule)
-        return known[key] if key in known else known.setdefault(key, function(schedule))
+    def remembered(subject: Subject) -> T:
+        known = subject.memo
+        return known[remembered] if remembered in known else known.setdefault(remembered, function(subject))
 
     return remembered

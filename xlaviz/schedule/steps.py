@@ -2,112 +2,28 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from xlaviz.hlo.module import Computation, Instruction
-from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Constraint, Expr, Size, Var, symbols, variables
-from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv
+from xlaviz.indexing.index import Index, as_expr, cdiv
 from xlaviz.indexing.map import IndexingMap
+from xlaviz.schedule.body import LAUNCH_NAMES as LAUNCH_NAMES
+from xlaviz.schedule.body import Buffer as Buffer
+from xlaviz.schedule.body import Element as Element
+from xlaviz.schedule.body import Launch as Launch
+from xlaviz.schedule.body import Space as Space
+from xlaviz.schedule.body import element as element
 from xlaviz.schedule.device import Device
-
-LAUNCH_NAMES = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
-"""XLA's names for the place of a thread in its block, and of a block in the grid."""
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A grid of one-dimensional blocks. Its length along x may be a formula in the schedule's `sizes`."""
-
-    threads: int
-    grid: tuple[int, int, int]
-
-    @property
-    def blocks(self) -> int:
-        return math.prod(self.grid)
-
-    @cached_property
-    def variables(self) -> tuple[Var, ...]:
-        sizes = (self.threads, 1, 1, *self.grid)
-        return tuple(Var(name, 0, n - 1) for name, n in zip(LAUNCH_NAMES, sizes, strict=True))
-
-    @property
-    def thread(self) -> Index:
-        return Index(self.variables[0])
-
-    @property
-    def block(self) -> Index:
-        """The block's number. A grid too large for the x dimension continues along y."""
-        return Index(self.variables[3]) + Index(self.variables[4]) * self.grid[0]
-
-    @property
-    def number(self) -> Index:
-        """The block's number in the whole grid, groups included."""
-        return self.block + self.group * (self.grid[0] * self.grid[1])
-
-    @property
-    def group(self) -> Index:
-        return Index(self.variables[5])
 
 
 def loop(name: str, count: int) -> Index:
     """Return a loop variable that counts from 0. A step nests its own loops by name: s0 outermost, then s1."""
     return Index(Var(name, 0, count - 1))
-
-
-Space = Literal["input", "output", "scratch", "shared", "local"]
-
-
-@dataclass(frozen=True, slots=True)
-class Buffer:
-    """An array that steps read or write.
-
-    | space   | is seen by                                            |
-    | ------- | ----------------------------------------------------- |
-    | input   | all, read only: parameter `number` of the fusion      |
-    | output  | all: leaf `number` of the fusion's result             |
-    | scratch | all, in global memory, across the kernels of a fusion |
-    | shared  | one block                                             |
-    | local   | one thread: registers                                 |
-
-    With `reduce`, each cell is a partial result of that instruction, with one field for each of its inputs. Local
-    ones start empty. The init value is no part of them: it is counted once, where a binding reads the cell.
-    """
-
-    name: str
-    space: Space
-    shape: Shape
-    number: int = 0
-    reduce: Instruction | None = None
-
-    @property
-    def is_global(self) -> bool:
-        return self.space not in ("shared", "local")
-
-    @property
-    def starts_empty(self) -> bool:
-        return self.space == "local" and self.reduce is not None
-
-    def __getitem__(self, index: IndexLike | tuple[IndexLike, ...]) -> Element:
-        return element(self, index if isinstance(index, tuple) else (index,))
-
-
-@dataclass(frozen=True, slots=True)
-class Element:
-    """One element, by logical index, of a buffer or of an HLO value. `part` chooses among a variadic op's results."""
-
-    array: Buffer | Instruction
-    index: tuple[Expr, ...]
-    part: int = 0
-
-
-def element(array: Buffer | Instruction, index: Iterable[IndexLike], part: int = 0) -> Element:
-    return Element(array, tuple(map(as_expr, index)), part)
 
 
 def wanted(value: Instruction) -> tuple[Index, ...]:
@@ -149,7 +65,8 @@ class Accumulate(_Listed):
     """`dest = reducer(dest, source)`.
 
     `dest` is a cell of partial results, and `source` another one or an element of the reduce's first input (a variadic
-    reduce reads its other inputs at the same index). Or `dest` is an output, updated atomically with `atomic`.
+    reduce reads its other inputs at the same index). Or `dest` is an output, updated atomically: `atomic` is the
+    reducer, or True for that of the reduce or scatter which gives the output.
     """
 
     dest: Element
@@ -157,7 +74,7 @@ class Accumulate(_Listed):
     guards: tuple[Constraint, ...] = ()
     bindings: Bindings = field(default_factory=dict)
     runtime: RunTime = field(default_factory=dict)
-    atomic: Computation | None = None
+    atomic: Computation | bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -262,6 +179,7 @@ class Schedule(_Listed):
     knobs: Mapping[str, object] = field(default_factory=dict)
     """The keyword arguments with which the emitter would write this schedule again."""
     probes: tuple[Probe, ...] = ()
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def actions(self) -> tuple[Placed, ...]:
@@ -305,8 +223,12 @@ class Schedule(_Listed):
         return tuple(a for a in arrays if isinstance(a, Buffer) and a.space not in ("input", "output"))
 
 
+def input_buffer(parameter: Instruction) -> Buffer:
+    return Buffer(parameter.name, "input", parameter.shape, parameter["number"])
+
+
 def inputs(computation: Computation) -> tuple[Buffer, ...]:
-    return tuple(Buffer(p.name, "input", p.shape, p["number"]) for p in computation.parameters)
+    return tuple(map(input_buffer, computation.parameters))
 
 
 def outputs(computation: Computation) -> tuple[Buffer, ...]:

@@ -24,9 +24,10 @@ from xlaviz.indexing.expr import Expr, Var
 from xlaviz.indexing.index import Index, inside, numbered
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import period
+from xlaviz.schedule.graph import Graph
 from xlaviz.schedule.steps import Buffer, wanted
 from xlaviz.schedule.trampoline import finish
-from xlaviz.schedule.values import Graph, Point, Values
+from xlaviz.schedule.values import Point, Values
 
 VIEWS = ("slice", "transpose", "reverse", "broadcast")
 MAX_OUTPUT_DIMS = 12
@@ -188,7 +189,7 @@ def read_pattern(fusion: Fusion, size: int, views: tuple[Instruction, ...] = ())
     """Trace the index of the roots that have `size` elements back to the sources, or to the given views of them."""
     stops = {*_sources(fusion.computation), *views}
     bindings = {value: Buffer(value.name, "shared", value.shape)[wanted(value)] for value in stops}
-    at, values = Var("position", 0, size - 1), Values(Graph(fusion.computation), (), bindings)
+    at, values = Var("position", 0, size - 1), Values(Graph(), (), bindings)
     for root in (root for root in fusion.roots if root.shape.size == size):
         finish(values.at(root.value, tuple(simplify(i.expr) for i in index_at(root.shape, at))))
     reads: dict[Instruction, list[Point]] = {}

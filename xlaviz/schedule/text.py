@@ -6,7 +6,7 @@ from itertools import count
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor
 from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import XLA, format_expr, format_guard
-from xlaviz.schedule.maps import legible
+from xlaviz.schedule.guards import legible
 from xlaviz.schedule.steps import (
     LAUNCH_NAMES,
     Accumulate,

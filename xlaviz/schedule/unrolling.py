@@ -4,56 +4,73 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from xlaviz.indexing.expr import Var, terms, variables
+from xlaviz.indexing.expr import Var, variables
 from xlaviz.schedule.body import (
-    FULL_UNROLL,
-    PARTIAL_UNROLL,
+    Body,
     Cell,
     Exchange,
+    Fold,
     For,
     If,
-    Print,
+    Load,
     Statement,
     Store,
     Vector,
+    computed_nodes,
     is_collective,
     walk,
 )
-from xlaviz.schedule.loops import input_loads, is_ragged, limits
-from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.dependence import are_independent
+from xlaviz.schedule.loops import input_loads, is_ragged, limits, prefetchable
 from xlaviz.schedule.vectors import stride
 
+FULL_UNROLL = 16
+"""A nest of at most this many iterations is written out."""
+PARTIAL_UNROLL = 4
+"""A longer innermost loop is written out this many times, to keep several loads in flight."""
 REGISTER_UNROLL = 256
 """A nest of up to this many iterations is written out if it indexes a local buffer, which can then be registers."""
 SHARED_UNROLL, SHARED_OPERATIONS = 64, 300
 """So is one within shared memory, up to so many iterations and operations: counting would take as long as the work."""
 
 
-def looped(
-    schedule: Schedule, variable: Var, body: tuple[Statement, ...], loaded: Sequence[Cell], has_fold: bool
+def choose_loop(
+    kernel: Body, vector_size: int, operations: int, variable: Var, body: tuple[Statement, ...]
 ) -> For | Vector:
-    """Return the loop around a body that loads these cells, and that may hold a serial fold."""
-    cells, traits = (*_written(body), *loaded), schedule.device.traits
+    """Return the loop around a body, in a kernel that computes about `operations` operations for each element."""
+    nodes, traits = computed_nodes(body), kernel.device.traits
+    loaded = [node.cell for node in nodes if isinstance(node, Load)]
+    cells = [*_written(body), *(cell for cell in loaded if cell.buffer.space != "input")]
     is_innermost = not any(isinstance(s, For | Vector) for s in walk(body))
-    is_vector = is_innermost and variable.extent <= schedule.vector_size and _is_parallel(variable, body, loaded)
+    is_vector = is_innermost and variable.extent <= vector_size and are_independent(kernel, variable, body)
     if is_vector and (traits.has_vector_registers or not _only_splits(variable, body, cells)):
         return Vector(variable, body)
-    iterations, waits = variable.extent * _iterations(body), any(map(is_collective, body))
+    unroll = _unroll_factor(kernel, operations, variable, body, cells, any(isinstance(node, Fold) for node in nodes))
+    is_read_only = not any(cell.buffer in kernel.aliases for cell in loaded)
+    prefetches = unroll == variable.extent and is_read_only and not traits.executes_out_of_order
+    return For(variable, body, unroll, prefetchable(variable, body) if prefetches else ())
+
+
+def _unroll_factor(
+    kernel: Body, operations: int, variable: Var, body: Sequence[Statement], cells: Sequence[Cell], has_fold: bool
+) -> int:
+    """`cells` are those that the body writes, and those that it reads outside the inputs."""
+    traits, iterations, waits = kernel.device.traits, variable.extent * _iterations(body), any(map(is_collective, body))
     in_registers = any(c.buffer.space == "local" and variable in variables(c.offset) for c in cells)
-    if traits.executes_out_of_order and not is_innermost:  # The core overlaps the iterations by itself.
-        return For(variable, body, variable.extent if in_registers and iterations <= FULL_UNROLL else 1)
+    if traits.executes_out_of_order and any(isinstance(s, For | Vector) for s in walk(body)):
+        # The core overlaps the iterations by itself.
+        return variable.extent if in_registers and iterations <= FULL_UNROLL else 1
     if not in_registers and not input_loads(variable, body):
         if is_ragged(body):
-            return For(variable, body, 1)
-        most = min(SHARED_UNROLL, SHARED_OPERATIONS // len(schedule.computation.instructions))
+            return 1
         in_shared = traits.has_shared_memory and all(c.buffer.space == "shared" for c in cells)
-        if iterations <= most and in_shared and not (has_fold or waits):
-            return For(variable, body, variable.extent)
+        if iterations <= min(SHARED_UNROLL, SHARED_OPERATIONS // operations) and in_shared and not (has_fold or waits):
+            return variable.extent
         if iterations == variable.extent > 2 * PARTIAL_UNROLL and not has_fold and limits(variable, body):
-            return For(variable, body, 1 if waits else PARTIAL_UNROLL)
+            return 1 if waits else PARTIAL_UNROLL
     if iterations <= (REGISTER_UNROLL if in_registers else 0 if has_fold else FULL_UNROLL):
-        return For(variable, body, variable.extent)
-    return For(variable, body, PARTIAL_UNROLL if iterations == variable.extent and not (has_fold or waits) else 1)
+        return variable.extent
+    return PARTIAL_UNROLL if iterations == variable.extent and not (has_fold or waits) else 1
 
 
 def _iterations(statements: Iterable[Statement]) -> int:
@@ -64,19 +81,6 @@ def _iterations(statements: Iterable[Statement]) -> int:
 
 def _written(statements: Iterable[Statement]) -> list[Cell]:
     return [cell for s in walk(statements) if isinstance(s, Store | Exchange) for cell in s.cells]
-
-
-def _is_parallel(lane: Var, body: Sequence[Statement], loaded: Sequence[Cell]) -> bool:
-    """Whether no iteration of a loop reads what another one writes, prints, or waits for other threads."""
-    if any(map(is_collective, body)) or any(isinstance(s, Print) or getattr(s, "atomic", False) for s in walk(body)):
-        return False
-    written = _written(body)
-    for buffer in {cell.buffer for cell in written} & {cell.buffer for cell in loaded}:
-        offsets = {cell.offset for cell in (*written, *loaded) if cell.buffer == buffer}
-        atoms = [atom for offset in offsets for atom in terms(offset)[0] if lane in variables(atom)]
-        if len(offsets) > 1 or atoms != [lane]:
-            return False
-    return True
 
 
 def _only_splits(lane: Var, body: Sequence[Statement], cells: Sequence[Cell]) -> bool:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from xlaviz.errors import ScheduleError
-from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.shape import DType
+from xlaviz.analysis.fusion import results
+from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.errors import ScheduleError, shown
+from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.expr import FloorDiv, Mod, Var, bounds, is_symbolic, operations, variables
-from xlaviz.indexing.index import cdiv
 from xlaviz.indexing.text import format_expr
-from xlaviz.schedule.body import field_dtypes
-from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.schedule.body import bytes_in, field_dtypes
+from xlaviz.schedule.body import field_bytes as field_bytes
 from xlaviz.schedule.steps import (
     Accumulate,
     Barrier,
@@ -23,7 +25,6 @@ from xlaviz.schedule.steps import (
     Placed,
     Schedule,
     Shuffle,
-    Space,
     Step,
     elements,
     inputs,
@@ -34,22 +35,13 @@ MAX_LOCAL_BYTES = 65536
 MAX_GRID_YZ = 65535
 
 
-def field_bytes(buffer: Buffer) -> tuple[int, ...]:
-    """Return the space that each field's array takes, rounded up to the alignment."""
-    return tuple(cdiv(buffer.shape.size * dtype.bytes, ALIGNMENT) * ALIGNMENT for dtype in field_dtypes(buffer))
-
-
-def bytes_in(schedule: Schedule, space: Space) -> int:
-    return sum(sum(field_bytes(buffer)) for buffer in schedule.buffers if buffer.space == space)
-
-
 def validate(schedule: Schedule) -> None:
     for problem in (*_limits(schedule), *_loose_guards(schedule.steps, schedule.launch.variables)):
         raise ScheduleError(f"The schedule of %{schedule.computation.name} {problem}.")
     arrays: set[Buffer | Instruction] = {*schedule.computation.instructions, *schedule.buffers}
     arrays.update(inputs(schedule.computation), outputs(schedule.computation))
     for placed in schedule.actions:
-        for problem in _problems(placed, arrays):
+        for problem in chain(_problems(placed, arrays), _atomic_problems(placed.step, schedule.computation)):
             raise ScheduleError(f"Step {placed.number} ({type(placed.step).__name__}) {problem}.")
 
 
@@ -104,6 +96,26 @@ def _problems(placed: Placed, arrays: set[Buffer | Instruction]) -> Iterator[str
             yield f"combines cells of {cell.name}, which holds no partial results: give it reduce=, or combine=False"
     elif not isinstance(step, Barrier):
         yield from _transfer_problems(step)
+
+
+def atomic_reducer(step: Accumulate, computation: Computation) -> Computation | None:
+    """Return what an atomic step combines with. `atomic=True` means the reducer of the operation behind its output."""
+    if step.atomic is not True:
+        return step.atomic or None
+    assert isinstance(step.dest.array, Buffer)
+    return behind_bitcasts(results(computation)[step.dest.array.number][0]).get("to_apply")
+
+
+def _atomic_problems(step: Step, computation: Computation) -> Iterator[str]:
+    if not isinstance(step, Accumulate) or not step.atomic:
+        return
+    reducer, scalar = atomic_reducer(step, computation), Shape(element_dtypes(step.dest)[0])
+    if reducer is None:
+        yield f"has atomic=True, but {step.dest.array.name} is the result of no reduce or scatter: give the reducer"
+    elif not isinstance(reducer, Computation):
+        yield f"has atomic={shown(reducer)}, which is neither True nor an HLO computation"
+    elif [i.shape for i in (*reducer.parameters, reducer.root)] != [scalar] * 3:
+        yield f"updates {step.dest.array.name} atomically with %{reducer.name}, which does not combine two {scalar}"
 
 
 def _zero_divisors(placed: Placed) -> Iterator[str]:

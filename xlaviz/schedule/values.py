@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,31 +13,18 @@ from xlaviz.hlo import ops
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.reads import Read
-from xlaviz.hlo.shape import BF16, F16, F32, F64, PRED, DType, Shape
-from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, put_in, substitute, variables
+from xlaviz.hlo.shape import BF16, F16, F32, PRED, DType
+from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, put_in, substitute
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule import body
-from xlaviz.schedule.body import Cell, Known, Node, field_dtypes, free_variables
-from xlaviz.schedule.steps import Bindings, Buffer, inputs, wanted
-from xlaviz.schedule.trampoline import Task
+from xlaviz.schedule.body import Buffer, Element, Node
+from xlaviz.schedule.graph import Graph, Nodes, cells, scalar_op
+from xlaviz.schedule.steps import Bindings, input_buffer, wanted
+from xlaviz.schedule.trampoline import Task, finish
+from xlaviz.schedule.unrolling import FULL_UNROLL, PARTIAL_UNROLL
 
-N = TypeVar("N", bound=Node)
 Point = tuple[Expr, ...]
-Nodes = tuple[Node, ...]
-
-
-def cells(buffer: Buffer, index: Point) -> tuple[Cell, ...]:
-    """Return each field of a buffer's element."""
-    offset = simplify(as_expr(position(buffer.shape, index)))
-    return tuple(Cell(buffer, n, dtype, index, offset) for n, dtype in enumerate(field_dtypes(buffer)))
-
-
-@cache
-def scalar_op(opcode: str, dtype: DType, *operands: DType) -> Instruction:
-    """Return an elementwise instruction that stands in no module: the arithmetic inside a dot."""
-    parameters = (Instruction(f"p{n}", "parameter", Shape(t), (), {"number": n}) for n, t in enumerate(operands))
-    return Instruction(opcode, opcode, Shape(dtype), tuple(parameters))
 
 
 @cache
@@ -47,97 +33,24 @@ def summing(dtype: DType) -> Computation:
     return Computation.of("sum", total.operands, total)
 
 
-class Graph:
-    """The nodes of one kernel. Asking for the same one twice gives the same object."""
-
-    def __init__(self, computation: Computation) -> None:
-        self.inputs = inputs(computation)
-        self.runtime: dict[Var, Known] = {}
-        self.versions: dict[Buffer, int] = {}
-        """Changes whenever a buffer's cells may have, so that an earlier load is not taken for a later one."""
-        self.loaded: list[Cell] = []
-        """The loads from buffers other than inputs."""
-        self.folds = 0
-        self._nodes: dict[Hashable, Any] = {}
-        self._clamps: dict[tuple[Node, int, int], Var] = {}
-        self._numbers = {instruction: n for n, instruction in enumerate(computation.instructions)}
-
-    def node(self, kind: type[N], *fields: Any, uses: Iterable[Node] = (), formulas: Sequence[Expr] = ()) -> N:
-        key: tuple[Any, ...] = (kind, *fields)
-        return self._nodes.get(key) or self._add(key, kind, fields, tuple(uses), formulas)
-
-    def _add(
-        self,
-        key: Hashable,
-        kind: type[N],
-        fields: Sequence[Any],
-        uses: Nodes = (),
-        formulas: Sequence[Expr] = (),
-        volatile: bool = False,
-    ) -> N:
-        free = free_variables(formulas, self.runtime).union(*(node.free for node in uses))
-        late = (self.runtime[v].node for formula in formulas for v in variables(formula) if v in self.runtime)
-        if kind is body.Fold:
-            free = free.difference(fields[2])
-        volatile = volatile or any(node.volatile for node in (*uses, *late))
-        return self._nodes.setdefault(key, kind(*fields, free=free, volatile=volatile))
-
-    def constant(self, dtype: DType, value: Any) -> Node:
-        number = dtype.numpy.type(value)
-        return self._add((dtype, number.tobytes()), body.Constant, (dtype, number))
-
-    def load(self, cell: Cell) -> Node:
-        volatile = cell.buffer.space != "input"
-        if volatile:
-            self.loaded.append(cell)
-        key = (cell.buffer, cell.field, cell.offset, self.versions.get(cell.buffer))
-        return self._nodes.get(key) or self._add(key, body.Load, (cell,), (), (cell.offset,), volatile)
-
-    def apply(self, instruction: Instruction, *operands: Node) -> Node:
-        return self.node(body.Apply, instruction, operands, uses=operands)
-
-    def convert(self, value: Node, source: DType, dest: DType) -> Node:
-        return value if source is dest else self.apply(scalar_op("convert", dest, source), value)
-
-    def count(self, formula: Expr, dtype: DType) -> Node:
-        return self.node(body.Count, dtype, formula, formulas=[formula])
-
-    def parts(self, value: Node, dtype: DType) -> list[tuple[Node, DType]]:
-        """Return a number with its type or, for a complex one, its real and imaginary parts."""
-        if dtype.kind != "complex":
-            return [(value, dtype)]
-        real = F32 if dtype.bits == 64 else F64
-        return [(self.apply(scalar_op(part, real, dtype), value), real) for part in ("real", "imag")]
-
-    def picks(self, results: body.Call | body.Fold, count: int) -> Nodes:
-        return tuple(self.node(body.Pick, results, part, uses=[results]) for part in range(count))
-
-    def clamped(self, value: Node, dtype: DType, like: Var) -> Expr:
-        """Return a variable for an integer that is known only at run time, clamped to the range of `like`.
-
-        It has the name of `like` too, unless another has that already.
-        """
-        if isinstance(value, body.Constant):
-            return as_expr(min(max(int(value.value), like.lo), like.hi))
-        taken = {variable.name for variable in self.runtime}
-        name = next(name for name in (like.name, *(f"rt{n}" for n in range(len(taken) + 1))) if name not in taken)
-        variable = self._clamps.setdefault((value, like.lo, like.hi), Var(name, like.lo, like.hi))
-        self.runtime[variable] = Known(value, dtype)
-        return variable
-
-    def serial(self, fold: Instruction, ranges: Sequence[Var]) -> dict[Var, Expr]:
-        """Return the variables of a fold's own loops, named apart from those of any loop around it."""
-        return {v: Var(f"k{self._numbers[fold]}_{n}", v.lo, v.hi) for n, v in enumerate(ranges)}
-
-
 class Values:
-    """The values of a fusion as one step sees them: under its guards, with its bindings."""
+    """The values of a fusion as one step sees them: under its guards, with its bindings.
 
-    def __init__(self, graph: Graph, guards: Guards = (), bindings: Bindings | None = None) -> None:
-        self.graph = graph
+    With `assumes`, each load through a binding is marked with the element that it stands for.
+    """
+
+    def __init__(
+        self, graph: Graph, guards: Guards = (), bindings: Bindings | None = None, assumes: bool = True
+    ) -> None:
+        self.graph, self.assumes = graph, assumes
         self.facts = guards
         self.bindings = bindings or {}
         self.done: dict[tuple[Instruction, Point], Nodes] = {}
+
+    def of(self, named: Element) -> Node:
+        """Compute an element of an HLO value. Its index must be simplified."""
+        assert isinstance(named.array, Instruction)
+        return finish(self.at(named.array, named.index))[named.part]
 
     def at(self, instruction: Instruction, index: Point) -> Task[Nodes]:
         """Compute an element. A variadic operation has several."""
@@ -180,7 +93,9 @@ class Values:
         assert isinstance(cell.array, Buffer)
         asked = {i.expr: e for i, e in zip(wanted(instruction), index, strict=True)}
         where = tuple(simplify(substitute(e, asked)) for e in cell.index)
-        found = tuple(map(self.graph.load, cells(cell.array, where)))
+        found: Nodes = tuple(map(self.graph.load, cells(cell.array, where)))
+        if self.assumes:
+            found = tuple(self.graph.node(body.Assume, v, Element(instruction, index), uses=(v,)) for v in found)
         reduce = cell.array.reduce
         if reduce is None or (yield self.empty(reduce))[1]:
             return found
@@ -194,7 +109,7 @@ class Values:
         yield from ()
         graph = self.graph
         if instruction.opcode == "parameter":
-            return (graph.load(*cells(graph.inputs[instruction["number"]], index)),)
+            return (graph.load(*cells(input_buffer(instruction), index)),)
         if instruction.opcode == "iota":
             return (graph.count(index[instruction["iota_dimension"]], instruction.dtype),)
         literal = instruction["literal"]
@@ -253,7 +168,7 @@ class Values:
             ends = [end for guards, _ in cases[:left] for end in guards[0][1:]]
             first = (Constraint(first[0].expr, min(ends), max(ends)),)
         sides = self._choose(dtype, cases[:left]), self._choose(dtype, cases[left:])
-        return self.graph.node(body.Choose, dtype, first, *sides, uses=sides, formulas=[g.expr for g in first])
+        return self.graph.node(body.Choose, dtype, first, *sides, branches=sides, formulas=[g.expr for g in first])
 
     def _fold(self, instruction: Instruction, index: Point) -> Task[Nodes]:
         graph, reads = self.graph, ops.reads(instruction)
@@ -261,7 +176,7 @@ class Values:
         count = 2 if is_product else len(instruction.inputs)
         total = F32 if instruction.dtype in (F16, BF16) else instruction.dtype
         inits = (graph.constant(total, 0),) if is_product else (yield self.inits(instruction))
-        serial = graph.serial(instruction, reads[0].map.ranges)
+        serial = graph.fold_variables(instruction, reads[0].map.ranges)
         values: list[Node] = []
         guards: Guards | None = None
         folds = graph.folds
@@ -278,9 +193,10 @@ class Values:
             reducer = summing(total) if is_product else instruction["to_apply"]
             loops = tuple(v for v in serial.values() if v.lo != v.hi)
             last = loops[-1].extent if loops and graph.folds == folds else 1
-            unroll = last if last <= body.FULL_UNROLL else body.PARTIAL_UNROLL
+            unroll = last if last <= FULL_UNROLL else PARTIAL_UNROLL
             fields = (instruction, reducer, loops, guards, inits, tuple(values), unroll)
-            fold = graph.node(body.Fold, *fields, uses=(*inits, *values), formulas=[g.expr for g in guards])
+            formulas = [guard.expr for guard in guards]
+            fold = graph.node(body.Fold, *fields, uses=inits, formulas=formulas, branches=tuple(values))
             results = graph.picks(fold, len(inits))
             graph.folds += 1
         return (graph.convert(results[0], total, instruction.dtype),) if is_product else results

@@ -71,9 +71,9 @@ def by_lane(formula: Expr, lane: Var) -> tuple[tuple[Expr, int], ...]:
     return tuple((add(e, -terms(e)[1]), terms(e)[1]) for e in each)
 
 
-def late_by_lane(body: Body, formula: Expr, lane: Var) -> list[Var]:
+def varying_by_lane(body: Body, formula: Expr, lane: Var) -> list[Var]:
     """Return the run-time variables of a formula that differ from lane to lane, as a gather's do."""
-    return [v for v in variables(formula) if v in body.runtime and lane in body.runtime[v].node.free]
+    return [v for v in variables(formula) if v in body.runtime and lane in body.runtime[v].free]
 
 
 def is_multiple(offset: Expr, n: int) -> bool:
@@ -90,12 +90,12 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
     need no alignment.
     """
     offsets = by_lane(cell.offset, lane)
-    if late_by_lane(body, cell.offset, lane):
+    if varying_by_lane(body, cell.offset, lane):
         return tuple(Run(add(*offset), ((k,),)) for k, offset in enumerate(offsets))
     groups: dict[Expr, dict[int, list[int]]] = {}
     for k, (base, constant) in enumerate(offsets):
         groups.setdefault(base, {}).setdefault(constant, []).append(k)
-    traits = body.schedule.device.traits
+    traits = body.device.traits
     found = []
     for base, lanes in groups.items():
         while lanes:
@@ -131,7 +131,7 @@ def in_all_lanes(body: Body, guards: Iterable[Constraint], lane: Var) -> Guards 
     """Return guards, free of the lane, under which these hold in every lane. None if that cannot be told or happen."""
     whole = []
     for guard in guards:
-        if late_by_lane(body, guard.expr, lane):
+        if varying_by_lane(body, guard.expr, lane):
             return None
         offsets = by_lane(guard.expr, lane)
         ends = offsets if stride(guard.expr, lane) is None else (offsets[0], offsets[-1])
@@ -143,7 +143,7 @@ def in_some_lane(body: Body, guards: Iterable[Constraint], lane: Var) -> Guards 
     """Return guards, free of the lane, that hold at least wherever these hold in some lane. None for never."""
     some = []
     for guard in guards:
-        if stride(guard.expr, lane) is not None and not late_by_lane(body, guard.expr, lane):
+        if stride(guard.expr, lane) is not None and not varying_by_lane(body, guard.expr, lane):
             offsets = by_lane(guard.expr, lane)
             least, most = sorted((offsets[0][1], offsets[-1][1]))
             some.append(Constraint(offsets[0][0], guard.lo - most, guard.hi - least))

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.indexing.expr import Expr, variables
-from xlaviz.schedule.accesses import Access, Place, Trace
+from xlaviz.schedule.accesses import Access, Place, Trace, trace
 from xlaviz.schedule.body import Exchange, Sync
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.listing import as_written
+from xlaviz.schedule.guards import as_written
 from xlaviz.schedule.steps import Accumulate, Buffer, Loop, Schedule, Step
 from xlaviz.view import words
 from xlaviz.view.arrays import Array
@@ -70,7 +70,7 @@ class Activity:
 
     @cached_property
     def trace(self) -> Trace:
-        return Trace(expand(self.schedule))
+        return trace(expand(self.schedule))
 
     @cached_property
     def accesses(self) -> list[Access]:
@@ -90,7 +90,7 @@ class Activity:
         formulas = (*results, *(guard.expr for guards in (place.guards, *place.unless) for guard in guards))
         named = frozenset().union(*map(variables, formulas))
         late = [variable for variable in self.trace.body.runtime if variable in named]
-        guards = as_written(self.schedule, place.guards, (*place.loops, *late))
+        guards = as_written(self.trace.body, place.guards, (*place.loops, *late))
         return Relation((thread, *blocks, *place.loops, *late), results, guards, place.unless, len(late))
 
     def in_block(self, block: int) -> dict[str, int]:

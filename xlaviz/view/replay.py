@@ -172,7 +172,7 @@ class _Run:
                     for value in range(variable.lo, variable.hi + 1):
                         self.spend()
                         yield self.statements(inner, scope.inner({variable: value}))
-                case ir.Store(_, cells, nodes, reducer, atomic):
+                case ir.Store(_, cells, nodes, reducer, atomic, _):
                     values = yield self.each(nodes, scope)
                     if reducer and not atomic:
                         values = apply_scalar(reducer, *(yield self.loads(cells, scope)), *values)
@@ -190,7 +190,7 @@ class _Run:
 
     def formulas(self, formulas: Sequence[Expr], scope: Scope) -> Task[list[Any]]:
         for variable in {v for formula in formulas for v in variables(formula)} - scope.values.keys():
-            found = yield self.node(self.body.runtime[variable].node, scope)
+            found = yield self.node(self.body.runtime[variable].operand, scope)
             scope.values[variable] = np.clip(found.astype(object), variable.lo, variable.hi).astype(np.int64)
         return evaluate_all(formulas, scope.values)
 
@@ -260,6 +260,8 @@ class _Run:
                 return apply_scalar(_on_scalars(instruction), *(yield self.each(operands, scope)))[0]
             case ir.Call(computation, operands):
                 return apply_scalar(computation, *(yield self.each(operands, scope)))
+            case ir.Assume(load):
+                return (yield self.node(load, scope))
             case ir.Pick(results, part):
                 return (yield self.node(results, scope))[part]
             case ir.Choose(_, guards, then, otherwise):

@@ -75,7 +75,7 @@ def _too_small(report: Report) -> str | None:
 
 
 def _few_blocks(report: Report) -> str | None:
-    blocks, device = report.schedule.launch.blocks, report.schedule.device
+    blocks, device = report.body.launch.blocks, report.body.device
     if blocks >= device.cores or report.times.limit == "bandwidth":
         return None
     return f"It fills only {blocks} of the {device.cores} cores of {device.name}: split the work over more blocks."

@@ -33,7 +33,7 @@ def rows(report: Report) -> list[tuple[str, ...]]:
 
 
 def advise(report: Report) -> str:
-    if report.schedule.has_atomics:
+    if report.body.has_atomics:
         return "Its updates may collide, so one core takes them one at a time."
     busiest = max(report.global_, key=lambda cost: cost.requests)
     excess = report.bytes_moved / report.least_bytes if report.least_bytes else 1

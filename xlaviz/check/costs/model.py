@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.validate import bytes_in
+from xlaviz.schedule.body import Body, bytes_in
 
 LAUNCH_SECONDS = 2e-6
 LATENCY_SECONDS = 5e-7
@@ -38,27 +37,27 @@ class Times(NamedTuple):
         return self._fields[self.index(max(self))]
 
 
-def resident_blocks(schedule: Schedule) -> int:
+def resident_blocks(body: Body) -> int:
     """Return how many blocks the card runs at once, by their threads and shared memory. Registers are not modelled."""
-    device, launch = schedule.device, schedule.launch
-    by_threads = device.threads_per_core // (schedule.warps_per_block * device.warp)
-    by_shared = device.shared_per_core // max(1, bytes_in(schedule, "shared"))
+    device, launch = body.device, body.launch
+    by_threads = device.threads_per_core // (body.warps_per_block * device.warp)
+    by_shared = device.shared_per_core // max(1, bytes_in(body, "shared"))
     return min(launch.blocks, device.cores * max(1, min(by_threads, by_shared, device.blocks_per_core)))
 
 
-def times(schedule: Schedule, costs: Sequence[AccessCost], moved: float, issued: float, shuffles: float) -> Times:
+def times(body: Body, costs: Sequence[AccessCost], moved: float, issued: float, shuffles: float) -> Times:
     """`issued` and `shuffles` are warp instructions over the launch."""
-    device, blocks = schedule.device, schedule.launch.blocks
+    device, blocks = body.device, body.launch.blocks
     clocks = device.clock * blocks / cdiv(blocks, device.cores)
     loads = [cost for cost in costs if cost.buffer.is_global and not cost.access.is_write]
-    waits = max(1, sum(load.requests for load in loads) / (blocks * schedule.warps_per_block * LOADS_IN_FLIGHT))
+    waits = max(1, sum(load.requests for load in loads) / (blocks * body.warps_per_block * LOADS_IN_FLIGHT))
     passes = sum(
         max(cost.requests, cost.cost / SECTORS_PER_CLOCK) if cost.buffer.is_global else cost.cost for cost in costs
     )
     stalls = bool(loads) and not device.traits.executes_out_of_order
     return Times(
         bandwidth=moved / (device.bandwidth * COPY_SHARE),
-        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(schedule) * stalls,
+        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(body) * stalls,
         requests=(passes + shuffles) / clocks,
         arithmetic=issued * device.warp / LANES_PER_CLOCK / clocks,
     )

@@ -11,8 +11,8 @@ import numpy as np
 from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
 from xlaviz.schedule import hardware
 from xlaviz.schedule.accesses import Access
+from xlaviz.schedule.body import Buffer
 from xlaviz.schedule.hardware import ALIGNMENT, IDLE, SECTOR
-from xlaviz.schedule.steps import Buffer
 
 LONGEST_BLOCK = 16384
 """A block is followed for up to this many warp requests to an array, to see what it touches twice."""
@@ -85,7 +85,7 @@ class AccessCost:
 
 
 def _unit(access: Access) -> int:
-    return access.body.schedule.device.traits.transaction_bytes
+    return access.body.device.traits.transaction_bytes
 
 
 def _ends(addresses: np.ndarray, width: int, unit: int) -> np.ndarray:
@@ -127,12 +127,12 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
     body = costs[0].access.body
     requested = sum(cost.cost * cost.unit for cost in costs)
     rows = sum(passes_through(body, cost.access.place) * len(cost.access.runs) for cost in costs)
-    if rows > LONGEST_BLOCK * (1 if body.schedule.device.traits.has_warps else 16):
+    if rows > LONGEST_BLOCK * (1 if body.device.traits.has_warps else 16):
         return requested
-    axes = body.schedule.launch.variables[3:]
-    count = body.schedule.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
+    axes = body.launch.variables[3:]
+    count = body.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
     blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], count), strict=True))
-    count, device, touched = len(blocks[axes[0]]), body.schedule.device, [np.empty(0, np.int64)]
+    count, device, touched = len(blocks[axes[0]]), body.device, [np.empty(0, np.int64)]
     for cost in costs:
         for addresses, width in Warps.of_blocks(body, cost.access.place, blocks).requests(cost.access):
             ends, first = hardware.firsts(hardware.last_bytes(_ends(addresses, width, cost.unit), cost.unit))

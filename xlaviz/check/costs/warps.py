@@ -51,7 +51,7 @@ def serial_loops(place: Place) -> tuple[Var, ...]:
 
 def passes_through(body: Body, place: Place) -> int:
     """Return how many times some warp of one block gets to a place, or to the guards before it."""
-    return math.prod(v.extent for v in serial_loops(place)) * body.schedule.warps_per_block
+    return math.prod(v.extent for v in serial_loops(place)) * body.warps_per_block
 
 
 class Warps:
@@ -63,7 +63,7 @@ class Warps:
     def __init__(
         self, body: Body, place: Place, rows: Mapping[Var, np.ndarray], warp: np.ndarray, weight: float
     ) -> None:
-        launch, size = body.schedule.launch, body.schedule.device.warp
+        launch, size = body.launch, body.device.warp
         self.body, self.place, self.warp, self.weight = body, place, warp, weight
         self.rows = rows
         thread = warp[..., None] * size + np.arange(size)
@@ -75,10 +75,10 @@ class Warps:
     @staticmethod
     def sample(body: Body, place: Place, count: int = SAMPLED_ROWS) -> Warps:
         """A place that guards keep most warps from is sampled again, more closely."""
-        launch = body.schedule.launch
+        launch = body.launch
         total = launch.blocks * passes_through(body, place)
         axes = (*launch.variables[:2:-1], *serial_loops(place))
-        last_warp = body.schedule.warps_per_block - 1
+        last_warp = body.warps_per_block - 1
         *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], total if total <= EXACT_ROWS else count)
         found = Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
         is_rare = found.weight > 1 and found.issues < RARE_SHARE * total
@@ -91,10 +91,10 @@ class Warps:
         iterations = spread([(v.lo, v.hi) for v in loops], passes_through(body, place))
         rows = {v: row[:, None, None] for v, row in blocks.items()}
         rows |= {v: row[:, None] for v, row in zip(loops, iterations, strict=True)}
-        return Warps(body, place, rows, np.arange(body.schedule.warps_per_block), 1)
+        return Warps(body, place, rows, np.arange(body.warps_per_block), 1)
 
     def block(self, row: int) -> int:
-        launch = self.body.schedule.launch
+        launch = self.body.launch
         x, y, z = (int(self.rows[v][row]) for v in launch.variables[3:])
         return (z * launch.grid[1] + y) * launch.grid[0] + x
 
@@ -106,7 +106,7 @@ class Warps:
         lane, runtime = self.place.lane, self.body.runtime
         values = self.values if lane is None else self.values | {lane: lane.lo + element}
         for variable in {v for formula in formulas for v in variables(formula) if v in runtime}:
-            key = _source(runtime[variable].node)
+            key = _source(runtime[variable].operand)
             spot = 0 if key is None else evaluate(key, self.at_lane([key], element)) + 1
             lowest = max(variable.lo, 0)
             values = values | {variable: lowest + (spot * SCATTERING >> 7) % max(1, variable.hi - lowest)}
@@ -165,6 +165,8 @@ def _source(node: Node) -> Expr | None:
                 return node.position
             case ir.Apply():
                 node = max(node.operands, key=lambda operand: len(operand.free))
+            case ir.Assume():
+                node = node.load
             case ir.Choose():
                 node = node.then
             case _:

@@ -75,8 +75,8 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
             times = issues(place) / _repeats(place, part)
             indices[part, cost] = max(indices.get((part, cost), 0), cost * times)
 
-    for place, node in trace.nodes:
-        match node:
+    for place, let in trace.lets:
+        match node := let.node:
             case ir.Apply():
                 total += issues(place) * lanes(place, node) * operation_cost(node.instruction)
             case ir.Call():
@@ -87,7 +87,7 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
                 total += issues(place) * (len(node.guards) + 1)
                 count_indices(place, (guard.expr for guard in node.guards))
             case ir.Fold():
-                total += issues(place.inside(node)) * lanes(place, node) * computation_cost(node.reducer)
+                total += issues(*place.branches(let)) * lanes(place, node) * computation_cost(node.reducer)
     for place, action in trace.actions:
         words = shuffled_words(action) if isinstance(action, ir.Exchange) else isinstance(action, ir.Sync)
         combining = computation_cost(getattr(action, "reducer", None)) * lanes(place)

@@ -28,24 +28,30 @@ from functools import lru_cache, partial
 
 from xlaviz.check.proofs import prove
 from xlaviz.check.proofs.formulas.search import Search, sizes_of
-from xlaviz.check.proofs.invariants import INVARIANTS, SAFETY, Case, Invariant
+from xlaviz.check.proofs.invariants import BEFORE_LAUNCH, INVARIANTS, Case, Invariant
 from xlaviz.check.proofs.limits import answer
 from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.errors import ArgumentError, ScheduleError
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.schedule.accesses import trace
+from xlaviz.schedule.body import Body
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.steps import Schedule, elements
+from xlaviz.schedule.steps import Schedule
 
 __all__ = ["is_safe", "prove", "require_safe", "verify"]
 
 
-def verify(*schedules: Schedule, timeout: float = TIMEOUT) -> Verdict:
-    """Prove or refute that these kernels, launched in this order, compute their fusion."""
-    return _judge(schedules, INVARIANTS, timeout)
+def verify(*kernels: Schedule | Body, timeout: float = TIMEOUT) -> Verdict:
+    """Prove or refute that these kernels, launched in this order, are safe and compute their specification.
+
+    Of kernels with no specification only safety is asked: bounds, barriers, races and reads of unwritten cells.
+    """
+    return _judge(kernels, INVARIANTS, timeout)
 
 
-def is_safe(schedule: Schedule, timeout: float = TIMEOUT) -> Verdict:
+def is_safe(schedule: Schedule | Body, timeout: float = TIMEOUT) -> Verdict:
     """Ask only whether a launch can do harm. A safe kernel may still be wrong."""
-    return _judge([schedule], SAFETY, timeout)
+    return _judge([schedule], BEFORE_LAUNCH, timeout)
 
 
 @lru_cache(maxsize=256)
@@ -55,19 +61,23 @@ def require_safe(schedule: Schedule, name: str) -> None:
         raise ScheduleError(f"Kernel {name} was not launched: {cause}.")
 
 
-def _judge(schedules: Sequence[Schedule], invariants: Iterable[Invariant], timeout: float) -> Verdict:
-    if not schedules or not all(isinstance(schedule, Schedule) for schedule in schedules):
-        raise ArgumentError(f"A proof is about one or more schedules, not {schedules!r:.80}.")
-    case = Case(schedules, Search(timeout))
-    for schedule in schedules:
-        if _names_sizes(schedule):
-            raise ScheduleError("This schedule has symbolic sizes. Verify it at numbers of your choice.")
-        expand(schedule)  # A malformed schedule is an error, not a verdict.
+def _judge(kernels: Sequence[Schedule | Body], invariants: Iterable[Invariant], timeout: float) -> Verdict:
+    if not kernels or not all(isinstance(kernel, Schedule | Body) for kernel in kernels):
+        raise ArgumentError(f"A proof is about one or more schedules, not {kernels!r:.80}.")
+    search = Search(timeout)
+    # A malformed schedule is an error, not a verdict.
+    case = Case([expand(kernel) if isinstance(kernel, Schedule) else kernel for kernel in kernels], search)
+    if any(map(_names_sizes, case.bodies)):
+        raise ScheduleError("This schedule has symbolic sizes. Verify it at numbers of your choice.")
     asked = (invariant for invariant in invariants if invariant.applies(case))
-    return Verdict(tuple(answer(question, partial(refute, case)) for question, refute, _ in asked), tuple(schedules))
+    answers = tuple(answer(question, partial(refute, case)) for question, refute, _ in asked)
+    return Verdict(answers, tuple(body.schedule for body in case.bodies if body.schedule))
 
 
-def _names_sizes(schedule: Schedule) -> bool:
-    indices = ((placed, named.index) for placed in schedule.actions for named in elements(placed.step))
-    maps = (*(placed.map(index) for placed, index in indices), *(placed.map(()) for placed in schedule.actions))
-    return bool(schedule.sizes or sizes_of(maps))
+def _names_sizes(body: Body) -> bool:
+    traced = trace(body)
+    guards = (
+        IndexingMap(body.launch.variables, place.loops, tuple(body.runtime), (), place.guards)
+        for place, _ in traced.actions
+    )
+    return bool(body.sizes or sizes_of([*(access.map for access in traced.accesses), *guards]))

@@ -5,38 +5,51 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xlaviz.check.proofs import outputs, safety, updates
+from xlaviz.check.proofs import aliasing, outputs, safety, updates
+from xlaviz.check.proofs.dataflow.buffers import may_need_following
 from xlaviz.check.proofs.dataflow.flow import Flow, follow
-from xlaviz.check.proofs.dataflow.tasks import read_back
 from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.proofs.goals import Goal, goals
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.check.verdict import Counterexample
-from xlaviz.schedule.steps import Barrier, Schedule, Shuffle
+from xlaviz.schedule.accesses import trace
+from xlaviz.schedule.body import Body, Exchange, Sync
 
 
 class Case:
     """The kernels of one fusion in launch order, and the analyses that several questions share."""
 
-    def __init__(self, schedules: Sequence[Schedule], search: Search) -> None:
-        self.schedules, self.search = schedules, search
-        self.steps = [placed.step for schedule in schedules for placed in schedule.actions]
-        self.has_cells = bool(read_back(schedules)) or any(getattr(step, "bindings", None) for step in self.steps)
+    def __init__(self, bodies: Sequence[Body], search: Search) -> None:
+        self.bodies, self.search, self.specification = bodies, search, bodies[0].specification
         self._known: dict[str, Any] = {}
 
     @property
+    def has_cells(self) -> bool:
+        return self._once("has_cells", lambda: may_need_following(self.bodies))
+
+    @property
     def divergence(self) -> Counterexample | None:
-        return self._once("divergence", lambda: safety.reached_by_all(self.schedules, self.search))
+        return self._once("divergence", lambda: safety.reached_by_all(self.bodies, self.search))
 
     @property
     def goals(self) -> tuple[Goal, ...]:
-        return self._once("goals", lambda: goals(self.schedules))
+        return self._once("goals", lambda: goals(self.bodies))
 
     @property
     def flow(self) -> Flow:
         if self.divergence:
             raise Undecided("the kernel may never finish")
-        return self._once("flow", lambda: follow(self.schedules, self.goals, self.search))
+        return self._once("flow", self._follow)
+
+    def _follow(self) -> Flow:
+        """Races and unwritten cells are found whether or not it is known what the kernels have to store."""
+        try:
+            wanted = self.goals if self.specification else ()
+        except Undecided as reason:
+            flow = follow(self.bodies, (), self.search)
+            flow.wrong_sums.doubt = flow.wrong_values.doubt = reason
+            return flow
+        return follow(self.bodies, wanted, self.search)
 
     def _once(self, name: str, analyse: Callable[[], Any]) -> Any:
         """Unlike `cached_property` in Python 3.11, this does not make other threads' proofs wait."""
@@ -46,7 +59,7 @@ class Case:
 
 
 def in_bounds(case: Case) -> Counterexample | None:
-    return safety.in_bounds(case.schedules, case.search)
+    return safety.in_bounds(case.bodies, case.search)
 
 
 def reached_by_all(case: Case) -> Counterexample | None:
@@ -61,12 +74,16 @@ def written_before_read(case: Case) -> Counterexample | None:
     return case.flow.unwritten.earliest()
 
 
+def read_before_overwritten(case: Case) -> Counterexample | None:
+    return aliasing.reads_precede_writes(case.bodies, case.search)
+
+
 def written_once(case: Case) -> Counterexample | None:
     return outputs.written_once(case.goals, case.search)
 
 
 def updates_land(case: Case) -> Counterexample | None:
-    return updates.updates_land(case.schedules, case.goals, case.search)
+    return updates.updates_land(case.bodies, case.goals, case.search)
 
 
 def counted_once(case: Case) -> Counterexample | None:
@@ -79,16 +96,29 @@ def means_the_hlo(case: Case) -> Counterexample | None:
 
 
 def _waits(case: Case) -> bool:
-    return any(isinstance(step, Barrier | Shuffle) for step in case.steps)
+    return any(isinstance(leaf, Sync | Exchange) for body in case.bodies for leaf in body.leaves)
+
+
+def _reads_in_place(case: Case) -> bool:
+    return any(
+        access.cell.buffer in body.aliases for body in case.bodies if body.aliases for access in trace(body).accesses
+    )
+
+
+def _is_specified(case: Case) -> bool:
+    return case.specification is not None
+
+
+def _specifies(case: Case, *opcodes: str) -> bool:
+    return case.specification is not None and any(i.opcode in opcodes for i in case.specification.instructions)
 
 
 def _updates(case: Case) -> bool:
-    opcodes = {instruction.opcode for instruction in case.schedules[0].computation.instructions}
-    return bool(opcodes & {"scatter", "dynamic-update-slice"})
+    return _specifies(case, "scatter", "dynamic-update-slice")
 
 
 def _reduces(case: Case) -> bool:
-    return case.has_cells and any(i.opcode == "reduce" for i in case.schedules[0].computation.instructions)
+    return _specifies(case, "reduce") and case.has_cells
 
 
 class Invariant(NamedTuple):
@@ -97,16 +127,17 @@ class Invariant(NamedTuple):
     applies: Callable[[Case], bool] = lambda case: True
 
 
-SAFETY = (
+BEFORE_LAUNCH = (
     Invariant("Is every access in bounds?", in_bounds),
     Invariant("Do all threads reach each barrier and shuffle?", reached_by_all, _waits),
 )
 INVARIANTS = (
-    *SAFETY,
-    Invariant("Is every output written exactly once?", written_once),
+    *BEFORE_LAUNCH,
+    Invariant("Is every output written exactly once?", written_once, _is_specified),
     Invariant("Is every cell free of races?", free_of_races, lambda case: case.has_cells),
     Invariant("Is every cell written before it is read?", written_before_read, lambda case: case.has_cells),
+    Invariant("Is every element that is updated in place read first?", read_before_overwritten, _reads_in_place),
     Invariant("Does every update land in its place?", updates_land, _updates),
     Invariant("Is every input of a reduction counted once, into its own output?", counted_once, _reduces),
-    Invariant("Is every stored value the one that the HLO means?", means_the_hlo),
+    Invariant("Is every stored value the one that the HLO means?", means_the_hlo, _is_specified),
 )

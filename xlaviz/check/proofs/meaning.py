@@ -1,30 +1,22 @@
-"""When two elements of HLO values are the same number, whatever the inputs are."""
+"""Elements of HLO values: where they were moved from, and which row of a reduce they belong to."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
-
 from xlaviz.analysis.transposes import keeps_positions
-from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.hlo import ops
 from xlaviz.hlo.memory import index_at, position
-from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.expr import Constraint, Expr, Var, substitute_all
 from xlaviz.indexing.index import as_expr, inside, ravel
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule import body
-from xlaviz.schedule.steps import Buffer, Element, element
-from xlaviz.schedule.trampoline import Task, finish
-from xlaviz.schedule.values import Graph, Values
-
-MAX_TERMS = 4096
-COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+from xlaviz.schedule.body import Buffer, Element, Node
+from xlaviz.schedule.values import Values
 
 
 def shape_of(named: Element) -> Shape:
@@ -48,15 +40,6 @@ def validity(named: Element) -> tuple[Constraint, ...]:
 
 def offset(named: Element) -> Expr:
     return simplify(position(shape_of(named), named.index).expr)
-
-
-def as_value(named: Element, computation: Computation) -> Element | None:
-    """Return the element of an HLO value that a step's source is, or None if that is a cell that steps write."""
-    array = named.array
-    if isinstance(array, Buffer) and array.space != "input":
-        return None
-    value = computation.parameters[array.number] if isinstance(array, Buffer) else array
-    return Element(value, tuple(map(simplify, named.index)), named.part)
 
 
 def fixed(named: Element, point: Mapping[Var, Expr | int]) -> Element:
@@ -147,49 +130,5 @@ def _number(digits: Mapping[int, Expr], order: list[int], array: Instruction) ->
     return simplify(ravel([digits[d] for d in order], [array.shape.dims[d] for d in order]).expr)
 
 
-def compute(values: Values, named: Element) -> body.Node:
-    return finish(values.at(instruction_of(named), tuple(map(simplify, named.index))))[named.part]
-
-
-class Terms:
-    """Tells whether elements at constant indices are the same operations on the same elements of the inputs.
-
-    A broadcast has one number at many indices, and `x + x.T` at two, so a wrong index need not be a wrong value.
-    """
-
-    def __init__(self, computation: Computation, deadline: Deadline) -> None:
-        self._values, self._deadline = Values(Graph(computation)), deadline
-        self._numbers: dict[Hashable, int] = {}
-        self._known: dict[body.Node, int] = {}
-
-    def same(self, a: Element, b: Element) -> bool:
-        return len({finish(self._number(compute(self._values, named))) for named in (a, b)}) == 1
-
-    def first_difference(self, a: Element, at_a: np.ndarray, b: Element, at_b: np.ndarray) -> int | None:
-        """Return the first row of two lists of indices at which the arrays of `a` and `b` hold different terms."""
-        for row, indices in enumerate(zip(at_a[:MAX_TERMS].tolist(), at_b[:MAX_TERMS].tolist(), strict=True)):
-            self._deadline.left()
-            if not self.same(*(element(n.array, index, n.part) for n, index in zip((a, b), indices, strict=True))):
-                return row
-        if len(at_a) > MAX_TERMS:
-            raise Undecided(f"%{a.array.name} stands in for %{b.array.name} in too many places to compare one by one")
-        return None
-
-    def _number(self, node: body.Node) -> Task[int]:
-        if node not in self._known:
-            key: Hashable = node
-            match node:
-                case body.Apply(instruction, operands):
-                    numbers = []
-                    for operand in operands:
-                        numbers.append((yield self._number(operand)))
-                    ordered = sorted(numbers) if instruction.opcode in COMMUTATIVE else numbers
-                    key = (instruction.opcode, instruction.dtype, repr(instruction.attributes), *ordered)
-                case body.Constant(dtype, value):
-                    key = (dtype, value.tobytes())
-                case body.Count(dtype, index) if index.is_Integer:
-                    key = (dtype, np.array(int(index)).astype(dtype.numpy).tobytes())
-                case body.Lookup(constant, place) if place.is_Integer and 0 <= place < constant.shape.size:
-                    key = (constant.dtype, np.asarray(constant["literal"]).flat[int(place)].tobytes())
-            self._known[node] = self._numbers.setdefault(key, len(self._numbers))
-        return self._known[node]
+def compute(values: Values, named: Element) -> Node:
+    return values.of(replace(named, index=tuple(map(simplify, named.index))))

@@ -6,50 +6,51 @@ from collections.abc import Sequence
 
 from xlaviz.check.proofs import words
 from xlaviz.check.proofs.formulas.search import Search, equal
-from xlaviz.check.proofs.goals import Goal, Store
+from xlaviz.check.proofs.goals import Goal, OutputStore
 from xlaviz.check.proofs.grid import Grid, Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import Terms, as_value, compute, exists, fixed, meet
+from xlaviz.check.proofs.meaning import compute, exists, fixed, meet
+from xlaviz.check.proofs.terms import Terms
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var, put_in
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule.steps import Accumulate, Element
-from xlaviz.schedule.values import Graph, Values
+from xlaviz.schedule.body import Element, Load
+from xlaviz.schedule.graph import Graph
+from xlaviz.schedule.values import Values
 
 
 def written_once(goals: Sequence[Goal], search: Search) -> Counterexample | None:
     """Each element has one store. Elements are compared by their offsets, in which reshapes cancel."""
     for goal in goals:
-        stores = [store for store in goal.stores if goal.updater or not isinstance(store.step, Accumulate)]
+        stores = goal.stores
         maps = [_offsets(goal, store) for store in stores]
         if twice := search.repeated(maps):
             return _written_twice(goal, stores, maps, twice[0], search)
         if never := search.missing(IndexingMap.identity([goal.shape.size]), maps):
             index = _index(goal, never[0])
             text = f"{_name(goal, index)} is never written"
-            text += ", only added to" if len(stores) < len(goal.stores) else ""
-            schedule = goal.stores[-1].schedule if goal.stores else None
+            schedule = goal.stores[-1].body.schedule if goal.stores else None
             return Counterexample(text, "never written", buffer=goal.output, index=index, schedule=schedule)
         for store in () if goal.updater else goal.stores:
-            formulas = (*store.want.index, *(guard.expr for guard in store.placed.guards))
-            if any(ex.variables(e) & store.step.runtime.keys() for e in formulas) or store not in stores:
-                raise Undecided(f"what step {store.placed.number} leaves in the output depends on the data")
+            formulas = (*store.want.index, *(guard.expr for guard in store.place.guards))
+            if any(ex.variables(e) & store.starts.keys() for e in formulas):
+                raise Undecided(f"what {store.location} leaves in the output depends on the data")
     return None
 
 
-def _offsets(goal: Goal, store: Store) -> IndexingMap:
+def _offsets(goal: Goal, store: OutputStore) -> IndexingMap:
     """Map a step's points to the offsets in the goal, with each run-time variable as near to 0 as it can be."""
-    late = {v: ex.wrap(min(max(0, v.lo), v.hi)) for v in store.step.runtime}
-    offset = simplify(ex.substitute(position(goal.shape, store.want.index).expr, late))
-    guards = put_in((*(store.guards if goal.updater else store.placed.guards), *exists(store.want)), late)
+    nearest = {v: ex.wrap(min(max(0, v.lo), v.hi)) for v in store.starts}
+    offset = simplify(ex.substitute(position(goal.shape, store.want.index).expr, nearest))
+    guards = put_in((*(store.guards if goal.updater else store.place.guards), *exists(store.want)), nearest)
     return IndexingMap(store.variables, results=(offset,), constraints=tuple(guards))
 
 
 def _index(goal: Goal, offset: int) -> tuple[int, ...]:
-    return tuple(int(digit.expr) for digit in index_at(goal.shape, offset))
+    return tuple(int(i.expr) for i in index_at(goal.shape, offset))
 
 
 def _name(goal: Goal, index: tuple[int, ...]) -> str:
@@ -59,49 +60,51 @@ def _name(goal: Goal, index: tuple[int, ...]) -> str:
 
 
 def _written_twice(
-    goal: Goal, stores: Sequence[Store], maps: Sequence[IndexingMap], offset: int, search: Search
+    goal: Goal, stores: Sequence[OutputStore], maps: Sequence[IndexingMap], offset: int, search: Search
 ) -> Counterexample:
     writers = ((store, point) for store, m in zip(stores, maps, strict=True) for point in search.reaching(m, (offset,)))
     (earlier, first), (later, second) = next(writers), next(writers)
     other, who, index = earlier.actor(first), later.actor(second), _index(goal, offset)
     text = f"{_name(goal, index)} is written twice: by {other} ({words.when(other)}) and by {who} ({words.when(who)})"
-    return Counterexample(text, "written twice", who, other, goal.output, index, later.schedule)
+    return Counterexample(text, "written twice", who, other, goal.output, index, later.body.schedule)
 
 
 def computes_the_root(goals: Sequence[Goal], search: Search) -> Counterexample | None:
     """A step that stores an HLO value stores the one that belongs there, provided that its bindings are right."""
     for goal in goals:
         for store in goal.stores:
-            source = as_value(store.step.source, store.schedule.computation)
+            source = store.claim.element
+            if source is None and not all(isinstance(value, Load) for value in store.statement.values):
+                raise Undecided(f"{store.location} neither computes an HLO value nor copies a cell")
             if source is None or source == store.want or _is_same_code(store, source):
                 continue
             if point := _first_wrong(store, source, search):
                 who, index = store.actor(point), words.at(store.want.index, point)
                 text = f"{who} stores {words.value(source, point)} in {_name(goal, index)}"
                 text += f", where {words.value(store.want, point)} belongs ({words.when(who)})"
-                return Counterexample(text, "wrong value", who, None, goal.output, index, store.schedule)
+                return Counterexample(text, "wrong value", who, None, goal.output, index, store.body.schedule)
     return None
 
 
-def _is_same_code(store: Store, source: Element) -> bool:
+def _is_same_code(store: OutputStore, source: Element) -> bool:
     """Whether both, pushed back to the inputs, are one formula."""
-    computation = store.schedule.computation
-    values, late = Values(Graph(computation), simplify_constraints(store.guards) or ()), dict[Var, Expr]()
-    for variable, start in store.step.runtime.items():
-        if named := as_value(start, computation):
-            node = compute(values, fixed(named, late))
-            late[variable] = values.graph.clamped(node, named.array.shape.leaves[named.part].dtype, variable)
-    return compute(values, fixed(source, late)) is compute(values, store.want)
+    values, starts = Values(Graph(), simplify_constraints(store.guards) or ()), dict[Var, Expr]()
+    for variable, start in store.starts.items():
+        if start is None:
+            return False
+        dtype = store.body.runtime[variable].dtype
+        starts[variable] = values.graph.clamped(compute(values, fixed(start, starts)), dtype, variable)
+    return compute(values, fixed(source, starts)) is compute(values, fixed(store.want, starts))
 
 
-def _first_wrong(store: Store, source: Element, search: Search) -> Point | None:
-    if any(ex.variables(e) & store.step.runtime.keys() for e in (*source.index, *store.want.index)):
-        raise Undecided(f"step {store.placed.number} has run-time variables that the HLO does not have")
-    guards, terms = (*store.guards, *exists(store.want)), Terms(store.schedule.computation, search)
+def _first_wrong(store: OutputStore, source: Element, search: Search) -> Point | None:
+    if any(ex.variables(e) & store.starts.keys() for e in (*source.index, *store.want.index)):
+        raise Undecided(f"{store.location} has run-time variables that the HLO does not have")
+    guards, terms = (*store.guards, *exists(store.want)), Terms(search)
     offsets = meet(source, store.want)
     agree = [(*equal(offsets[:1], offsets[1:]), *exists(source))] if offsets else []
     point = search.least(store.variables, guards, agree)
-    if point is None or not terms.same(fixed(source, point), fixed(store.want, point)):
+    if point is None or terms.differ(fixed(source, point), fixed(store.want, point)):
         return point
     suspects = Grid().times(store.variables).where(guards, agree)
     row = terms.first_difference(source, suspects.table(source.index), store.want, suspects.table(store.want.index))

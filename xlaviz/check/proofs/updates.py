@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from xlaviz.check.proofs import words
 from xlaviz.check.proofs.formulas.search import Guards, Search, equal
-from xlaviz.check.proofs.goals import Goal, Store, starts
+from xlaviz.check.proofs.goals import Goal, OutputStore, starts
 from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import as_value, compute, exists, fixed
+from xlaviz.check.proofs.meaning import compute, exists, fixed
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Instruction
@@ -17,38 +17,38 @@ from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var, put_in
 from xlaviz.indexing.index import Index
-from xlaviz.schedule.body import Constant, Node
-from xlaviz.schedule.steps import Element, Schedule
-from xlaviz.schedule.values import Graph, Values
+from xlaviz.schedule.body import Body, Constant, Element, Node
+from xlaviz.schedule.graph import Graph
+from xlaviz.schedule.values import Values
 from xlaviz.schedule.xla.scatter import landing
 
 _MAX_SUSPECTS = 8
 
 
-def updates_land(schedules: Sequence[Schedule], goals: Sequence[Goal], search: Search) -> Counterexample | None:
+def updates_land(bodies: Sequence[Body], goals: Sequence[Goal], search: Search) -> Counterexample | None:
     """Each update is combined as the HLO says, where it says, and only if it fits; and after the output is filled."""
     for goal in goals:
         for store in goal.stores if goal.updater else ():
             fills = (s for other in goals if other.output == goal.output and not other.updater for s in other.stores)
-            if any(schedules.index(fill.schedule) >= schedules.index(store.schedule) for fill in fills):
+            if any(bodies.index(fill.body) >= bodies.index(store.body) for fill in fills):
                 raise Undecided("the output is not filled by an earlier kernel than the one that scatters")
             if witness := _wrongly_combined(goal, store, search) or _misplaced(goal, store, search):
                 return witness
     return None
 
 
-def _wrongly_combined(goal: Goal, store: Store, search: Search) -> Counterexample | None:
+def _wrongly_combined(goal: Goal, store: OutputStore, search: Search) -> Counterexample | None:
     assert goal.updater
-    have, want = getattr(store.step, "atomic", None), goal.updater.get("to_apply")
+    have, want = store.statement.reducer, goal.updater.get("to_apply")
     if have is want or (have and want and fingerprint(have) == fingerprint(want)):
         return None
     if not (point := search.least(store.variables, store.guards)):
         return None
     if have or goal.updater.get("unique_indices"):
-        raise Undecided(f"step {store.placed.number} combines updates in another way than %{goal.updater.name} does")
+        raise Undecided(f"{store.location} combines updates in another way than %{goal.updater.name} does")
     who = store.actor(point)
     text = f"{who} stores an update of %{goal.updater.name} without an atomic operation ({words.when(who)})"
-    return Counterexample(text, "not atomic", who, buffer=goal.output, schedule=store.schedule)
+    return Counterexample(text, "not atomic", who, buffer=goal.output, schedule=store.body.schedule)
 
 
 def _place(updater: Instruction, update: Element) -> tuple[Sequence[Index], Mapping[Var, Element], Guards]:
@@ -59,7 +59,7 @@ def _place(updater: Instruction, update: Element) -> tuple[Sequence[Index], Mapp
     return [Index(v) + i for v, i in zip(found, update.index, strict=True)], found, ()
 
 
-def _misplaced(goal: Goal, store: Store, search: Search) -> Counterexample | None:
+def _misplaced(goal: Goal, store: OutputStore, search: Search) -> Counterexample | None:
     """Starts that differ as formulas are taken to be unrelated, so a witness counts only if they differ there too."""
     cleared: list[Guards] = []
     while suspect := _disagreement(goal, store, {}, cleared, search):
@@ -68,27 +68,27 @@ def _misplaced(goal: Goal, store: Store, search: Search) -> Counterexample | Non
             return _witness(goal, store, *found)
         cleared.append(equal(point, point.values()))
         if len(cleared) > _MAX_SUSPECTS:
-            raise Undecided(f"step {store.placed.number} reads its starts by other formulas than the HLO does")
+            raise Undecided(f"{store.location} reads its starts by other formulas than the HLO does")
     return None
 
 
-def _witness(goal: Goal, store: Store, point: Point, verb: str) -> Counterexample:
+def _witness(goal: Goal, store: OutputStore, point: Point, verb: str) -> Counterexample:
     who = store.actor(point)
-    index, update = words.at(store.step.dest.index, point), words.value(store.want, point)
+    index, update = words.at(store.dest_index, point), words.value(store.want, point)
     text = f"{who} {verb.format(update=update, cell=words.cell(goal.output, index))} ({words.when(who)})"
-    who = who._replace(loops={**who.loops, **{v.name: point[v] for v in store.step.runtime}})
-    return Counterexample(text, "misplaced update", who, None, goal.output, index, store.schedule)
+    who = who._replace(loops={**who.loops, **{v.name: point[v] for v in store.starts}})
+    return Counterexample(text, "misplaced update", who, None, goal.output, index, store.body.schedule)
 
 
 def _disagreement(
-    goal: Goal, store: Store, point: Point, cleared: list[Guards], search: Search
+    goal: Goal, store: OutputStore, point: Point, cleared: list[Guards], search: Search
 ) -> tuple[Point, str] | None:
     assert goal.updater
     target, wanted_starts, fits = _place(goal.updater, store.want)
-    data, (ours, theirs) = _clamps(store, [store.step.runtime, wanted_starts], point)
+    data, (ours, theirs) = _clamps(store, [store.starts, wanted_starts], point)
     here = (*store.guards, *equal(point, point.values()))
-    goes, fits = put_in(store.placed.guards, ours), put_in(fits, theirs)
-    have = ex.substitute(position(goal.output.shape, store.step.dest.index).expr, ours)
+    goes, fits = put_in(store.place.guards, ours), put_in(fits, theirs)
+    have = ex.substitute(position(goal.output.shape, store.dest_index).expr, ours)
     want = ex.substitute(position(goal.updater.shape, target).expr, theirs)
     for guards, needed, verb in (
         (goes, (*exists(store.want), *equal([have], [want])), "puts {update} in {cell}, where it does not belong"),
@@ -97,24 +97,22 @@ def _disagreement(
     ):
         if found := search.least((*store.variables, *data), (*here, *guards), [needed, *cleared]):
             read = ", ".join(f"{words.value(named, found)} = {found[v]}" for v, named in data.items())
-            late = dict(zip(ours, words.at(ours.values(), found), strict=True))
-            return found | late, verb + (f", if {read}".replace("{", "{{").replace("}", "}}") if read else "")
+            clamped = dict(zip(ours, words.at(ours.values(), found), strict=True))
+            return found | clamped, verb + (f", if {read}".replace("{", "{{").replace("}", "}}") if read else "")
     return None
 
 
 def _clamps(
-    store: Store, sides: Sequence[Mapping[Var, Element]], point: Point
+    store: OutputStore, sides: Sequence[Mapping[Var, Element | None]], point: Point
 ) -> tuple[dict[Var, Element], list[dict[Var, Expr]]]:
     """Return a variable for each integer that is read, and each side's run-time variables as clamps of those."""
-    computation = store.schedule.computation
-    values, nodes = Values(Graph(computation)), dict[Element, Node]()
+    values, nodes = Values(Graph()), dict[Element | None, Node]()
     readers: dict[Node, list[tuple[Var, Element]]] = {}
     for variable, start in (pair for side in sides for pair in side.items()):
-        named = as_value(start, computation)
-        if named is None or any(ex.variables(e) & store.step.runtime.keys() for e in named.index):
-            raise Undecided(f"step {store.placed.number} does not take {variable.name} straight from an HLO value")
-        nodes[start] = compute(values, fixed(named, point))
-        readers.setdefault(nodes[start], []).append((variable, named))
+        if start is None or any(ex.variables(e) & store.starts.keys() for e in start.index):
+            raise Undecided(f"{store.location} does not take {variable.name} straight from an HLO value")
+        nodes[start] = compute(values, fixed(start, point))
+        readers.setdefault(nodes[start], []).append((variable, start))
     data, numbers = dict[Var, Element](), dict[Node, Expr]()
     for node, found in readers.items():
         if isinstance(node, Constant):

@@ -6,7 +6,7 @@ from xlaviz.check.proofs.grid import Point
 from xlaviz.check.verdict import Actor
 from xlaviz.indexing.evaluate import evaluate_all
 from xlaviz.indexing.expr import Expr, Var
-from xlaviz.schedule.steps import Buffer, Element, Launch
+from xlaviz.schedule.body import Body, Buffer, Element, Launch
 
 
 def in_order(launch: Launch) -> tuple[Var, ...]:
@@ -14,11 +14,10 @@ def in_order(launch: Launch) -> tuple[Var, ...]:
     return launch.variables[::-1]
 
 
-def actor(launch: Launch, step: int, point: Point, loops: Iterable[Var] = ()) -> Actor:
-    thread, _, _, x, y, z = (point.get(v, 0) for v in launch.variables)
-    return Actor(
-        x + launch.grid[0] * (y + launch.grid[1] * z), thread, step, {v.name: point[v] for v in loops if v.extent > 1}
-    )
+def actor(body: Body, step: int, point: Point, loops: Iterable[Var] = ()) -> Actor:
+    (thread, _, _, x, y, z), grid = (point.get(v, 0) for v in body.launch.variables), body.launch.grid
+    values = {v.name: point[v] for v in loops if v.extent > 1}
+    return Actor(x + grid[0] * (y + grid[1] * z), thread, step, values, body.locations[step])
 
 
 def at(index: Iterable[Expr], point: Point) -> tuple[int, ...]:
@@ -26,7 +25,7 @@ def at(index: Iterable[Expr], point: Point) -> tuple[int, ...]:
 
 
 def when(who: Actor) -> str:
-    return ", ".join([f"step {who.step}", *(f"{name} = {value}" for name, value in who.loops.items())])
+    return ", ".join([who.location, *(f"{name} = {value}" for name, value in who.loops.items())])
 
 
 def spell(index: Sequence[int]) -> str:

@@ -8,7 +8,7 @@ from xlaviz.codegen.ir_types import I32
 from xlaviz.codegen.targets.gpu import Gpu
 from xlaviz.codegen.toolchain import amdgpu
 from xlaviz.indexing.expr import Expr
-from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.body import Body
 
 
 class Amdgpu(Gpu):
@@ -22,9 +22,9 @@ class Amdgpu(Gpu):
     )
     math = staticmethod(amdgpu.math)
 
-    def __init__(self, schedule: Schedule, name: str) -> None:
-        super().__init__(schedule, amdgpu.new_module(), name)
-        amdgpu.mark_kernel(self.function, schedule.launch.threads)
+    def __init__(self, body: Body, name: str) -> None:
+        super().__init__(body, amdgpu.new_module(), name)
+        amdgpu.mark_kernel(self.function, body.launch.threads)
 
     def atomic(self, operation: str, pointer: ir.Value, value: ir.Value) -> ir.Value:
         return amdgpu.on_device_memory(super().atomic(operation, pointer, value))

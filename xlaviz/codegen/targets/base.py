@@ -9,16 +9,15 @@ from typing import ClassVar, NamedTuple
 
 from llvmlite import ir
 
-from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.codegen.elemental import storage_type
 from xlaviz.codegen.flow import Flow
 from xlaviz.codegen.ir_types import I8, I64, call_declared
 from xlaviz.codegen.log import log_buffer
+from xlaviz.codegen.watch import AccessKind
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import Expr, Var
-from xlaviz.schedule.body import Cell, field_dtypes
+from xlaviz.schedule.body import Body, Buffer, Cell, field_dtypes
 from xlaviz.schedule.hardware import ALIGNMENT
-from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
 
 Field = tuple[Buffer, int]
 
@@ -28,8 +27,7 @@ class Use(NamedTuple):
 
     step: int
     width: int
-    is_write: bool
-    atomic: bool = False
+    kind: AccessKind
 
 
 def fields(buffers: Sequence[Buffer], *spaces: str) -> tuple[Field, ...]:
@@ -40,15 +38,14 @@ def field_type(field: Field) -> ir.Type:
     return storage_type(field_dtypes(field[0])[field[1]])
 
 
-def arguments(schedule: Schedule) -> tuple[Field, ...]:
+def arguments(body: Body) -> tuple[Field, ...]:
     """Return the arrays that a kernel is passed: inputs, outputs, then scratch."""
-    buffers = (*inputs(schedule.computation), *outputs(schedule.computation), *schedule.buffers)
-    return fields(buffers, "input", "output", "scratch")
+    return fields(body.buffers, "input", "output", "scratch")
 
 
-def printed_to(schedule: Schedule) -> tuple[Field, ...]:
+def printed_to(body: Body) -> tuple[Field, ...]:
     """Return the one more argument of a kernel that prints."""
-    return ((log_buffer(schedule), 0),) if schedule.probes else ()
+    return ((log_buffer(body), 0),) if body.prints else ()
 
 
 class Target(ABC):
@@ -63,30 +60,25 @@ class Target(ABC):
     unrolls: bool = True
     aligns_vectors: bool = True
 
-    def __init__(
-        self, schedule: Schedule, module: ir.Module, name: str, passed: Sequence[Field], *more: ir.Type
-    ) -> None:
-        self.schedule, self.module = schedule, module
+    def __init__(self, body: Body, module: ir.Module, name: str, passed: Sequence[Field], *more: ir.Type) -> None:
+        self.body, self.module = body, module
         pointers = [field_type(field).as_pointer(self.global_space) for field in passed]
-        sizes = [I64] * len(schedule.sizes)
+        sizes = [I64] * len(body.sizes)
         self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*sizes, *pointers, *more]), name)
         self.flow = Flow(self.function, self.stack_space)
         self.arrays: dict[Field, ir.Value] = dict(zip(passed, self.function.args[len(sizes) :], strict=False))
-        for size, argument in zip(schedule.sizes, self.function.args, strict=False):
+        for size, argument in zip(body.sizes, self.function.args, strict=False):
             self.flow.known[size], argument.name = argument, size.name
         self._tables: dict[Instruction, ir.Value] = {}
-        updated = in_place_operands(schedule.computation)
-        aliased = {*(("output", n) for n in updated), *(("input", n) for n in updated.values())}
+        aliased = {*body.aliases, *body.aliases.values()}
         for (buffer, _), argument in self.arrays.items():
             argument.name = {"input": f"in{buffer.number}", "output": buffer.name}.get(buffer.space, buffer.space)
-            if (buffer.space, buffer.number) not in aliased:
+            if buffer not in aliased:
                 argument.add_attribute("noalias")
 
     def extent(self, variable: Var) -> int:
         """Return how many values a thread or block variable takes: at most, if that depends on sizes."""
-        return (
-            min(variable.interval[1] + 1, self.schedule.device.grid_limit) if self.schedule.sizes else variable.extent
-        )
+        return min(variable.interval[1] + 1, self.body.device.grid_limit) if self.body.sizes else variable.extent
 
     def address(self, cell: Cell, offset: ir.Value, use: Use) -> ir.Value:
         return self.flow.builder.gep(self.arrays[cell.buffer, cell.field], [offset], inbounds=True)

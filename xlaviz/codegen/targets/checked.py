@@ -13,31 +13,31 @@ from xlaviz.codegen.ir_types import I64
 from xlaviz.codegen.targets.base import Field, Use, arguments
 from xlaviz.codegen.targets.host import Host, workspace
 from xlaviz.hlo.shape import S64, Shape
-from xlaviz.schedule.body import Cell
-from xlaviz.schedule.steps import Barrier, Buffer, Schedule
+from xlaviz.schedule.accesses import trace
+from xlaviz.schedule.body import Body, Buffer, Cell, Sync
 
 STATE = (Buffer("state", "scratch", Shape(S64), number=-1), 0)
 
 
-def watched(schedule: Schedule) -> tuple[Field, ...]:
+def watched(body: Body) -> tuple[Field, ...]:
     """Return the arrays in the order in which the state describes them."""
-    return (*arguments(schedule), *workspace(schedule))
+    return (*arguments(body), *workspace(body))
 
 
-def times_per_block(schedule: Schedule) -> int:
-    barriers = (placed for placed in schedule.actions if isinstance(placed.step, Barrier))
-    return 1 + sum(math.prod(v.extent for v in placed.loops) for placed in barriers)
+def times_per_block(body: Body) -> int:
+    barriers = (place for place, action in trace(body).actions if isinstance(action, Sync))
+    return 1 + sum(math.prod(v.extent for v in place.loops) for place in barriers)
 
 
 class Checked(Host):
     """The state follows the kernel's other arguments. What plainly cannot be at fault is not reported."""
 
-    def __init__(self, schedule: Schedule, name: str) -> None:
-        super().__init__(schedule, name, [STATE])
+    def __init__(self, body: Body, name: str) -> None:
+        super().__init__(body, name, [STATE])
         self.unrolls = False
-        self._numbers = {field: n for n, field in enumerate(watched(schedule))}
+        self._numbers = {field: n for n, field in enumerate(watched(body))}
         self._unguarded: ir.Block | None = None
-        """The code that every thread of the present stretch runs."""
+        """The code that every thread of the present barrier-free region runs."""
         self._meeting: tuple[int, int, bool] | None = None
         self._passes_barrier = False
 
@@ -52,7 +52,7 @@ class Checked(Host):
     def blocks(self) -> Iterator[None]:
         builder = self.flow.builder
         with super().blocks():
-            start = builder.add(builder.mul(self.block, I64(times_per_block(self.schedule))), I64(1))
+            start = builder.add(builder.mul(self.block, I64(times_per_block(self.body))), I64(1))
             for word in (watch.NOW, watch.BLOCK_START):
                 builder.store(start, self._word(word))
             yield
@@ -65,7 +65,7 @@ class Checked(Host):
             yield
         if self._meeting:
             (step, group, is_barrier), self._meeting = self._meeting, None
-            self._watch("watch.meet", step % watch.STEPS, self.schedule.launch.threads, group, is_barrier)
+            self._watch("watch.meet", step % watch.STEPS, self.body.launch.threads, group, is_barrier)
         if self._passes_barrier:
             now, self._passes_barrier = self._word(watch.NOW), False
             builder.store(builder.add(builder.load(now), I64(1)), now)
@@ -75,8 +75,7 @@ class Checked(Host):
         is_inside = isinstance(offset, ir.Constant) and 0 <= offset.constant <= buffer.shape.size - use.width
         if is_inside and buffer.starts_empty:
             return pointer
-        step = use.step % watch.STEPS << watch.STEP_SHIFT | watch.ATOMIC * use.atomic
-        routine = "watch.write" if use.is_write else "watch.read"
+        step, routine = use.step % watch.STEPS << watch.STEP_SHIFT, f"watch.{use.kind}"
         if (spare := (watch.SPARE, pointer.type)) not in known:
             known[spare] = self._word(*spare)
         array, builder = self._numbers[buffer, cell.field], self.flow.builder
@@ -91,8 +90,8 @@ class Checked(Host):
             self._meeting = step, group, is_barrier
 
     def barrier(self, step: int) -> None:
-        self._arrive(step, self.schedule.launch.threads, is_barrier=True)
+        self._arrive(step, self.body.launch.threads, is_barrier=True)
 
     def offer(self, step: int, values: Sequence[ir.Value]) -> None:
         super().offer(step, values)
-        self._arrive(step, self.schedule.device.warp, is_barrier=False)
+        self._arrive(step, self.body.device.warp, is_barrier=False)

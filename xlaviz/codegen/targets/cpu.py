@@ -6,8 +6,8 @@ from llvmlite import ir
 
 from xlaviz.codegen.targets.base import field_type
 from xlaviz.codegen.targets.host import Host, workspace
+from xlaviz.schedule.body import Body
 from xlaviz.schedule.device import CACHE_LINE
-from xlaviz.schedule.steps import Schedule
 
 
 class Cpu(Host):
@@ -15,10 +15,10 @@ class Cpu(Host):
 
     takes_workspace = False
 
-    def __init__(self, schedule: Schedule, name: str) -> None:
-        super().__init__(schedule, name)
-        for field in workspace(schedule):
-            copies = schedule.launch.threads if field[0].space == "local" else 1
+    def __init__(self, body: Body, name: str) -> None:
+        super().__init__(body, name)
+        for field in workspace(body):
+            copies = body.launch.threads if field[0].space == "local" else 1
             array = self.flow.variable(ir.ArrayType(field_type(field), copies * field[0].shape.size), field[0].space)
             array.align = CACHE_LINE
             self.arrays[field] = self.flow.stack.bitcast(array, field_type(field).as_pointer())

@@ -11,30 +11,29 @@ from llvmlite import ir
 from xlaviz.codegen.ir_types import I8, I32, bit_width
 from xlaviz.codegen.targets.base import Target, arguments, field_type, fields, printed_to
 from xlaviz.indexing.expr import Expr
+from xlaviz.schedule.body import Body, bytes_in, field_bytes
 from xlaviz.schedule.hardware import ALIGNMENT
-from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.validate import bytes_in, field_bytes
 
 SHARED_SPACE = 3
 
 
-def dynamic_shared(schedule: Schedule) -> int:
+def dynamic_shared(body: Body) -> int:
     """Return the bytes of shared memory that the launch must ask for: all, if they pass the static limit."""
-    needed = bytes_in(schedule, "shared")
-    return needed if needed > schedule.device.shared_per_block else 0
+    needed = bytes_in(body, "shared")
+    return needed if needed > body.device.shared_per_block else 0
 
 
 class Gpu(Target):
     global_space = 1
 
-    def __init__(self, schedule: Schedule, module: ir.Module, name: str) -> None:
-        super().__init__(schedule, module, name, (*arguments(schedule), *printed_to(schedule)))
+    def __init__(self, body: Body, module: ir.Module, name: str) -> None:
+        super().__init__(body, module, name, (*arguments(body), *printed_to(body)))
         builder = self.flow.builder
-        for field in fields(schedule.buffers, "local"):
+        for field in fields(body.buffers, "local"):
             array = self.flow.variable(ir.ArrayType(field_type(field), field[0].shape.size), "local")
             self.arrays[field] = builder.bitcast(array, field_type(field).as_pointer(self.stack_space))
-        pool, used = self._shared("shared", 0) if dynamic_shared(schedule) else None, 0
-        for n, field in enumerate(fields(schedule.buffers, "shared")):
+        pool, used = self._shared("shared", 0) if dynamic_shared(body) else None, 0
+        for n, field in enumerate(fields(body.buffers, "shared")):
             size = field_bytes(field[0])[field[1]]
             start = builder.gep(pool, [I32(0), I32(used)]) if pool else self._shared(f"shared{n}", max(size, ALIGNMENT))
             self.arrays[field] = builder.bitcast(start, field_type(field).as_pointer(SHARED_SPACE))
@@ -51,7 +50,7 @@ class Gpu(Target):
 
     @contextmanager
     def blocks(self) -> Iterator[None]:
-        thread, _, _, *blocks = self.schedule.launch.variables
+        thread, _, _, *blocks = self.body.launch.variables
         for variable, register in zip((thread, *blocks), self.registers, strict=True):
             if variable.lo != variable.hi:
                 value = self.flow.known[variable] = self.call(register, I32)

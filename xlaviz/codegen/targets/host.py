@@ -11,18 +11,16 @@ from xlaviz.codegen.ir_types import I8, I32, I64, bit_width
 from xlaviz.codegen.targets.base import Field, Target, Use, arguments, fields, printed_to
 from xlaviz.codegen.toolchain import host
 from xlaviz.indexing.expr import Expr
-from xlaviz.schedule.body import Cell
-from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.validate import field_bytes
+from xlaviz.schedule.body import Body, Cell, field_bytes
 
 GARBAGE = 0x7F
 """Every byte of what a shuffle fetches from a lane that does not exist: a huge number in any type."""
 
 
-def workspace(schedule: Schedule) -> dict[Field, int]:
+def workspace(body: Body) -> dict[Field, int]:
     """Return the bytes of each shared and local array of one block."""
-    copies = {"shared": 1, "local": schedule.launch.threads}
-    return {(b, n): field_bytes(b)[n] * copies[b.space] for b, n in fields(schedule.buffers, *copies)}
+    copies = {"shared": 1, "local": body.launch.threads}
+    return {(b, n): field_bytes(b)[n] * copies[b.space] for b, n in fields(body.buffers, *copies)}
 
 
 class Host(Target):
@@ -32,15 +30,15 @@ class Host(Target):
     takes_workspace = True
     math = staticmethod(host.math)
 
-    def __init__(self, schedule: Schedule, name: str, more: Sequence[Field] = ()) -> None:
+    def __init__(self, body: Body, name: str, more: Sequence[Field] = ()) -> None:
         passed = (
-            *arguments(schedule),
-            *printed_to(schedule),
+            *arguments(body),
+            *printed_to(body),
             *more,
-            *(workspace(schedule) if self.takes_workspace else ()),
+            *(workspace(body) if self.takes_workspace else ()),
         )
-        super().__init__(schedule, host.new_module(), f"{name}.blocks", passed, I64, I64)
-        self.unrolls = schedule.device.traits.runs_on_host
+        super().__init__(body, host.new_module(), f"{name}.blocks", passed, I64, I64)
+        self.unrolls = body.device.traits.runs_on_host
         self.aligns_vectors = False
         self.function.linkage = "internal"
         self.function.attributes.add("noinline")
@@ -62,21 +60,21 @@ class Host(Target):
 
     @property
     def thread(self) -> ir.Value:
-        return self.flow.known[self.schedule.launch.variables[0]]
+        return self.flow.known[self.body.launch.variables[0]]
 
     @contextmanager
     def blocks(self) -> Iterator[None]:
         builder, (first, last) = self.flow.builder, self.function.args[-2:]
         with self.flow.loop("block", first, last, unroll=1) as number:
             self.block = number
-            for variable in self.schedule.launch.variables[3:]:
+            for variable in self.body.launch.variables[3:]:
                 self.flow.known[variable] = builder.trunc(builder.urem(number, I64(self.extent(variable))), I32)
                 number = builder.udiv(number, I64(self.extent(variable)))
             yield
 
     @contextmanager
     def threads(self) -> Iterator[None]:
-        variable = self.schedule.launch.variables[0]
+        variable = self.body.launch.variables[0]
         with self.flow.loop(variable.name, I32(0), I32(variable.hi), unroll=1) as thread:
             self.flow.known[variable] = thread
             yield
@@ -93,15 +91,15 @@ class Host(Target):
 
     def offer(self, step: int, values: Sequence[ir.Value]) -> None:
         builder = self.flow.builder
-        self._offers = [self.flow.variable(ir.ArrayType(v.type, self.schedule.launch.threads)) for v in values]
+        self._offers = [self.flow.variable(ir.ArrayType(v.type, self.body.launch.threads)) for v in values]
         for offers, value in zip(self._offers, values, strict=True):
             builder.store(value, builder.gep(offers, [I32(0), self.thread]))
 
     def source_thread(self, lane: ir.Value) -> tuple[ir.Value, ir.Value]:
         """Return the thread in a lane of this warp, and whether there is one. If not, it is this thread."""
-        builder, warp = self.flow.builder, I32(self.schedule.device.warp)
+        builder, warp = self.flow.builder, I32(self.body.device.warp)
         source = builder.add(builder.sub(self.thread, builder.urem(self.thread, warp)), lane)
-        in_block = builder.icmp_unsigned("<", source, I32(self.schedule.launch.threads))
+        in_block = builder.icmp_unsigned("<", source, I32(self.body.launch.threads))
         exists = builder.and_(builder.icmp_unsigned("<", lane, warp), in_block)
         return builder.select(exists, source, self.thread), exists
 

@@ -10,8 +10,7 @@ from xlaviz.codegen.targets.gpu import Gpu
 from xlaviz.codegen.toolchain import nvptx
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Expr, variables
-from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.validate import bytes_in
+from xlaviz.schedule.body import Body, bytes_in
 
 WARP = 32
 FEW_THREADS = 1024
@@ -22,11 +21,11 @@ class Nvptx(Gpu):
     registers = tuple(f"llvm.nvvm.read.ptx.sreg.{name}" for name in ("tid.x", "ctaid.x", "ctaid.y", "ctaid.z"))
     math = staticmethod(nvptx.math)
 
-    def __init__(self, schedule: Schedule, name: str) -> None:
-        super().__init__(schedule, nvptx.new_module(), name)
-        threads, device = schedule.launch.threads, schedule.device
-        is_alone = not schedule.sizes and schedule.launch.blocks <= device.cores and 2 * threads > FEW_THREADS
-        blocks = 1 if is_alone else device.shared_per_core // max(1, bytes_in(schedule, "shared"))
+    def __init__(self, body: Body, name: str) -> None:
+        super().__init__(body, nvptx.new_module(), name)
+        threads, device = body.launch.threads, body.device
+        is_alone = not body.sizes and body.launch.blocks <= device.cores and 2 * threads > FEW_THREADS
+        blocks = 1 if is_alone else device.shared_per_core // max(1, bytes_in(body, "shared"))
         nvptx.mark_kernel(self.function, threads, blocks if blocks * threads <= FEW_THREADS else None)
 
     def load(self, pointer: ir.Value, alignment: int) -> ir.Value:
@@ -45,7 +44,7 @@ class Nvptx(Gpu):
 
     def _mode(self, formula: Expr) -> tuple[str, int] | None:
         """Recognise the two patterns that need no register for the lane: a fixed distance down, and a butterfly."""
-        thread = self.schedule.launch.variables[0]
+        thread = self.body.launch.variables[0]
         if variables(formula) != {thread}:
             return None
         threads = np.arange(thread.extent)
@@ -57,7 +56,7 @@ class Nvptx(Gpu):
 
     def _members(self) -> ir.Value:
         """Return the mask of the lanes in this warp. The last warp of a block may be short."""
-        launch, builder = self.schedule.launch, self.flow.builder
+        launch, builder = self.body.launch, self.flow.builder
         whole_warps, left = divmod(launch.threads, WARP)
         if not left or not whole_warps:
             return I32((1 << left) - 1 or -1)

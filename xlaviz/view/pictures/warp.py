@@ -25,7 +25,7 @@ def draw_requests(figure: Figure, costs: Sequence[AccessCost]) -> None:
     width = (figure.width - 2 * MARGIN + 24) // across - 24
     for n, cost in enumerate(costs):
         x, y, worst = MARGIN + n % across * (width + 24), figure.height + n // across * CARD, cost.worst
-        traits = cost.access.body.schedule.device.traits
+        traits = cost.access.body.device.traits
         unit = (traits.transaction_name,) if cost.buffer.is_global else ("pass", "passes")
         best = ", the least possible" if cost.buffer.is_global else ", no conflict"
         verdict = counted(worst.cost, *unit) + (f", where {worst.least} would do" if worst.cost > worst.least else best)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from xlaviz.check.proofs.dataflow import sampling
+from xlaviz.check.proofs.dataflow.buffers import followed_buffers
 from xlaviz.check.proofs.dataflow.history import Carried, History
 from xlaviz.check.proofs.dataflow.provenance import Provenance
 from xlaviz.check.proofs.dataflow.relays import relayed
@@ -15,7 +16,7 @@ from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.proofs.goals import Goal
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.check.verdict import Counterexample
-from xlaviz.schedule.steps import Schedule
+from xlaviz.schedule.body import Body
 
 
 @dataclass
@@ -42,11 +43,11 @@ class Flow:
         return Flow(*(Finding(finding.witnesses, reason) for finding in vars(self).values()))
 
 
-def follow(schedules: Sequence[Schedule], goals: Sequence[Goal], search: Search) -> Flow:
+def follow(bodies: Sequence[Body], goals: Sequence[Goal], search: Search) -> Flow:
     """A relay can only prove. Whatever else it finds, the kernels are then followed together, for a true witness."""
-    found, ticks = tasks(schedules, goals)
+    found, ticks = tasks(bodies, followed_buffers(bodies, search), goals)
     with suppress(Undecided):
-        for apart in relayed(found, search) if sampling.count_instances(found) > sampling.FEW_ROWS else ():
+        for apart in relayed(found, search) if goals and sampling.count_instances(found) > sampling.FEW_ROWS else ():
             if (flow := _follow(apart, ticks, search)) == Flow():
                 return flow
     return _follow(found, ticks, search)

@@ -18,7 +18,7 @@ from xlaviz.check.verdict import Counterexample
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Constraint
-from xlaviz.schedule.steps import Buffer, Shuffle
+from xlaviz.schedule.body import Buffer, Exchange
 
 _NONE = -1
 _COMPUTED = np.iinfo(np.int64).min
@@ -48,7 +48,7 @@ class History:
         self.races: list[Counterexample] = []
         self.unwritten: list[Counterexample] = []
         writes = [sample.site(task) for task in sample.tasks if task.dest]
-        self._fetches = {site.task: _fetch(site) for site in writes if isinstance(site.task.step, Shuffle)}
+        self._fetches = {site.task: _fetch(site) for site in writes if isinstance(site.task.statement, Exchange)}
         reads = [*(sample.site(task, read) for task in sample.tasks for read in task.reads), *self._fetches.values()]
         groups: dict[tuple[Buffer, int], tuple[list[Site], list[Site]]] = defaultdict(lambda: ([], []))
         for site in (*writes, *reads):
@@ -90,7 +90,7 @@ class History:
         task, contents = site.task, np.full(len(site.grid), _COMPUTED)
         if task in self._fetches:
             contents[self._fetches[task].grid.rows_in(site.grid)] = self.found[task]
-        return next((self.found[read] for read in task.reads if read.want is None), contents)
+        return next((self.found[read] for read in task.reads if read.want is None and task.is_copy), contents)
 
 
 class _Log:
@@ -120,14 +120,14 @@ class _Log:
 
     def races_of_writes(self) -> Iterator[Counterexample]:
         if self.sites and self.sites[0].cell.buffer.space != "local":
-            later, warp = np.flatnonzero(self.previous != _NONE), self.sites[0].task.schedule.device.warp
+            later, warp = np.flatnonzero(self.previous != _NONE), self.sites[0].task.body.device.warp
             if len(later) and (n := self._races.first(self._stamps[later], self._stamps[later - 1], warp)) is not None:
                 yield race(*self._write(later[n]), *self._write(later[n] - 1))
 
     def races_with(self, site: Site, *neighbours: np.ndarray) -> Iterator[Counterexample]:
         if site.cell.buffer.space == "local":
             return
-        stamps, warp = self._races.stamps(site), site.task.schedule.device.warp
+        stamps, warp = self._races.stamps(site), site.task.body.device.warp
         for writes in neighbours:
             rows = np.flatnonzero(writes != _NONE)
             if (n := self._races.first(stamps[rows], self._stamps[writes[rows]], warp)) is not None:
@@ -147,7 +147,7 @@ class _Log:
             is_stale = laps[~is_blind] != self._laps[last[~is_blind]]
             if is_stale.any() or (following[is_blind] != _NONE).any():
                 raise Carried
-        if is_blind.any() and not site.cell.buffer.starts_empty and not isinstance(site.task.step, Shuffle):
+        if is_blind.any() and not site.cell.buffer.starts_empty and not isinstance(site.task.statement, Exchange):
             yield site.witness(int(np.argmax(is_blind)), "unwritten", "which nothing has written")
 
     @cached_property
@@ -163,21 +163,21 @@ class _Log:
 
     def _keys(self, site: Site) -> np.ndarray:
         """Number accesses by cell and then by time. Each block, or each thread, has cells of its own."""
-        buffer, launch, ticks = site.cell.buffer, site.task.schedule.launch, self._sample.ticks
+        buffer, launch, ticks = site.cell.buffer, site.task.body.launch, self._sample.ticks
         offsets, thread = site.grid[site.cell.offset], ex.add(ex.mul(SLOT, launch.threads), launch.variables[0])
         if len(offsets) and not 0 <= offsets.min() <= offsets.max() < buffer.shape.size:
-            raise Undecided(f"step {site.task.placed.number} goes outside {words.describe(buffer)}")
+            raise Undecided(f"{site.task.location} goes outside {words.describe(buffer)}")
         if self._sample.blocks * launch.threads * buffer.shape.size * ticks >= 2**62:
             raise Undecided("the loops are too long to number their iterations in 64 bits")
         owner = {"shared": SLOT, "local": thread}.get(buffer.space, 0)
-        return site.grid[ex.add(ex.mul(owner, buffer.shape.size * ticks), site.task.time)] + offsets * ticks
+        return site.grid[ex.add(ex.mul(owner, buffer.shape.size * ticks), site.time)] + offsets * ticks
 
 
 def _fetch(site: Site) -> Site:
     """Return the reads that a shuffle makes in the lanes that exist, as if those lanes made them."""
-    schedule, step = site.task.schedule, site.task.step
-    assert isinstance(step, Shuffle)
-    thread, warp = schedule.launch.variables[0], schedule.device.warp
+    body, step = site.task.body, site.task.statement
+    assert isinstance(step, Exchange)
+    thread, warp = body.launch.variables[0], body.device.warp
     source = ex.add(ex.mul(ex.floordiv(thread, warp), warp), step.lane)
     grid = site.grid.where([Constraint(step.lane, 0, warp - 1), Constraint(source, 0, thread.hi)])
     return site._replace(grid=grid.given({thread: evaluate(source, grid.values)}), verb="fetches")

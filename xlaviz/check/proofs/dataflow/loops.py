@@ -9,7 +9,7 @@ from xlaviz.check.proofs.meaning import row_and_rank, validity
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule.steps import Barrier, Buffer
+from xlaviz.schedule.body import Buffer, Sync
 from xlaviz.schedule.vectors import stride
 
 
@@ -22,7 +22,7 @@ class LoopBody:
             if task.kernel == nest.kernel:
                 (self.inside if nest in task.nests else self.outside).append(task)
         self.written = {task.dest.buffer for task in self.inside if task.dest}
-        self.waits = any(isinstance(task.step, Barrier) for task in self.inside)
+        self.waits = any(isinstance(task.statement, Sync) for task in self.inside)
 
     @property
     def is_independent(self) -> bool:
@@ -30,7 +30,7 @@ class LoopBody:
 
         That no iteration reads what an earlier one wrote is for `History` to confirm.
         """
-        private, has_company = self.written, self.inside[0].schedule.launch.threads > 1
+        private, has_company = self.written, self.inside[0].body.launch.threads > 1
         if has_company and (self.waits or any(buffer.space == "shared" for buffer in private)):
             if not self.nest.is_fenced:
                 return False

@@ -17,9 +17,10 @@ from xlaviz.check.proofs.dataflow.sums import Sums, empty_holds_init
 from xlaviz.check.proofs.dataflow.tasks import Read, Task
 from xlaviz.check.proofs.grid import joined
 from xlaviz.check.proofs.limits import Deadline, Undecided
-from xlaviz.check.proofs.meaning import Terms, exists, instruction_of, meet, reduced
+from xlaviz.check.proofs.meaning import exists, instruction_of, meet, reduced
+from xlaviz.check.proofs.terms import Terms
 from xlaviz.check.verdict import Counterexample
-from xlaviz.schedule.steps import Element
+from xlaviz.schedule.body import Element, Store
 
 
 class Provenance:
@@ -51,7 +52,7 @@ class Provenance:
         """A cell holds a finished value, which has to be the one wanted, or else a partial result."""
         history, result = self._history, reduced(want)
         contents, is_left = self._behind_copies(history.found[read][rows]), np.ones(len(rows), bool)
-        may_be_finished = not read.feeders and (not read.adds_init or empty_holds_init(site.task, instruction_of(want)))
+        may_be_finished = not read.feeders and (not read.adds_init or empty_holds_init(instruction_of(want)))
         for origin, own in history.by_task(contents) if may_be_finished else ():
             if origin.value and (not result or meet(origin.value, want)):
                 theirs = history.row[contents[own] - history.count]
@@ -64,6 +65,9 @@ class Provenance:
             self._handed_on[read.feeders].append(sums.parts)
             self.wrong_sums += filter(None, [sums.fault()])
         elif is_left.any():
+            for origin, _ in history.by_task(contents[is_left]):
+                if isinstance(origin.statement, Store):
+                    raise Undecided(f"{origin.location} does not say which HLO value it stores")
             row, content = rows[is_left][0], contents[is_left][0]
             is_partial = 0 <= content < history.count or (content < 0 and history.buffers[-1 - content].starts_empty)
             kind, holds = ("wrong value", "a partial result") if is_partial else ("garbage", "garbage")
@@ -91,7 +95,7 @@ class Provenance:
             rows, theirs = rows[differ], theirs[differ]
         if not len(rows):
             return
-        terms = Terms(origin.schedule.computation, self._deadline)
+        terms = Terms(self._deadline)
         n = terms.first_difference(value, grid.table(value.index)[theirs], want, site.grid.table(want.index)[rows])
         if n is not None:
             point = grid.point(theirs[n])
@@ -106,7 +110,7 @@ class Provenance:
         history, tasks = self._history, self._sample.tasks
         for feeders in {read.feeders for task in tasks for read in task.reads if read.feeders}:
             parts = joined(self._handed_on[feeders])
-            is_fed = np.array([task.placed.number in feeders for task in tasks])[history.task]
+            is_fed = np.array([task.statement.step in feeders for task in tasks])[history.task]
             if not np.array_equal(np.bincount(parts[parts >= 0] - history.count, minlength=history.count), is_fed):
                 return False
         return True

@@ -11,7 +11,7 @@ from xlaviz.check.proofs.words import when
 from xlaviz.check.verdict import Counterexample
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate
-from xlaviz.schedule.steps import Barrier
+from xlaviz.schedule.body import Sync
 
 _PHASE = ex.Var("barriers passed", 0, 0)
 
@@ -21,9 +21,9 @@ class Races:
 
     def __init__(self, sample: Sample) -> None:
         tasks, self._moment = sample.tasks, ex.mul(SLOT, sample.ticks)
-        barriers = (sample.grids[t][ex.add(self._moment, t.time)] for t in tasks if isinstance(t.step, Barrier))
+        barriers = (sample.grids[t][ex.add(self._moment, t.time)] for t in tasks if isinstance(t.statement, Sync))
         self._barriers = distinct(joined(list(barriers)))
-        self._phase = 1 << max((task.schedule.launch.threads for task in tasks), default=1).bit_length()
+        self._phase = 1 << max((task.body.launch.threads for task in tasks), default=1).bit_length()
         self._block = self._phase << len(self._barriers).bit_length()
         self._kernel = self._block << sample.blocks.bit_length()
         if any(task.kernel * self._kernel >= 2**62 for task in tasks):
@@ -31,8 +31,8 @@ class Races:
 
     def stamps(self, site: Site) -> np.ndarray:
         task, grid = site.task, site.grid
-        passed = np.searchsorted(self._barriers, evaluate(ex.add(self._moment, task.time), grid.values))
-        fields = [(SLOT, self._block), (_PHASE, self._phase), (task.schedule.launch.variables[0], 1)]
+        passed = np.searchsorted(self._barriers, evaluate(ex.add(self._moment, site.time), grid.values))
+        fields = [(SLOT, self._block), (_PHASE, self._phase), (task.body.launch.variables[0], 1)]
         return grid.spread(evaluate(ex.combine(fields, task.kernel * self._kernel), {**grid.values, _PHASE: passed}))
 
     def first(self, ours: np.ndarray, theirs: np.ndarray, warp: int) -> int | None:

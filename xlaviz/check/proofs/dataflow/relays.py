@@ -18,7 +18,7 @@ from xlaviz.check.proofs.meaning import axes, exists, frame, instruction_of, off
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.index import unravel
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.steps import Buffer, Element, element
+from xlaviz.schedule.body import Buffer, Element, element
 
 
 def relayed(tasks: Sequence[Task], search: Search) -> Iterator[list[Task]]:
@@ -59,7 +59,7 @@ def _without(tasks: list[Task], scratch: Buffer, dimension: int, search: Search)
     if any(named.array is not frame(instruction_of(named), reduce)[0] for named in taken.values()):
         return None
     new = {task: replace(task, value=Element(stand_in, task.reads[0].cell.index), reads=()) for task in readers}
-    numbers = frozenset(task.placed.number for task in feeders)
+    numbers = frozenset(task.statement.step for task in feeders)
     for task, named in written.items():
         read = replace(task.reads[0], want=_result(named, reduce), feeders=numbers)
         new[task] = replace(task, dest=None, reads=(read,), is_store=True)
@@ -79,7 +79,7 @@ def _covers_once(named: Mapping[Task, Element], search: Search) -> bool:
     arrays = {one.array for one in named.values()}
     maps = [
         IndexingMap(
-            (*words.in_order(task.schedule.launch), *task.placed.loops),
+            (*words.in_order(task.body.launch), *task.loops),
             results=(offset(one),),
             constraints=(*task.guards, *exists(one)),
         )

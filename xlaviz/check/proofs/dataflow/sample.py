@@ -12,8 +12,7 @@ from xlaviz.check.proofs.dataflow.tasks import Read, Task
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.indexing.expr import Expr, Var
-from xlaviz.schedule.body import Cell
-from xlaviz.schedule.steps import Buffer
+from xlaviz.schedule.body import Buffer, Cell
 
 SLOT = Var("place of the block in the sample", 0, 0)
 COUNT = Var("iterations that the row stands for", 0, 0)
@@ -28,6 +27,10 @@ class Site(NamedTuple):
     verb: str
     read: Read | None = None
 
+    @property
+    def time(self) -> Expr:
+        return self.read.time if self.read else self.task.time
+
     def actor(self, row: int) -> Actor:
         return self.task.actor(self.grid.point(row))
 
@@ -35,7 +38,7 @@ class Site(NamedTuple):
         """Say what one access does wrong. The text follows the name of the cell."""
         who, index = self.actor(row), words.at(self.cell.index, self.grid.point(row))
         text = f"{who} {self.verb} {words.cell(self.cell.buffer, index)} ({words.when(who)}), {text}"
-        return Counterexample(text, kind, who, other, self.cell.buffer, index, self.task.schedule)
+        return Counterexample(text, kind, who, other, self.cell.buffer, index, self.task.body.schedule)
 
 
 class Sample(NamedTuple):
@@ -54,7 +57,7 @@ class Sample(NamedTuple):
     def site(self, task: Task, read: Read | None = None) -> Site:
         """Return a task's read, or else its write."""
         if read:
-            return Site(task, read.cell, self.grids[read], "reads", read)
+            return Site(task, read.cell, self.grids[read], "updates" if task.updates(read) else "reads", read)
         assert task.dest
         return Site(task, task.dest, self.grids[task], "writes")
 

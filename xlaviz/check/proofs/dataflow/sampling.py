@@ -25,7 +25,7 @@ from xlaviz.check.proofs.regions import Watched, representatives
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Constraint, Expr, Var
-from xlaviz.schedule.steps import Buffer, Launch, Shuffle
+from xlaviz.schedule.body import Buffer, Exchange, Launch
 from xlaviz.schedule.vectors import stride
 
 FEW_ROWS = 1 << 15
@@ -39,7 +39,7 @@ BATCH_ROWS = 1 << 18
 
 
 def count_instances(tasks: Sequence[Task]) -> int:
-    return sum(math.prod(v.extent for v in (*t.schedule.launch.variables, *t.placed.loops)) for t in tasks)
+    return sum(math.prod(v.extent for v in (*t.body.launch.variables, *t.loops)) for t in tasks)
 
 
 class Sampling:
@@ -52,7 +52,7 @@ class Sampling:
         independent = [nest for nest, body in self._bodies.items() if thin_loops and body.is_independent]
         self._iterations: dict[Nest, np.ndarray] = {}
         self._blocks: dict[int, np.ndarray] = {}
-        for kernel, launch in {task.kernel: task.schedule.launch for task in tasks}.items():
+        for kernel, launch in {task.kernel: task.body.launch for task in tasks}.items():
             nests = [nest for nest in independent if nest.kernel == kernel]
             self._choose(kernel, launch, nests, thin_blocks=is_large and not self._blocks_meet)
         self._folded: dict[Task, Var] = {}
@@ -99,8 +99,8 @@ class Sampling:
         found = defaultdict(list)
         for task in self._tasks:
             found[task].append(Watched(task.guards, fixed=(task.dest.offset,) if task.dest else ()))
-            if isinstance(task.step, Shuffle):
-                found[task].append(Watched(fixed=(task.step.lane,)))
+            if isinstance(task.statement, Exchange):
+                found[task].append(Watched(fixed=(task.statement.lane,)))
             if task.dest and task.value:
                 found[task].append(Watched(guards=validity(task.value)))
             for read in task.reads:
@@ -136,11 +136,11 @@ class Sampling:
                 is_same = not (read.loops or read.guards or read.unless)
                 grids[read] = grid if is_same else grid.times(read.loops).where(read.guards, read.unless)
         laps = {(t, buffer): lap for t in tasks for buffer in t.buffers if (lap := self._lap(t, buffer)) is not None}
-        is_thin = bool(self._iterations) or any(len(self._blocks[t.kernel]) < t.schedule.launch.blocks for t in tasks)
+        is_thin = bool(self._iterations) or any(len(self._blocks[t.kernel]) < t.body.launch.blocks for t in tasks)
         return Sample(tasks, grids, max(map(len, blocks.values())), self._ticks, self._folded, laps, is_thin)
 
     def _instances(self, task: Task, blocks: np.ndarray) -> Grid:
-        launch = task.schedule.launch
+        launch = task.body.launch
         grid = Grid().along({SLOT: np.arange(len(blocks)), **dict(zip(_grid(launch), blocks.T, strict=True))})
         grid = grid.along({launch.variables[0]: _threads(task)}).times(launch.variables[1:3])
         for nest in self._axes(task):
@@ -170,7 +170,7 @@ def _grid(launch: Launch) -> tuple[Var, ...]:
 
 def _threads(task: Task) -> np.ndarray:
     """Leave out the threads that the guards never let through."""
-    thread = task.schedule.launch.variables[0]
+    thread = task.body.launch.variables[0]
     return Grid().times([thread]).where(g for g in task.guards if ex.variables(g.expr) == {thread})[thread]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.analysis.reducers import neutral
+from xlaviz.analysis.reordering import is_reorderable
 from xlaviz.check.proofs import words
 from xlaviz.check.proofs.dataflow.history import History
 from xlaviz.check.proofs.dataflow.progressions import Progressions, first_miscount
@@ -19,13 +20,15 @@ from xlaviz.check.proofs.limits import Deadline, Undecided, afford
 from xlaviz.check.proofs.meaning import axes, frame, instruction_of, origins, row_and_rank, row_of, validity
 from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.hlo import ops
-from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.module import Instruction, post_order
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import put_in
 from xlaviz.indexing.index import unravel
-from xlaviz.schedule.steps import Element, element, wanted
+from xlaviz.schedule.body import Element, Store, element
+from xlaviz.schedule.graph import Graph
+from xlaviz.schedule.steps import wanted
 from xlaviz.schedule.trampoline import finish
-from xlaviz.schedule.values import Graph, Values
+from xlaviz.schedule.values import Values
 from xlaviz.schedule.vectors import stride
 
 
@@ -34,10 +37,36 @@ class _Fault(NamedTuple):
     kind: str
     text: str
     other: Actor | None = None
+    is_certain: bool = False
+    """Whether it is a fault whatever the reduce's inputs are."""
 
 
-def empty_holds_init(task: Task, reduce: Instruction) -> bool:
-    return finish(Values(Graph(task.schedule.computation)).empty(reduce))[1]
+def empty_holds_init(reduce: Instruction) -> bool:
+    return finish(Values(Graph()).empty(reduce))[1]
+
+
+def _has_distinct_inputs(reduce: Instruction) -> bool:
+    """Whether each element of a reduce's input depends on an element of a parameter that no other one depends on.
+
+    Only then is it plainly wrong to take one for another, or to leave one out. Under a mask or a broadcast it need
+    not be: a scan written as a masked sum is computed rightly from the diagonal alone.
+    """
+    distinct: set[Instruction] = set()
+    for value in post_order(reduce.inputs):
+        has = [operand in distinct for operand in value.operands]
+        if value.opcode == "select":
+            is_distinct = has[0] or all(has[1:])
+        elif ops.kind(value) == "elementwise":
+            is_distinct = any(has)
+        elif value.opcode in ("broadcast", "pad", "gather"):
+            is_distinct = has[0] and value.shape.size <= value.operands[0].shape.size
+        elif value.opcode == "concatenate":
+            is_distinct = all(has) and len(set(value.operands)) == len(has)
+        else:
+            is_distinct = value.opcode == "parameter" or any(has)
+        if is_distinct:
+            distinct.add(value)
+    return not distinct.isdisjoint(reduce.inputs)
 
 
 class Sums:
@@ -116,8 +145,20 @@ class Sums:
             array, gone = frames.pop() if frames else frame(self._reduce, self._reduce)
             faults += [*self._miscounted(Progressions.of(found), array, gone), *self._without_init()]
         if not faults:
+            if not is_reorderable(self._reduce["to_apply"]):
+                raise Undecided(
+                    f"the reducer of %{self._reduce.name} is not known to be associative and commutative, for NaN too, "
+                    "so its result may depend on the order of the elements"
+                )
             return None
-        use, kind, text, other = min(faults, key=lambda fault: fault.use)
+        if not _has_distinct_inputs(self._reduce):
+            doubted, faults = faults[0], [fault for fault in faults if fault.is_certain or fault.kind == "garbage"]
+            if not faults:
+                raise Undecided(
+                    f"a partial result of %{self._reduce.name} {doubted.text}; but that may not matter, as elements "
+                    f"of %{self._reduce.operands[0].name} may be equal to each other or constant"
+                )
+        use, kind, text, other, _ = min(faults, key=lambda fault: fault.use)
         row = self._rows[use]
         text = f"which should hold {words.value(self._result, self._site.grid.point(row))} but {text}"
         return self._site.witness(row, kind, text, other)
@@ -145,6 +186,8 @@ class Sums:
             who, what = task.actor(point), words.value(task.value, point) if task.value else "garbage"
             return _Fault(uses[n], kind, f"takes in {what} from {who} ({words.when(who)}), {text}", who)
 
+        if task.value is None and isinstance(task.statement, Store):
+            raise Undecided(f"{task.location} does not say which HLO value it stores")
         if task.value is None:
             return blame(uses >= 0, "garbage", "which shuffled it from a lane that does not exist")
         if (place := self._place(task, task.value)) is None:
@@ -192,5 +235,5 @@ class Sums:
         if neutral(self._reduce) == "init":
             if not np.array_equal(distinct(self._uses), distinct(self._uses[self.parts < 0])):
                 raise Undecided(f"no empty partial result brings the init value into %{self._reduce.name}")
-        elif not self._read.adds_init and not empty_holds_init(self._site.task, self._reduce):
-            yield _Fault(0, "never counted", "lacks the init value, which only a binding adds")
+        elif not self._read.adds_init and not empty_holds_init(self._reduce):
+            yield _Fault(0, "never counted", "lacks the init value, which only a binding adds", is_certain=True)

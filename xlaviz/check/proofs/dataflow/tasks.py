@@ -1,62 +1,50 @@
-"""The steps that touch memory which steps write, each with its place in time and the cells that it reads."""
+"""The statements that touch memory which the kernels write, each with its place in time and the cells that it reads."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.goals import Goal, Store
+from xlaviz.check.proofs.goals import Goal, OutputStore
 from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import as_value, meet
-from xlaviz.check.proofs.safety import late_variables
+from xlaviz.check.proofs.meaning import instruction_of, meet
 from xlaviz.check.verdict import Actor
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Guards, Var
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule import body
-from xlaviz.schedule.accesses import Trace
-from xlaviz.schedule.body import Cell
-from xlaviz.schedule.expand import expand
-from xlaviz.schedule.rewrite import splice
-from xlaviz.schedule.steps import (
-    Accumulate,
-    Action,
-    Barrier,
-    Buffer,
-    Element,
-    Loop,
-    Move,
-    Placed,
-    Schedule,
-    Shuffle,
-    Step,
-    element,
-    wanted,
-)
-from xlaviz.schedule.values import cells
+from xlaviz.schedule import body as ir
+from xlaviz.schedule.accesses import Place, placed
+from xlaviz.schedule.body import Body, Buffer, Cell, Element, Node, Statement
+from xlaviz.schedule.dependence import are_independent
+from xlaviz.schedule.graph import cells
+
+TICKS = 2
+"""Each statement reads at one tick and writes at the next."""
 
 
-class Nest(NamedTuple):
-    """One loop, and the numbers of the steps in it."""
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """One loop of a kernel."""
 
     kernel: int
     variable: Var
-    steps: range
-    is_fenced: bool = False
+    is_fenced: bool
     """Whether each iteration begins or ends with a barrier."""
 
 
 @dataclass(frozen=True, eq=False)
 class Read:
-    """A cell that a step reads, and the element that it has to hold. A copy passes on whatever the cell holds.
+    """A cell that a statement depends on, and the element that it has to hold. A copy passes on whatever it holds.
 
-    A read inside a pad, a serial loop or a gather has variables and guards beyond those of its step.
+    A read inside a pad, a fold or a gather has variables and guards beyond those of its statement.
     """
 
     cell: Cell
+    time: Expr
+    """When the load is made, which may be well before the statement."""
     want: Element | None = None
     loops: tuple[Var, ...] = ()
     guards: Guards = ()
@@ -69,11 +57,11 @@ class Read:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A step reads at `time` and writes one tick later. `dest` is None for an output that no step reads."""
+    """A store, a shuffle or a barrier. `dest` is None for an output whose contents are not followed."""
 
     kernel: int
-    schedule: Schedule
-    placed: Placed
+    body: Body
+    statement: ir.Leaf
     nests: tuple[Nest, ...]
     time: Expr
     guards: Guards
@@ -82,153 +70,176 @@ class Task:
     """What it computes, unless it copies a cell."""
     reads: tuple[Read, ...] = ()
     is_store: bool = False
+    """Whether it writes an output, so that what it depends on has to be right."""
 
     @property
-    def step(self) -> Action:
-        return self.placed.step
+    def loops(self) -> tuple[Var, ...]:
+        return tuple(nest.variable for nest in self.nests)
+
+    @property
+    def location(self) -> str:
+        return self.body.locations[self.statement.step]
 
     @property
     def adds(self) -> bool:
         """Whether it combines what it gets with what `dest` holds."""
-        return isinstance(self.step, Accumulate) or (isinstance(self.step, Shuffle) and self.step.combine)
+        return isinstance(self.statement, ir.Store | ir.Exchange) and self.statement.reducer is not None
+
+    @property
+    def is_copy(self) -> bool:
+        statement = self.statement
+        return self.value is None and isinstance(statement, ir.Store) and statement.claim is not None
 
     @property
     def buffers(self) -> list[Buffer]:
         return [cell.buffer for cell in (self.dest, *(read.cell for read in self.reads)) if cell]
 
+    def updates(self, read: Read) -> bool:
+        """Whether a read stands for its atomic update."""
+        return isinstance(self.statement, ir.Store) and read.cell is self.statement.cells[0]
+
     def actor(self, point: Point) -> Actor:
-        return words.actor(self.schedule.launch, self.placed.number, point, self.placed.loops)
+        return words.actor(self.body, self.statement.step, point, self.loops)
 
 
-def read_back(schedules: Iterable[Schedule]) -> set[Buffer]:
-    """Return the buffers whose contents are followed: scratch, shared and local ones, and outputs that are read."""
-    found = {buffer for schedule in schedules for buffer in schedule.buffers}
-    for step in (placed.step for schedule in schedules for placed in schedule.actions):
-        if isinstance(step, Move | Accumulate):
-            arrays = (named.array for named in (step.source, *step.bindings.values(), *step.runtime.values()))
-            found.update(array for array in arrays if isinstance(array, Buffer) and array.space == "output")
-    return found
+class _Definition(NamedTuple):
+    """A `Let` in scope: its time, the loads in it and in its branches, and the earlier `Let`s that it uses."""
+
+    time: Expr
+    loads: list[tuple[Place, ir.Load | ir.Assume, Expr]]
+    uses: dict[Node, _Definition]
 
 
-def tasks(schedules: Sequence[Schedule], goals: Iterable[Goal]) -> tuple[list[Task], int]:
+def tasks(bodies: Sequence[Body], followed: Collection[Buffer], goals: Iterable[Goal]) -> tuple[list[Task], int]:
     """Return the tasks of a fusion's kernels in program order, and the number of ticks that they span."""
-    followed, found, start = read_back(schedules), [], 0
-    stores = {(store.schedule, store.placed.number): store for goal in goals for store in goal.stores}
-    for kernel, schedule in enumerate(schedules):
-        own = {number: store for (owner, number), store in stores.items() if owner is schedule}
-        bound = _bound_reads(schedule, own)
-        times, ticks = _times(schedule, kernel, schedule.steps, 0, 0)
-        for placed, (time, nests) in zip(schedule.actions, times, strict=True):
-            store = own.get(placed.number)
-            guards = simplify_constraints(store.guards if store else placed.guards)
-            if guards is not None and all(v.extent for v in placed.loops):
-                bare = Task(kernel, schedule, placed, nests, simplify(ex.add(time, start)), guards)
-                task = _with_cells(bare, store, bound.get(placed.number, ()), followed)
-                found += [task] if task.dest or task.reads or isinstance(task.step, Barrier) else []
-        start += ticks
-    return found, start
+    stores = {id(store.statement): store for goal in goals for store in goal.stores}
+    found, start = list[Task](), 0
+    for kernel, body in enumerate(bodies):
+        listing = _Tasks(kernel, body, followed, stores)
+        found += listing.statements(body.statements, (), (), ex.wrap(start), {})
+        start += _duration(body.statements)
+    return [task for task in found if task.dest or task.reads or isinstance(task.statement, ir.Sync)], start
 
 
-def _times(
-    schedule: Schedule, kernel: int, steps: Iterable[Step], number: int, depth: int
-) -> tuple[list[tuple[Expr, tuple[Nest, ...]]], int]:
-    """Return the tick at which each action runs, with the loops around it; and the ticks that the steps take."""
-    found, start = list[tuple[Expr, tuple[Nest, ...]]](), 0
-    for step in steps:
-        first = number + len(found)
-        if isinstance(step, Loop):
-            variables = step.variables
-            inner, ticks = _times(schedule, kernel, step.steps, first, depth + len(variables))
-            is_fenced = Barrier() in step.steps[:1] + step.steps[-1:]
-        else:
-            variables, inner, ticks, is_fenced = schedule.actions[first].loops[depth:], [(ex.ZERO, ())], 2, False
-        begins = ex.wrap(start)
-        for variable in reversed(variables):
-            begins, ticks = ex.combine([(begins, 1), (variable, ticks)], -variable.lo * ticks), ticks * variable.extent
-        nests = tuple(Nest(kernel, v, range(first, first + len(inner)), is_fenced) for v in variables)
-        found += [(ex.add(begins, time), nests + deeper) for time, deeper in inner]
-        start += ticks
-    return found, start
+def _duration(statements: Iterable[Statement]) -> int:
+    """A `Let` takes no time of its own: it reads at the tick of the statement after it."""
+    total = 0
+    for statement in statements:
+        if isinstance(statement, ir.If | ir.For | ir.Vector):
+            total += _duration(statement.body) * (1 if isinstance(statement, ir.If) else statement[0].extent)
+        elif not isinstance(statement, ir.Let):
+            total += TICKS
+    return total
 
 
-def _with_cells(task: Task, store: Store | None, bound: Iterable[Read], followed: set[Buffer]) -> Task:
-    step = store.step if store else task.step
-    if isinstance(step, Barrier):
-        return task
-    if isinstance(step, Shuffle):
-        return replace(task, dest=_cell(step.cell))
-    value = as_value(step.source, task.schedule.computation)
-    dest = _cell(step.dest) if step.dest.array in followed else None
-    reads = list(bound)
-    if value is None:
-        reads += [Read(_cell(step.source))] if dest else []
-        reads += [Read(_cell(step.source), store.want)] if store else []
-    formulas = [e for read in reads for e in (*read.cell.index, *(read.want.index if read.want else ()))]
-    if dest:
-        formulas += [*dest.index, *(value.index if value else ()), *(guard.expr for guard in task.placed.guards)]
-    is_late = any(ex.variables(e) & step.runtime.keys() for e in formulas)
-    if (
-        is_late
-        or any(start.array in followed for start in step.runtime.values())
-        or (dest and getattr(step, "atomic", None))
-    ):
-        raise Undecided(f"the data decide which cells step {task.placed.number} uses")
-    return replace(task, dest=dest, value=value, reads=tuple(reads), is_store=store is not None)
+def _is_fenced(statements: Sequence[Statement]) -> bool:
+    while len(statements) == 1 and isinstance(statements[0], ir.If | ir.For):
+        statements = statements[0].body
+    return any(isinstance(statement, ir.Sync) for statement in (*statements[:1], *statements[-1:]))
 
 
-def _cell(named: Element) -> Cell:
-    assert isinstance(named.array, Buffer)
-    return cells(named.array, tuple(map(simplify, named.index)))[0]
+class _Tasks:
+    def __init__(
+        self, kernel: int, body: Body, followed: Collection[Buffer], stores: Mapping[int, OutputStore]
+    ) -> None:
+        self.kernel, self.body, self.followed, self.stores = kernel, body, followed, stores
 
+    def statements(
+        self,
+        statements: Iterable[Statement],
+        nests: tuple[Nest, ...],
+        guards: Guards,
+        time: Expr,
+        scope: dict[Node, _Definition],
+    ) -> Iterator[Task]:
+        for statement in statements:
+            match statement:
+                case ir.Let():
+                    scope[statement.node] = _define(statement, time, scope)
+                    continue
+                case ir.If(more, inner):
+                    yield from self.statements(inner, nests, guards + more, time, dict(scope))
+                case ir.For(variable, inner) | ir.Vector(variable, inner):
+                    if isinstance(statement, ir.Vector) and not are_independent(self.body, variable, inner):
+                        raise Undecided(f"the lanes of the vector over {variable.name} may depend on each other")
+                    nest, ticks = Nest(self.kernel, variable, _is_fenced(inner)), _duration(inner)
+                    begins = ex.combine([(time, 1), (variable, ticks)], -variable.lo * ticks)
+                    yield from self.statements(inner, (*nests, nest), guards, begins, dict(scope))
+                case ir.Store() | ir.Exchange() | ir.Sync():
+                    static = (g for g in guards if ex.variables(g.expr).isdisjoint(self.body.runtime))
+                    if (simplified := simplify_constraints(tuple(static))) is not None:
+                        task = Task(self.kernel, self.body, statement, nests, simplify(time), simplified)
+                        if isinstance(statement, ir.Store):
+                            yield self.store(task, statement, guards, scope)
+                        else:
+                            yield replace(task, dest=statement.cells[0]) if isinstance(statement, ir.Exchange) else task
+            if ir.is_collective(statement):
+                scope = {}
+            time = ex.add(time, _duration([statement]))
 
-def _bound_reads(schedule: Schedule, stores: Mapping[int, Store]) -> dict[int, list[Read]]:
-    """Find where each binding is read, and for which index, by binding the value to a stand-in of its own shape."""
-    stand_ins: dict[Buffer, tuple[Element, Element]] = {}
-
-    def probe(numbers: range, step: Step) -> list[Step] | None:
-        if not isinstance(step, Move | Accumulate) or not step.bindings:
-            return None
-        bindings = {}
-        for value, cell in step.bindings.items():
-            reduce = getattr(cell.array, "reduce", None)
-            stand_in = Buffer(str(len(stand_ins)), "scratch", value.shape.leaves[0], reduce=reduce)
-            bindings[value], stand_ins[stand_in] = (
-                element(stand_in, wanted(value)),
-                (element(value, wanted(value)), cell),
+    def store(self, task: Task, store: ir.Store, guards: Guards, scope: Mapping[Node, _Definition]) -> Task:
+        cell, output, claim = store.cells[0], self.stores.get(id(store)), store.claim
+        clamps = ir.clamps_of([cell.offset, *(guard.expr for guard in guards)], self.body.runtime)
+        reads, value = list(self.reads(task, (*store.values, *clamps), scope)), claim and claim.element
+        is_followed = cell.buffer in self.followed
+        if output and value is None:  # It copies a cell to an output.
+            reads = reads * is_followed + [replace(read, want=output.want) for read in reads]
+        formulas = [e for read in reads for e in (*read.cell.index, *(read.want.index if read.want else ()))]
+        own = {variable for variable, _ in claim.starts} if claim else set(self.body.runtime)
+        if (
+            any(
+                not own.isdisjoint(ex.variables(e))
+                for e in (*formulas, *(value.index if value and is_followed else ()))
             )
-        return [replace(stores[numbers.start].step if numbers.start in stores else step, bindings=bindings)]
-
-    steps = splice(schedule.steps, probe)
-    if not stand_ins:
-        return {}
-    trace = Trace(expand(replace(schedule, steps=steps)))
-    own = {place.step: len(place.guards) for place, action in trace.actions if isinstance(action, body.Store)}
-    found: dict[int, list[Read]] = {}
-    for place, buffer, index in dict.fromkeys((a.place, a.cell.buffer, a.cell.index) for a in trace.accesses):
-        if buffer in stand_ins:
-            value, cell = stand_ins[buffer]
-            asked = dict(zip(value.index, index, strict=True))
-            place = replace(place, guards=place.guards[own[place.step] :])
-            serial = tuple(v for v in place.loops if v not in schedule.actions[place.step].loops)
-            loops = serial + late_variables(trace.body, place, index)
-            source = _cell(replace(cell, index=ex.substitute_all(map(simplify, cell.index), asked)))
-            read = Read(
-                source,
-                replace(value, index=index),
-                loops,
-                place.guards,
-                place.unless,
-                adds_init=buffer.reduce is not None,
+            or (claim and any(start is None for _, start in claim.starts))
+            or (is_followed and clamps)
+        ):
+            raise Undecided(f"the data decide which cells {task.location} uses")
+        if store.atomic:
+            # Like reads, atomic updates race only with plain writes, and need the cell to have been written.
+            return replace(
+                task, value=value, reads=(*reads, *[Read(cell, task.time)] * is_followed), is_store=bool(output)
             )
-            if not _is_itself(read, schedule, place.step):
-                found.setdefault(place.step, []).append(read)
-    return found
+        return replace(task, dest=cell if is_followed else None, value=value, reads=tuple(reads), is_store=bool(output))
+
+    def reads(self, task: Task, roots: Iterable[Node], scope: Mapping[Node, _Definition]) -> Iterator[Read]:
+        """Yield the loads of followed buffers that some nodes depend on, and what is assumed of each."""
+        reached = {id(scope[node]): scope[node] for node in roots if node in scope}
+        pending = list(reached.values())
+        for definition in pending:
+            fresh = {id(used): used for used in definition.uses.values() if id(used) not in reached}
+            reached |= fresh
+            pending += fresh.values()
+        loads = [load for definition in reversed(pending) for load in definition.loads]
+        assumed = {node.load for _, node, _ in loads if isinstance(node, ir.Assume)}
+        found: dict[object, Read] = {}
+        for place, node, time in loads:
+            cell, want = (node.load.cell, node.element) if isinstance(node, ir.Assume) else (node.cell, None)
+            if cell.buffer.space == "input":
+                self.require_same_element(task, cell, want)
+            elif node not in assumed:
+                loops = place.loops + place.runtime_variables(self.body, (*cell.index, *(want.index if want else ())))
+                first, adds_init = cells(cell.buffer, cell.index)[0], bool(want and cell.buffer.reduce)
+                read = Read(first, simplify(time), want, loops, place.guards, place.unless, adds_init)
+                found.setdefault((first, want, loops, place.guards, place.unless), read)
+        yield from found.values()
+
+    def require_same_element(self, task: Task, cell: Cell, want: Element | None) -> None:
+        """A value that is bound to an input must plainly be the element that it is made from anyway."""
+        if want and self.body.specification:
+            offsets = meet(Element(self.body.specification.parameters[cell.buffer.number], cell.index), want)
+            if not offsets or offsets[0] != offsets[1]:
+                raise Undecided(f"{task.location} binds %{instruction_of(want).name} to another element of an input")
 
 
-def _is_itself(read: Read, schedule: Schedule, step: int) -> bool:
-    """Whether a value is bound to an input, which must then plainly be the element that it is made from anyway."""
-    if not read.want or not (held := as_value(Element(read.cell.buffer, read.cell.index), schedule.computation)):
-        return False
-    if not (offsets := meet(held, read.want)) or offsets[0] != offsets[1]:
-        raise Undecided(f"step {step} binds %{read.want.array.name} to another element of an input")
-    return True
+def _define(let: ir.Let, time: Expr, scope: Mapping[Node, _Definition]) -> _Definition:
+    definition = _Definition(time, [], {})
+    for place, inner in placed([let]) if let.branches else [(Place(), let)]:
+        assert isinstance(inner, ir.Let)
+        node = inner.node
+        definition.uses.update((used, scope[used]) for used in sum(node.branches, node.uses) if used in scope)
+        if isinstance(node, ir.Assume):
+            definition.loads.append((place, node, scope[node.load].time if node.load in scope else time))
+        elif isinstance(node, ir.Load) and node.cell.buffer.space != "input":
+            definition.loads.append((place, node, time))
+    return definition

@@ -1,0 +1,64 @@
+"""Which buffers the data-flow analysis has to follow cell by cell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlaviz.check.proofs import words
+from xlaviz.check.proofs.formulas.search import Search
+from xlaviz.check.proofs.limits import Undecided
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.schedule.accesses import Access, trace
+from xlaviz.schedule.body import Assume, Body, Buffer, Store
+
+
+def may_need_following(bodies: Sequence[Body]) -> bool:
+    """Whether there is anything for the data-flow analysis to look at. It asks no question that takes time."""
+    return (
+        any(body.specification is None or body.buffers_in("scratch", "shared", "local") for body in bodies)
+        or any(isinstance(let.node, Assume) for body in bodies for _, let in trace(body).lets)
+        or any(_is_reused(output, _accesses(bodies, output)) for output in bodies[0].buffers_in("output"))
+    )
+
+
+def followed_buffers(bodies: Sequence[Body], search: Search) -> set[Buffer]:
+    """Return the scratch, shared and local buffers, and the outputs in which two accesses may meet.
+
+    With a specification, that two stores meet is a fault of its own, which is found without following them.
+    """
+    found = {buffer for body in bodies for buffer in body.buffers_in("scratch", "shared", "local")}
+    for output in bodies[0].buffers_in("output"):
+        accesses = _accesses(bodies, output)
+        if _is_reused(output, accesses) or (bodies[0].specification is None and _may_overlap(accesses, search)):
+            _require_simple(output, accesses)
+            found.add(output)
+    return found
+
+
+def _accesses(bodies: Sequence[Body], buffer: Buffer) -> list[Access]:
+    return [access for body in bodies for access in trace(body).accesses if access.cell.buffer == buffer]
+
+
+def _is_reused(output: Buffer, accesses: Sequence[Access]) -> bool:
+    """Whether an output is read, or updated atomically other than as by a scatter, after it has been filled."""
+    updating, plain = ({a.body for a in accesses if a.atomic is atomic} for atomic in (True, False))
+    is_filled = all(output in body.aliases.values() or (plain and body.specification) for body in updating)
+    return not all(access.is_write for access in accesses) or bool(updating & plain) or not is_filled
+
+
+def _may_overlap(writes: Sequence[Access], search: Search) -> bool:
+    plain = [write for write in writes if not write.atomic]
+    if any(write.map.runtime for write in plain):
+        return True
+    maps = [IndexingMap(w.map.variables, results=(w.cell.offset,), constraints=w.place.guards) for w in plain]
+    return bool(search.repeated(maps))
+
+
+def _require_simple(output: Buffer, accesses: Sequence[Access]) -> None:
+    is_read, is_updated = not all(a.is_write for a in accesses), any(a.atomic for a in accesses)
+    bodies = {access.body for access in accesses}
+    if (is_read or is_updated) and any(output in body.aliases.values() for body in bodies):
+        raise Undecided(f"{words.describe(output)} is updated in place, and its contents are used")
+    atomics = (s for b in bodies for s in b.leaves if isinstance(s, Store) and s.atomic and s.cells[0].buffer == output)
+    if any(is_read or (s.reducer and s.reducer.root is s.reducer.parameters[1]) for s in atomics):
+        raise Undecided(f"{words.describe(output)} is updated atomically, and is also read or overwritten atomically")
