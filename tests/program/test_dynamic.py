@@ -124,6 +124,10 @@ def test_a_reshape_that_moves_nothing_costs_no_division():
         (lambda x: x[1:], "slice needs sizes"),
         (lambda x: x / x.shape[0], "computes with its argument's sizes"),
         (lambda x: x.T if x.shape[0] > 100 else x, "needs sizes that are known"),
+        (lambda x: -x if x.shape[0] == 1 else x, "whether N0 equals 1"),
+        (lambda x: -x if x.shape[0] != x.shape[1] else x, "whether N0 equals N1"),
+        (lambda x: -x if x.shape in [(2, 3)] else x, "whether N0 equals 2"),
+        (lambda x: -x if x.size % 2 == 0 else x, "equals 0"),
         (lambda x: x + np.arange(x.shape[1], dtype="float32"), "only at the example's sizes"),
     ],
 )

@@ -78,7 +78,7 @@ def test_a_dynamic_reshape_returns_the_callers_kind(cupy):
     assert isinstance(y, jax.Array) and y.tolist() == X.reshape(-1, 3).T.tolist()
 
 
-@pytest.mark.parametrize("library", ["jax"])
+@pytest.mark.parametrize("library", ["jax", "cupy", "torch"])
 def test_a_returned_key_is_a_key(cupy, library):
     def function(key, x):
         return jax.random.fold_in(key, 1), x + 1

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,6 +42,7 @@ from xlaviz.schedule.dynamic import emit_dynamic
 
 MAX_TRACED_RANK = 10
 """A function is traced with primes for sizes, and the product of more of them is too large for an array."""
+_PATCH_LOCK = threading.RLock()
 
 
 def compile_reshape(
@@ -98,8 +102,39 @@ def _trace(function: Callable[..., Any], rank: int, dtype: DType) -> tuple[Compu
     general = _general(first)
     if fingerprint(general) != fingerprint(_general(second)):
         raise UnsupportedError("The function computes with its argument's sizes, which are not known when compiling.")
-    require_any_size(function, rank, dtype.numpy)
+    with _refusing_equality_tests():
+        require_any_size(function, rank, dtype.numpy)
     return general, first.unflatten_results
+
+
+@contextmanager
+def _refusing_equality_tests() -> Iterator[None]:
+    """Make `==` and `!=` on a symbolic size raise in this thread, if the answer depends on the size.
+
+    JAX takes `x.shape[0] == 1` to be false, so a function that branches on it would be wrong for one row. JAX's own code
+    compares sizes in this way too, for caching, and is left alone.
+    """
+    import jax.export
+
+    size_type, thread = type(jax.export.symbolic_shape("N")[0]), threading.get_ident()
+
+    def checked(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+        def method(size: Any, other: Any) -> bool:
+            is_in_jax = sys._getframe(1).f_globals.get("__name__", "").startswith("jax.")
+            is_size = isinstance(other, size_type) or (is_integer(other) and other >= 0)
+            if is_size and not is_in_jax and threading.get_ident() == thread and isinstance(size - other, size_type):
+                raise ValueError(f"It tests whether {size} equals {other}.")
+            return compare(size, other)
+
+        return method
+
+    with _PATCH_LOCK:
+        originals = size_type.__eq__, size_type.__ne__
+        try:
+            size_type.__eq__, size_type.__ne__ = map(checked, originals)
+            yield
+        finally:
+            size_type.__eq__, size_type.__ne__ = originals
 
 
 def _general(loaded: Loaded) -> Computation:
