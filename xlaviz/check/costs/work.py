@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import takewhile
 
-from xlaviz.analysis.prices import price
+from xlaviz.analysis.prices import price_for_type
 from xlaviz.check.costs.warps import serial_loops
-from xlaviz.hlo.module import Computation, Instruction
-from xlaviz.hlo.shape import BF16, F16, PRED, S8, U8, DType
+from xlaviz.hlo.module import Computation
 from xlaviz.indexing.expr import Expr, FloorDiv, Mod, Operation, bounds, operations, terms, variables
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule import body as ir
@@ -17,36 +16,9 @@ from xlaviz.schedule.accesses import Place, Trace
 from xlaviz.schedule.hardware import WORD
 from xlaviz.schedule.vectors import stride
 
-NARROW_COSTS: dict[DType, dict[str, float]] = {
-    F16: {
-        **dict.fromkeys(("add", "subtract", "multiply", "negate", "maximum", "minimum"), 0.5),
-        "divide": 5.5,
-        "exponential": 3.5,
-        "logistic": 5.5,
-        "tanh": 10.5,
-    },
-    BF16: {"add": 0.5, "multiply": 0.5, "maximum": 0.5, "divide": 5, "exponential": 7, "logistic": 10, "tanh": 10.5},
-    **{dtype: {"add": 1.25, "subtract": 1.25, "maximum": 2, "minimum": 2} for dtype in (S8, U8)},
-    PRED: {"compare": 1, "and": 0.25, "or": 0.25, "not": 0},
-}
-"""Where several elements share an instruction, few bits allow shorter code, or logic joins a comparison."""
-
-
-def operation_cost(instruction: Instruction) -> float:
-    """Return an operation's price, with what its type adds or saves."""
-    opcode, dtype = instruction.opcode, instruction.dtype
-    if not (base := price(instruction)):
-        return 0
-    if opcode in NARROW_COSTS.get(dtype, ()):
-        return NARROW_COSTS[dtype][opcode]
-    if dtype.kind not in ("float", "complex"):
-        return base * (2 if dtype.bits in (8, 64) else 1)
-    converts = 2 if dtype in (F16, BF16) and opcode not in ("convert", "select") else 0
-    return base * (4 if dtype.kind == "complex" else 1) + converts
-
 
 def computation_cost(computation: Computation | None) -> float:
-    return sum(map(operation_cost, computation.instructions)) if computation else 0
+    return sum(map(price_for_type, computation.instructions)) if computation else 0
 
 
 def index_cost(node: Operation) -> int:
@@ -78,7 +50,7 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
     for place, let in trace.lets:
         match node := let.node:
             case ir.Apply():
-                total += issues(place) * lanes(place, node) * operation_cost(node.instruction)
+                total += issues(place) * lanes(place, node) * price_for_type(node.instruction)
             case ir.Call():
                 total += issues(place) * lanes(place, node) * computation_cost(node.computation)
             case ir.Count() | ir.Lookup():
