@@ -1,1 +1,1 @@
-"""What is known of a module before any thread is laid out, and the passes that prepare it."""
+"""Analyses of a module that do not depend on a schedule, and the passes that prepare it for the emitters."""

@@ -1,4 +1,4 @@
-"""A program's memory as data: where each value lives, and the tasks that fill those places."""
+"""The result of buffer assignment: where each value is stored, and the tasks that compute the values."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ Kind = Literal["argument", "constant", "result", "temporary"]
 
 
 class Allocation(NamedTuple):
-    """Memory of its own: one for each array among the arguments and results, one for constants, one for the rest."""
+    """A separately allocated block of memory.
+
+    Each argument and result array has its own; all constants share one, and so do all temporaries.
+    """
 
     kind: Kind
     size: int
 
 
 class Slot(NamedTuple):
-    """Bytes of an allocation. Values that replace each other in place have the same slot."""
+    """A range of bytes in an allocation. A value that overwrites another in place has the same slot."""
 
     allocation: int
     offset: int
@@ -30,7 +33,7 @@ class Slot(NamedTuple):
 
 
 class Row(NamedTuple):
-    """Where one value lives. Leaf 1 of a tuple `%t` is named `t{1}`."""
+    """Where one value is stored. Array 1 of a tuple `%t` is named `t{1}`."""
 
     name: str
     shape: Shape
@@ -79,14 +82,14 @@ class Assignment:
     """A program's memory. It iterates over its rows, looks one up by name, and prints as a table."""
 
     allocations: tuple[Allocation, ...]
-    """The arguments' come first, in order."""
+    """Those of the arguments come first, in the arguments' order."""
     slots: tuple[Slot, ...]
     rows: tuple[Row, ...]
     tasks: tuple[Task, ...]
     constants: Mapping[Instruction, int]
     results: tuple[int, ...]
     overwritten: frozenset[int]
-    """The donated arguments that the program makes use of."""
+    """The donated arguments that the program overwrites or returns."""
 
     @property
     def bytes(self) -> int:

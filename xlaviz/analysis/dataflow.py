@@ -1,4 +1,4 @@
-"""Which arrays the instructions of a computation stand for, and when each is last read."""
+"""Alias and liveness analysis: which arrays each instruction's result holds, and when each array is last read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from xlaviz.hlo.module import Computation, Instruction
 _SAME_ARRAYS = ("tuple", "bitcast", "opt-barrier")
 
 
-class Value(NamedTuple):
+class ArrayValue(NamedTuple):
     """One array: a leaf of the result of the instruction that makes it."""
 
     instruction: Instruction
@@ -19,16 +19,16 @@ class Value(NamedTuple):
 
 
 class Dataflow:
-    """Sees through what moves no data: tuples, bitcasts, barriers, and state that a loop hands on unchanged."""
+    """Traces arrays through what moves no data: tuples, bitcasts, barriers and loop-invariant state."""
 
     def __init__(self, computation: Computation) -> None:
         self.computation = computation
-        self.values: dict[Instruction, tuple[Value, ...]] = {}
+        self.values: dict[Instruction, tuple[ArrayValue, ...]] = {}
         self.bodies: dict[Instruction, Dataflow] = {}
-        self.active: list[Instruction] = []
+        self.producers: list[Instruction] = []
         """The instructions that make arrays, in order."""
-        self.last_read: dict[Value, float] = {}
-        """A position in `active`; infinite for results."""
+        self.last_read: dict[ArrayValue, float] = {}
+        """A position in `producers`; infinite for results."""
         self._leaf_starts: dict[Instruction, list[int]] = {}
         for instruction in computation.instructions:
             self.values[instruction] = self._trace(instruction)
@@ -36,33 +36,33 @@ class Dataflow:
         self.last_read.update(dict.fromkeys(self.results, math.inf))
 
     @cached_property
-    def parameters(self) -> tuple[Value, ...]:
+    def parameters(self) -> tuple[ArrayValue, ...]:
         return tuple(value for parameter in self.computation.parameters for value in self.values[parameter])
 
-    def operands(self, instruction: Instruction) -> tuple[Value, ...]:
+    def operands(self, instruction: Instruction) -> tuple[ArrayValue, ...]:
         return tuple(value for operand in instruction.operands for value in self.values[operand])
 
-    def keeps(self, leaf: int) -> bool:
-        """Whether a loop's body returns this leaf of its state as it came."""
+    def is_invariant(self, leaf: int) -> bool:
+        """Whether this computation, as a loop's body, returns this array of its state unchanged."""
         return self.results[leaf] == self.parameters[leaf]
 
-    def _trace(self, instruction: Instruction) -> tuple[Value, ...]:
+    def _trace(self, instruction: Instruction) -> tuple[ArrayValue, ...]:
         if instruction.opcode == "get-tuple-element":
             return self._part(instruction.operands[0], instruction["index"])
         operands = self.operands(instruction)
         if instruction.opcode in _SAME_ARRAYS:
             return operands
-        made = tuple(Value(instruction, leaf) for leaf in range(len(instruction.shape.leaves)))
+        made = tuple(ArrayValue(instruction, leaf) for leaf in range(len(instruction.shape.leaves)))
         if instruction.opcode in ("parameter", "constant"):
             return made
-        self.last_read.update(dict.fromkeys(operands, len(self.active)))
-        self.active.append(instruction)
+        self.last_read.update(dict.fromkeys(operands, len(self.producers)))
+        self.producers.append(instruction)
         if instruction.opcode == "while":
             body = self.bodies[instruction] = Dataflow(instruction["body"])
-            return tuple(operands[value.leaf] if body.keeps(value.leaf) else value for value in made)
+            return tuple(operands[value.leaf] if body.is_invariant(value.leaf) else value for value in made)
         return made
 
-    def _part(self, whole: Instruction, index: int) -> tuple[Value, ...]:
+    def _part(self, whole: Instruction, index: int) -> tuple[ArrayValue, ...]:
         if whole not in self._leaf_starts:
             starts = self._leaf_starts[whole] = [0]
             for part in whole.shape.parts:

@@ -16,10 +16,11 @@ from xlaviz.hlo.shape import Shape
 
 
 class Root(NamedTuple):
-    """Output `number` of a fusion is result `part` of `value`.
+    """Output `number` of a fusion, which is result `part` of the instruction `value`.
 
-    The hero is the instruction that the schedule is built around. The ops from there to the root keep every element
-    at its position in memory, so the root lines up with result `hero_part` of the hero as a bitcast would.
+    The hero, in XLA's term, is the instruction that the schedule is built around. The operations between it and the
+    root keep every element at its position in memory, so the root has the same element order as result `hero_part` of
+    the hero.
     """
 
     number: int
@@ -47,7 +48,7 @@ class Root(NamedTuple):
 
     @property
     def is_reduction(self) -> bool:
-        """Whether XLA tiles it: its hero is a tileable reduce that is race-free or has no epilogue."""
+        """Whether XLA tiles this root: its hero is a tileable reduce that is race-free or has no epilogue."""
         shape = reduction_shape(self.hero)
         return bool(shape and shape.tileable and (shape.race_free or self.hero is self.value))
 
@@ -71,12 +72,12 @@ class Fusion:
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
-        """The numbers of elements in the roots that have any, each once and the largest first."""
+        """The distinct element counts of the non-empty roots, largest first."""
         return tuple(sorted({root.shape.size for root in self.roots} - {0}, reverse=True))
 
     @cached_property
     def folds(self) -> tuple[Instruction, ...]:
-        """The reduces, windows and products: what takes a loop to compute."""
+        """The reduces, reduce-windows, dots and convolutions, each of which needs a loop."""
         return tuple(i for i in self.computation.instructions if kind(i) == "fold")
 
     @cached_property
@@ -88,7 +89,7 @@ class Fusion:
         return tuple(root for root in self.roots if is_tileable_transpose(root.hero))
 
     def side_outputs(self, tiled: Sequence[Root]) -> tuple[Root, ...]:
-        """Return the other roots, which are stored while the inputs of the tiled ones are read."""
+        """Return the roots that are not in `tiled`. They are stored while the inputs of the tiled ones are read."""
         return tuple(root for root in self.roots if root not in tiled)
 
     def groups(self, reductions: Sequence[Root]) -> tuple[tuple[Root, ...], ...]:
@@ -100,16 +101,17 @@ class Fusion:
         feeds = dict.fromkeys(self.computation.instructions, 0)  # Sets of roots, one bit for each.
         for root in self.roots:
             feeds[root.value] |= 1 << root.number
-        ties = {*feeds.values(), (1 << len(self.roots)) - 1 - reducing}
+        together = {*feeds.values(), (1 << len(self.roots)) - 1 - reducing}
         for instruction in reversed(self.computation.instructions):
             fed = feeds[instruction]
             for operand in instruction.operands:
                 feeds[operand] |= fed
+            # Clearing the lowest bit leaves every reduction but the first, which a cheap value does not tie to it.
             later_reductions = fed & reducing & ((fed & reducing) - 1)
-            ties.add(fed - later_reductions if _is_cheap(instruction) else fed)
+            together.add(fed - later_reductions if _is_cheap(instruction) else fed)
         groups: list[int] = []
-        for tie in ties - {0}:
-            groups = [g for g in groups if not g & tie] + [tie | sum(g for g in groups if g & tie)]
+        for roots in together - {0}:
+            groups = [g for g in groups if not g & roots] + [roots | sum(g for g in groups if g & roots)]
         groups.sort(key=lambda group: group & -group)
         return tuple(tuple(root for root in self.roots if group >> root.number & 1) for group in groups)
 
@@ -124,8 +126,11 @@ def _is_cheap(instruction: Instruction) -> bool:
 
 
 def analyse(computation: Computation, staged: Callable[[Instruction], object] = is_tileable_transpose) -> Fusion:
-    """Find each root's hero: a transpose that is `staged`, else a concatenate, else a reduce, else the root itself."""
-    searches = [_sole_heroes(computation, test) for test in (staged, lambda i: i.opcode == "concatenate")]
+    """Find the roots and their heroes.
+
+    A hero is a transpose for which `staged` is true, or else a concatenate, or else a reduce, or else the root itself.
+    """
+    searches = [_find_heroes(computation, test) for test in (staged, lambda i: i.opcode == "concatenate")]
     roots = []
     for number, (value, part) in enumerate(results(computation)):
         reached, reached_part = _skip_unary(value, part)
@@ -139,7 +144,7 @@ def analyse(computation: Computation, staged: Callable[[Instruction], object] = 
 
 
 def results(computation: Computation) -> list[tuple[Instruction, int]]:
-    """Return the instruction, and which of its results, behind each array that a computation returns."""
+    """Return, for each array that a computation returns, the instruction that makes it and which result it is."""
     return _leaves(computation.root)
 
 
@@ -153,7 +158,7 @@ def _leaves(value: Instruction) -> list[tuple[Instruction, int]]:
 
 
 def _skip_unary(value: Instruction, part: int) -> tuple[Instruction, int]:
-    """Step towards the operands for as long as there is just one, and its elements stay in place."""
+    """Follow unary operations that keep elements at their positions, and return the value where they end."""
     while len(value.operands) == 1 and not value.shape.is_tuple:
         operand = value.operands[0]
         if operand.opcode == "parameter" or not keeps_positions(value, operand):
@@ -162,21 +167,28 @@ def _skip_unary(value: Instruction, part: int) -> tuple[Instruction, int]:
     return value, part
 
 
-def _is_light(user: Instruction, operand: Instruction) -> bool:
+def _is_intermediate(user: Instruction, operand: Instruction) -> bool:
+    """Whether an operation may stand between a hero and its root."""
     return len(user.operands) <= 3 and keeps_positions(user, operand)
 
 
-def _sole_heroes(computation: Computation, test: Callable[[Instruction], object]) -> dict[Instruction, Instruction]:
-    """Map each instruction to the one candidate that it reaches through light ops, if only light ops follow that."""
-    met: dict[Instruction, set[Instruction]] = {}
+def _find_heroes(
+    computation: Computation, is_candidate: Callable[[Instruction], object]
+) -> dict[Instruction, Instruction]:
+    """Map instructions to their heroes.
+
+    An instruction has one if it reaches exactly one candidate through intermediate operations, and all that uses that
+    candidate is intermediate too.
+    """
+    reached: dict[Instruction, set[Instruction]] = {}
     for instruction in computation.instructions:
-        if test(instruction):
-            met[instruction] = {instruction}
-        elif through := [met[o] for o in instruction.operands if o in met and _is_light(instruction, o)]:
-            met[instruction] = max(through, key=len) if any(len(m) > 1 for m in through) else set().union(*through)
-    clear: set[Instruction] = set()
-    for instruction in reversed(computation.instructions if met else ()):
+        if is_candidate(instruction):
+            reached[instruction] = {instruction}
+        elif through := [reached[o] for o in instruction.operands if o in reached and _is_intermediate(instruction, o)]:
+            reached[instruction] = max(through, key=len) if any(len(m) > 1 for m in through) else set().union(*through)
+    eligible: set[Instruction] = set()
+    for instruction in reversed(computation.instructions if reached else ()):
         users = computation.users[instruction]
-        if all(user in clear and (user.opcode == "tuple" or _is_light(user, instruction)) for user in users):
-            clear.add(instruction)
-    return {instruction: hero for instruction, (hero, *others) in met.items() if not others and hero in clear}
+        if all(user in eligible and (user.opcode == "tuple" or _is_intermediate(user, instruction)) for user in users):
+            eligible.add(instruction)
+    return {instruction: hero for instruction, (hero, *others) in reached.items() if not others and hero in eligible}

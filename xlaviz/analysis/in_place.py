@@ -6,16 +6,17 @@ from xlaviz.hlo.module import Computation, Instruction, post_order
 
 
 def behind_bitcasts(value: Instruction) -> Instruction:
-    """Return the value whose memory this one is, element for element."""
+    """Return the value that this one is a bitcast of, through any number of bitcasts, or else this one."""
     while value.opcode == "bitcast" and keeps_positions(value, value.operands[0]):
         value = value.operands[0]
     return value
 
 
 def in_place_operands(computation: Computation) -> dict[int, int]:
-    """Return the parameter whose contents each output must start with, or nothing if outputs are written whole.
+    """Return, for each output, the parameter that it updates in place; nothing if outputs are written whole.
 
-    The kernels of such a fusion write only the updates. They stay right if output and parameter are one buffer.
+    The kernels of such a fusion write only the updated elements, so each output must start with that parameter's
+    contents. They are also correct if the output and the parameter share one buffer.
     """
     if in_place_obstacle(computation):
         return {}
@@ -52,27 +53,26 @@ def _obstacle(update: Instruction, updates: list[Instruction]) -> str | None:
 
 
 def _unsafe_reader(update: Instruction, parameter: Instruction) -> Instruction | None:
-    """Return an instruction through which a thread would read a cell of the parameter that it does not itself write."""
+    """Return an instruction through which a thread reads an element of the parameter that it does not write."""
     array, new, *starts = update.operands
-    frames = {
-        parameter: update.shape
-    }  # The shape by whose positions a dependent value holds the updated array's cells.
+    # Each value that depends on the parameter holds its elements in the memory order of some shape.
+    orders = {parameter: update.shape}
     for user in post_order(update.operands[1:]):
-        for operand in (operand for operand in user.operands if operand in frames):
+        for operand in (operand for operand in user.operands if operand in orders):
             if keeps_positions(user, operand):
-                frame = frames[operand]
-            elif user.opcode == "dynamic-slice" and _slices_the_update(user, array, new, starts):
-                frame = user.shape
+                order = orders[operand]
+            elif user.opcode == "dynamic-slice" and _reads_updated_window(user, array, new, starts):
+                order = user.shape
             else:
                 return user
-            if not same_order(frames.setdefault(user, frame), frame):
+            if not same_order(orders.setdefault(user, order), order):
                 return user
-    read = [operand for operand in update.operands[1:] if operand in frames]
-    aligned = update.opcode != "scatter" and all(o.shape.size == 1 or same_order(frames[o], new.shape) for o in read)
+    read = [operand for operand in update.operands[1:] if operand in orders]
+    aligned = update.opcode != "scatter" and all(o.shape.size == 1 or same_order(orders[o], new.shape) for o in read)
     return read[0] if read and not aligned else None
 
 
-def _slices_the_update(piece: Instruction, array: Instruction, new: Instruction, starts: list[Instruction]) -> bool:
+def _reads_updated_window(piece: Instruction, array: Instruction, new: Instruction, starts: list[Instruction]) -> bool:
     if piece.operands[0] is not array or piece.shape.dims != new.shape.dims:
         return False
     return list(piece.operands[1:]) == starts or new.shape.size == 1

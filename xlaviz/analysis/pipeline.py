@@ -1,4 +1,4 @@
-"""From any module to one of fusions and library calls."""
+"""The pass pipeline, which turns any module into one of fusions, library calls and control flow."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from typing import Protocol
 
 from xlaviz.analysis.library import is_library_call
 from xlaviz.analysis.passes.algebra import simplify
+from xlaviz.analysis.passes.code_size import exceeds_code_size_limit
 from xlaviz.analysis.passes.custom_calls import meaning
 from xlaviz.analysis.passes.dots import normalise_dots
 from xlaviz.analysis.passes.expansions import expand
 from xlaviz.analysis.passes.fusing import fuse
 from xlaviz.analysis.passes.inlining import inline_calls, unless_kept, unwrap, with_flat_callees
 from xlaviz.analysis.passes.layouts import assign_layouts, relayout, with_parameters
-from xlaviz.analysis.passes.naming import as_pieces_of, with_unique_names
-from xlaviz.analysis.passes.placement import Rules
+from xlaviz.analysis.passes.naming import named_after, with_unique_names
+from xlaviz.analysis.passes.placement import FusionOptions
 from xlaviz.analysis.passes.reduces import normalise_reduces
 from xlaviz.analysis.passes.scans import parallel_scan
-from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_open
-from xlaviz.analysis.passes.tangles import is_tangled
+from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_split
 from xlaviz.analysis.policy import require_policy
 from xlaviz.analysis.support import CONTROL_FLOW, fits_kernel, holds_narrow_type, narrow_type
 from xlaviz.hlo import build
@@ -46,27 +46,27 @@ class Hardware(Protocol):
 
 
 def prepare(module: Module, policy: str, device: Hardware) -> Module:
-    """Return a module that computes the same, in which all arithmetic is in fusions and library calls.
+    """Return an equivalent module in which all arithmetic is in fusions and library calls.
 
-    Under "xla" the source's fusions stay, under their names. What is cut from a Triton fusion has the attribute
-    `triton`, and what stands in for a cuBLAS, cuDNN or CUB call has `library`: the instruction that it came from.
-    Under "tuned" fusions are dissolved and made again, and reduces stay whole however long they are.
+    Under "xla", the source's fusions are kept with their names. A piece of a Triton fusion has the attribute `triton`,
+    and a replacement for a cuBLAS, cuDNN or CUB call has `library`. Each holds the original instruction. Under "tuned",
+    fusions are inlined and formed again, and long reduces are not split.
     """
     require_policy(policy)
     tuned = policy == "tuned"
-    rules = Rules(
+    options = FusionOptions(
         launch_bytes=16 * device.resident_threads,
         operations_per_byte=device.traits.operations_per_byte,
         cores=device.cores,
-        on_chip=device.shared_opt_in,
-        sweeps=tuned,
+        on_chip_bytes=device.shared_opt_in,
+        multi_pass=tuned,
         batch_launches=tuned,
         drop_unused=tuned,
-        spans=tuned and device.traits.has_shared_memory,
+        tiles_shifted_transposes=tuned and device.traits.has_shared_memory,
     )
     instructions = (i for computation in module.computations for i in computation.instructions)
     fusions = {i.name for i in instructions if i.opcode in ("fusion", "fusion-start")}
-    pipeline = Pipeline(not tuned, module.is_scheduled, rules, fusions, build.Names(fusions))
+    pipeline = Pipeline(not tuned, module.is_scheduled, options, fusions, build.Names(fusions))
     return replace(module, entry=pipeline.run(module.entry, module.root.shape if module.is_scheduled else None))
 
 
@@ -76,7 +76,7 @@ class Pipeline:
 
     as_xla: bool
     scheduled: bool
-    rules: Rules
+    options: FusionOptions
     source_fusions: set[str]
     kernel_names: build.Names
     launched: set[str] = field(default_factory=set)
@@ -84,7 +84,7 @@ class Pipeline:
 
     def run(self, computation: Computation, result: Shape | None) -> Computation:
         """Prepare the entry, a loop's body or a branch. Its root gets the layouts of `result`, if there is one."""
-        computation = self.fused(computation, result, self.keeps)
+        computation = self.fused(computation, result, self.stays_whole)
         return with_unique_names(
             computation.rewrite(lambda i: self.finish(unwrap(i))), self.kernel_names, self.launched
         )
@@ -98,13 +98,13 @@ class Pipeline:
         if "dot" in opcodes:
             computation = simplify(normalise_dots(computation))
         if opcodes & {"dot", "reduce"}:
-            computation = simplify(normalise_reduces(computation, race_free=not self.rules.sweeps))
-        return fuse(computation, self.rules, self.kernel_names)
+            computation = simplify(normalise_reduces(computation, race_free=not self.options.multi_pass))
+        return fuse(computation, self.options, self.kernel_names)
 
-    def keeps(self, call: Instruction) -> bool:
-        """Whether a fusion, a custom call or an opt-barrier goes through the passes whole. `finish` may still open it.
+    def stays_whole(self, call: Instruction) -> bool:
+        """Whether a fusion, a custom call or an opt-barrier is kept through the passes. `finish` may still split it.
 
-        XLA fuses nothing across a barrier. Once it has fused, the barrier has done its work.
+        XLA fuses nothing across a barrier, but in a module that it has already fused, barriers no longer matter.
         """
         if call.opcode == "opt-barrier":
             return self.as_xla and not self.scheduled
@@ -126,7 +126,7 @@ class Pipeline:
         return not (fits_kernel(i) or is_library_call(i) or i.opcode == "opt-barrier") or i.opcode == "custom-call"
 
     def finish(self, i: Instruction) -> Instruction:
-        """Prepare what an instruction calls."""
+        """Prepare the computations that an instruction calls."""
         if i.opcode == "while":
             condition = self.body(i["condition"], i.shape, i["condition"].root.shape)
             return build.with_attributes(i, condition=condition, body=self.body(i["body"], i.shape, i.shape))
@@ -136,11 +136,11 @@ class Pipeline:
                 return build.with_attributes(i, branch_computations=branches)
             return build.with_attributes(i, true_computation=branches[0], false_computation=branches[1])
         if i.opcode == "custom-call" and self.as_xla and not holds_narrow_type(i) and (body := meaning(i)):
-            return self.open(i, body, "library")
+            return self.split(i, body, "library")
         if i.opcode == "fusion" and i.name in self.source_fusions:
             i = build.with_attributes(i, calls=flat_fusion(i["calls"]))
-            if must_open(i) or (is_tangled(i["calls"]) and not holds_narrow_type(i)):
-                return self.open(i, i["calls"], "triton" if is_triton(i) else None)
+            if must_split(i) or (exceeds_code_size_limit(i["calls"]) and not holds_narrow_type(i)):
+                return self.split(i, i["calls"], "triton" if is_triton(i) else None)
         return i
 
     def body(self, computation: Computation, argument: Shape, result: Shape) -> Computation:
@@ -149,9 +149,9 @@ class Pipeline:
             self.bodies[key] = self.run(with_parameters(computation, [argument]), result)
         return self.bodies[key]
 
-    def open(self, original: Instruction, body: Computation, mark: str | None) -> Instruction:
+    def split(self, original: Instruction, body: Computation, mark: str | None) -> Instruction:
         """Return the fusions and library calls that do the work of one instruction, named after it."""
         body = with_parameters(body, [operand.shape for operand in original.operands])
-        passes = replace(self, rules=replace(self.rules, sweeps=True)) if mark == "triton" else self
+        passes = replace(self, options=replace(self.options, multi_pass=True)) if mark == "triton" else self
         pieces = passes.fused(body, original.shape, lambda _: False)
-        return build.inline(as_pieces_of(original, pieces, mark), original.operands)
+        return build.inline(named_after(original, pieces, mark), original.operands)

@@ -1,4 +1,4 @@
-"""Who chooses the fusions and the emitters: "xla" follows XLA's rules, and "tuned" takes the fastest that we know."""
+"""The policies that choose fusions and emitters: "xla" follows XLA's rules, and "tuned" aims at the fastest code."""
 
 from xlaviz.errors import ArgumentError, shown
 

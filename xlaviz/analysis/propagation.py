@@ -1,6 +1,6 @@
-"""Carrying indexing maps from a result back through the instructions that make it.
+"""Propagating indexing maps from a result back through the instructions that compute it.
 
-An instruction can be reached by several maps, as `x` is in `x + x.T`. The way forwards is the inverse of each
+An instruction can be reached by several maps, as `x` is in `x + x.T`. The input-to-output maps are the inverses of each
 operation's own map, composed in the opposite order.
 """
 
@@ -29,8 +29,8 @@ MAX_MAPS = 2048
 _CALLS = ("fusion", "call")
 
 
-class _Array(NamedTuple):
-    """One of the arrays that an instruction yields, counted depth first."""
+class _Leaf(NamedTuple):
+    """One of the arrays in an instruction's result, counted depth first."""
 
     instruction: Instruction
     leaf: int
@@ -73,11 +73,11 @@ def output_to_input(instruction: Instruction, output: int = 0, physical: bool = 
     """
     result, physical = _result(instruction, output), flag("physical", physical)
     found: list[list[IndexingMap]] = [[] for _ in instruction.operands]
-    links = _Walk(forward=False).links(result)
+    links = _Traversal(forward=False).links(result)
     if links.unknown and len(links.unknown) == len(found):
         raise UnsupportedError(links.reason)
     for operand, leaf, m in links.known:
-        shapes = result.shape, _Array(instruction.operands[operand], leaf).shape
+        shapes = result.shape, _Leaf(instruction.operands[operand], leaf).shape
         found[operand].append(_in_memory_order(m, *shapes) if physical else m)
     return [None if n in links.unknown else list(dict.fromkeys(maps)) for n, maps in enumerate(found)]
 
@@ -90,12 +90,12 @@ def input_to_output(instruction: Instruction, input: int = 0, physical: bool = F
     """
     _require_instruction(instruction)
     _require_choice(instruction, "input", input, len(instruction.operands))
-    walk, physical = _Walk(forward=True), flag("physical", physical)
+    traversal, physical = _Traversal(forward=True), flag("physical", physical)
     found: list[Maps] = []
     for output, shape in enumerate(instruction.shape.leaves):
-        links = walk.links(_Array(instruction, output))
+        links = traversal.links(_Leaf(instruction, output))
         maps = [
-            _in_memory_order(m, _Array(instruction.operands[input], leaf).shape, shape) if physical else m
+            _in_memory_order(m, _Leaf(instruction.operands[input], leaf).shape, shape) if physical else m
             for operand, leaf, m in links.known
             if operand == input
         ]
@@ -106,7 +106,7 @@ def input_to_output(instruction: Instruction, input: int = 0, physical: bool = F
 
 
 def propagate(source: Instruction | Computation | Module, output: int = 0) -> Propagation:
-    """Return the maps between one output and every instruction behind it. For a fusion, those inside it."""
+    """Return the maps between one output and every instruction that it depends on. For a fusion, look inside it."""
     if isinstance(source, Instruction) and source.opcode in _CALLS:
         source = source.callees[0]
     root = source.root if isinstance(source, Computation | Module) else source
@@ -114,9 +114,9 @@ def propagate(source: Instruction | Computation | Module, output: int = 0) -> Pr
 
 
 def has_more_maps_than(root: Instruction, most: int) -> bool:
-    """Whether some output reaches an instruction by more maps than this. It stops at the first that does."""
-    walk = _Walk(forward=False)
-    reached = (walk.traverse(_Array(root, leaf), []) for leaf in range(len(root.shape.leaves)))
+    """Whether some output reaches an instruction by more than `most` maps."""
+    traversal = _Traversal(forward=False)
+    reached = (traversal.traverse(_Leaf(root, leaf), []) for leaf in range(len(root.shape.leaves)))
     try:
         return any(len(maps) > most for arrays in reached for _, maps in arrays)
     except LimitError:
@@ -132,7 +132,7 @@ class Propagation(Viewable):
 
     @property
     def instructions(self) -> tuple[Instruction, ...]:
-        """Those that the output reads from, each after its users."""
+        """The instructions that the output depends on, each after its users."""
         return tuple(self.backward)
 
     @property
@@ -143,11 +143,11 @@ class Propagation(Viewable):
     @cached_property
     def forward(self) -> Mapping[Instruction, tuple[IndexingMap, ...]]:
         """The maps from each instruction's index to the output's."""
-        return dict.fromkeys(self.backward, ()) | self._walk(forward=True)[0]
+        return dict.fromkeys(self.backward, ()) | self._traverse(forward=True)[0]
 
     @property
     def stopped(self) -> Mapping[Instruction, str]:
-        """The instructions behind which no map is known, with the reason."""
+        """The instructions for which the maps to some operand are unknown, each with the reason."""
         return self._backward[1]
 
     def __repr__(self) -> str:
@@ -160,42 +160,42 @@ class Propagation(Viewable):
 
     @cached_property
     def _backward(self) -> tuple[dict[Instruction, tuple[IndexingMap, ...]], dict[Instruction, str]]:
-        return self._walk(forward=False)
+        return self._traverse(forward=False)
 
-    def _walk(self, forward: bool) -> tuple[dict[Instruction, tuple[IndexingMap, ...]], dict[Instruction, str]]:
+    def _traverse(self, forward: bool) -> tuple[dict[Instruction, tuple[IndexingMap, ...]], dict[Instruction, str]]:
         stops: list[tuple[Instruction, _Links]] = []
         merged: dict[Instruction, tuple[IndexingMap, ...]] = {}
-        for (instruction, _), maps in _Walk(forward).traverse(_Array(self.root, self.output), stops):
+        for (instruction, _), maps in _Traversal(forward).traverse(_Leaf(self.root, self.output), stops):
             merged[instruction] = tuple(dict.fromkeys((*merged.get(instruction, ()), *maps)))
         return merged, {instruction: links.reason for instruction, links in stops}
 
 
-class _Walk:
-    """One direction of propagation, which remembers the links through each computation that it has entered."""
+class _Traversal:
+    """Propagates in one direction, and caches the links through each computation that it has entered."""
 
     def __init__(self, forward: bool) -> None:
         self.forward = forward
-        self.entered: dict[_Array, _Links] = {}
+        self.entered: dict[_Leaf, _Links] = {}
 
-    def links(self, array: _Array) -> _Links:
+    def links(self, array: _Leaf) -> _Links:
         instruction, leaf = array
         if instruction.opcode in _CALLS:
-            return self._through(_Array(instruction.callees[0].root, leaf))
-        if route := _route(instruction, leaf):
-            links = [_Link(*route, _identity(array.shape.dims))]
+            return self._through(_Leaf(instruction.callees[0].root, leaf))
+        if forwarded := _forwarded_operand(instruction, leaf):
+            links = [_Link(*forwarded, _identity(array.shape.dims))]
         else:
             try:
                 reads = operand_reads(instruction) if instruction.operands else ()
             except UnsupportedError as error:
                 return _Links([], frozenset(range(len(instruction.operands))), str(error))
             links = [_Link(n, 0, _with_known_offsets(instruction, read)) for n, read in enumerate(reads)]
-        operands = [_Array(instruction.operands[link.operand], link.leaf).shape.dims for link in links]
+        operands = [_Leaf(instruction.operands[link.operand], link.leaf).shape.dims for link in links]
         maps = [_directed(link.map, dims, self.forward) for link, dims in zip(links, operands, strict=True)]
         return _Links([link._replace(map=m) for link, m in zip(links, maps, strict=True) if not m.is_empty])
 
     def traverse(
-        self, result: _Array, stops: list[tuple[Instruction, _Links]]
-    ) -> Iterator[tuple[_Array, Collection[IndexingMap]]]:
+        self, result: _Leaf, stops: list[tuple[Instruction, _Links]]
+    ) -> Iterator[tuple[_Leaf, Collection[IndexingMap]]]:
         """Yield each array that the result reaches, users first, with its maps.
 
         An instruction through which some operand's maps are unknown is appended to `stops`.
@@ -204,8 +204,8 @@ class _Walk:
         reached[result.instruction][result.leaf][_identity(result.shape.dims)] = None
         for instruction in reversed(post_order([result.instruction])):
             for leaf, maps in reached.pop(instruction, {}).items():
-                yield _Array(instruction, leaf), maps
-                links = self.links(_Array(instruction, leaf))
+                yield _Leaf(instruction, leaf), maps
+                links = self.links(_Leaf(instruction, leaf))
                 if links.unknown:
                     stops.append((instruction, links))
                 for link in links.known:
@@ -216,7 +216,7 @@ class _Walk:
                         if len(reached[operand][link.leaf]) > MAX_MAPS:
                             raise LimitError(f"{operand.place} is reached by more than {MAX_MAPS:,} different maps.")
 
-    def _through(self, result: _Array) -> _Links:
+    def _through(self, result: _Leaf) -> _Links:
         """Return the links between the result of a computation and its parameters."""
         if result not in self.entered:
             stops: list[tuple[Instruction, _Links]] = []
@@ -232,8 +232,8 @@ class _Walk:
         return self.entered[result]
 
 
-def _route(instruction: Instruction, leaf: int) -> tuple[int, int] | None:
-    """Return the operand and its array that an instruction only hands on as its own array `leaf`, if it does."""
+def _forwarded_operand(instruction: Instruction, leaf: int) -> tuple[int, int] | None:
+    """Return the operand, and its array, that an instruction passes on unchanged as its array `leaf`, or None."""
     match instruction.opcode:
         case "tuple":
             return [(n, k) for n, part in enumerate(instruction.shape.parts) for k in range(len(part.leaves))][leaf]
@@ -256,7 +256,7 @@ def _with_known_offsets(instruction: Instruction, read: Read) -> IndexingMap:
 
 
 def _as_formula(instruction: Instruction, index: Sequence[Expr]) -> Expr | None:
-    """Return one element of an integer array, if it is a constant or an iota that has only been moved about."""
+    """Return a formula for one element of an integer array, if the array is a rearranged constant or iota."""
     while ops.kind(instruction) == "movement" and instruction.operands[0].dtype is instruction.dtype:
         m = operand_reads(instruction)[0].map
         if m.runtime:
@@ -294,10 +294,10 @@ def _in_memory_order(m: IndexingMap, source: Shape, target: Shape) -> IndexingMa
     return replace(m, dims=dims, results=results).canonical()
 
 
-def _result(instruction: Instruction, output: int) -> _Array:
+def _result(instruction: Instruction, output: int) -> _Leaf:
     _require_instruction(instruction)
     _require_choice(instruction, "output", output, len(instruction.shape.leaves))
-    return _Array(instruction, int(output))
+    return _Leaf(instruction, int(output))
 
 
 def _require_instruction(instruction: object) -> None:

@@ -1,4 +1,4 @@
-"""What a reduce's partial results may start from, so that its init value counts once."""
+"""Identities of reducers. Partial results start from these, so that a reduce's init value counts only once."""
 
 from __future__ import annotations
 
@@ -58,13 +58,17 @@ def is_idempotent(reducer: Computation) -> bool:
 
 
 def neutral(reduce: Instruction) -> tuple[np.generic, ...] | Literal["init"] | None:
-    """Return the reducer's identity for each input; else "init" if counting that again is harmless; else None."""
+    """Return what partial results can start from.
+
+    That is the reducer's identity for each input, or else "init" if the init value may be combined more than once, or
+    else None.
+    """
     return _neutral(reduce["to_apply"])
 
 
 @lru_cache(maxsize=256)
 def _neutral(reducer: Computation) -> tuple[np.generic, ...] | Literal["init"] | None:
-    """Keyed by the reducer: a reduce would keep all that it depends on, such as a model's weights."""
+    """The cache's key is the reducer, since a reduce would keep its operands alive, such as a model's weights."""
     if 2 * len(results(reducer)) != len(reducer.parameters):
         return None
     found = [identity(op, result.dtype) for op, result in zip(plain_opcodes(reducer), results(reducer), strict=True)]
@@ -82,11 +86,12 @@ def partial_dtypes(reduce: Instruction) -> tuple[DType, ...]:
 def partial_reducer(reduce: Instruction) -> Computation:
     """Return the computation that combines two partial results."""
     reducer = reduce["to_apply"]
-    return reducer if neutral(reduce) is not None else _flagged(reducer, partial_dtypes(reduce))
+    return reducer if neutral(reduce) is not None else _with_has_value_flag(reducer, partial_dtypes(reduce))
 
 
 @lru_cache(maxsize=256)
-def _flagged(reducer: Computation, dtypes: tuple[DType, ...]) -> Computation:
+def _with_has_value_flag(reducer: Computation, dtypes: tuple[DType, ...]) -> Computation:
+    """Return a reducer for partial results that end in a flag, which says whether they hold a value yet."""
     parameters = [Instruction(f"p{n}", "parameter", Shape(t), (), {"number": n}) for n, t in enumerate(dtypes * 2)]
     (*left, has_left), (*right, has_right) = parameters[: len(dtypes)], parameters[len(dtypes) :]
     inlined = build.inline(reducer, (*left, *right))

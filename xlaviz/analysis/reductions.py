@@ -9,10 +9,10 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 
 ROW_BOUND, BATCH_BOUND, COLUMN_BOUND = 16384, 8, 4096
-"""The most that one of XLA's blocks reduces: along a row, over a row reduction's batch, and down a column."""
+"""The most elements that one of XLA's blocks reduces along a row, across a batch of rows, and down a column."""
 
 _SHORTEST_COLUMN = ((32, 32), (8, 64), (3, 128), (0, 256))
-"""With at least this many columns, tiling pays for columns of at least that length."""
+"""Pairs (columns, length): with at least that many columns, XLA tiles those of at least that length."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class ReductionShape:
 
     @property
     def shortest_tiled(self) -> int:
-        """The length from which threads share every row or column."""
+        """The least length at which several threads always share a row or a column."""
         return 32 if self.is_row else next(length for columns, length in _SHORTEST_COLUMN if self.dims[2] >= columns)
 
     @property
@@ -62,7 +62,11 @@ class ReductionShape:
 
 
 def reduction_shape(reduce: Instruction) -> ReductionShape | None:
-    """Return None if it is no reduce, its input is empty, or neither kept nor reduced dimensions are adjacent."""
+    """Return a reduce as a row or a column reduction.
+
+    Return None for any other operation, for an empty input, or if neither the kept nor the reduced dimensions are
+    adjacent in memory.
+    """
     if reduce.opcode != "reduce" or not (source := reduce.operands[0].shape).size:
         return None
     if reduce.shape.leaves[0].size == 1:
@@ -78,7 +82,7 @@ def reduction_shape(reduce: Instruction) -> ReductionShape | None:
 
 
 def _split(sizes: tuple[int, ...], marked: list[bool]) -> tuple[int, int, int] | None:
-    """Return the products before, of and after the marked sizes, if those are adjacent."""
+    """Return the products of the sizes before, among and after the marked ones, or None if those are not adjacent."""
     start = marked.index(True)
     stop = start + sum(marked)
     if not all(marked[start:stop]):

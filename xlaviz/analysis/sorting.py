@@ -1,7 +1,7 @@
-"""Reading a sort's comparator as a list of keys, which is what numpy and CuPy can sort by.
+"""Reading a sort's comparator as a list of keys, since numpy and CuPy sort by keys and not by comparators.
 
-A key is a formula that the comparator works out for both of its sides, and then compares. Each such comparison has
-three outcomes, so the rest of the comparator is a truth table, and that shows whether it is lexicographic.
+A key is a formula that the comparator computes for both of its sides, and then compares. Each such comparison has three
+outcomes, so the rest of the comparator is a truth table, which shows whether the order is lexicographic.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from xlaviz.hlo.shape import PRED, Shape
 MAX_KEYS = 12
 
 _ON_SCALARS = {"bitcast": "bitcast-convert", "broadcast": "copy", "reshape": "copy"}
-"""What these come to, elementwise, between scalars."""
+"""The elementwise operations that these are equal to when their operands are scalars."""
 _DIRECTIONS = {name.upper(): getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 _LOGIC: dict[str, Callable] = {
     "and": operator.and_,
@@ -40,7 +40,7 @@ class Key(NamedTuple):
     descending: bool = False
 
 
-class _Comparison(NamedTuple):
+class _KeyComparison(NamedTuple):
     key: Key
     swapped: bool
     """Whether the right side's formula is the first operand."""
@@ -67,10 +67,10 @@ def sort_keys(comparator: Computation) -> tuple[Key, ...] | None:
     return tuple(found) if found or not table.any() else None
 
 
-def _comparisons(comparator: Computation) -> dict[Instruction, _Comparison]:
+def _comparisons(comparator: Computation) -> dict[Instruction, _KeyComparison]:
     """Find the comparisons between a formula of the left side and the same formula of the right."""
     sides: dict[Instruction, frozenset[int]] = {}
-    alike: dict[Instruction, Instruction] = {}  # the first formula that is the same but for its side
+    alike: dict[Instruction, Instruction] = {}  # For each formula, the first that differs only in its side.
     seen: dict[object, Instruction] = {}
     found = {}
     for i in comparator.instructions:
@@ -87,7 +87,7 @@ def _comparisons(comparator: Computation) -> dict[Instruction, _Comparison]:
             a, b = i.operands
             if alike[a] is alike[b] and {sides[a], sides[b]} == {frozenset({0}), frozenset({1})}:
                 key = Key(alike[a], a.dtype.kind == "float" and i.get("type") == "TOTALORDER")
-                found[i] = _Comparison(key, 1 in sides[a])
+                found[i] = _KeyComparison(key, 1 in sides[a])
     return {i: comparison for i, comparison in found.items() if comparison.key.formula.dtype.kind != "complex"}
 
 
@@ -97,9 +97,12 @@ def _is_scalar_arithmetic(i: Instruction) -> bool:
 
 
 def _truth_table(
-    comparator: Computation, comparisons: dict[Instruction, _Comparison], keys: list[Key]
+    comparator: Computation, comparisons: dict[Instruction, _KeyComparison], keys: list[Key]
 ) -> np.ndarray | None:
-    """Return the verdict when each key's left side is less than, equal to or greater than its right: an axis each."""
+    """Return the comparator's result for every outcome of the keys' comparisons.
+
+    The table has one axis for each key, indexed by less, equal and greater.
+    """
     signs = dict(zip(keys, np.ix_(*[(-1, 0, 1)] * len(keys)), strict=True))
     truth: dict[Instruction, np.ndarray] = {}
     for i in comparator.instructions:
@@ -117,13 +120,15 @@ def _truth_table(
 
 def unsupported(module: Module) -> list[tuple[Instruction, str]]:
     """Return the sorts that have no keys, each with the reason."""
-    reason = f"a sort's comparator must compare up to {MAX_KEYS} keys in turn, each worked out alike for both sides"
+    reason = (
+        f"a sort's comparator must compare up to {MAX_KEYS} keys in turn, each computed in the same way for both sides"
+    )
     sorts = (i for computation in module.computations for i in computation.instructions if i.opcode == "sort")
     return [(sort, reason) for sort in sorts if sort_keys(sort["to_apply"]) is None]
 
 
 def expose_keys(module: Module) -> Module:
-    """Rewrite a prepared module so that each key of a sort is an operand: a fusion computes those that are not."""
+    """Rewrite a prepared module so that every key of a sort is an operand, adding fusions to compute them."""
     done: dict[Computation, Computation] = {}
 
     def rewritten(value: Any) -> Any:

@@ -10,11 +10,11 @@ from xlaviz.hlo.ops import kind
 
 SMALLEST_021 = 16
 SHARED_BUDGET = 48 * 1024 // 3
-"""The bytes of 32 x 33 tiles that a block may spend on parameters, so that three blocks fit on a core."""
+"""The bytes of 32 x 33 tiles that a block may use for parameters, so that three blocks fit on an SM."""
 
 
 class Staging(NamedTuple):
-    """Each of `values`, a transpose or a parameter, is read from a tile by the roots that `readers` gives it to."""
+    """The transposes or parameters that go through a tile, in `values`, and those that each root reads there."""
 
     shape: Transposition
     values: tuple[Instruction, ...]
@@ -24,7 +24,10 @@ class Staging(NamedTuple):
 
 
 def stage_transposes(fusion: Fusion) -> Staging | str:
-    """Stage the transpose heroes that XLA would or, if there are none, those of any size and layout. Or say why not."""
+    """Stage the transpose heroes that XLA would or, if there are none, those of any size and layout.
+
+    If none can be staged, return the reason.
+    """
     if not fusion.transposes:
         fusion = analyse(fusion.computation, transpose_shape)
     roots = fusion.transposes or tuple(root for root in fusion.roots if transpose_shape(root.hero))
@@ -35,11 +38,13 @@ def stage_transposes(fusion: Fusion) -> Staging | str:
         return f"the heroes disagree: {' and '.join(f'{shape} of {shape.bits} bits' for shape in shapes)}"
     heroes = tuple(dict.fromkeys(root.hero for root in roots))
     readers = {root: (root.hero,) for root in roots}
-    return _misfit(fusion, heroes[0].shape.size) or Staging(shapes[0], heroes, readers, fusion.side_outputs(roots))
+    return _size_mismatch(fusion, heroes[0].shape.size) or Staging(
+        shapes[0], heroes, readers, fusion.side_outputs(roots)
+    )
 
 
 def stage_parameters(fusion: Fusion) -> Staging | str:
-    """Stage the parameters whose layout is the first output's with two runs swapped (0-2-1), or say why not."""
+    """Stage the parameters whose layout is a 0-2-1 transpose of the first output's, or return why none can be."""
     result, found = fusion.roots[0].shape, {}
     for parameter in (p for p in fusion.computation.parameters if p.shape.dims == result.dims):
         shape = transposition(parameter.shape, result, range(result.rank))
@@ -67,12 +72,12 @@ def stage_parameters(fusion: Fusion) -> Staging | str:
     if not staged:
         return "no transposed parameter both feeds only elementwise ops and fits the shared-memory budget"
     readers = {root: tuple(i for i in post_order([root.value]) if i in staged) for root in fusion.roots}
-    return _misfit(fusion, result.size) or Staging(found[staged[0]], tuple(staged), readers, (), tuple(why))
+    return _size_mismatch(fusion, result.size) or Staging(found[staged[0]], tuple(staged), readers, (), tuple(why))
 
 
-def _misfit(fusion: Fusion, size: int) -> str | None:
+def _size_mismatch(fusion: Fusion, size: int) -> str | None:
     odd = (root.value for root in fusion.roots if root.shape.size != size)
-    return next((f"%{value.name} has not the {size} elements of the transpose" for value in odd), None)
+    return next((f"%{value.name} does not have {size} elements, as the transpose does" for value in odd), None)
 
 
 def _elementwise_to_the_end(computation: Computation) -> set[Instruction]:

@@ -8,7 +8,7 @@ from xlaviz.hlo.ops import has_side_effect, kind, why_meaning_is_unknown
 
 KERNEL_KINDS = ("leaf", "elementwise", "movement", "choice", "fold")
 CONTROL_FLOW = ("while", "conditional")
-PLUMBING = ("tuple", "get-tuple-element", "fusion", *CONTROL_FLOW, "after-all")
+STRUCTURAL = ("tuple", "get-tuple-element", "fusion", *CONTROL_FLOW, "after-all")
 COLLECTIVES = ("all-", "collective-", "ragged-all-", "reduce-scatter", "send", "recv", "partition-id", "replica-id")
 
 
@@ -26,7 +26,7 @@ def holds_narrow_type(instruction: Instruction) -> bool:
 
 
 def is_emitted(instruction: Instruction) -> bool:
-    """Whether a kernel can compute this operation, types aside."""
+    """Whether a kernel can compute this operation, given types that it supports."""
     if instruction.opcode == "scatter":
         return not instruction.shape.is_tuple
     return kind(instruction) in KERNEL_KINDS
@@ -42,7 +42,7 @@ def why_unsupported(instruction: Instruction) -> str | None:
         return f"the type {name} is not supported"
     if instruction.opcode == "constant" and instruction["literal"] is None:
         return "the dump left out this constant's values; dump again with --xla_dump_large_constants=true"
-    if instruction.opcode in PLUMBING or is_emitted(instruction) or is_library_call(instruction):
+    if instruction.opcode in STRUCTURAL or is_emitted(instruction) or is_library_call(instruction):
         return None
     if "callback" in target(instruction):
         what = instruction.origin.op_name.rpartition("/")[2] or target(instruction)
@@ -65,7 +65,7 @@ def unsupported_in(computation: Computation) -> list[tuple[Instruction, str]]:
 
 
 def unsupported(module: Module) -> list[tuple[Instruction, str]]:
-    """Return what keeps a prepared module from running, each with the reason. For side effects, see `effects`."""
+    """Return what keeps a prepared module from running, each with the reason. `effects` finds the rest."""
     return [(i, reason) for i, reason in unsupported_in(module.entry) if not has_side_effect(i)]
 
 

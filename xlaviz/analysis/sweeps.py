@@ -1,6 +1,6 @@
-"""A fusion as passes over the input of its reduces: what each pass computes, and what it leaves for the next.
+"""Multi-pass reductions: a fusion as a few passes over the input of its reduces, and what each leaves for the next.
 
-Softmax takes three: one for the maximum, one for the sum, and one to store. A sum with any epilogue takes one.
+Softmax takes three passes: one for the maximum, one for the sum, and one to store. A sum with any epilogue takes one.
 """
 
 from __future__ import annotations
@@ -19,22 +19,22 @@ from xlaviz.analysis.transposes import keeps_positions, same_order
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 
-Place = Literal["wide", "narrow", "elsewhere"]
-"""Where a value is needed: at the position of an element of the reduces' input, at that of its result, or neither."""
+ReductionIndex = Literal["wide", "narrow", "elsewhere"]
+"""The index at which a value is needed: "wide" is that of the reduces' input, and "narrow" that of their result."""
 
-WIDE, NARROW = frozenset(["wide"]), frozenset(["narrow"])
-MADE_ON_THE_SPOT = ("broadcast", "iota", "constant")
+AT_INPUT, AT_RESULT = frozenset(["wide"]), frozenset(["narrow"])
+GENERATED = ("broadcast", "iota", "constant")
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """Reduces of one shape, of which no thread needs any result but that of the row or column that it works on."""
+    """Reduces of one shape, where each thread needs only the results of the row or column that it works on."""
 
     shape: ReductionShape
     reduces: tuple[Instruction, ...]
     roots: tuple[Instruction, ...]
-    places: Mapping[Instruction, frozenset[Place]]
-    """For each instruction, operands first."""
+    places: Mapping[Instruction, frozenset[ReductionIndex]]
+    """The indices at which each instruction is needed, with operands before their users."""
 
     @cached_property
     def size(self) -> int:
@@ -53,12 +53,15 @@ class Sweep:
         return max(*(self.ready[r] for r in self.reduces), *(self.ready[r] + self.is_wide(r) for r in self.roots))
 
     def is_wide(self, value: Instruction) -> bool:
+        """Whether a value has as many elements as the reduces' input."""
         return value.shape.leaves[0].size == self.size
 
     @cached_property
     def sources(self) -> tuple[Instruction, ...]:
-        """The arrays that the passes read, each element where it stands: parameters, or slices of them and the like."""
-        return tuple(i for i in self._loaded if not any(operand in self._loaded for operand in self._in_step(i)))
+        """The arrays that the passes load at the input's index: parameters, or slices and other views of them."""
+        return tuple(
+            i for i in self._loaded if not any(operand in self._loaded for operand in self._aligned_operands(i))
+        )
 
     @cached_property
     def element_bytes(self) -> int:
@@ -68,69 +71,77 @@ class Sweep:
 
     @cached_property
     def kept(self) -> Mapping[Instruction, range]:
-        """The values that one pass computes and a later one needs, each with the passes of its life."""
+        """The values that one pass computes and a later one needs, each with the passes in which it is live."""
         wanted: dict[Instruction, set[int]] = defaultdict(set)
         for root in filter(self.is_wide, self.roots):
             wanted[behind_bitcasts(root)].add(self.ready[root])
         for i in reversed(list(self.places)):
             if i in self.reduces or i in wanted:
                 first = self.ready[i] - 1 if i in self.reduces else min(wanted[i])
-                for operand in i.inputs if i in self.reduces else self._in_step(i):
+                for operand in i.inputs if i in self.reduces else self._aligned_operands(i):
                     wanted[behind_bitcasts(operand)].add(first)
         return {i: range(min(wanted[i]), max(wanted[i]) + 1) for i in self._loaded if len(wanted[i]) > 1}
 
     @cached_property
     def spread(self) -> tuple[Instruction, ...]:
-        """What is computed from a finished reduce and then broadcast, such as a mean: worth doing once a row."""
-        broadcasts = (i for i, places in self.places.items() if i.opcode == "broadcast" and places == WIDE)
+        """The values that are computed from a finished reduce and then broadcast, such as a mean.
+
+        They need to be computed only once for each row or column.
+        """
+        broadcasts = (i for i, places in self.places.items() if i.opcode == "broadcast" and places == AT_INPUT)
         values = dict.fromkeys(behind_bitcasts(i.operands[0]) for i in broadcasts if self.ready[i])
         return tuple(i for i in self.places if i in values and i.opcode not in ("reduce", "get-tuple-element"))
 
     @cached_property
     def _loaded(self) -> Mapping[Instruction, None]:
-        """The values that are needed only where they stand, and that take a load from memory to compute."""
+        """The values that are needed only at the input's index, and that depend on a load from memory."""
         found: dict[Instruction, None] = {}
         for i, places in self.places.items():
-            if places == WIDE and i.opcode not in MADE_ON_THE_SPOT and not i.shape.is_tuple:
-                operands = self._in_step(i)
+            if places == AT_INPUT and i.opcode not in GENERATED and not i.shape.is_tuple:
+                operands = self._aligned_operands(i)
                 if not operands or any(operand in found for operand in operands):
                     found[i] = None
         return found
 
-    def _in_step(self, i: Instruction) -> list[Instruction]:
-        return [operand for operand in i.operands if i.opcode != "parameter" and _stays(i, operand)]
+    def _aligned_operands(self, i: Instruction) -> list[Instruction]:
+        return [operand for operand in i.operands if i.opcode != "parameter" and _is_aligned(i, operand)]
 
 
 def find_sweep(instructions: Sequence[Instruction], roots: Iterable[Instruction]) -> Sweep | None:
-    """Return the sweep around the largest reduce, or None if the roots do not line up with it.
+    """Return the multi-pass reduction around the largest reduce, or None if the roots do not fit its shape.
 
-    `instructions` has operands first. A reduce that it leaves out, being of another shape or needed elsewhere, is a
-    serial loop inside some value.
+    `instructions` lists operands first. A reduce of another shape, or one that is needed at another index, is not
+    included. It is computed by a serial loop wherever it is used.
     """
     shapes = {i: shape for i in instructions if (shape := reduction_shape(i))}
     if not shapes:
         return None
     hero = max(reversed(shapes), key=lambda i: (shapes[i].tileable, i.operands[0].shape.size))
     pattern, inside, roots = _reduced_runs(hero), set(instructions), tuple(dict.fromkeys(roots))
-    ends: dict[int, Place] = {hero.operands[0].shape.size: "wide", hero.shape.leaves[0].size: "narrow"}
-    if len(ends) == 1 or any(root.shape.leaves[0].size not in ends for root in roots):
+    index_for_size: dict[int, ReductionIndex] = {
+        hero.operands[0].shape.size: "wide",
+        hero.shape.leaves[0].size: "narrow",
+    }
+    if len(index_for_size) == 1 or any(root.shape.leaves[0].size not in index_for_size for root in roots):
         return None
-    places: dict[Instruction, set[Place]] = defaultdict(set, {r: {ends[r.shape.leaves[0].size]} for r in roots})
+    places: dict[Instruction, set[ReductionIndex]] = defaultdict(
+        set, {r: {index_for_size[r.shape.leaves[0].size]} for r in roots}
+    )
     reduces = []
     for i in reversed(instructions):
         here = places.get(i)
         if not here:
             continue
-        is_swept = i in shapes and here == NARROW and _reduced_runs(i) == pattern and _keeps_order(i)
-        if is_swept:
+        is_included = i in shapes and here == AT_RESULT and _reduced_runs(i) == pattern and _keeps_order(i)
+        if is_included:
             reduces.append(i)
         for number, operand in enumerate(i.operands):
-            if is_swept:
+            if is_included:
                 places[operand].add("wide" if number < len(i.inputs) else "elsewhere")
-            elif i.opcode == "get-tuple-element" or _stays(i, operand):
+            elif i.opcode == "get-tuple-element" or _is_aligned(i, operand):
                 places[operand] |= here
             else:
-                places[operand].add("narrow" if here == WIDE and _broadcast_runs(i) == pattern else "elsewhere")
+                places[operand].add("narrow" if here == AT_INPUT and _broadcast_runs(i) == pattern else "elsewhere")
     if hero not in reduces:
         return None
     ordered = (*(i for i in places if i not in inside), *(i for i in instructions if i in places))
@@ -142,8 +153,8 @@ Runs = tuple[tuple[bool, int], ...]
 
 
 def _runs(shape: Shape, reduced: Iterable[int]) -> Runs:
-    gone = set(reduced)
-    sizes = [(d in gone, shape.dims[d]) for d in shape.major_to_minor if shape.dims[d] != 1]
+    reduced_dims = set(reduced)
+    sizes = [(d in reduced_dims, shape.dims[d]) for d in shape.major_to_minor if shape.dims[d] != 1]
     return tuple((flag, math.prod(n for _, n in run)) for flag, run in groupby(sizes, key=lambda pair: pair[0]))
 
 
@@ -163,12 +174,12 @@ def _broadcast_runs(i: Instruction) -> Runs | None:
 
 
 def _keeps_order(reduce: Instruction) -> bool:
-    """Whether all its inputs lie alike in memory, and its results in the order that they have there."""
+    """Whether all of a reduce's inputs have one memory order, and its results keep that order."""
     first, kept = reduce.operands[0].shape, kept_shape(reduce)
     return all(same_order(first, x.shape) for x in reduce.inputs) and all(
         same_order(kept, leaf) for leaf in reduce.shape.leaves
     )
 
 
-def _stays(user: Instruction, operand: Instruction) -> bool:
+def _is_aligned(user: Instruction, operand: Instruction) -> bool:
     return not operand.shape.is_tuple and not user.shape.is_tuple and keeps_positions(user, operand)

@@ -1,4 +1,4 @@
-"""What a transpose does to memory, and whether a tile in shared memory pays for it."""
+"""Normalising transposes, and deciding whether a tile in shared memory is worth using for one."""
 
 import math
 from collections.abc import Sequence
@@ -21,9 +21,10 @@ class PackedTile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Transposition:
-    """A transpose in memory order, with no dimension of size 1 and no two that stay neighbours.
+    """A transpose in memory order, with dimensions of size 1 dropped and those that stay adjacent merged.
 
-    Output dimension k is input dimension `permutation[k]`; `dims` are the input's sizes; `bits` is an element's width.
+    Output dimension k is input dimension `permutation[k]`. `dims` are the input's sizes, and `bits` is an element's
+    width.
     """
 
     dims: tuple[int, ...]
@@ -50,12 +51,12 @@ class Transposition:
 
     @property
     def m(self) -> int | None:
-        """The dimension just above `x`, if it is there in the output too."""
+        """The dimension before `x`, if it keeps its place in the output."""
         return self.x - 1 if self.permutation[self.x - 1] == self.x - 1 else None
 
     @property
     def packed_tile(self) -> PackedTile | None:
-        """The tile of the packed form: for narrow elements, where whole words fill enough of it."""
+        """The packed tile for 8- and 16-bit elements, or None if whole words would not fill enough of it."""
         if self.bits not in (8, 16) or not self.minor_moves:
             return None
         v = 32 // self.bits

@@ -1,4 +1,4 @@
-"""Printing. Names and paths come from the user's files, so they are never read as markup or as escape codes."""
+"""Printing to the terminal. Names come from the user's files, so they are never taken as markup or escape codes."""
 
 import re
 

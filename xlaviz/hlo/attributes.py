@@ -1,4 +1,4 @@
-"""The values of attributes, to and from text. `CODECS` says which attribute has which form; the rest stay strings."""
+"""Parsing and printing attribute values. `CODECS` gives the form of each attribute; any other stays a string."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Constructors for passes and tests. Each works out its result's shape, row-major, and takes its operand's origin.
+"""Constructors of instructions, for passes and tests.
 
-Names are not unique: instructions compare by identity, and `Names` tells them apart before they are shown.
+Each infers its result's shape, with a row-major layout, and takes its origin from its first operand. Names need not be
+unique, since instructions compare by identity. `Names` makes them unique before they are shown.
 
 >>> from xlaviz.hlo.shape import F32
 >>> x = parameter(0, Shape.array(F32, (2, 3)))
@@ -45,7 +46,7 @@ def full(shape: Shape, value: Any) -> Instruction:
 
 
 def index_type(count: int) -> DType:
-    """Return the narrower of s32 and s64 that can count this far."""
+    """Return the narrower of s32 and s64 that can hold `count`."""
     return S32 if count < 2**31 else S64
 
 
@@ -126,7 +127,7 @@ def gather_flat(x: Instruction, positions: Instruction) -> Instruction:
 def scatter_flat(
     vector: Instruction, positions: Instruction, updates: Instruction, combiner: Computation
 ) -> Instruction:
-    """Combine each update into the element at its position, if the vector has one there."""
+    """Combine each update into the element at its position. An update whose position is out of range is dropped."""
     operands = vector, reshape(positions, (positions.shape.size, 1)), reshape(updates, [updates.shape.size])
     numbers = {"update_window_dims": (), "inserted_window_dims": (0,), "scatter_dims_to_operand_dims": (0,)}
     return op("scatter", vector.shape, *operands, index_vector_dim=1, to_apply=combiner, **numbers)
@@ -153,18 +154,19 @@ def tuple_of(values: Iterable[Instruction]) -> Instruction:
 
 
 def part(x: Instruction, index: int) -> Instruction:
+    """Return element `index` of a tuple."""
     if x.opcode == "tuple":
         return x.operands[index]
     return op("get-tuple-element", x.shape.parts[index], x, index=index)
 
 
 def unpack(x: Instruction) -> list[Instruction]:
-    """Return a tuple's elements, or an array alone."""
+    """Return the elements of a tuple, or a list of just `x` if it is an array."""
     return [part(x, index) for index in range(len(x.shape.parts))] if x.shape.is_tuple else [x]
 
 
 def pack(values: Sequence[Instruction]) -> Instruction:
-    """Return a tuple of several values, or one value alone."""
+    """Return a tuple of several values, or the value itself if there is only one."""
     return values[0] if len(values) == 1 else tuple_of(values)
 
 
@@ -194,10 +196,12 @@ def rewrite_pairs(computation: Computation, rule: Callable[[Instruction, Instruc
 
 
 def pick(values: Sequence[int], positions: Iterable[int]) -> tuple[int, ...]:
+    """Return the values at these positions."""
     return tuple(values[position] for position in positions)
 
 
 def others(rank: int, dimensions: Sequence[int]) -> tuple[int, ...]:
+    """Return the dimension numbers below `rank` that are not among `dimensions`."""
     return tuple(d for d in range(rank) if d not in dimensions)
 
 
@@ -207,7 +211,7 @@ def argsort(values: Sequence[int]) -> tuple[int, ...]:
 
 
 class Names:
-    """Hands out each name once, numbering repeats as XLA does.
+    """Generates unique names, numbering repeats as XLA does.
 
     >>> names = Names(["add"])
     >>> names.fresh("add"), names.fresh("add.1"), names.fresh("copy")

@@ -1,4 +1,4 @@
-"""Everything that `compile` accepts, as a module. JAX is imported only for a source that is JAX's."""
+"""Turning any source that `compile` accepts into a module. JAX is imported only if the source comes from JAX."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ class Loaded(NamedTuple):
 
 
 def load(source: Any, examples: Sequence[Any] = ()) -> Loaded:
-    """Take HLO text, a path, a `Module`, a JAX function with examples, or JAX's traced, lowered or compiled one.
+    """Load HLO text, a path, a `Module`, a JAX function with examples, or a traced, lowered or compiled function.
 
     A function is lowered for CUDA, which needs no GPU. If an example has a 64-bit type, the function is traced in JAX's
-    64-bit mode, where JAX by itself would narrow the example to 32 bits.
+    64-bit mode, since JAX would otherwise narrow the example to 32 bits.
     """
     is_hlo = isinstance(source, Module | str | bytes | os.PathLike)
     is_staged = hasattr(source, "args_info")
@@ -87,7 +87,7 @@ def _lower(function: Any, examples: Sequence[Any]) -> Any:
 
 
 def _example(value: Any) -> Any:
-    """Return the shape and type of an array of numpy, CuPy or PyTorch. JAX understands the rest, or says why not."""
+    """Return the shape and type of a numpy, CuPy or PyTorch array. Any other value is left for JAX to check."""
     import jax
 
     if isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.generic) or not hasattr(value, "dtype"):
@@ -112,7 +112,7 @@ def _key_bits(data: Any) -> Any:
 
 
 def _from_stage(stage: Any) -> Loaded:
-    """Read a `Lowered` or a `Compiled`. Only private fields of theirs tell which unused arguments JAX dropped."""
+    """Load a `Lowered` or a `Compiled`. Only their private fields say which unused arguments JAX has dropped."""
     import jax
 
     is_compiled = isinstance(stage, jax.stages.Compiled)
@@ -149,7 +149,7 @@ class _Convention:
     kept: tuple[int, ...]
     out_types: tuple[Any, ...]
     arrays: int | None = None
-    """How many arguments there are, if each is just an array. JAX then has nothing to do."""
+    """The number of arguments if each is a plain array, in which case nothing needs flattening."""
 
     def flatten(self, arguments: Sequence[Any]) -> list[Any]:
         """Arguments that were lowered as keywords follow the others, in alphabetical order."""

@@ -1,97 +1,97 @@
-"""Shape rules, as in `shape_rules`, of sorting, linear algebra, batch normalization and random bits."""
+"""Shape rules of sorting, linear algebra, Fourier transforms, batch normalization and random bits."""
 
 from __future__ import annotations
 
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.rule_checks import (
     ShapeRuleError,
-    arrays,
-    bad,
-    need,
-    of_kind,
-    one_axis,
+    array_shapes,
+    attribute_error,
+    check_kind,
+    check_same_dims,
+    check_shape,
+    check_signature,
+    declared_shape,
     one_or_tuple,
     plain,
-    same,
-    same_dims,
+    required,
     scalars,
-    signature,
-    stated,
+    single_dimension,
 )
 from xlaviz.hlo.shape import C64, C128, PRED, S32, U64, Shape
 from xlaviz.hlo.shape_rules import FLOAT, INEXACT, ORDERED, fits, part_type
 
 
 def sort(i: Instruction) -> Shape:
-    operands = arrays(i)
-    same_dims(operands, "the operands of sort")
-    one_axis(i, operands[0].rank)
-    signature(need(i, "to_apply"), "to_apply", [s for s in scalars(operands) for _ in range(2)], Shape(PRED))
+    operands = array_shapes(i)
+    check_same_dims(operands, "the operands of sort")
+    single_dimension(i, operands[0].rank)
+    check_signature(required(i, "to_apply"), "to_apply", [s for s in scalars(operands) for _ in range(2)], Shape(PRED))
     return one_or_tuple(operands)
 
 
 def topk(i: Instruction) -> Shape:
-    (operand,) = arrays(i, 1)
-    of_kind(operand, ORDERED, "the operand of topk")
-    if not fits([need(i, "k")], operand.dims[-1:]):
-        raise bad(i, "k", f"does not fit in the last dimension of {plain(operand)}")
+    (operand,) = array_shapes(i, 1)
+    check_kind(operand, ORDERED, "the operand of topk")
+    if not fits([required(i, "k")], operand.dims[-1:]):
+        raise attribute_error(i, "k", f"does not fit in the last dimension of {plain(operand)}")
     return Shape.tuple_of(Shape.array(dtype, (*operand.dims[:-1], i["k"])) for dtype in (operand.dtype, S32))
 
 
 def _check_square(i: Instruction, matrix: Shape) -> None:
-    of_kind(matrix, INEXACT, f"the matrix of {i.opcode}")
+    check_kind(matrix, INEXACT, f"the matrix of {i.opcode}")
     if matrix.rank < 2 or matrix.dims[-1] != matrix.dims[-2]:
         raise ShapeRuleError(f"{i.opcode} needs square matrices, not {plain(matrix)}.")
 
 
 def cholesky(i: Instruction) -> Shape:
-    (matrix,) = arrays(i, 1)
+    (matrix,) = array_shapes(i, 1)
     _check_square(i, matrix)
     return matrix
 
 
 def triangular_solve(i: Instruction) -> Shape:
-    matrix, right = arrays(i, 2)
+    matrix, right = array_shapes(i, 2)
     _check_square(i, matrix)
     if i["transpose_a"] not in ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"):
-        raise bad(i, "transpose_a", "must be NO_TRANSPOSE, TRANSPOSE or ADJOINT")
+        raise attribute_error(i, "transpose_a", "must be NO_TRANSPOSE, TRANSPOSE or ADJOINT")
     free = right.dims[-1 if i["left_side"] else -2] if right.rank >= 2 else 1
     sizes = (matrix.dims[-1], free) if i["left_side"] else (free, matrix.dims[-1])
-    same(right, Shape.array(matrix.dtype, matrix.dims[:-2] + sizes), "the right-hand side")
+    check_shape(right, Shape.array(matrix.dtype, matrix.dims[:-2] + sizes), "the right-hand side")
     return right
 
 
 def fft(i: Instruction) -> Shape:
-    """The last dimensions are transformed. A real signal of n has a spectrum of n // 2 + 1 in the very last."""
-    (x,), form, lengths = arrays(i, 1), need(i, "fft_type"), need(i, "fft_length")
+    """The last dimensions are transformed. In the very last, n real values have a spectrum of n // 2 + 1 values."""
+    (x,), form, lengths = array_shapes(i, 1), required(i, "fft_type"), required(i, "fft_length")
     if form not in ("FFT", "IFFT", "RFFT", "IRFFT"):
-        raise bad(i, "fft_type", "must be FFT, IFFT, RFFT or IRFFT")
-    whole = next((t for t in (C64, C128) if x.dtype is (part_type(t) if form == "RFFT" else t)), None)
-    if whole is None:
-        raise bad(i, "fft_type", f"does not suit {x.dtype}")
+        raise attribute_error(i, "fft_type", "must be FFT, IFFT, RFFT or IRFFT")
+    complex_type = next((t for t in (C64, C128) if x.dtype is (part_type(t) if form == "RFFT" else t)), None)
+    if complex_type is None:
+        raise attribute_error(i, "fft_type", f"does not suit {x.dtype}")
     if not 1 <= len(lengths) <= min(x.rank, 3) or min(lengths) < 0:
-        raise bad(i, "fft_length", f"must give the sizes of the last 1 to {min(x.rank, 3)} dimensions")
+        raise attribute_error(i, "fft_length", f"must give the sizes of the last 1 to {min(x.rank, 3)} dimensions")
     batch = x.dims[: -len(lengths)]
     half = (*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1) if "R" in form else lengths
     signal, spectrum = (
-        Shape.array(part_type(whole) if "R" in form else whole, batch + lengths),
-        Shape.array(whole, batch + half),
+        Shape.array(part_type(complex_type) if "R" in form else complex_type, batch + lengths),
+        Shape.array(complex_type, batch + half),
     )
     operand, result = (spectrum, signal) if form.startswith("I") else (signal, spectrum)
-    same(x, operand, "the operand of fft", "fft_length")
+    check_shape(x, operand, "the operand of fft", "fft_length")
     return result
 
 
 def _batch_norm_shapes(i: Instruction, count: int, vectors: tuple[str, ...]) -> tuple[Shape, Shape]:
     """Check the operand and the vectors that follow it. Return the shapes of the operand and of a vector."""
-    operand, *others = arrays(i, count)
-    of_kind(operand, FLOAT, f"the operand of {i.opcode}")
-    need(i, "epsilon")
-    if not 0 <= need(i, "feature_index") < operand.rank:
-        raise bad(i, "feature_index", f"is not a dimension of {plain(operand)}")
+    operand, *others = array_shapes(i, count)
+    check_kind(operand, FLOAT, f"the operand of {i.opcode}")
+    required(i, "epsilon")
+    if not 0 <= required(i, "feature_index") < operand.rank:
+        raise attribute_error(i, "feature_index", f"is not a dimension of {plain(operand)}")
     vector = Shape.array(operand.dtype, [operand.dims[i["feature_index"]]])
     for found, name in zip(others, vectors, strict=False):
-        same(found, vector, f"the {name}")
+        check_shape(found, vector, f"the {name}")
     return operand, vector
 
 
@@ -108,16 +108,16 @@ def batch_norm_inference(i: Instruction) -> Shape:
 def batch_norm_grad(i: Instruction) -> Shape:
     """The results are the gradients of the operand, the scale and the offset."""
     operand, vector = _batch_norm_shapes(i, 5, ("scale", "mean", "variance"))
-    same(i.operands[4].shape, operand, "the output's gradient")
+    check_shape(i.operands[4].shape, operand, "the output's gradient")
     return Shape.tuple_of([operand, vector, vector])
 
 
 def rng_bit_generator(i: Instruction) -> Shape:
-    (state,), bits = arrays(i, 1), stated(i).at([1])
+    (state,), bits = array_shapes(i, 1), declared_shape(i).at([1])
     if state.dtype is not U64 or state.dims not in ((2,), (3,)):
         raise ShapeRuleError(f"the state of rng-bit-generator must be u64[2] or u64[3], not {plain(state)}.")
     if i["algorithm"] == "rng_three_fry":
-        same(state, Shape.array(U64, [2]), "the state of rng_three_fry")
+        check_shape(state, Shape.array(U64, [2]), "the state of rng_three_fry")
     if bits is None or not bits.dtype.is_integer:
         raise ShapeRuleError("rng-bit-generator gives a tuple of the next state and an array of integers.")
     return Shape.tuple_of([state, bits])

@@ -7,18 +7,18 @@ from xlaviz.hlo.shape import Shape
 MAX_TEXT_BYTES = 256 * 2**20
 MAX_RANK = 32
 MAX_ELEMENTS = 2**53
-"""Of one array, counting an empty dimension as 1. No number in a shape or an attribute may be larger."""
+"""The elements of one array, counting a size of 0 as 1. It also bounds every number in a shape or an attribute."""
 MAX_TUPLE_DEPTH = 32
 MAX_TUPLE_PARTS = 100_000
-"""At all depths together, in a shape that is worked out and not written."""
+"""The elements of an inferred tuple shape, at all depths together."""
 MAX_BRACE_DEPTH = 64
 MAX_CALL_DEPTH = 64
 MAX_INLINED_INSTRUCTIONS = 500_000
-"""How many more a computation has than the text, once every call is expanded. A short text can make it exponential."""
+"""The instructions that inlining every call may add. In a short text that number can grow exponentially."""
 
 
 def within_limits(shape: Shape) -> bool:
-    """Whether a shape that a rule worked out is one that could have been written."""
+    """Whether an inferred shape is within the limits that the parser puts on written shapes."""
     level, count = [shape], 0
     for _ in range(MAX_TUPLE_DEPTH + 1):
         count += sum(len(part.parts) for part in level)

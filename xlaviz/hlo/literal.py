@@ -1,4 +1,4 @@
-"""The values of constants, to and from text."""
+"""Parsing and printing the values of constants."""
 
 from __future__ import annotations
 

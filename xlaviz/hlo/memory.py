@@ -1,4 +1,4 @@
-"""Where a layout puts each element."""
+"""Converting between an element's logical index and its position in memory, under a layout."""
 
 from collections.abc import Iterable
 
@@ -17,11 +17,14 @@ def position(shape: Shape, index: Iterable[IndexLike]) -> Index:
     """
     steps = zip(map(as_expr, index), shape.strides, strict=True)
     return Index(
-        combine((digit, stride) if type(stride) is int else (mul(digit, stride), 1) for digit, stride in steps)
+        combine(
+            (coordinate, stride) if type(stride) is int else (mul(coordinate, stride), 1)
+            for coordinate, stride in steps
+        )
     )
 
 
 def index_at(shape: Shape, position: IndexLike) -> tuple[Index, ...]:
     """Return the logical index of the element at a position in memory."""
-    digits = dict(zip(shape.major_to_minor, unravel(position, shape.physical_dims), strict=True))
-    return tuple(digits[d] for d in range(shape.rank))
+    coordinates = dict(zip(shape.major_to_minor, unravel(position, shape.physical_dims), strict=True))
+    return tuple(coordinates[d] for d in range(shape.rank))

@@ -112,7 +112,7 @@ class Instruction:
 
     @property
     def place(self) -> str:
-        """The words that an error uses to point at this instruction."""
+        """The file, line and name by which an error message refers to this instruction."""
         line = f"line {self.origin.line}" if self.origin.line else ""
         return ", ".join(filter(None, (self.origin.file, line, f"instruction %{self.name:.200}")))
 
@@ -124,7 +124,7 @@ class Instruction:
 
 
 def post_order(roots: Iterable[Instruction]) -> list[Instruction]:
-    """Return all that the roots depend on, operands first. It does not recurse, so chains may be of any length."""
+    """Return the roots and all that they depend on, operands first. It does not recurse, so any depth is safe."""
     done: dict[Instruction, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -215,7 +215,7 @@ class Module:
 
     @property
     def computations(self) -> tuple[Computation, ...]:
-        """The entry and all that it calls, callees first."""
+        """The entry and every computation that it calls, callees first."""
         return self.entry.with_callees
 
     @property

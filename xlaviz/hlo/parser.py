@@ -1,4 +1,4 @@
-"""HLO text to a checked `Module`, in one pass."""
+"""Parsing HLO text into a checked `Module`, in one pass."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from xlaviz.errors import LimitError, ParseError, ShapeError, brief
 from xlaviz.hlo import ops, source
 from xlaviz.hlo.attributes import CALLEE_KEYS, CALLEE_LIST_KEYS, CODECS, VERBATIM, fields
-from xlaviz.hlo.frames import SourceLine, number, read_frames
+from xlaviz.hlo.frames import SourceLine, debug_number, read_frames
 from xlaviz.hlo.limits import MAX_BRACE_DEPTH, MAX_CALL_DEPTH, MAX_INLINED_INSTRUCTIONS
 from xlaviz.hlo.literal import parse_literal
 from xlaviz.hlo.module import Computation, Instruction, Module, Origin
@@ -56,8 +56,8 @@ def parse(text_or_path: str | bytes | os.PathLike[str]) -> Module:
     try:
         return parser.module()
     except (ParseError, ShapeError):
-        if parser.is_cut_off():
-            parser.fail_cut_off("the module is not complete", len(parser.text))
+        if parser.is_truncated():
+            parser.fail_truncated("the module is not complete", len(parser.text))
         raise
 
 
@@ -97,12 +97,12 @@ class _Parser(Scanner):
         self.frames: dict[str, SourceLine] = {}
         self.computations: dict[str, Computation] = {}
         self.depths: dict[Computation, int] = {}
-        self.written = 0
+        self.instruction_count = 0
         self.inlined_sizes: dict[Computation, int] = {}
         self.decoded: dict[tuple[str, str], Any] = {}
 
-    def is_cut_off(self) -> bool:
-        """Whether the trouble is on the last line of a text that stops before its entry computation has closed."""
+    def is_truncated(self) -> bool:
+        """Whether the parser stopped on the last line of a text that ends before its entry computation does."""
         text = self.text.rstrip()
         if self.is_bare or "\n" in text[self.position :].lstrip(", \t\n"):
             return False
@@ -127,7 +127,7 @@ class _Parser(Scanner):
         if last is None:
             self.fail("there is no computation in this text. HLO has at least one, such as ENTRY main { ... }.")
         if entry is None and "entry_computation_layout" in attributes:
-            self.fail_cut_off("there is no ENTRY computation", self.position)
+            self.fail_truncated("there is no ENTRY computation", self.position)
         module = Module(header[1] if header and header[1] else (entry or last).name, entry or last, attributes)
         self.check_aliases(module)
         return module
@@ -144,12 +144,12 @@ class _Parser(Scanner):
         if _INSTRUCTION.match(self.text, start) or _UNNAMED.match(self.text, start):
             self.is_bare = True
             return False, self.body("main", "", start)
-        head = self.need(_COMPUTATION, "a computation such as ENTRY main { ... }")
+        head = self.require(_COMPUTATION, "a computation such as ENTRY main { ... }")
         if head[2] in self.computations:
             self.fail(f"there is already a computation %{brief(head[2])}.", start)
         if self.peek() == "(":
             self.bracketed()
-            self.need(_ARROW, "'->' and the result's shape")
+            self.require(_ARROW, "'->' and the result's shape")
             self.shape()
         self.expect("{", f"'{{' to open the computation %{brief(head[2])}")
         computation = self.computations[head[2]] = self.body(head[2], "}", start)
@@ -157,6 +157,10 @@ class _Parser(Scanner):
         return bool(head[1]), computation
 
     def body(self, name: str, closer: str, start: int) -> Computation:
+        """Read instructions up to `closer`, which is "" if no computation is written around them.
+
+        In that case the first instruction may be a line copied from a dump: its undefined operands become parameters.
+        """
         scope: dict[str, Instruction] = {}
         root = None
         self.infers_parameters = not closer
@@ -179,19 +183,19 @@ class _Parser(Scanner):
             self.fail(f"the computation %{brief(name)} is empty.", start)
         computation = Computation(name, tuple(scope.values()), root or instruction)
         ops.check_parameters(computation)
-        self.measure(computation, start)
+        self.check_call_limits(computation, start)
         return computation
 
-    def measure(self, computation: Computation, start: int) -> None:
+    def check_call_limits(self, computation: Computation, start: int) -> None:
         """Refuse calls that nest too deeply, or that would multiply when inlined."""
         callees = [callee for i in computation.instructions if i.attributes for callee in i.callees]
         depth = self.depths[computation] = 1 + max((self.depths[callee] for callee in callees), default=0)
         size = len(computation.instructions) + sum(self.inlined_sizes[callee] for callee in callees)
         self.inlined_sizes[computation] = size
-        self.written += len(computation.instructions)
+        self.instruction_count += len(computation.instructions)
         if depth > MAX_CALL_DEPTH:
             self.fail(f"calls nest past the limit of {MAX_CALL_DEPTH}.", start, LimitError)
-        if size - self.written > MAX_INLINED_INSTRUCTIONS:
+        if size - self.instruction_count > MAX_INLINED_INSTRUCTIONS:
             limit = f"the limit of {MAX_INLINED_INSTRUCTIONS:,} instructions"
             self.fail(f"with its calls inlined, this computation grows by more than {limit}.", start, LimitError)
 
@@ -199,7 +203,7 @@ class _Parser(Scanner):
         """Read all that follows the `=`. An instruction `nested` in another's operands has no attributes."""
         line = self.line_of(start)
         shape = UNDECLARED if _NO_SHAPE.match(self.text, self.position) else self.shape()
-        opcode = self.need(_OPCODE, "an operation and its operands, such as add(x, y)")[1]
+        opcode = self.require(_OPCODE, "an operation and its operands, such as add(x, y)")[1]
         operands: tuple[Instruction, ...] = ()
         attributes: dict[str, Any] = {}
         if shape is UNDECLARED and (opcode in ("parameter", "constant") or opcode not in ops.OPS):
@@ -242,7 +246,7 @@ class _Parser(Scanner):
         if not metadata:
             return Origin(self.file, line, text)
         known = fields(metadata)
-        stated = known.get("source_file", ""), number(known.get("source_line"))
+        stated = known.get("source_file", ""), debug_number(known.get("source_line"))
         place = self.frames.get(known.get("stack_frame_id", ""), stated)
         return Origin(self.file, line, text, known.get("op_name", ""), *place)
 
@@ -265,7 +269,7 @@ class _Parser(Scanner):
                         return tuple(operands)
                     self.expect(",", "',' or ')' after an operand")
                     continue
-                found = self.need(_OPERAND, "an operand's name, then ',' or ')'")
+                found = self.require(_OPERAND, "an operand's name, then ',' or ')'")
             operand = scope.get(found[1])
             if operand is None and stated and self.infers_parameters:
                 attributes = {"number": sum(i.opcode == "parameter" for i in scope.values())}
@@ -299,7 +303,7 @@ class _Parser(Scanner):
             if part.is_tuple:
                 made = Instruction(part_name, "tuple", part, self.constant_parts(part_name, part, origin, scope))
             else:
-                text = self.bracketed() if self.peek() in ("{", "(") else self.need(_LITERAL_PIECE, "a value")[0]
+                text = self.bracketed() if self.peek() in ("{", "(") else self.require(_LITERAL_PIECE, "a value")[0]
                 literal = self.decode(self.position - len(text), parse_literal, text, part)
                 made = Instruction(part_name, "constant", part, (), {"literal": literal})
             parts.append(_add_unnamed(made.replace(origin=origin), scope))
@@ -361,8 +365,8 @@ class _Parser(Scanner):
         start = self.position
         if self.accept("{"):
             with self.deeper():
-                return self.body(f"{key}.{self.written}", "}", start)
-        name = self.need(_CALLEE, "the name of a computation")[1]
+                return self.body(f"{key}.{self.instruction_count}", "}", start)
+        name = self.require(_CALLEE, "the name of a computation")[1]
         if name not in self.computations:
             problem = f"the computation %{brief(name)} is not defined above."
             self.fail(problem + (suggestion(name, self.computations) or " Copy it from the dump too."), start)
@@ -371,8 +375,8 @@ class _Parser(Scanner):
     def decode(self, start: int, decoder: Any, *arguments: Any) -> Any:
         try:
             return decoder(*arguments)
-        except TextError as bad:
-            self.fail(str(bad), start, bad.error)
+        except TextError as problem:
+            self.fail(str(problem), start, problem.error)
 
     def check_aliases(self, module: Module) -> None:
         parameters = Shape.tuple_of(parameter.shape for parameter in module.entry.parameters)

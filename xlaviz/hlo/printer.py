@@ -1,4 +1,4 @@
-"""HLO to text that `parse` reads back."""
+"""Printing HLO as text that `parse` reads back."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from xlaviz.hlo.module import Computation, Instruction, Module, post_order
 Named = TypeVar("Named", Instruction, Computation)
 Namer = Callable[[Any], str]
 
-_REMARKS = frozenset(("control-predecessors", "frontend_attributes", "origin", "sharding", "statistics"))
+_ANNOTATION_ATTRIBUTES = frozenset(("control-predecessors", "frontend_attributes", "origin", "sharding", "statistics"))
 _FINGERPRINTS: WeakKeyDictionary[Computation, str] = WeakKeyDictionary()
 
 
@@ -31,7 +31,7 @@ def format_instruction(instruction: Instruction) -> str:
 
 
 def format_computation(computation: Computation) -> str:
-    """Return a computation after those that it calls, which makes a text that parses."""
+    """Return the text of a computation, preceded by those that it calls so that it can be parsed."""
     return _blocks(computation, "")
 
 
@@ -47,7 +47,7 @@ def fingerprint(computation: Computation) -> str:
         numbers = {instruction: str(number) for number, instruction in enumerate(instructions)}
         digest = hashlib.blake2b(numbers[computation.root].encode(), digest_size=16)
         for i in instructions:
-            attributes = _attributes(i, fingerprint, sorted(i.attributes.keys() - _REMARKS))
+            attributes = _attributes(i, fingerprint, sorted(i.attributes.keys() - _ANNOTATION_ATTRIBUTES))
             digest.update(repr((i.opcode, i.shape, [numbers[o] for o in i.operands], attributes)).encode())
             if i.opcode == "constant" and i["literal"] is not None:
                 digest.update(i["literal"].tobytes())
@@ -64,7 +64,7 @@ def _identifier(name: str) -> str:
 
 
 def _unique_names(items: Iterable[Named]) -> Namer:
-    """Passes need not keep names apart, but text must."""
+    """Return a function that gives each item a unique name. The passes may leave duplicates, but text cannot."""
     names: dict[str, Named] = {}
     for item in items:
         name = _identifier(item.name)

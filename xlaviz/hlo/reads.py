@@ -1,8 +1,8 @@
-"""Which elements of its operands each element of an operation's result is made from.
+"""The indexing rules: which elements of its operands each element of an operation's result reads.
 
 The code generator executes these maps, so they are exact. All the maps of one instruction have the variables d0, d1...
-over its whole result, and a constraint says where an operand is not read. A scalar that helps make the result (an init
-value, a padding value, an offset) counts as read everywhere.
+over its whole result, and constraints exclude the points where an operand is not read. A scalar operand such as an init
+value, a padding value or an offset counts as read everywhere.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ from xlaviz.indexing.simplify import simplify
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """Where a run-time variable comes from: this element of that operand, clamped to the variable's range."""
+class OffsetSource:
+    """The element of an operand that gives a run-time variable its value, once clamped to the variable's range."""
 
     operand: int
     index: tuple[Expr, ...] = ()
@@ -36,7 +36,7 @@ class Read(NamedTuple):
     """The map from a result's index to an operand's, with one source for each of its run-time variables."""
 
     map: IndexingMap
-    sources: tuple[Source, ...] = ()
+    sources: tuple[OffsetSource, ...] = ()
 
 
 def operand_reads(instruction: Instruction) -> tuple[Read, ...]:
@@ -47,7 +47,7 @@ def operand_reads(instruction: Instruction) -> tuple[Read, ...]:
 
 
 def elementwise(instruction: Instruction) -> tuple[Read, ...]:
-    """Each operand is read at the result's index, but for the scalars that select and clamp allow."""
+    """Each operand is read at the result's index, except for the scalar operands that select and clamp allow."""
     dims = _dims(instruction)
     return tuple([_read(dims, dims if operand.shape.dims else ()) for operand in instruction.operands])
 
@@ -60,7 +60,7 @@ def broadcast(instruction: Instruction) -> tuple[Read, ...]:
 
 def transpose(instruction: Instruction) -> tuple[Read, ...]:
     dims = _dims(instruction)
-    return (_read(dims, _in_order(zip(instruction.get("dimensions", ()), dims, strict=True))),)
+    return (_read(dims, _by_dimension(zip(instruction.get("dimensions", ()), dims, strict=True))),)
 
 
 def reverse(instruction: Instruction) -> tuple[Read, ...]:
@@ -95,7 +95,7 @@ def slice_(instruction: Instruction) -> tuple[Read, ...]:
 def pad(instruction: Instruction) -> tuple[Read, ...]:
     dims, sizes = _dims(instruction), instruction.operands[0].shape.dims
     padded = zip(dims, instruction.get("padding", ()), sizes, strict=True)
-    axes = [_undilated(Index(v) - p.low, p.interior + 1, size) for v, p, size in padded]
+    axes = [_undilate(Index(v) - p.low, p.interior + 1, size) for v, p, size in padded]
     return _read(dims, [i for i, _ in axes], [c for _, found in axes for c in found]), _read(dims, ())
 
 
@@ -114,19 +114,19 @@ def reduce(instruction: Instruction) -> tuple[Read, ...]:
     dims, shape = _dims(instruction), instruction.operands[0].shape
     reduced = sorted(instruction.get("dimensions", ()))
     ranges = numbered("s", [shape.dims[d] for d in reduced])
-    index = _in_order(zip((*_others(shape.rank, reduced), *reduced), (*dims, *ranges), strict=True))
+    index = _by_dimension(zip((*_others(shape.rank, reduced), *reduced), (*dims, *ranges), strict=True))
     return _inputs_and_inits(instruction, _read(dims, index, ranges=ranges))
 
 
 def reduce_window(instruction: Instruction) -> tuple[Read, ...]:
     dims, window = _dims(instruction), instruction.get("window", ())
     ranges = numbered("s", [w.size for w in window])
-    index, constraints = _under_window(dims, ranges, window, instruction.operands[0].shape.dims)
+    index, constraints = _window_index(dims, ranges, window, instruction.operands[0].shape.dims)
     return _inputs_and_inits(instruction, _read(dims, index, constraints, ranges))
 
 
 def dot(instruction: Instruction) -> tuple[Read, ...]:
-    """The result's dimensions are the batch, then what is free on the left, then what is free on the right."""
+    """The result has the batch dimensions, then the left operand's free dimensions, then the right operand's."""
     dims, lhs = _dims(instruction), instruction.operands[0].shape
     ranges = numbered("s", [lhs.dims[d] for d in instruction.get("lhs_contracting_dims", ())])
     unused, reads = iter(dims[len(instruction.get("lhs_batch_dims", ())) :]), []
@@ -134,7 +134,7 @@ def dot(instruction: Instruction) -> tuple[Read, ...]:
         batch, contracting = (instruction.get(f"{side}_{kind}_dims", ()) for kind in ("batch", "contracting"))
         free = [(d, next(unused)) for d in _others(operand.shape.rank, (*batch, *contracting))]
         placed = [*zip(batch, dims, strict=False), *zip(contracting, ranges, strict=True), *free]
-        reads.append(_read(dims, _in_order(placed), ranges=ranges))
+        reads.append(_read(dims, _by_dimension(placed), ranges=ranges))
     return tuple(reads)
 
 
@@ -144,7 +144,7 @@ def convolution(instruction: Instruction) -> tuple[Read, ...]:
     image, kernel = (operand.shape.dims for operand in instruction.operands)
     batch, feature, *spatial = (dims[d] for d in labels.output)
     *taps, channel = ranges = numbered("s", [*(w.size for w in window), kernel[labels.kernel[1]]])
-    pixel, constraints = _under_window(spatial, taps, window, [image[d] for d in labels.input[2:]])
+    pixel, constraints = _window_index(spatial, taps, window, [image[d] for d in labels.input[2:]])
 
     def in_group(v: Var, count: str) -> Index:
         return Index(feature) // max(feature.extent // instruction.get(count, 1), 1) * v.extent + v
@@ -156,7 +156,7 @@ def convolution(instruction: Instruction) -> tuple[Read, ...]:
         *(tap.hi - Index(tap) if w.reversed else tap for tap, w in zip(taps, window, strict=True)),
     )
     return tuple(
-        _read(dims, _in_order(zip(axes, map(simplify, map(as_expr, index)), strict=True)), constraints, ranges)
+        _read(dims, _by_dimension(zip(axes, map(simplify, map(as_expr, index)), strict=True)), constraints, ranges)
         for axes, index in ((labels.input, source), (labels.kernel, weight))
     )
 
@@ -177,7 +177,7 @@ def gather(instruction: Instruction) -> tuple[Read, ...]:
     paired = [in_indices(0)[d] for d in instruction.get("start_indices_batching_dims", ())]
     for d, part in zip((*kept, *started, *batching), (*(dims[d] for d in offset_dims), *starts, *paired), strict=True):
         index[d] += part
-    sources = tuple(Source(1, in_indices(n)) for n in range(len(starts)))
+    sources = tuple(OffsetSource(1, in_indices(n)) for n in range(len(starts)))
     component = Var("s0", 0, len(starts) - 1)
     return _read(dims, index, runtime=starts, sources=sources), _read(dims, in_indices(component), ranges=(component,))
 
@@ -231,7 +231,7 @@ _RULES: dict[str, Callable[[Instruction], tuple[Read, ...]]] = {
 
 @lru_cache(maxsize=4096)
 def same_memory(result: Shape, operand: Shape) -> Read:
-    """Return what each element of one array overlaps in another that lies in the same memory."""
+    """Return the map from an element of one array to those that it overlaps in another at the same address."""
     dims = numbered("d", result.dims)
     at = position(result, dims)
     pieces: tuple[Var, ...] = ()
@@ -240,7 +240,7 @@ def same_memory(result: Shape, operand: Shape) -> Read:
         at = at * pieces[0].extent + pieces[0]
     elif result.size > operand.size > 0:
         at //= result.size // operand.size
-    return _read(dims, [simplify(digit.expr) for digit in index_at(operand, at)], ranges=pieces)
+    return _read(dims, [simplify(coordinate.expr) for coordinate in index_at(operand, at)], ranges=pieces)
 
 
 def _dims(instruction: Instruction) -> tuple[Var, ...]:
@@ -253,7 +253,7 @@ def _read(
     constraints: Iterable[Constraint] = (),
     ranges: tuple[Var, ...] = (),
     runtime: tuple[Var, ...] = (),
-    sources: tuple[Source, ...] = (),
+    sources: tuple[OffsetSource, ...] = (),
 ) -> Read:
     needed = tuple([constraint for constraint in constraints if not always_holds(constraint)])
     return Read(IndexingMap(dims, ranges, runtime, tuple(map(as_expr, index)), needed), sources)
@@ -263,8 +263,8 @@ def _others(rank: int, chosen: Sequence[int]) -> list[int]:
     return [d for d in range(rank) if d not in chosen]
 
 
-def _in_order(placed: Iterable[tuple[int, IndexLike]]) -> list[IndexLike]:
-    return [digit for _, digit in sorted(placed, key=lambda pair: pair[0])]
+def _by_dimension(placed: Iterable[tuple[int, IndexLike]]) -> list[IndexLike]:
+    return [coordinate for _, coordinate in sorted(placed, key=lambda pair: pair[0])]
 
 
 def _inputs_and_inits(instruction: Instruction, read: Read) -> tuple[Read, ...]:
@@ -272,29 +272,29 @@ def _inputs_and_inits(instruction: Instruction, read: Read) -> tuple[Read, ...]:
     return (read,) * count + (_read(read.map.dims, ()),) * count
 
 
-def _undilated(at: Index, step: int, size: int) -> tuple[Index, list[Constraint]]:
-    """Return the element at a place in a row whose elements lie `step` apart, and the constraints that there is one."""
+def _undilate(at: Index, step: int, size: int) -> tuple[Index, list[Constraint]]:
+    """Return the element at position `at` of an array dilated by `step`, and the constraints that one is there."""
     return at // step, [at.within(0, (size - 1) * step), (at % step).equals(0)]
 
 
-def _under_window(
+def _window_index(
     corners: Sequence[Var], taps: Sequence[Var], window: Sequence[WindowDim], sizes: Sequence[int]
 ) -> tuple[list[Index], list[Constraint]]:
     axes = [
-        _undilated(Index(corner) * w.stride + Index(tap) * w.window_dilation - w.low, w.base_dilation, size)
+        _undilate(Index(corner) * w.stride + Index(tap) * w.window_dilation - w.low, w.base_dilation, size)
         for corner, tap, w, size in zip(corners, taps, window, sizes, strict=True)
     ]
-    return [digit for digit, _ in axes], [constraint for _, found in axes for constraint in found]
+    return [coordinate for coordinate, _ in axes], [constraint for _, found in axes for constraint in found]
 
 
 def _dynamic_starts(
     instruction: Instruction, part: Shape, first: int
-) -> tuple[tuple[Var, ...], tuple[Source, ...], list[Read]]:
+) -> tuple[tuple[Var, ...], tuple[OffsetSource, ...], list[Read]]:
     """Return the start variables, their sources, and the reads of the offsets: one scalar each, or one vector."""
     dims, offsets = _dims(instruction), instruction.operands[first:]
     starts = numbered("rt", [n - m + 1 for n, m in zip(instruction.operands[0].shape.dims, part.dims, strict=True)])
     if offsets and offsets[0].shape.dims:
         component = numbered("s", [part.rank])
-        sources = tuple(Source(first, (as_expr(d),)) for d in range(part.rank))
+        sources = tuple(OffsetSource(first, (as_expr(d),)) for d in range(part.rank))
         return starts, sources, [_read(dims, component, ranges=component)]
-    return starts, tuple(Source(first + d) for d in range(part.rank)), [_read(dims, ())] * len(offsets)
+    return starts, tuple(OffsetSource(first + d) for d in range(part.rank)), [_read(dims, ())] * len(offsets)

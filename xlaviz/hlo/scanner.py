@@ -1,4 +1,4 @@
-"""A cursor over HLO text: its tokens, its shapes, and errors that point into it."""
+"""A cursor over HLO text, which reads tokens and shapes and raises errors that point at a place in the text."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ NAME = r"[A-Za-z_][\w.\-]*+"
 STRING = r'"(?:[^"\\]++|\\(?s:.))*+"'
 
 _GAP = re.compile(GAP)
-_COMMENT = re.compile(rf"{COMMENT}|(/\*(?s:.*))")  # One left open is kept, and searched only once.
+_COMMENT = re.compile(rf"{COMMENT}|(/\*(?s:.*))")  # The group keeps an unclosed comment as it is.
 _INTEGER = re.compile(r"\s*+-?[0-9]++\s*+")
 _TO_BRACKET = re.compile(rf'(?:[^{{}}()"/]++|{STRING}|/\*(?s:.*?)\*/|/(?!\*))*+([{{}}()])')
 _ARRAY = re.compile(rf"{GAP}([a-z]\w*+) ?\[([^\[\]]*+)\](?:[ \t]*+\{{([\d\s,]*+)(?::[^{{}}]*+)?\}})?")
@@ -28,7 +28,7 @@ _QUOTED_WIDTH = 110
 
 
 class TextError(ValueError):
-    """A piece of text that is wrong whatever its place. The scanner adds the place."""
+    """An error in a piece of text whose position is not known. The scanner catches it and adds the position."""
 
     def __init__(self, message: str, error: type[Error] = ParseError) -> None:
         super().__init__(message)
@@ -36,7 +36,7 @@ class TextError(ValueError):
 
 
 def point_at(line: str, column: int) -> str:
-    """Return the line, cut down to the part that matters, above a caret.
+    """Return the part of a line around a column, with a caret under that column.
 
     >>> print(point_at("  x = f33[] iota()", 6))
         x = f33[] iota()
@@ -107,13 +107,13 @@ class Scanner:
         return self.text[self.position : self.position + 1]
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """Step over the pattern, which starts with `GAP`, if it is next."""
+        """Consume and return a match of the pattern, if it comes next. The pattern must start with `GAP`."""
         found = pattern.match(self.text, self.position)
         if found:
             self.position = found.end()
         return found
 
-    def need(self, pattern: re.Pattern[str], wanted: str) -> re.Match[str]:
+    def require(self, pattern: re.Pattern[str], wanted: str) -> re.Match[str]:
         return self.match(pattern) or self.fail_expecting(wanted)
 
     def accept(self, character: str) -> bool:
@@ -126,7 +126,7 @@ class Scanner:
             self.fail_expecting(wanted or f"'{character}'")
 
     def bracketed(self) -> str:
-        """Return the text from the opening bracket that is next to its partner, both included."""
+        """Return the text from the next opening bracket to the one that closes it, including both."""
         self.peek()
         start, closers = self.position, []
         while found := self.match(_TO_BRACKET):
@@ -139,15 +139,15 @@ class Scanner:
                 self.fail(f"this '{self.text[start]}' is not closed properly.", start)
             elif not closers:
                 return self.text[start : self.position]
-        return self.fail_cut_off(f"this '{self.text[start]}' is never closed", start)
+        return self.fail_truncated(f"this '{self.text[start]}' is never closed", start)
 
     def shape(self, depth: int = 0) -> Shape:
         """Read a shape. Tiling and memory spaces are dropped, and a bounded size `<=8` is taken as 8."""
         if found := self.match(_ARRAY):
             try:
                 return _array_shape(*found.groups())
-            except TextError as bad:
-                self.fail(str(bad), found.start(1), bad.error)
+            except TextError as problem:
+                self.fail(str(problem), found.start(1), problem.error)
         if depth >= MAX_TUPLE_DEPTH:
             self.fail(f"tuples nest past the limit of {MAX_TUPLE_DEPTH}.", error=LimitError)
         if self.match(_BUFFER):
@@ -163,7 +163,7 @@ class Scanner:
         return Shape.tuple_of(parts)
 
     def line_of(self, position: int) -> int:
-        """Return the line number. Asking in rising order costs one pass over the text in all."""
+        """Return the line number of a position. Calls with rising positions take one pass over the text in all."""
         if position < self._counted:
             self._counted, self._line = 0, 1
         self._line += self.text.count("\n", self._counted, position)
@@ -177,7 +177,7 @@ class Scanner:
         place = ", ".join(filter(None, (self.file, f"line {self.line_of(position)}")))
         raise error(f"{place}: {message}\n{point_at(line, position - start)}") from None
 
-    def fail_cut_off(self, problem: str, position: int) -> NoReturn:
+    def fail_truncated(self, problem: str, position: int) -> NoReturn:
         self.fail(f"{problem}. The text looks cut off: copy the whole dump, or pass the file's path.", position)
 
     def fail_expecting(self, wanted: str) -> NoReturn:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib import import_module
 from typing import Literal
 
 import numpy as np
@@ -24,8 +23,12 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype:
-        """Only bf16 needs ml_dtypes, which takes longer to import than numpy and sympy together."""
-        return np.dtype(import_module("ml_dtypes").bfloat16 if self is BF16 else self.numpy_name)
+        """The numpy type. ml_dtypes is imported only for bf16, since it takes longer to import than numpy and sympy."""
+        if self is not BF16:
+            return np.dtype(self.numpy_name)
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     @property
     def bytes(self) -> int:

@@ -1,7 +1,7 @@
-"""Shape rules of elementwise ops and movements. Each checks an instruction, and returns the shape that it gives.
+"""Shape rules of elementwise and data-movement operations. Each checks an instruction and returns its shape.
 
-Layouts are free, so only element types and sizes count. What the operands leave open, such as the sizes of a reshape,
-is taken from the declared shape.
+Any layout is allowed, so only element types and sizes are checked. What the operands do not determine, such as the
+sizes of a reshape, is taken from the declared shape.
 """
 
 from __future__ import annotations
@@ -12,20 +12,20 @@ from xlaviz.hlo.attributes import braces
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.rule_checks import (
     ShapeRuleError,
-    arrays,
-    axes,
-    bad,
-    declared,
-    need,
-    of_kind,
-    one_axis,
-    one_each,
+    array_shapes,
+    attribute_error,
+    check_kind,
+    check_same_dims,
+    check_shape,
+    check_signature,
+    declared_array,
+    dimension_numbers,
+    operand_shapes,
+    per_dimension,
     plain,
-    same,
-    same_dims,
+    required,
     scalars,
-    shapes,
-    signature,
+    single_dimension,
 )
 from xlaviz.hlo.shape import C64, C128, F32, F64, PRED, S32, DType, Shape
 
@@ -51,7 +51,7 @@ _COMPARISON_TYPES = {
 
 
 def part_type(dtype: DType) -> DType:
-    """Return the type of a complex number's parts. Other types are their own."""
+    """Return the type of a complex number's real and imaginary parts. Any other type is returned unchanged."""
     return _PART_TYPES.get(dtype, dtype)
 
 
@@ -59,12 +59,12 @@ def uniform(count: int, kinds: Sequence[str], result: Callable[[DType], DType] |
     """Return the rule of an elementwise op whose `count` operands all have one shape, of one of these kinds."""
 
     def rule(i: Instruction) -> Shape:
-        first, *rest = group = arrays(i, count)
+        first, *rest = group = array_shapes(i, count)
         for other in rest:
             if not other.matches(first):
-                same_dims(group, f"the operands of {i.opcode}")
+                check_same_dims(group, f"the operands of {i.opcode}")
                 raise ShapeRuleError(f"the operands of {i.opcode} must have one element type.", fix="Add a convert.")
-        of_kind(first, kinds, f"the operands of {i.opcode}")
+        check_kind(first, kinds, f"the operands of {i.opcode}")
         return first.with_dtype(result(first.dtype)) if result else first
 
     return rule
@@ -75,25 +75,25 @@ def as_declared(i: Instruction) -> Shape:
 
 
 def unchanged(i: Instruction) -> Shape:
-    return shapes(i, 1)[0]
+    return operand_shapes(i, 1)[0]
 
 
 def iota(i: Instruction) -> Shape:
-    shapes(i, 0)
-    if not 0 <= need(i, "iota_dimension") < declared(i).rank:
-        raise bad(i, "iota_dimension", f"is not a dimension of {plain(i.shape)}")
+    operand_shapes(i, 0)
+    if not 0 <= required(i, "iota_dimension") < declared_array(i).rank:
+        raise attribute_error(i, "iota_dimension", f"is not a dimension of {plain(i.shape)}")
     return i.shape
 
 
 def compare(i: Instruction) -> Shape:
     operand = uniform(2, ANY)(i)
     allowed = _DIRECTIONS[:2] if operand.dtype.kind == "complex" else _DIRECTIONS
-    if need(i, "direction") not in allowed:
-        raise bad(i, "direction", f"must be one of {', '.join(allowed)}")
+    if required(i, "direction") not in allowed:
+        raise attribute_error(i, "direction", f"must be one of {', '.join(allowed)}")
     if operand.dtype.kind not in _COMPARISON_TYPES.get(i.get("type"), ANY if i.get("type") is None else ()):
-        raise bad(i, "type", f"does not suit {operand.dtype}")
+        raise attribute_error(i, "type", f"does not suit {operand.dtype}")
     if i.get("order", "PARTIAL") not in ("PARTIAL", "TOTAL"):
-        raise bad(i, "order", "must be PARTIAL or TOTAL")
+        raise attribute_error(i, "order", "must be PARTIAL or TOTAL")
     return operand.with_dtype(PRED)
 
 
@@ -105,12 +105,12 @@ def complex_(i: Instruction) -> Shape:
 
 
 def convert(i: Instruction) -> Shape:
-    return arrays(i, 1)[0].with_dtype(declared(i).dtype)
+    return array_shapes(i, 1)[0].with_dtype(declared_array(i).dtype)
 
 
 def bitcast_convert(i: Instruction) -> Shape:
-    """A narrower type adds a last dimension for the pieces, and a wider one takes it away."""
-    (operand,), dtype = arrays(i, 1), declared(i).dtype
+    """A narrower type adds a last dimension for the pieces of each element, and a wider type removes it."""
+    (operand,), dtype = array_shapes(i, 1), declared_array(i).dtype
     old, new = operand.dtype.bits, dtype.bits
     if max(old, new) % min(old, new):
         raise ShapeRuleError(f"{operand.dtype} and {dtype} do not divide into each other.")
@@ -123,51 +123,53 @@ def bitcast_convert(i: Instruction) -> Shape:
 
 def reduce_precision(i: Instruction) -> Shape:
     for key, least in (("exponent_bits", 1), ("mantissa_bits", 0)):
-        if need(i, key) < least:
-            raise bad(i, key, f"must be at least {least}")
+        if required(i, key) < least:
+            raise attribute_error(i, key, f"must be at least {least}")
     return uniform(1, FLOAT)(i)
 
 
 def select(i: Instruction) -> Shape:
-    condition, on_true, on_false = arrays(i, 3)
-    same(on_false, on_true, "the third operand of select")
-    same(condition, Shape.array(PRED, on_true.dims if condition.rank else ()), "the first operand of select")
+    condition, on_true, on_false = array_shapes(i, 3)
+    check_shape(on_false, on_true, "the third operand of select")
+    check_shape(condition, Shape.array(PRED, on_true.dims if condition.rank else ()), "the first operand of select")
     return on_true
 
 
 def clamp(i: Instruction) -> Shape:
-    low, operand, high = arrays(i, 3)
-    of_kind(operand, ORDERED, "the operands of clamp")
+    low, operand, high = array_shapes(i, 3)
+    check_kind(operand, ORDERED, "the operands of clamp")
     for bound in (low, high):
-        same(bound, operand if bound.rank else Shape(operand.dtype), "a bound of clamp")
+        check_shape(bound, operand if bound.rank else Shape(operand.dtype), "a bound of clamp")
     return operand
 
 
 def map_(i: Instruction) -> Shape:
-    operands = arrays(i)
-    same_dims(operands, "the operands of map")
-    signature(need(i, "to_apply"), "to_apply", scalars(operands), Shape(declared(i).dtype))
+    operands = array_shapes(i)
+    check_same_dims(operands, "the operands of map")
+    check_signature(required(i, "to_apply"), "to_apply", scalars(operands), Shape(declared_array(i).dtype))
     return operands[0].with_dtype(i.dtype)
 
 
 def broadcast(i: Instruction) -> Shape:
-    (operand,), result = arrays(i, 1), declared(i)
-    one_each(i, "dimensions", operand.rank)
-    for size, axis in zip(operand.dims, axes(i, result.rank, "dimensions"), strict=True):
+    (operand,), result = array_shapes(i, 1), declared_array(i)
+    per_dimension(i, "dimensions", operand.rank)
+    for size, axis in zip(operand.dims, dimension_numbers(i, result.rank, "dimensions"), strict=True):
         if size != result.dims[axis]:
-            raise bad(i, "dimensions", f"puts a size of {size} where {plain(result)} has {result.dims[axis]}")
+            raise attribute_error(
+                i, "dimensions", f"puts a size of {size} where {plain(result)} has {result.dims[axis]}"
+            )
     return result.with_dtype(operand.dtype)
 
 
 def reshape(i: Instruction) -> Shape:
-    (operand,) = arrays(i, 1)
-    if operand.size != declared(i).size:
+    (operand,) = array_shapes(i, 1)
+    if operand.size != declared_array(i).size:
         raise ShapeRuleError(f"reshape cannot turn {operand.size} elements into {i.shape.size}.")
     return i.shape.with_dtype(operand.dtype)
 
 
 def bitcast(i: Instruction) -> Shape:
-    (operand,), result = arrays(i, 1), declared(i)
+    (operand,), result = array_shapes(i, 1), declared_array(i)
     are_packed = operand.size * operand.dtype.bits == result.size * result.dtype.bits
     if operand.bytes != result.bytes and not are_packed:
         raise ShapeRuleError(f"bitcast cannot turn {operand.bytes} bytes into {result.bytes}.")
@@ -175,19 +177,19 @@ def bitcast(i: Instruction) -> Shape:
 
 
 def transpose(i: Instruction) -> Shape:
-    (operand,), order = arrays(i, 1), need(i, "dimensions")
+    (operand,), order = array_shapes(i, 1), required(i, "dimensions")
     if sorted(order) == list(range(operand.rank)):
         result = Shape.array(operand.dtype, (operand.dims[d] for d in order))
         if result.dims == i.shape.dims or sorted(result.dims) != sorted(i.shape.dims):
             return result
-        raise bad(i, "dimensions", f"gives {plain(result)}", _permutation_hint(operand, i.shape))
+        raise attribute_error(i, "dimensions", f"gives {plain(result)}", _permutation_hint(operand, i.shape))
     faults = {
         "repeats": [d for d in range(operand.rank) if order.count(d) > 1],
         "omits": [d for d in range(operand.rank) if d not in order],
         "has no use for": [d for d in order if not 0 <= d < operand.rank],
     }
     problem = " and ".join(f"{verb} {found[0]}" for verb, found in faults.items() if found)
-    raise bad(i, "dimensions", problem, _permutation_hint(operand, i.shape))
+    raise attribute_error(i, "dimensions", problem, _permutation_hint(operand, i.shape))
 
 
 def _permutation_hint(operand: Shape, result: Shape) -> str:
@@ -200,16 +202,18 @@ def _permutation_hint(operand: Shape, result: Shape) -> str:
 
 
 def reverse(i: Instruction) -> Shape:
-    (operand,) = arrays(i, 1)
-    axes(i, operand.rank, "dimensions")
+    (operand,) = array_shapes(i, 1)
+    dimension_numbers(i, operand.rank, "dimensions")
     return operand
 
 
 def slice_(i: Instruction) -> Shape:
-    (operand,) = arrays(i, 1)
-    for size, (start, stop, step) in zip(operand.dims, one_each(i, "slice", operand.rank), strict=True):
+    (operand,) = array_shapes(i, 1)
+    for size, (start, stop, step) in zip(operand.dims, per_dimension(i, "slice", operand.rank), strict=True):
         if not 0 <= start <= stop <= size or step < 1:
-            raise bad(i, "slice", f"needs 0 <= start <= stop <= {size} and a positive step in [{start}:{stop}:{step}]")
+            raise attribute_error(
+                i, "slice", f"needs 0 <= start <= stop <= {size} and a positive step in [{start}:{stop}:{step}]"
+            )
     return Shape.array(operand.dtype, (len(range(*dim)) for dim in i["slice"]))
 
 
@@ -223,15 +227,15 @@ def fits(sizes: Sequence[int], dims: Sequence[int]) -> bool:
 
 
 def dynamic_slice(i: Instruction) -> Shape:
-    operand, *starts = arrays(i)
+    operand, *starts = array_shapes(i)
     _check_starts(i, starts, operand.rank)
-    if not fits(need(i, "dynamic_slice_sizes"), operand.dims):
-        raise bad(i, "dynamic_slice_sizes", f"does not fit in {plain(operand)}")
+    if not fits(required(i, "dynamic_slice_sizes"), operand.dims):
+        raise attribute_error(i, "dynamic_slice_sizes", f"does not fit in {plain(operand)}")
     return Shape.array(operand.dtype, i["dynamic_slice_sizes"])
 
 
 def dynamic_update_slice(i: Instruction) -> Shape:
-    operand, update, *starts = arrays(i, least=2)
+    operand, update, *starts = array_shapes(i, least=2)
     _check_starts(i, starts, operand.rank)
     if update.dtype is not operand.dtype or not fits(update.dims, operand.dims):
         raise ShapeRuleError(f"the update {plain(update)} does not fit in {plain(operand)}.")
@@ -239,35 +243,35 @@ def dynamic_update_slice(i: Instruction) -> Shape:
 
 
 def pad(i: Instruction) -> Shape:
-    operand, value = arrays(i, 2)
-    same(value, Shape(operand.dtype), "the padding value")
-    pairs = zip(operand.dims, one_each(i, "padding", operand.rank), strict=True)
+    operand, value = array_shapes(i, 2)
+    check_shape(value, Shape(operand.dtype), "the padding value")
+    pairs = zip(operand.dims, per_dimension(i, "padding", operand.rank), strict=True)
     dims = [low + size + max(size - 1, 0) * interior + high for size, (low, high, interior) in pairs]
     if any(size < 0 for size in dims) or any(dim.interior < 0 for dim in i["padding"]):
-        raise bad(i, "padding", "gives a negative size or interior")
+        raise attribute_error(i, "padding", "gives a negative size or interior")
     return Shape.array(operand.dtype, dims)
 
 
 def concatenate(i: Instruction) -> Shape:
-    operands = arrays(i)
+    operands = array_shapes(i)
     first = operands[0]
-    axis = one_axis(i, first.rank)
+    axis = single_dimension(i, first.rank)
 
     def resized(size: int) -> Shape:
         return Shape.array(first.dtype, (*first.dims[:axis], size, *first.dims[axis + 1 :]))
 
     for operand in operands:
-        same(operand, resized(operand.dims[axis]) if operand.rank == first.rank else first, "each operand")
+        check_shape(operand, resized(operand.dims[axis]) if operand.rank == first.rank else first, "each operand")
     return resized(sum(operand.dims[axis] for operand in operands))
 
 
 def get_dimension_size(i: Instruction) -> Shape:
-    one_axis(i, arrays(i, 1)[0].rank)
+    single_dimension(i, array_shapes(i, 1)[0].rank)
     return Shape(S32)
 
 
 def set_dimension_size(i: Instruction) -> Shape:
-    operand, size = arrays(i, 2)
-    one_axis(i, operand.rank)
-    same(size, Shape(S32), "the size")
+    operand, size = array_shapes(i, 2)
+    single_dimension(i, operand.rank)
+    check_shape(size, Shape(S32), "the size")
     return operand

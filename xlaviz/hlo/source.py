@@ -1,4 +1,4 @@
-"""From whatever was pasted or saved to plain HLO text, with its line numbers kept."""
+"""Extracting HLO text from a file, a Markdown block or a log, without changing its line numbers."""
 
 from __future__ import annotations
 
@@ -92,7 +92,10 @@ def _refuse_other_formats(head: str, subject: str) -> None:
 
 
 def _inside_fence(text: str) -> str:
-    """Keep the first fenced block of Markdown that holds an HLO parameter, or else the first. Blank what precedes."""
+    """Return the first fenced block of Markdown that has an HLO parameter, or else the first of all.
+
+    The lines before it are kept, but blank.
+    """
     fences = list(_FENCE.finditer(text)) if "```" in text or "~~~" in text else []
     if not fences:
         return text

@@ -1,7 +1,7 @@
 """Computations whose shapes hold sizes that are known only at run time.
 
-HLO has no syntax for those, so a computation is written for example sizes and then generalised: a dimension as long
-as one of the parameter's, or as a product of several, stands for that size or that product.
+HLO has no syntax for symbolic sizes, so a computation is written for example sizes and then generalised. A size that
+equals one of the parameter's sizes, or a product of several, is replaced by that symbol or that product.
 """
 
 from __future__ import annotations
@@ -20,27 +20,27 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Bound, Expr, Size
 
-ANY_SIZE = ("parameter", "constant", "iota", "broadcast", "reshape", "transpose", "reverse", "tuple")
-"""With the elementwise ones, the operations that mean the same whatever the sizes."""
+SIZE_INDEPENDENT = ("parameter", "constant", "iota", "broadcast", "reshape", "transpose", "reverse", "tuple")
+"""The operations, besides elementwise ones, whose attributes do not depend on the sizes of their operands."""
 
 
 def generalise(computation: Computation, sizes: Sequence[Size]) -> Computation:
-    """Return a computation of one array with these sizes for that array's, and every layout row-major."""
+    """Return a copy of a one-parameter computation with symbolic `sizes` for the parameter's, and row-major layouts."""
     (parameter,) = computation.parameters
     examples = dict(zip(sizes, parameter.shape.dims, strict=True))
     if min(examples.values(), default=2) < 2:
         raise _ambiguous(parameter, "has a size below 2")
 
     def general(old: Instruction, new: Instruction) -> Instruction:
-        if old.opcode not in ANY_SIZE and ops.kind(old) != "elementwise":
+        if old.opcode not in SIZE_INDEPENDENT and ops.kind(old) != "elementwise":
             raise UnsupportedError(
                 f"{old.place}: {old.opcode} needs sizes that are known when compiling. A dynamic reshape may be "
                 "followed by transposes, reverses, reshapes, broadcasts, iotas and elementwise operations."
             )
         if old.opcode == "constant" and old.shape.rank:
             new = _as_splat(old)
-        new = new.replace(shape=_resized(old.shape, lambda n: _stands_for(n, examples, parameter)).row_major())
-        if not _fits(new):
+        new = new.replace(shape=_resized(old.shape, lambda n: _symbolic_size(n, examples, parameter)).row_major())
+        if not _passes_shape_rule(new):
             raise UnsupportedError(f"{old.place}: this {old.opcode} fits its operands only at the example's sizes.")
         return new
 
@@ -48,7 +48,7 @@ def generalise(computation: Computation, sizes: Sequence[Size]) -> Computation:
 
 
 def specialise(computation: Computation, sizes: Mapping[Size, int]) -> Computation:
-    """Return a computation with numbers for its sizes."""
+    """Return a copy of a computation with numbers in place of its symbolic sizes."""
     return computation.rewrite(lambda i: i.replace(shape=shape_at(i.shape, sizes)))
 
 
@@ -70,8 +70,8 @@ def _resized(shape: Shape, resize: Callable[[Any], Bound]) -> Shape:
     return replace(shape, dims=tuple(map(resize, shape.dims)), parts=parts)
 
 
-def _stands_for(length: int, examples: Mapping[Size, int], parameter: Instruction) -> Bound:
-    """Return the one product of distinct sizes that has this length in the example, or the length if none has."""
+def _symbolic_size(length: int, examples: Mapping[Size, int], parameter: Instruction) -> Bound:
+    """Return the product of distinct sizes that equals `length` in the example, or `length` if there is none."""
     ways: dict[int, list[Expr]] = {1: [ex.ONE]}
     for size, example in examples.items():
         for value, products in list(ways.items()):
@@ -90,7 +90,7 @@ def _ambiguous(parameter: Instruction, problem: str) -> ShapeError:
 
 
 def _as_splat(constant: Instruction) -> Instruction:
-    """Return an array of one value as a broadcast, which can have any sizes. A table stays as it is."""
+    """Return a constant whose elements are all equal as a broadcast, which can be resized. Others are unchanged."""
     literal = constant["literal"]
     if literal is None or not literal.size:
         return constant
@@ -100,7 +100,7 @@ def _as_splat(constant: Instruction) -> Instruction:
     return build.named_like(build.op("broadcast", constant.shape, build.constant(constant.dtype, first)), constant)
 
 
-def _fits(instruction: Instruction) -> bool:
+def _passes_shape_rule(instruction: Instruction) -> bool:
     if instruction.opcode == "constant":
         return not ex.is_symbolic(*instruction.shape.dims)
     try:

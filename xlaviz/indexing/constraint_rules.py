@@ -1,4 +1,4 @@
-"""The table of rules that simplify one constraint with numbers for ends. Each returns an equivalent one, or None."""
+"""The rules that simplify one constraint whose ends are numbers. Each returns an equivalent one, or None."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moving what constraints say into the ranges of variables."""
+"""Tightening the ranges of variables by what the constraints imply."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from xlaviz.indexing.intervals import Interval, ceil, floor, is_finite
 from xlaviz.indexing.simplify import Rewrite, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
 
-# Contradictory constraints can shave one value a round off a range of billions.
+# Without a limit, contradictory constraints could narrow a range of billions by one value in each round.
 _MAX_ROUNDS = 12
 
 

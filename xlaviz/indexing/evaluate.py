@@ -92,7 +92,7 @@ def as_integers(value: object, name: str) -> Value:
 
 
 def _sum(e: Expr | int, known: Mapping[Expr, Value]) -> Value:
-    """Add the smaller arrays first, so that few additions are of the full size."""
+    """Evaluate a weighted sum. Smaller arrays are added first, so that few additions have the full size."""
     parts, total = ex.terms(e)
     arrays = []
     for atom, coefficient in parts.items():
@@ -111,7 +111,7 @@ def _apply(node: Operation, left: Value, right: Value, wide: type) -> Value:
         return kind.on_integers(left, right)
     if wide is object:
         return np.frompyfunc(kind.on_integers, 2, 1)(left, right)
-    if kind is ex.Mod and type(right) is int and right > 0:  # numpy divides by one number quickly, but not so in `%`.
+    if kind is ex.Mod and type(right) is int and right > 0:  # numpy has a fast `//` by a scalar, but no fast `%`.
         return left & right - 1 if is_power_of_two(right) else left - left // right * right
     with np.errstate(divide="ignore"):
         return _ON_ARRAYS[kind](left, right)
@@ -124,7 +124,7 @@ def _bits(value: Value) -> int:
 
 @ex.cached
 def _fits_64_bits(roots: tuple[Expr | int, ...], bits: tuple[int, ...]) -> bool:
-    """Go by the bits of the values given, which may lie outside their variables' ranges."""
+    """Whether no step can overflow, judging by the values given, which may lie outside their variables' ranges."""
     symbols, nodes = _needed(roots)
     sizes = {symbol: 1 << n for symbol, n in zip(symbols, bits, strict=True)}
 

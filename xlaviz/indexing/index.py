@@ -130,7 +130,7 @@ IndexLike: TypeAlias = Index | Expr | int
 
 
 def is_integer(value: object) -> TypeGuard[int]:
-    """Whether a value is one of Python's or numpy's integers. A bool is not, nor one of over `MAX_BITS` bits."""
+    """Whether a value is a Python or numpy integer. Bools, and integers of over `MAX_BITS` bits, do not count."""
     if type(value) is int:
         return value.bit_length() <= MAX_BITS
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
@@ -150,33 +150,35 @@ def as_expr(x: IndexLike) -> Expr:
 def ravel(index: Iterable[IndexLike], dims: Sequence[IndexLike]) -> Index:
     """Return the row-major position of an index."""
     position = ex.ZERO
-    for digit, size in _pairs(index, dims):
+    for coordinate, size in _pairs(index, dims):
         position = (
-            ex.combine([(position, size), (digit, 1)]) if type(size) is int else ex.add(ex.mul(position, size), digit)
+            ex.combine([(position, size), (coordinate, 1)])
+            if type(size) is int
+            else ex.add(ex.mul(position, size), coordinate)
         )
     return Index(position)
 
 
 def unravel(position: IndexLike, dims: Sequence[IndexLike]) -> tuple[Index, ...]:
-    """Return the index at a row-major position. The major digit does not wrap, so a position past the end shows:
+    """Return the index at a row-major position. Past the end of the array, the first coordinate keeps growing:
 
     >>> unravel(7, (2, 3))
     (Index(2), Index(1))
     """
     whole, stride = as_expr(position), ex.ONE
-    digits = []
+    coordinates = []
     for axis in reversed(range(len(dims))):
         size = as_expr(dims[axis])
         size = ex.ONE if size is ex.ZERO else size
-        digit = ex.floordiv(whole, stride)
-        digits.append(Index(ex.mod(digit, size) if axis else digit))
+        coordinate = ex.floordiv(whole, stride)
+        coordinates.append(Index(ex.mod(coordinate, size) if axis else coordinate))
         stride = ex.mul(stride, size)
-    return tuple(reversed(digits))
+    return tuple(reversed(coordinates))
 
 
 def inside(index: Iterable[IndexLike], dims: Sequence[IndexLike]) -> tuple[Constraint, ...]:
     """Return the constraints that keep an index inside an array."""
-    return tuple(Constraint(digit, 0, size - 1) for digit, size in _pairs(index, dims))
+    return tuple(Constraint(coordinate, 0, size - 1) for coordinate, size in _pairs(index, dims))
 
 
 def numbered(prefix: str, sizes: Iterable[IndexLike]) -> tuple[ex.Var, ...]:
@@ -194,10 +196,10 @@ def _size(size: IndexLike) -> ex.Bound:
 
 
 def _pairs(index: Iterable[IndexLike], dims: Sequence[IndexLike]) -> Iterable[tuple[Expr, ex.Bound]]:
-    digits = [as_expr(digit) for digit in index]
-    if len(digits) != len(dims):
-        raise ArgumentError(f"an index of length {len(digits)} does not fit the sizes {tuple(dims)}")
-    return zip(digits, map(_size, dims), strict=True)
+    coordinates = [as_expr(coordinate) for coordinate in index]
+    if len(coordinates) != len(dims):
+        raise ArgumentError(f"an index of length {len(coordinates)} does not fit the sizes {tuple(dims)}")
+    return zip(coordinates, map(_size, dims), strict=True)
 
 
 @ex.cached

@@ -54,7 +54,7 @@ class Formula:
         self._definitions: list[str] = []
 
     def affine(self, e: Expr | int) -> str:
-        # A bare variable stays, or the condition that gives it its one value would become a truism.
+        # A variable with one value is not simplified to it, or the condition that fixes it would be lost.
         e = e if type(e) is Var else simplify(e)
         for node in ex.operations([e], self._names.__contains__):
             self._names[node] = self._operation(node)

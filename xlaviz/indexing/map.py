@@ -109,7 +109,7 @@ class IndexingMap(Viewable):
 
     @cached_property
     def is_empty(self) -> bool:
-        """Whether ranges and simplification show that no point is in the domain. False proves nothing."""
+        """Whether ranges and simplification show that no point is in the domain. If False, it may still be empty."""
         return tighten(self.variables, self.constraints) is None
 
     def __call__(self, /, *index: Value, **named: Value) -> tuple[Value, ...]:
@@ -316,7 +316,7 @@ def _substituted(
 
 
 def _renamed(variables: Iterable[Var], prefix: str, taken: set[str]) -> tuple[Var, ...]:
-    """Give each variable whose name is taken the first free one, and take it."""
+    """Rename each variable whose name is in `taken` to the first free name, and add the names to `taken`."""
     renamed = []
     for v in variables:
         name, number = v.name, 0

@@ -1,4 +1,4 @@
-"""Powers of two, which most sizes of tiles, teams and vectors are."""
+"""Rounding to powers of two, which most tile, block and vector sizes are."""
 
 
 def round_down(n: int) -> int:
@@ -7,7 +7,7 @@ def round_down(n: int) -> int:
 
 
 def round_up(n: int) -> int:
-    """Return the least power of two from n on.
+    """Return the smallest power of two that is at least n.
 
     >>> round_down(6), round_up(6), round_down(0), round_up(0)
     (4, 8, 1, 1)

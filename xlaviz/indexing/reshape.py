@@ -1,6 +1,6 @@
 """The shape of a reshape whose extents are known only at run time, and whether it is legal, as formulas.
 
-They are written once, here. The text, the picture, the values and the machine code are all read off them.
+The text, the picture, the values and the machine code of a dynamic reshape are all derived from these formulas.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ LARGEST = 2**63 - 1
 
 
 class Definition(NamedTuple):
-    """A name for a formula in the count, the extents and the names before it."""
+    """A named formula in the element count, the extents and the earlier definitions."""
 
     name: Size
     formula: Expr
@@ -28,7 +28,11 @@ class Definition(NamedTuple):
 
 
 class Condition(NamedTuple):
-    """What a legal reshape satisfies. `complaint` says how one fails, and may quote the count and the definitions."""
+    """A condition that a legal reshape satisfies.
+
+    `demand` states it in words. `complaint` says how a reshape fails it, and may refer to the count and the definitions
+    in braces.
+    """
 
     name: str
     constraint: Constraint
@@ -45,7 +49,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class ReshapeRule:
-    """The formulas for one number of extents. Each condition makes sense once those before it hold."""
+    """The formulas for reshapes of one rank. Each condition assumes that those before it hold."""
 
     count: Size
     extents: tuple[Var, ...]
@@ -101,14 +105,14 @@ def reshape_rule(rank: int) -> ReshapeRule:
     """
     n, w, r, p, q = map(Size, "nwrpq")
     extents = tuple(Var(f"e{d}", -math.inf, math.inf) for d in range(rank))
-    is_open = [Equal(e, -1) for e in extents]
-    room = reduce(ex.floordiv, (ex.maximum(e, 1) for e in extents), ex.wrap(LARGEST))
-    product = reduce(ex.mul, map(ex.maximum, extents, is_open), ex.minimum(r, 1))
+    is_inferred = [Equal(e, -1) for e in extents]
+    headroom = reduce(ex.floordiv, (ex.maximum(e, 1) for e in extents), ex.wrap(LARGEST))
+    product = reduce(ex.mul, map(ex.maximum, extents, is_inferred), ex.minimum(r, 1))
     least = reduce(ex.minimum, extents) if extents else ex.ZERO
     divisor = ex.maximum(p, 1)
     definitions = (
-        Definition(w, ex.add(*is_open), "how many extents are -1"),
-        Definition(r, room, "how often the product fits in 64 bits"),
+        Definition(w, ex.add(*is_inferred), "how many extents are -1"),
+        Definition(r, headroom, "how often the product fits in 64 bits"),
         Definition(p, product, "the product of the others, if it fits"),
         Definition(q, ex.floordiv(n, divisor), "what a -1 stands for"),
     )
@@ -142,5 +146,5 @@ def reshape_rule(rank: int) -> ReshapeRule:
             "the extents multiply to {p}, which does not match {n}",
         ),
     )
-    shape = tuple(ex.maximum(e, ex.mul(flag, q)) for e, flag in zip(extents, is_open, strict=True))
+    shape = tuple(ex.maximum(e, ex.mul(flag, q)) for e, flag in zip(extents, is_inferred, strict=True))
     return ReshapeRule(n, extents, definitions, shape, conditions)

@@ -1,8 +1,9 @@
 """The table of rules that simplify expressions.
 
-A rule gets an expression whose parts are already simplified, and returns an equal one or declines with None. The
-normal form writes a digit as `x // a % b`, keeps out of a division all that does not have to be in it, and divides by
-a constant only what is not negative.
+A rule gets an expression whose parts are already simplified, and returns an equal one, or None if it does not apply.
+Several rules treat an index as a number in a mixed radix, whose digits have the form `x // a % b`. The normal form
+writes each digit that way, moves out of a division every term that it can, and has no negative dividend over a
+constant.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from xlaviz.indexing.sums import (
 Simplify: TypeAlias = Callable[[Expr], Expr]
 
 
-class Rule(NamedTuple):
+class RewriteRule(NamedTuple):
     name: str
     kinds: tuple[str, ...]
     apply: Callable[[Expr, Simplify], Expr | None]
@@ -42,13 +43,13 @@ def kind_of(e: Expr) -> str:
 
 
 def _divided(e: Operation, quotient: Expr | int, x: Expr | int) -> Expr:
-    """Return `e`, given that its dividend is `quotient * divisor + x`."""
+    """Return the value of the division or remainder `e`, given that its dividend is `quotient * divisor + x`."""
     rest = type(e)(x, e.args[1])
     return ex.add(quotient, rest) if type(e) is FloorDiv else rest
 
 
 def one_value(e: Expr, _: Simplify) -> Expr | None:
-    """Whatever has one value in its range is that value."""
+    """An expression whose range has only one value equals that value."""
     lo, hi = e.interval
     return ex.wrap(lo) if lo == hi else None
 
@@ -171,21 +172,21 @@ def xor_cancels(e: Xor, _: Simplify) -> Expr | None:
 
 
 def xor_by_fields(e: Xor, _: Simplify) -> Expr | None:
-    """The bits of one side that lie above or below all those of the other pass through a xor."""
+    """Move out of a xor the bits of one side that lie above or below all the bits of the other."""
     for a, b in (e.args, e.args[::-1]):
         step = math.gcd(ex.terms(b)[1], *ex.terms(b)[0].values())
-        if (radix := step & -step) > 1 and (fields := _fields(a, radix)):
+        if (radix := step & -step) > 1 and (fields := _split_bits(a, radix)):
             high = ex.linear({atom: c // radix for atom, c in ex.terms(b)[0].items()}, ex.terms(b)[1] // radix)
             return ex.combine([(Xor(fields[0], high), radix), (fields[1], 1)])
         lo, hi = ex.bounds(b)
         if lo >= 0 and intervals.is_finite(hi):
-            fields = _fields(a, radix := 1 << hi.bit_length())
+            fields = _split_bits(a, radix := 1 << hi.bit_length())
             if fields and fields[0] is not ex.ZERO:
                 return ex.combine([(fields[0], radix), (Xor(fields[1], b), 1)])
     return None
 
 
-def _fields(e: Expr, radix: int) -> tuple[Expr, Expr] | None:
+def _split_bits(e: Expr, radix: int) -> tuple[Expr, Expr] | None:
     """Return `e // radix` and `e % radix`, if neither needs a division."""
     parts, constant = ex.terms(e)
     low = {atom: c for atom, c in parts.items() if c % radix}
@@ -196,25 +197,25 @@ def _fields(e: Expr, radix: int) -> tuple[Expr, Expr] | None:
     return ex.linear(high, carry), ex.linear(low, constant - carry * radix)
 
 
-def _holds_divisions(parts: Terms, wanted: Expr, weight: int) -> bool:
-    """Whether a sum has `weight` times each term of `wanted` that is more than a variable, and there is one."""
+def _contains_terms(parts: Terms, wanted: Expr, weight: int) -> bool:
+    """Whether `wanted` has terms other than plain variables, and the sum `parts` has `weight` times each of them."""
     costly = [(atom, c) for atom, c in ex.terms(wanted)[0].items() if not atom.is_Symbol]
     return bool(costly) and all(parts.get(atom) == c * weight for atom, c in costly)
 
 
 def rejoin_digits(e: Expr, simplify: Simplify) -> Expr | None:
-    """x // n * n + x % n = x. Simplifying may have hidden x in either digit, so it is sought in both."""
+    """x // n * n + x % n = x. Simplifying may have rewritten x in the quotient or the remainder, so both are tried."""
     parts = ex.terms(e)[0]
     for low, weight in parts.items():
         if not (n := constant_divisor(low, Mod)):
             continue
         partners = [atom for atom, c in parts.items() if abs(c) == abs(weight * n)]
-        if partners and _holds_divisions(parts, high := simplify(FloorDiv(low.args[0], n)), weight * n):
+        if partners and _contains_terms(parts, high := simplify(FloorDiv(low.args[0], n)), weight * n):
             return ex.combine([(e, 1), (low, -weight), (high, -weight * n), (low.args[0], weight)])
         for high in partners:
             if (m := constant_divisor(high, FloorDiv)) > n and m % n == 0:
                 x, scale = simplify(FloorDiv(high.args[0], m // n)), parts[high] // n
-                if _holds_divisions(parts, remainder := simplify(Mod(x, n)), scale):
+                if _contains_terms(parts, remainder := simplify(Mod(x, n)), scale):
                     return ex.combine([(e, 1), (remainder, -scale), (high, -scale * n), (x, scale)])
     return None
 
@@ -247,7 +248,7 @@ def rejoin_symbolic_digits(e: Expr, simplify: Simplify) -> Expr | None:
                 x, y = low.args
                 scale = divide_terms(atom, low)[0]
                 high = ex.mul(ex.mul(simplify(FloorDiv(x, y)), y), scale)
-                if _holds_divisions(parts, high, weight):
+                if _contains_terms(parts, high, weight):
                     return ex.combine([(e, 1), (atom, -weight), (high, -weight), (ex.mul(x, scale), weight)])
     return None
 
@@ -267,24 +268,24 @@ _KINDS = {Var: "variable", Min: "min or max", Max: "min or max", Xor: "xor"}
 _BY_CONSTANT, _BY_OTHER = ("x // n", "x % n"), ("x // y", "x % y")
 
 RULES = (
-    Rule("one value", ("variable", *_BY_CONSTANT, *_BY_OTHER, "min or max"), one_value),
-    Rule("mod in range", ("x % n",), mod_in_range),
-    Rule("take out multiples", _BY_CONSTANT, take_out_multiples),
-    Rule("split off the low digit", _BY_CONSTANT, split_off_low_digit),
-    Rule("count forwards", _BY_CONSTANT, count_forwards),
-    Rule("nested floordiv", ("x // n",), nested_floordiv),
-    Rule("nested mod", ("x % n",), nested_mod),
-    Rule("start in the first period", _BY_CONSTANT, start_in_first_period),
-    Rule("divide before mod", ("x // n",), divide_before_mod),
-    Rule("positive divisor", _BY_OTHER, positive_divisor),
-    Rule("take out symbolic multiples", _BY_OTHER, take_out_symbolic_multiples),
-    Rule("below the divisor", _BY_OTHER, below_divisor),
-    Rule("nested symbolic floordiv", ("x // n", "x // y"), nested_symbolic_floordiv),
-    Rule("ordered arguments", ("min or max",), ordered_arguments),
-    Rule("xor cancels", ("xor",), xor_cancels),
-    Rule("xor by fields", ("xor",), xor_by_fields),
-    Rule("rejoin digits", ("sum",), rejoin_digits),
-    Rule("rejoin middle digits", ("sum",), rejoin_middle_digits),
-    Rule("rejoin symbolic digits", ("sum",), rejoin_symbolic_digits),
-    Rule("recognise a remainder", ("sum",), recognise_remainder),
+    RewriteRule("one value", ("variable", *_BY_CONSTANT, *_BY_OTHER, "min or max"), one_value),
+    RewriteRule("mod in range", ("x % n",), mod_in_range),
+    RewriteRule("take out multiples", _BY_CONSTANT, take_out_multiples),
+    RewriteRule("split off the low digit", _BY_CONSTANT, split_off_low_digit),
+    RewriteRule("count forwards", _BY_CONSTANT, count_forwards),
+    RewriteRule("nested floordiv", ("x // n",), nested_floordiv),
+    RewriteRule("nested mod", ("x % n",), nested_mod),
+    RewriteRule("start in the first period", _BY_CONSTANT, start_in_first_period),
+    RewriteRule("divide before mod", ("x // n",), divide_before_mod),
+    RewriteRule("positive divisor", _BY_OTHER, positive_divisor),
+    RewriteRule("take out symbolic multiples", _BY_OTHER, take_out_symbolic_multiples),
+    RewriteRule("below the divisor", _BY_OTHER, below_divisor),
+    RewriteRule("nested symbolic floordiv", ("x // n", "x // y"), nested_symbolic_floordiv),
+    RewriteRule("ordered arguments", ("min or max",), ordered_arguments),
+    RewriteRule("xor cancels", ("xor",), xor_cancels),
+    RewriteRule("xor by fields", ("xor",), xor_by_fields),
+    RewriteRule("rejoin digits", ("sum",), rejoin_digits),
+    RewriteRule("rejoin middle digits", ("sum",), rejoin_middle_digits),
+    RewriteRule("rejoin symbolic digits", ("sum",), rejoin_symbolic_digits),
+    RewriteRule("recognise a remainder", ("sum",), recognise_remainder),
 )

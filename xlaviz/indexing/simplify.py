@@ -24,7 +24,7 @@ class Rewrite(NamedTuple):
 def simplify(e: Expr | int) -> Expr:
     """Return an expression with the same value wherever all variables are in their ranges.
 
-    What is left to divide by a constant is never negative, and a vector's lane stands alone where it can:
+    No dividend over a constant is left negative, and a vector's lane is moved out of a division where it can be:
 
     >>> x, s = ex.Var("x", 0, 9999), ex.Var("s", 0, 3)
     >>> simplify(ex.mod(4 * x + s, 4096))

@@ -1,7 +1,7 @@
 """Eliminating unknowns from constraints, which is how a map is inverted.
 
-Every step keeps the set of solutions, so the answer is exact however far the steps get: what they cannot eliminate
-stays a free variable under its constraints.
+Every step preserves the set of solutions, so the answer is always exact. An unknown that no step can eliminate stays a
+free variable under its constraints.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import at_most, constant_divisor, divide_terms, lowest_and_highest
 
 _MAX_STEPS = 400
-_MAX_HELPERS = 12
+_MAX_AUXILIARIES = 12
 
 
 def solve(
@@ -24,11 +24,17 @@ def solve(
 ) -> tuple[tuple[Var, ...], tuple[Expr, ...], tuple[Constraint, ...]]:
     """Return the variables still free, the goals in terms of them and of the knowns, and the constraints left."""
     system = _System(unknowns, goals, constraints)
-    exact_steps = (system.join_digits, system.undo_xor, system.read_digit, system.name_digits, system.reduce_equation)
+    exact_steps = (
+        system.merge_equations,
+        system.undo_xor,
+        system.isolate_leading_term,
+        system.introduce_quotient,
+        system.reduce_equation,
+    )
     for _ in range(_MAX_STEPS):
         if not any(step() for step in exact_steps):
             break
-    while system.divide_equation() or system.read_digit():
+    while system.divide_equation() or system.isolate_leading_term():
         pass
     return tuple(system.unknowns), system.goals, tuple(system.constraints)
 
@@ -36,11 +42,11 @@ def solve(
 class _System:
     def __init__(self, unknowns: Iterable[Var], goals: Iterable[Expr], constraints: Iterable[Constraint]) -> None:
         self.unknowns, self.goals, self.constraints = list(unknowns), tuple(goals), list(constraints)
-        self.helpers: set[Var] = set()
+        self.auxiliaries: set[Var] = set()
         self.numbers = itertools.count()
 
-    def join_digits(self) -> bool:
-        """Make one equation, high * n + low, of two whose divisions then cancel."""
+    def merge_equations(self) -> bool:
+        """Merge two equations into one, `high * n + low`, if their divisions then cancel."""
         equations = [(c, ex.linear(unknown), known) for c, unknown, known in self._equations()]
         dividing = [equation for equation in equations if ex.outermost(equation[1])]
         for (first, high, high_known), (second, low, low_known) in itertools.permutations(dividing, 2):
@@ -56,25 +62,27 @@ class _System:
                     return True
         return False
 
-    def read_digit(self) -> bool:
-        """If `c * a + rest` is confined to fewer than c values by knowns alone, a is a quotient of those."""
+    def isolate_leading_term(self) -> bool:
+        """Solve `c * a + rest + known in [lo, hi]` for a, if `rest` and the range together span fewer than c values."""
         for constraint, unknown, known in self._split():
             if not unknown or not all(type(end) is int for end in constraint[1:]):
                 continue
-            digit = max(unknown, key=lambda atom: abs(unknown[atom]))
+            leading = max(unknown, key=lambda atom: abs(unknown[atom]))
             _, lo, hi = constraint
-            if unknown[digit] < 0:
+            if unknown[leading] < 0:
                 unknown, known, lo, hi = {atom: -c for atom, c in unknown.items()}, ex.mul(known, -1), -hi, -lo
-            c, rest = unknown[digit], {atom: c for atom, c in unknown.items() if atom is not digit}
+            c, rest = unknown[leading], {atom: c for atom, c in unknown.items() if atom is not leading}
             least, most = ex.bounds_of_terms(rest)
-            if hi - lo + most - least >= c or (type(digit) is not Var and c == 1):
+            if hi - lo + most - least >= c or (type(leading) is not Var and c == 1):
                 continue
-            room = ex.subtract(hi - least, known)
+            dividend = ex.subtract(hi - least, known)
             self.constraints.remove(constraint)
-            self.constraints.append(Constraint(ex.subtract(ex.linear(rest), ex.mod(room, c)), lo - hi + least, least))
-            self._equate(digit, ex.floordiv(room, c))
+            self.constraints.append(
+                Constraint(ex.subtract(ex.linear(rest), ex.mod(dividend, c)), lo - hi + least, least)
+            )
+            self._equate(leading, ex.floordiv(dividend, c))
             return True
-        return self._read_symbolic_digit()
+        return self._isolate_symbolic_term()
 
     def undo_xor(self) -> bool:
         """a ^ b = c gives a = b ^ c, if b and c are known."""
@@ -88,31 +96,31 @@ class _System:
                         return True
         return False
 
-    def name_digits(self) -> bool:
+    def introduce_quotient(self) -> bool:
         """Replace the innermost division of unknowns, x // n and x % n, by new unknowns with x = n * q + r."""
-        if len(self.helpers.intersection(self.unknowns)) >= _MAX_HELPERS:
+        if len(self.auxiliaries.intersection(self.unknowns)) >= _MAX_AUXILIARIES:
             return False
         for node in ex.operations([c.expr for c in self.constraints if c.lo == c.hi], self._is_known):
             if n := constant_divisor(node, FloorDiv) or constant_divisor(node, Mod):
                 x = node.args[0]
-                q, r = self._helper(FloorDiv(x, n)), self._helper(Mod(x, n))
+                q, r = self._auxiliary(FloorDiv(x, n)), self._auxiliary(Mod(x, n))
                 self._substitute({FloorDiv(x, n): q, Mod(x, n): r})
                 self._equate(x, ex.combine([(q, n), (r, 1)]))
                 return True
         return False
 
     def reduce_equation(self) -> bool:
-        """Take one step of Euclid's algorithm on an equation among the unknowns that `name_digits` made."""
+        """Take one step of Euclid's algorithm on an equation among the unknowns that `introduce_quotient` made."""
         for _, unknown, known in self._equations():
-            if self.helpers.isdisjoint(unknown) or not all(type(atom) is Var for atom in unknown):
+            if self.auxiliaries.isdisjoint(unknown) or not all(type(atom) is Var for atom in unknown):
                 continue
-            v = min(unknown, key=lambda v: (abs(unknown[v]), v in self.helpers, v.interval[0] - v.interval[1]))
+            v = min(unknown, key=lambda v: (abs(unknown[v]), v in self.auxiliaries, v.interval[0] - v.interval[1]))
             c, others = unknown[v], {atom: k for atom, k in unknown.items() if atom is not v}
             if abs(c) == 1:
                 self._equate(v, ex.mul(ex.add(ex.linear(others), known), -c))
             else:
                 whole = ex.linear({atom: k // c for atom, k in others.items()})
-                self._equate(v, ex.subtract(self._helper(ex.add(v, whole)), whole))
+                self._equate(v, ex.subtract(self._auxiliary(ex.add(v, whole)), whole))
             return True
         return False
 
@@ -130,7 +138,7 @@ class _System:
                 return True
         return False
 
-    def _read_symbolic_digit(self) -> bool:
+    def _isolate_symbolic_term(self) -> bool:
         """a * N + b = x gives a = x // N and b = x % N, if 0 <= b < N."""
         for constraint, unknown, known in self._equations():
             for atom, c in unknown.items():
@@ -163,11 +171,11 @@ class _System:
             if unknown and constraint.lo == constraint.hi:
                 yield constraint, unknown, ex.subtract(known, constraint.lo)
 
-    def _helper(self, meaning: Expr) -> Var:
-        helper = Var(f"{next(self.numbers)}new", *lowest_and_highest(meaning))
-        self.unknowns.append(helper)
-        self.helpers.add(helper)
-        return helper
+    def _auxiliary(self, meaning: Expr) -> Var:
+        auxiliary = Var(f"{next(self.numbers)}new", *lowest_and_highest(meaning))
+        self.unknowns.append(auxiliary)
+        self.auxiliaries.add(auxiliary)
+        return auxiliary
 
     def _equate(self, e: Expr, value: Expr) -> None:
         if type(e) is Var and e in self.unknowns:

@@ -1,4 +1,4 @@
-"""Questions about weighted sums that several rules ask."""
+"""Analyses of weighted sums that several simplification rules share."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def period(operation: ex.Operation, variable: Var) -> int:
 
 
 def leads_negative(parts: Terms) -> bool:
-    """Whether the largest coefficient is negative. Of a sum and its negation, exactly one leads negative."""
+    """Whether the coefficient of largest magnitude is negative.
+
+    That holds for exactly one of a sum and its negation.
+    """
     if min(parts.values(), default=0) >= 0:
         return False
     return max(parts.items(), key=lambda term: (abs(term[1]), [f.order for f in ex.factors(term[0])]))[1] < 0
@@ -55,10 +58,10 @@ def split_digits(e: Expr, multiple: int) -> tuple[int, Expr, Expr] | None:
 
 
 def as_one_quotient(e: Expr, *, may_grow: bool = False) -> tuple[Expr, int] | None:
-    """Write `x // n + rest` as `(x + n * rest) // n`, if exactly one quotient stands in `e` with weight 1 or -1.
+    """Write `x // n + rest` as `(x + n * rest) // n`, if `e` has exactly one quotient with weight 1 or -1.
 
-    Unless it `may_grow`, it declines if `x` and `rest` share variables. They do after each reshape of a transpose, so
-    along a chain of those the dividend would grow by a factor at every step.
+    Unless `may_grow` is true, return None if `x` and `rest` share variables. They do after each reshape of a transpose,
+    so along a chain of those the dividend would grow by a factor at every step.
     """
     parts, constant = ex.terms(e)
     found = [atom for atom, c in parts.items() if abs(c) == 1 and constant_divisor(atom, FloorDiv)]
@@ -128,7 +131,7 @@ def _largest_quotient(quotient: FloorDiv) -> Expr:
 
 
 def lowest_and_highest(e: Expr) -> tuple[Bound, Bound]:
-    """Return `bounds`, with an end that sizes leave open written in terms of them where that is possible."""
+    """Return the range of `e` as `bounds` does, but with an infinite end as a formula in sizes where possible."""
     parts, constant = ex.terms(e)
 
     def end(number: Bound, sign: int) -> Bound:

@@ -66,7 +66,7 @@ def is_name(name: str) -> bool:
 
 
 def is_too_long(exprs: Iterable[Expr], limit: int = MAX_WRITTEN_OPERATIONS) -> bool:
-    """Whether writing out what the expressions share would take more than `limit` operations."""
+    """Whether the expressions have more than `limit` operations once their shared parts are written out in full."""
     roots = list(exprs)
     written: dict[Operation, int] = {}
     for node in ex.operations(roots):
@@ -77,7 +77,7 @@ def is_too_long(exprs: Iterable[Expr], limit: int = MAX_WRITTEN_OPERATIONS) -> b
 
 
 def format_expr(e: Bound, notation: Notation = XLA) -> str:
-    """Write an expression, with the heaviest terms first.
+    """Return the text of an expression, with the terms of largest coefficient first.
 
     >>> i, j = Var("i", 0, 9), Var("j", 0, 9)
     >>> format_expr(3 - j + 8 * ex.mod(i + 1, 4))
@@ -152,7 +152,7 @@ def typeset_map(groups: Sequence[Sequence[Var]], results: Iterable[Expr], constr
 
 
 def format_guard(guard: Constraint, write: Callable[[Expr], str], signs: Sequence[str] = ("==", ">=", "<=")) -> str:
-    """Write a guard as a program would test it: with only the ends that its formula can pass, the upper one open.
+    """Write a guard as a program would test it: without an end that always holds, and with `<` for the upper end.
 
     >>> i = ex.Var("i", 0, 9)
     >>> [format_guard(Constraint(i, *ends), format_expr) for ends in ((0, 4), (2, 9), (2, 4), (3, 3))]

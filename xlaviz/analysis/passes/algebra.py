@@ -1,6 +1,6 @@
-"""Exact algebraic simplification, and the sharing of equal instructions.
+"""Exact algebraic simplification, and common subexpression elimination.
 
-It runs after layout assignment: every operation that a rule touches is row-major on both sides, but for bitcasts.
+It runs after layout assignment, so the operands and results of every operation but a bitcast are row-major.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ from xlaviz.hlo.ops import kind
 from xlaviz.hlo.reference.elementwise import convert
 from xlaviz.hlo.shape import Shape
 
-Rule = Callable[[Instruction], Instruction | None]
-"""A rule returns a simpler instruction of the same shape, or declines with None."""
+Simplification = Callable[[Instruction], Instruction | None]
+"""A rule, which returns a simpler instruction of the same shape, or None if it does not apply."""
 
-NO_MEANING = ("sharding", "frontend_attributes", "metadata", "backend_config", "control-predecessors")
+ANNOTATION_ATTRIBUTES = ("sharding", "frontend_attributes", "metadata", "backend_config", "control-predecessors")
 PURE = ("get-tuple-element", *LIBRARY_OPS)
-"""The operations besides those of kernels that may be shared, or dropped when they are empty."""
+"""Operations that kernels do not compute, but that may still be merged when equal and dropped when empty."""
 LARGEST_SHARED_CONSTANT = 4096
 
 
@@ -39,12 +39,15 @@ def is_reshape(x: Instruction) -> bool:
     return x.opcode == "bitcast" and all(y.shape.is_row_major and y.dtype is x.dtype for y in (x, *x.operands))
 
 
-def long_dims(shape: Shape) -> list[int]:
+def non_unit_dims(shape: Shape) -> list[int]:
     return [d for d, n in enumerate(shape.dims) if n != 1]
 
 
-def untransposed(operands: Sequence[Instruction]) -> tuple[list[Instruction], tuple[int, ...]] | None:
-    """Return arrays and one permutation that takes them to the operands, if that undoes a transpose and adds none."""
+def common_transpose(operands: Sequence[Instruction]) -> tuple[list[Instruction], tuple[int, ...]] | None:
+    """Factor one transpose out of the operands.
+
+    Return the new operands and its permutation, or None if that would remove no transpose or add one.
+    """
     order = next((x["dimensions"] for x in operands if x.opcode == "transpose"), None)
     if order is None:
         return None
@@ -61,7 +64,7 @@ def untransposed(operands: Sequence[Instruction]) -> tuple[list[Instruction], tu
 
 
 def same_as_operand(i: Instruction) -> Instruction | None:
-    """A bitcast, conversion or slice to the operand's own shape."""
+    """Remove a bitcast, conversion, slice or concatenate whose result has its operand's shape."""
     return i.operands[0] if i.shape == i.operands[0].shape else None
 
 
@@ -88,7 +91,7 @@ def empty_operand(i: Instruction) -> Instruction | None:
     return None
 
 
-def reshape_is_free(i: Instruction) -> Instruction:
+def reshape_as_bitcast(i: Instruction) -> Instruction:
     return i.replace(opcode="bitcast", attributes={})
 
 
@@ -97,8 +100,8 @@ def bitcast_of_bitcast(i: Instruction) -> Instruction | None:
     return i.replace(operands=x.operands) if x.opcode == "bitcast" else None
 
 
-def reshape_of_pattern(i: Instruction) -> Instruction | None:
-    """A reshape of a constant element or a broadcast is one too, where it keeps the dimensions that vary."""
+def reshape_of_broadcast(i: Instruction) -> Instruction | None:
+    """Fold a reshape into a one-element constant, or into a broadcast whose operand's dimensions it keeps."""
     (x,) = i.operands
     if not is_reshape(i):
         return None
@@ -113,20 +116,23 @@ def reshape_of_pattern(i: Instruction) -> Instruction | None:
     return None
 
 
-def plain_broadcast(i: Instruction) -> Instruction | None:
-    """A broadcast takes an operand with no dimension of size 1, keeps its order, and adds elements."""
+def canonical_broadcast(i: Instruction) -> Instruction | None:
+    """Make a broadcast's operand free of dimensions of size 1, and its `dimensions` sorted.
+
+    A broadcast that adds no elements becomes a reshape.
+    """
     (x,) = i.operands
-    dimensions, long = i["dimensions"], long_dims(x.shape)
-    if len(long) < x.shape.rank:
-        squeezed = build.reshape(x, pick(x.shape.dims, long))
-        return build.with_attributes(i.replace(operands=(squeezed,)), dimensions=pick(dimensions, long))
+    dimensions, non_unit = i["dimensions"], non_unit_dims(x.shape)
+    if len(non_unit) < x.shape.rank:
+        squeezed = build.reshape(x, pick(x.shape.dims, non_unit))
+        return build.with_attributes(i.replace(operands=(squeezed,)), dimensions=pick(dimensions, non_unit))
     if list(dimensions) != sorted(dimensions):
         return build.broadcast(build.transpose(x, argsort(dimensions)), i.shape.dims, sorted(dimensions))
     is_fill = x.opcode == "constant" and i.shape.rank and not x.shape.rank
     return build.reshape(x, i.shape.dims) if i.shape.size == x.shape.size and not is_fill else None
 
 
-def broadcast_of_pattern(i: Instruction) -> Instruction | None:
+def fold_into_broadcast(i: Instruction) -> Instruction | None:
     (x,) = i.operands
     if x.opcode == "broadcast":
         return build.with_attributes(i.replace(operands=x.operands), dimensions=pick(i["dimensions"], x["dimensions"]))
@@ -135,14 +141,14 @@ def broadcast_of_pattern(i: Instruction) -> Instruction | None:
     return None
 
 
-def transpose_in_place(i: Instruction) -> Instruction | None:
-    """A transpose that moves only dimensions of size 1."""
+def transpose_as_reshape(i: Instruction) -> Instruction | None:
+    """Turn a transpose that moves only dimensions of size 1 into a reshape."""
     (x,) = i.operands
     order = [d for d in i["dimensions"] if x.shape.dims[d] != 1]
     return build.reshape(x, i.shape.dims) if order == sorted(order) else None
 
 
-def transpose_of_pattern(i: Instruction) -> Instruction | None:
+def fold_into_transpose(i: Instruction) -> Instruction | None:
     (x,) = i.operands
     order = i["dimensions"]
     if x.opcode == "transpose":
@@ -154,9 +160,9 @@ def transpose_of_pattern(i: Instruction) -> Instruction | None:
     return None
 
 
-def transpose_last(i: Instruction) -> Instruction | None:
-    """An elementwise operation on transposes comes before one transpose, which may then cancel or fold."""
-    if not (found := untransposed(i.operands)):
+def sink_transpose(i: Instruction) -> Instruction | None:
+    """Move a transpose from the operands of an elementwise operation to its result, where it may cancel."""
+    if not (found := common_transpose(i.operands)):
         return None
     operands, order = found
     inner = i.replace(shape=Shape.array(i.dtype, operands[0].shape.dims), operands=tuple(operands))
@@ -165,7 +171,7 @@ def transpose_last(i: Instruction) -> Instruction | None:
 
 
 def reduce_of_transpose(i: Instruction) -> Instruction | None:
-    if not (found := untransposed(i.inputs)):
+    if not (found := common_transpose(i.inputs)):
         return None
     inputs, order = found
     inner = build.named_like(build.reduce(inputs, i.inits, pick(order, i["dimensions"]), i["to_apply"]), i)
@@ -174,7 +180,7 @@ def reduce_of_transpose(i: Instruction) -> Instruction | None:
 
 
 def dot_of_transpose(i: Instruction) -> Instruction | None:
-    """A dot renumbers its dimensions instead of transposing an operand, if its free dimensions keep their order."""
+    """Fold an operand's transpose into a dot's dimension numbers, if the free dimensions keep their order."""
     for number, side in enumerate(("lhs", "rhs")):
         x = i.operands[number]
         if x.opcode != "transpose":
@@ -193,13 +199,13 @@ def with_identity(i: Instruction) -> Instruction | None:
     if i.dtype.kind == "complex":
         return None
     for x, other in (i.operands, i.operands[::-1]):
-        if (value := splat(other)) is not None and meaning(value) == meaning(identity(i.opcode, i.dtype)):
+        if (value := splat(other)) is not None and attribute_key(value) == attribute_key(identity(i.opcode, i.dtype)):
             return x
     return None
 
 
 def round_trip(i: Instruction) -> Instruction | None:
-    """A conversion to a wider type of the same kind, and back, with at most a reshape between."""
+    """Remove a conversion to a wider type of the same kind and back, with at most a reshape between the two."""
     x = i.operands[0].operands[0] if is_reshape(i.operands[0]) else i.operands[0]
     is_wider = x.dtype.kind == i.dtype.kind and x.dtype.bits > i.dtype.bits
     if x.opcode == "convert" and is_wider and x.operands[0].dtype is i.dtype:
@@ -208,7 +214,7 @@ def round_trip(i: Instruction) -> Instruction | None:
 
 
 def converted_constant(i: Instruction) -> Instruction | None:
-    """JAX converts each Python number. As a constant it is no work, and so is never stored for other kernels."""
+    """Fold the conversion that JAX applies to each Python number, so that no kernel stores its result."""
     if (value := splat(i.operands[0])) is None:
         return None
     with np.errstate(all="ignore"):
@@ -232,11 +238,11 @@ def part_of_tuple(i: Instruction) -> Instruction | None:
     return build.part(i.operands[0], i["index"]) if i.operands[0].opcode == "tuple" else None
 
 
-RULES: dict[str, tuple[Rule, ...]] = {
-    "reshape": (reshape_is_free,),
-    "bitcast": (same_as_operand, bitcast_of_bitcast, reshape_of_pattern),
-    "broadcast": (plain_broadcast, broadcast_of_pattern),
-    "transpose": (transpose_of_pattern, transpose_in_place),
+RULES: dict[str, tuple[Simplification, ...]] = {
+    "reshape": (reshape_as_bitcast,),
+    "bitcast": (same_as_operand, bitcast_of_bitcast, reshape_of_broadcast),
+    "broadcast": (canonical_broadcast, fold_into_broadcast),
+    "transpose": (fold_into_transpose, transpose_as_reshape),
     "reduce": (reduce_of_transpose,),
     "dot": (dot_of_transpose,),
     "convert": (same_as_operand, round_trip, converted_constant),
@@ -249,26 +255,32 @@ RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-def rules_for(i: Instruction) -> tuple[Rule, ...]:
+def rules_for(i: Instruction) -> tuple[Simplification, ...]:
     own = RULES.get(i.opcode, ())
     if i.opcode == "get-tuple-element":
         return own
-    return (empty_result, empty_operand, *own, *((transpose_last,) if kind(i) == "elementwise" else ()))
+    return (empty_result, empty_operand, *own, *((sink_transpose,) if kind(i) == "elementwise" else ()))
 
 
-def meaning(value: object) -> Hashable:
+def attribute_key(value: object) -> Hashable:
     """Return a key that is equal for attributes that mean the same. Constants compare bit for bit."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tobytes()
     if isinstance(value, Computation) and not any(i.callees for i in value.instructions):
         numbers = {instruction: n for n, instruction in enumerate(value.instructions)}
-        return numbers[value.root], tuple((signature(i), *map(numbers.get, i.operands)) for i in value.instructions)
+        return numbers[value.root], tuple(
+            (instruction_key(i), *map(numbers.get, i.operands)) for i in value.instructions
+        )
     return value if isinstance(value, Hashable) else repr(value)
 
 
-def signature(i: Instruction) -> Hashable:
+def instruction_key(i: Instruction) -> Hashable:
     """Return a key for what an instruction does to its operands."""
-    return i.opcode, i.shape, *((key, meaning(value)) for key, value in i.attributes.items() if key not in NO_MEANING)
+    return (
+        i.opcode,
+        i.shape,
+        *((key, attribute_key(value)) for key, value in i.attributes.items() if key not in ANNOTATION_ATTRIBUTES),
+    )
 
 
 def is_pure(i: Instruction) -> bool:
@@ -280,23 +292,23 @@ def is_pure(i: Instruction) -> bool:
 
 
 def simplify(computation: Computation) -> Computation:
-    """Apply the rules until none fits, and compute equal instructions once."""
+    """Apply the rules until none applies, and compute equal instructions once."""
     final: dict[Instruction, Instruction] = {}
     shared: dict[Hashable, Instruction] = {}
 
     def visit(original: Instruction) -> Instruction:
-        """Recurses only into the few instructions that a rule has just made: all others are final already."""
+        """Simplify one instruction. The recursion enters only those that a rule has just made."""
         if original not in final:
             operands = tuple(map(visit, original.operands))
             i = original if operands == original.operands else original.replace(operands=operands)
-            result = settle(i) if is_pure(i) else i
+            result = apply_rules(i) if is_pure(i) else i
             final[original] = final[result] = result
         return final[original]
 
-    def settle(i: Instruction) -> Instruction:
+    def apply_rules(i: Instruction) -> Instruction:
         for rule in rules_for(i):
             if simpler := rule(i):
                 return visit(simpler)
-        return shared.setdefault((signature(i), i.operands), i)
+        return shared.setdefault((instruction_key(i), i.operands), i)
 
     return computation.rewrite(visit)

@@ -1,4 +1,7 @@
-"""JAX's argmax and argmin keep the left of two NaNs, which is the first only where elements are taken in order."""
+"""Making argmax and argmin return the first NaN, in whatever order their elements are combined.
+
+Of two NaNs, JAX's reducer keeps its left argument. That is the first NaN only if the reduction runs in order.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
 
 
-def _settled(
+def _known_predicates(
     reducer: Computation, nans: Collection[Instruction], numbers: Collection[Instruction]
 ) -> dict[Instruction, bool]:
     """Return the predicates that are decided by knowing which parameters are NaN and which are not."""
@@ -46,7 +49,10 @@ def with_first_nan(reduce: Instruction) -> Instruction:
     ):
         return reduce
     keeps = position.operands[0]
-    if (_settled(reducer, [a, b], []).get(keeps), _settled(reducer, [b], [a]).get(keeps)) != (True, False):
+    if (_known_predicates(reducer, [a, b], []).get(keeps), _known_predicates(reducer, [b], [a]).get(keeps)) != (
+        True,
+        False,
+    ):
         return reduce
     may_keep = build.elementwise("or", build.compare(b, "EQ", b), build.compare(i, "LT", j))
     position = position.replace(operands=(build.elementwise("and", keeps, may_keep), i, j))

@@ -9,7 +9,9 @@ SEARCH_LIMIT = 2000
 
 
 class Dag:
-    """Nodes are numbers, at first in topological order. Joins keep an order by Pearce and Kelly's method.
+    """A directed acyclic graph whose nodes are numbered in topological order at first.
+
+    `join` contracts two nodes, and updates the topological order by Pearce and Kelly's method.
 
     >>> diamond = Dag(3, [(0, 1), (1, 2), (0, 2)])
     >>> diamond.join(0, 2), diamond.join(0, 1), diamond.join(0, 2)
@@ -44,7 +46,10 @@ class Dag:
         return True
 
     def _between(self, start: int, goal: int, edges: list[set[int]]) -> list[int] | None:
-        """Return, in order, the nodes ranked between two that `start` reaches; None if one of them reaches `goal`."""
+        """Return, in order, the nodes that `start` reaches and that are ranked between it and `goal`.
+
+        Return None if one of them reaches `goal`, or if the search passes its limit.
+        """
         low, high = sorted((self.rank[start], self.rank[goal]))
         found, pending, followed = set(), [start], 0
         while pending:

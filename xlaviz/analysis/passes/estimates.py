@@ -1,4 +1,4 @@
-"""A rough price for computing each value from what is in memory anyway, to weigh against storing it."""
+"""The cost of recomputing each value from stored values, which the fusion pass weighs against storing it."""
 
 from __future__ import annotations
 
@@ -14,23 +14,23 @@ from xlaviz.hlo.build import pick
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
 
-SATURATED = 10**6
-"""Counts follow every path, so nested diamonds double them. They stop here."""
+MAX_COUNT = 10**6
+"""Where counts saturate. They follow every path, so each level of nested diamonds doubles them."""
 
-MOST_SOURCES = 16
+MAX_SOURCES = 16
 
-MAX_COPIED = 48
-"""The most instructions that are computed twice, in a further fusion or by a further path."""
+MAX_DUPLICATED = 48
+"""The most instructions that are duplicated, either into another fusion or along another path in the same one."""
 
 
 class Estimate(NamedTuple):
     operations: int = 0
-    """For one element."""
+    """The price of computing one element."""
     instructions: int = 0
     """The HLO instructions that a fusion would have to hold."""
     sources: frozenset[Instruction] = frozenset()
-    """The stored arrays that it reads, or the largest of them."""
-    folds: bool = False
+    """The stored arrays that it reads. Only the `MAX_SOURCES` largest are kept."""
+    has_loop: bool = False
     """Whether it runs a serial loop."""
 
     @property
@@ -39,7 +39,11 @@ class Estimate(NamedTuple):
 
 
 def is_fusible(i: Instruction) -> bool:
-    """A copy that is left is a memcpy, and a bitcast to another type only renames memory."""
+    """Whether an instruction can go in a fusion.
+
+    A copy that is still there after layout assignment is a memcpy, and a bitcast to another type only reinterprets a
+    buffer.
+    """
     match i.opcode:
         case "parameter" | "copy":
             return False
@@ -55,13 +59,13 @@ def is_tiled_reduce(i: Instruction) -> bool:
     return shape is not None and shape.tileable
 
 
-def is_filler(i: Instruction) -> bool:
-    """Whether it reads no memory and costs nothing, so that every user makes its own."""
+def is_generated(i: Instruction) -> bool:
+    """Whether a value is a scalar constant, an iota or a broadcast of one, which each user computes for itself."""
     source = i.operands[0] if i.opcode == "broadcast" else i
     return source.opcode in ("constant", "iota") and is_fusible(source)
 
 
-def trips(i: Instruction) -> int:
+def trip_count(i: Instruction) -> int:
     """Return how many elements of its first operand one result needs."""
     match i.opcode:
         case "reduce":
@@ -76,32 +80,37 @@ def trips(i: Instruction) -> int:
 
 
 def estimates(computation: Computation, stored: Container[Instruction]) -> dict[Instruction, Estimate]:
-    """Price each fusible instruction. What comes before a broadcast is priced on its own: it can be stored smaller."""
+    """Estimate each fusible instruction.
+
+    A broadcast's operand counts as stored, since it is smaller than the result.
+    """
     found: dict[Instruction, Estimate] = {}
 
     def as_operand(x: Instruction) -> Estimate:
-        if x not in found or ((x in stored or is_tiled_reduce(x)) and x.opcode != "bitcast" and not is_filler(x)):
+        if x not in found or ((x in stored or is_tiled_reduce(x)) and x.opcode != "bitcast" and not is_generated(x)):
             return Estimate(sources=frozenset([x]))
         users = computation.users[x]
-        forks = found[x].instructions > MAX_COPIED and len(users) > 1 and any(kind(u) != "elementwise" for u in users)
-        return Estimate(sources=frozenset([x])) if forks else found[x]
+        will_be_stored = (
+            found[x].instructions > MAX_DUPLICATED and len(users) > 1 and any(kind(u) != "elementwise" for u in users)
+        )
+        return Estimate(sources=frozenset([x])) if will_be_stored else found[x]
 
     for i in filter(is_fusible, computation.instructions):
-        if is_filler(i):
+        if is_generated(i):
             found[i] = Estimate()
         elif i.opcode == "broadcast":
             found[i] = Estimate(sources=frozenset(i.operands))
         else:
             parts = [as_operand(x) for x in dict.fromkeys(i.operands)]
             sources = frozenset().union(*(part.sources for part in parts))
-            if len(sources) > MOST_SOURCES:
-                sources = frozenset(sorted(sources, key=lambda x: (-x.shape.bytes, x.name))[:MOST_SOURCES])
+            if len(sources) > MAX_SOURCES:
+                sources = frozenset(sorted(sources, key=lambda x: (-x.shape.bytes, x.name))[:MAX_SOURCES])
             combine = max if kind(i) == "choice" else sum
             operations = price(i) + combine([0, *(part.operations for part in parts)])
             found[i] = Estimate(
-                min(operations * trips(i), SATURATED),
-                min(1 + sum(part.instructions for part in parts), SATURATED),
+                min(operations * trip_count(i), MAX_COUNT),
+                min(1 + sum(part.instructions for part in parts), MAX_COUNT),
                 sources,
-                trips(i) > 1 or any(part.folds for part in parts),
+                trip_count(i) > 1 or any(part.has_loop for part in parts),
             )
     return found

@@ -1,4 +1,4 @@
-"""Operations that no emitter computes as they stand, written with those that one does."""
+"""Rewriting operations that no emitter handles in terms of those that one does."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def unsigned(bits: int) -> DType:
 
 
 def reinterpret(x: Instruction, dtype: DType) -> Instruction:
-    """Return the same bits as another type. A narrower one adds a last dimension, low bits first; a wider takes it."""
+    """Return the same bits as another type.
+
+    A narrower type adds a last dimension, with the low bits first, and a wider type removes it.
+    """
     if x.dtype is dtype:
         return x
     if x.dtype.bits == dtype.bits:
@@ -40,8 +43,8 @@ def reinterpret(x: Instruction, dtype: DType) -> Instruction:
         shifts = build.with_scalar("multiply", build.iota(source, wider, len(dims)), result.bits)
         pieces = build.elementwise("shift-right-logical", build.broadcast(bits, wider, range(len(dims))), shifts)
         return reinterpret(build.convert(pieces, result), dtype)
-    digits = (build.convert(build.slice_along(bits, len(dims) - 1, n, n + 1), result) for n in range(dims[-1]))
-    placed = (build.with_scalar("shift-left", digit, n * source.bits) for n, digit in enumerate(digits))
+    parts = (build.convert(build.slice_along(bits, len(dims) - 1, n, n + 1), result) for n in range(dims[-1]))
+    placed = (build.with_scalar("shift-left", piece, n * source.bits) for n, piece in enumerate(parts))
     joined = reduce(lambda a, b: build.elementwise("or", a, b), placed)
     return reinterpret(build.reshape(joined, dims[:-1]), dtype)
 
@@ -54,7 +57,7 @@ def bitcast_convert(i: Instruction) -> Instruction:
 
 
 def bitcast(i: Instruction) -> Instruction:
-    """A bitcast that changes the type is a bitcast-convert between two that do not."""
+    """Split a bitcast that changes the type into a bitcast-convert and bitcasts that keep the type."""
     (x,) = i.operands
     if x.dtype is i.dtype or max(x.dtype.bits, i.dtype.bits) > 64 or "pred" in (x.dtype.kind, i.dtype.kind):
         return i
@@ -130,6 +133,6 @@ EXPANSIONS: dict[str, Callable[[Instruction], Instruction]] = {
 
 
 def expand(instruction: Instruction) -> Instruction:
-    """Return an instruction of the same shape and value that kernels can compute, or else the same one."""
+    """Return an equal instruction that kernels can compute, or the same one if it has no expansion."""
     expansion = EXPANSIONS.get(instruction.opcode)
     return expansion(instruction) if expansion and not narrow_type(instruction) else instruction

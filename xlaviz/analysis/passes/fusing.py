@@ -1,4 +1,4 @@
-"""The fusion pass: place each value, merge the groups, and write the fusions."""
+"""The fusion pass: decide which values are stored, merge their groups, and build the fusion instructions."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.passes.merging import Cluster, merge
-from xlaviz.analysis.passes.placement import Rules, place
+from xlaviz.analysis.passes.placement import FusionOptions, place
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction, post_order
 
 
 def fused_computation(cluster: Cluster, order: dict[Instruction, int]) -> tuple[Computation, list[Instruction]]:
-    """Return a cluster's computation, and the values that its parameters stand for.
+    """Return a cluster's computation, and the values that are passed to its parameters.
 
-    The array that a scatter overwrites gets a parameter to itself, so that other reads of it show as a second operand.
+    The array that a scatter overwrites gets a parameter of its own, so any other read of it is a second operand.
     """
     names = build.Names()
     operands: list[Instruction] = []
@@ -49,14 +49,14 @@ def fused_computation(cluster: Cluster, order: dict[Instruction, int]) -> tuple[
 
 def with_used_result(cluster: Cluster, computation: Computation) -> Cluster:
     """Return the cluster of a variadic reduce with just one of its results as the root, if no other is used."""
-    (root, phase), *_ = cluster.roots.items()
+    (root, position), *_ = cluster.roots.items()
     users = computation.users[root]
     if root is computation.root or [user.opcode for user in users] != ["get-tuple-element"]:
         return cluster
-    return replace(cluster, roots={users[0]: phase}, members=cluster.members | {users[0]})
+    return replace(cluster, roots={users[0]: position}, members=cluster.members | {users[0]})
 
 
-def title(cluster: Cluster) -> str:
+def fusion_name(cluster: Cluster) -> str:
     """Return a name like XLA's: the kind of fusion, then the operations of its heroes or roots."""
     roots = (i.operands[0] if i.opcode == "get-tuple-element" else i for i in cluster.roots)
     opcodes = {i.opcode.replace("-", "_") for i in cluster.heroes or roots}
@@ -64,29 +64,29 @@ def title(cluster: Cluster) -> str:
     return f"{kind}_{'_'.join(sorted(opcodes)[:3])}_fusion"
 
 
-def fuse(computation: Computation, rules: Rules, names: build.Names) -> Computation:
+def fuse(computation: Computation, options: FusionOptions, names: build.Names) -> Computation:
     """Put every operation that a kernel can compute into a fusion. `names` holds the module's kernel names."""
     order = {instruction: n for n, instruction in enumerate(computation.instructions)}
     new: dict[Instruction, Instruction] = {}
     steps = []
 
     def stored(value: Instruction) -> Instruction:
-        """Bitcasts and scalar constants appear outside fusions only where they are needed."""
+        """Return a value as it appears outside fusions. Bitcasts and scalar constants are added there on demand."""
         if value not in new:
             new[value] = (
                 value if value is behind_bitcasts(value) else value.replace(operands=(stored(*value.operands),))
             )
         return new[value]
 
-    for step in merge(computation, place(computation, rules), rules):
+    for step in merge(computation, place(computation, options), options):
         if isinstance(step, Instruction):
             if step not in new:
                 new[step] = step.replace(operands=tuple(map(stored, step.operands))) if step.operands else step
             made = new[step]
         else:
-            step = with_used_result(step, computation) if rules.drop_unused else step
+            step = with_used_result(step, computation) if options.drop_unused else step
             body, operands = fused_computation(step, order)
-            name = names.fresh(title(step))
+            name = names.fresh(fusion_name(step))
             body = Computation(f"{name}_computation", body.instructions, body.root)
             attributes = {"kind": "kInput" if name.startswith("input") else "kLoop", "calls": body}
             origin = next(iter(step.heroes or step.roots)).origin

@@ -16,7 +16,7 @@ TRANSPARENT = ("opt-barrier", "add-dependency", "domain")
 
 
 def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] = lambda _: False) -> Computation:
-    """Inline every call and fusion, and drop every opt-barrier, but for the fusions and barriers to `keep`."""
+    """Inline every call and fusion and drop every opt-barrier, except those for which `keep` is true."""
     bodies: dict[Computation, Computation] = {}
 
     def flatten(body: Computation) -> Computation:
@@ -25,7 +25,7 @@ def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] =
         return bodies[body]
 
     def expansion(body: Computation, call: Instruction, shape: Shape) -> Instruction:
-        """A bitcast on either side reads memory by the layout that it was written for, so those are kept."""
+        """Inline one call. Its operands and result keep their layouts, since a bitcast depends on them."""
         arguments = [relayout(x, p.shape) for x, p in zip(call.operands, body.parameters, strict=True)]
         return relayout(build.inline(flatten(body), arguments), shape)
 
@@ -50,12 +50,12 @@ def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] =
 
 
 def unless_kept(instruction: Instruction, keep: Callable[[Instruction], bool]) -> Instruction:
-    """Unwrap an instruction, unless it is an opt-barrier to `keep`."""
+    """Unwrap an instruction, unless it is an opt-barrier for which `keep` is true."""
     return instruction if instruction.opcode == "opt-barrier" and keep(instruction) else unwrap(instruction)
 
 
 def unwrap(instruction: Instruction) -> Instruction:
-    """Return the value that an instruction only passes on, or else the instruction."""
+    """Return the value that an instruction passes on unchanged or, if it does more, the instruction itself."""
     if instruction.opcode == "get-tuple-element" and instruction.operands[0].opcode == "tuple":
         return relayout(instruction.operands[0].operands[instruction["index"]], instruction.shape)
     passes_on = instruction.opcode in TRANSPARENT or target(instruction) in ANNOTATIONS

@@ -1,8 +1,8 @@
-"""Make every computed value row-major, so that a change of layout shows as a transpose.
+"""Layout assignment: make every computed value row-major, so that a change of layout becomes a transpose.
 
-A layout stays where something gives it a meaning: on parameters, bitcasts and copies, and around the instructions
-that are left as they are, such as custom calls and the fusions that are kept. In JAX's lowered HLO all others are
-placeholders: `x.T` arrives with the layout that would move no data.
+A layout is kept where it affects the result: on parameters, bitcasts and copies, and around instructions that the
+passes do not rewrite, such as custom calls and kept fusions. In JAX's lowered HLO all other layouts are placeholders.
+For example, `x.T` has the layout that would move no data.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Multi-output fusion: join groups that one kernel can run together, so that what they share is read once."""
+"""Multi-output fusion: merge groups that one kernel can run together, so that what they share is read once."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Literal
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.passes.contraction import Dag
 from xlaviz.analysis.passes.estimates import is_fusible
-from xlaviz.analysis.passes.placement import AT_INPUT, AT_ROOT, MAX_OPERANDS, MAX_PAIRS, Group, Rules
+from xlaviz.analysis.passes.placement import AT_INPUT, AT_ROOT, MAX_CODE_SIZE, MAX_OPERANDS, FusionGroup, FusionOptions
 from xlaviz.analysis.reductions import ReductionShape, reduction_shape
 from xlaviz.analysis.sweeps import Sweep, find_sweep
 from xlaviz.analysis.transposes import Transposition, transpose_shape
@@ -18,39 +18,43 @@ from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
 
 MAX_OUTPUTS, MAX_REDUCES, MAX_TRANSPOSES, MAX_PASSES = 24, 8, 2, 5
-SECTOR = 32
+SECTOR_BYTES = 32
 SHARED_BYTES = 48 * 1024
 CANDIDATES = 8
 """How many earlier readers of a value a group tries to join."""
 
-Phase = Literal["early", "late", "elsewhere"]
-"""Where a kernel touches a value: at the position of its hero's input, or of a plain loop's own element; at that of its
-hero's result; or at others. A value passes within a kernel only if it is made and read in the same phase."""
+Position = Literal["input", "result", "other"]
+"""The index at which a kernel computes or reads a value.
+
+It is "input" at the index of the hero's input or, with no hero, of the thread's own element; "result" at the index of
+the hero's result; and "other" elsewhere. A value can be passed inside a kernel only if it is computed and read at one
+position.
+"""
 
 
 @dataclass(frozen=True)
 class Cluster:
     """Groups that will be one fusion."""
 
-    roots: dict[Instruction, Phase]
-    reads: dict[Instruction, Phase]
+    roots: dict[Instruction, Position]
+    reads: dict[Instruction, Position]
     members: frozenset[Instruction]
     heroes: tuple[Instruction, ...]
-    pairs: int
+    code_size: int
     size: int
-    """The elements that its threads cover."""
-    is_sweep: bool = False
-    """Whether it was joined as a sweep, so that its phases mean nothing."""
+    """The number of elements that its threads cover."""
+    is_multi_pass: bool = False
+    """Whether it was merged as a multi-pass reduction, in which case its positions are not used."""
 
     @staticmethod
-    def of(group: Group) -> Cluster:
-        phases: dict[int, Phase] = {AT_ROOT: "late", AT_INPUT: "early"} if group.hero else {AT_ROOT: "early"}
+    def of(group: FusionGroup) -> Cluster:
+        positions: dict[int, Position] = {AT_ROOT: "result", AT_INPUT: "input"} if group.hero else {AT_ROOT: "input"}
         reads = {
-            value: phases.get(min(paths), "elsewhere") if len(paths) == 1 else "elsewhere"
+            value: positions.get(min(paths), "other") if len(paths) == 1 else "other"
             for value, paths in group.reads.items()
         }
-        roots, heroes = {group.root: phases[AT_ROOT]}, (group.hero,) if group.hero else ()
-        return Cluster(roots, reads, frozenset(group.members), heroes, group.pairs, group.size)
+        roots, heroes = {group.root: positions[AT_ROOT]}, (group.hero,) if group.hero else ()
+        return Cluster(roots, reads, frozenset(group.members), heroes, group.code_size, group.size)
 
     @property
     def tiling(self) -> ReductionShape | Transposition | None:
@@ -58,21 +62,21 @@ class Cluster:
 
     @property
     def sliced(self) -> Instruction | None:
-        """The one array of which every root is a unit-stride slice."""
+        """The array that every root is a unit-stride slice of, if there is one."""
         if any(root.opcode != "slice" or any(r.step != 1 for r in root["slice"]) for root in self.roots):
             return None
         source, *others = {root.operands[0] for root in self.roots}
         return None if others else source
 
 
-def stands_alone(group: Group) -> bool:
-    """An update in place writes too little to share a launch, and a variadic result is a tuple already."""
+def is_unmergeable(group: FusionGroup) -> bool:
+    """Whether a group updates an array in place, and so writes too little to merge, or already returns a tuple."""
     array = group.updates
     in_place = array is not None and (group.root.opcode == "scatter" or array not in group.members)
     return in_place or group.root.shape.is_tuple
 
 
-def heroes_fit(heroes: tuple[Instruction, ...], reads: dict[Instruction, Phase]) -> bool:
+def heroes_fit(heroes: tuple[Instruction, ...], reads: dict[Instruction, Position]) -> bool:
     """Whether the heroes' tiles fit in a block's shared memory, at the widest vectors that an emitter may choose."""
     shape = reduction_shape(heroes[0])
     if shape is None:
@@ -83,8 +87,8 @@ def heroes_fit(heroes: tuple[Instruction, ...], reads: dict[Instruction, Phase])
     return len(heroes) <= MAX_REDUCES and tiles <= SHARED_BYTES
 
 
-def aligned(a: Cluster, b: Cluster, rules: Rules) -> tuple[Cluster, Cluster] | None:
-    """Return the two as one kernel would run them, the one with heroes first, or None if their threads differ."""
+def aligned(a: Cluster, b: Cluster, options: FusionOptions) -> tuple[Cluster, Cluster] | None:
+    """Return two clusters, the one with heroes first, or None if they cannot share one layout of threads."""
     if b.heroes and not a.heroes:
         a, b = b, a
     if b.heroes:
@@ -92,64 +96,82 @@ def aligned(a: Cluster, b: Cluster, rules: Rules) -> tuple[Cluster, Cluster] | N
     if a.sliced or b.sliced:
         if a.sliced is b.sliced and a.sliced:
             covered = sum(root.shape.size for root in (*a.roots, *b.roots))
-            worthwhile = 2 * covered >= a.sliced.shape.size or a.sliced.shape.bytes < rules.launch_bytes
+            worthwhile = 2 * covered >= a.sliced.shape.size or a.sliced.shape.bytes < options.launch_bytes
             return (a, b) if worthwhile else None
         if any(c.sliced and len(c.roots) > 1 for c in (a, b)) or (a.sliced and b.sliced):
             return None
     return (a, b) if a.size == b.size else None
 
 
-def combine(first: Cluster, second: Cluster, rules: Rules) -> Cluster | None:
+def combine(first: Cluster, second: Cluster, options: FusionOptions) -> Cluster | None:
     """Return one cluster that does the work of two, if a kernel can."""
-    if first.pairs + second.pairs > MAX_PAIRS or not (pair := aligned(first, second, rules)):
+    if first.code_size + second.code_size > MAX_CODE_SIZE or not (pair := aligned(first, second, options)):
         return None
     a, b = pair
     for producer, consumer in (pair, pair[::-1]):
-        for root, phase in producer.roots.items():
-            if consumer.reads.get(root, phase) != phase:
+        for root, position in producer.roots.items():
+            if consumer.reads.get(root, position) != position:
                 return None
-            if phase == "late" and root in consumer.reads:
+            if position == "result" and root in consumer.reads:
                 return None
     roots, heroes = a.roots | b.roots, tuple(dict.fromkeys(a.heroes + b.heroes))
-    both: dict[Instruction, Phase] = {v: "elsewhere" for v, phase in b.reads.items() if a.reads.get(v, phase) != phase}
-    reads = {value: phase for value, phase in (a.reads | b.reads | both).items() if value not in roots}
+    both: dict[Instruction, Position] = {
+        v: "other" for v, position in b.reads.items() if a.reads.get(v, position) != position
+    }
+    reads = {value: position for value, position in (a.reads | b.reads | both).items() if value not in roots}
     if len(reads) > MAX_OPERANDS or (heroes and not heroes_fit(heroes, reads)):
         return None
-    return Cluster(roots, reads, a.members | b.members, heroes, a.pairs + b.pairs, a.size)
+    return Cluster(roots, reads, a.members | b.members, heroes, a.code_size + b.code_size, a.size)
 
 
-def combine_as_sweep(a: Cluster, b: Cluster, order: Callable[[Instruction], int], rules: Rules) -> Cluster | None:
-    """Return one cluster in which reduces of one shape and all around them take a few passes, if that pays."""
+def combine_as_multi_pass(
+    a: Cluster, b: Cluster, order: Callable[[Instruction], int], options: FusionOptions
+) -> Cluster | None:
+    """Merge two clusters into a multi-pass reduction, if they form one and that is profitable."""
     members, roots = a.members | b.members, a.roots | b.roots
-    reads = {value: phase for value, phase in (a.reads | b.reads).items() if value not in roots}
+    reads = {value: position for value, position in (a.reads | b.reads).items() if value not in roots}
     folds = [i for i in members if kind(i) == "fold"]
-    if not 0 < len(folds) <= MAX_REDUCES or a.pairs + b.pairs > MAX_PAIRS or len(reads) > MAX_OPERANDS:
+    if not 0 < len(folds) <= MAX_REDUCES or a.code_size + b.code_size > MAX_CODE_SIZE or len(reads) > MAX_OPERANDS:
         return None
-    sweep = find_sweep(sorted(members, key=order), roots)
-    if not sweep or not {*folds, *a.heroes, *b.heroes} <= {*sweep.reduces} or not passes_pay(sweep, rules):
+    reduction = find_sweep(sorted(members, key=order), roots)
+    if (
+        not reduction
+        or not {*folds, *a.heroes, *b.heroes} <= {*reduction.reduces}
+        or not is_profitable(reduction, options)
+    ):
         return None
-    return Cluster(roots, reads, members, sweep.reduces, a.pairs + b.pairs, sweep.size, is_sweep=True)
+    return Cluster(
+        roots, reads, members, reduction.reduces, a.code_size + b.code_size, reduction.size, is_multi_pass=True
+    )
 
 
-def passes_pay(sweep: Sweep, rules: Rules) -> bool:
-    """A second pass keeps each row, or strip of columns, in one block: so it must fit there, or be one of many."""
-    if sweep.passes == 1:
+def is_profitable(reduction: Sweep, options: FusionOptions) -> bool:
+    """Whether a multi-pass reduction is worth fusing.
+
+    With several passes, one block handles a whole row or strip of columns. That must either fit on chip, or be one of
+    enough rows or strips to fill the device.
+    """
+    if reduction.passes == 1:
         return True
-    major, middle, minor = sweep.shape.dims
-    run = minor * sweep.element_bytes
-    share = major * run if sweep.shape.is_row else middle * min(run, SECTOR)
-    blocks = sweep.size * sweep.element_bytes // share
-    is_streamed = run >= 512 if sweep.shape.is_row else run % SECTOR == 0
-    return sweep.passes <= MAX_PASSES and (share <= rules.on_chip or (is_streamed and blocks >= 2 * rules.cores))
+    major, middle, minor = reduction.shape.dims
+    run = minor * reduction.element_bytes
+    block_bytes = major * run if reduction.shape.is_row else middle * min(run, SECTOR_BYTES)
+    blocks = reduction.size * reduction.element_bytes // block_bytes
+    is_streamed = run >= 512 if reduction.shape.is_row else run % SECTOR_BYTES == 0
+    return reduction.passes <= MAX_PASSES and (
+        block_bytes <= options.on_chip_bytes or (is_streamed and blocks >= 2 * options.cores)
+    )
 
 
-class Merging:
-    """Clusters are known by a node of the graph: the place in the computation of one of their roots."""
+class MultiOutputFusion:
+    """Merges clusters by union-find. A cluster's node is the position of one of its roots in the computation."""
 
-    def __init__(self, computation: Computation, groups: dict[Instruction, Group], rules: Rules) -> None:
-        self.rules, self.result = rules, behind_bitcasts(computation.root)
+    def __init__(
+        self, computation: Computation, groups: dict[Instruction, FusionGroup], options: FusionOptions
+    ) -> None:
+        self.options, self.result = options, behind_bitcasts(computation.root)
         self.node = {instruction: n for n, instruction in enumerate(computation.instructions)}
-        self.leader = list(range(len(self.node)))
+        self.parent = list(range(len(self.node)))
         self.readers: dict[Instruction, list[int]] = defaultdict(list)
         for i, n in self.node.items():
             inputs = groups[i].reads if i in groups else () if is_fusible(i) else map(behind_bitcasts, i.operands)
@@ -157,63 +179,68 @@ class Merging:
                 self.readers[value].append(n)
         self.dag = Dag(len(self.node), ((self.node[v], n) for v, nodes in self.readers.items() for n in nodes))
         self.clusters = {self.node[root]: Cluster.of(group) for root, group in reversed(groups.items())}
-        self.open = {self.node[root] for root, group in groups.items() if not stands_alone(group)}
+        self.mergeable = {self.node[root] for root, group in groups.items() if not is_unmergeable(group)}
         self.seen: dict[Hashable, list[int]] = defaultdict(list)
 
     def find(self, node: int) -> int:
-        while self.leader[node] != node:
-            self.leader[node] = self.leader[self.leader[node]]
-            node = self.leader[node]
+        while self.parent[node] != node:
+            self.parent[node] = self.parent[self.parent[node]]
+            node = self.parent[node]
         return node
 
     def run(self) -> list[Cluster | Instruction]:
-        """Join those that share the most bytes first, and only then those that share just a launch."""
-        for partners in (self.sharing, self.same_size) if self.rules.batch_launches else (self.sharing,):
-            for node in sorted(self.open):
+        """Merge clusters that share the most bytes first, and then those that would save only a launch."""
+        searches = (self.sharing_memory, self.same_size) if self.options.batch_launches else (self.sharing_memory,)
+        for partners in searches:
+            for node in sorted(self.mergeable):
                 if self.find(node) == node:
                     for partner in list(partners(node)):
                         self.join(self.find(partner), self.find(node))
         steps = {n: i for i, n in self.node.items() if not is_fusible(i)} | self.clusters
         return [steps[n] for n in sorted(steps, key=self.dag.rank.__getitem__)]
 
-    def earlier(self, key: Hashable, node: int) -> list[int]:
+    def recent_readers(self, key: Hashable, node: int) -> list[int]:
         found = self.seen[key][-CANDIDATES:]
         self.seen[key].append(node)
         return found[::-1]
 
-    def sharing(self, node: int) -> Iterator[int]:
+    def sharing_memory(self, node: int) -> Iterator[int]:
         cluster = self.clusters[node]
         for value in sorted(cluster.reads, key=lambda value: -value.shape.bytes):
-            if self.node[value] in self.open:
+            if self.node[value] in self.mergeable:
                 yield self.node[value]
             if value.shape.rank or cluster.size == 1:
-                yield from self.earlier((value, cluster.size), node)
+                yield from self.recent_readers((value, cluster.size), node)
         if cluster.sliced:
-            yield from self.earlier(cluster.sliced, node)
+            yield from self.recent_readers(cluster.sliced, node)
 
     def same_size(self, node: int) -> Iterator[int]:
         cluster = self.clusters[node]
-        if 4 * cluster.size < self.rules.launch_bytes:
-            yield from self.earlier(cluster.size, node)
+        if 4 * cluster.size < self.options.launch_bytes:
+            yield from self.recent_readers(cluster.size, node)
 
     def combined(self, a: Cluster, b: Cluster) -> Cluster | None:
-        sweep = combine_as_sweep(a, b, self.node.__getitem__, self.rules) if self.rules.sweeps else None
-        return sweep if sweep or a.is_sweep or b.is_sweep else combine(a, b, self.rules)
+        reduction = (
+            combine_as_multi_pass(a, b, self.node.__getitem__, self.options) if self.options.multi_pass else None
+        )
+        return reduction if reduction or a.is_multi_pass or b.is_multi_pass else combine(a, b, self.options)
 
     def join(self, kept: int, absorbed: int) -> None:
         if kept == absorbed or not (merged := self.combined(self.clusters[kept], self.clusters[absorbed])):
             return
         roots = {
-            root: phase
-            for root, phase in merged.roots.items()
+            root: position
+            for root, position in merged.roots.items()
             if root is self.result or any(self.find(n) not in (kept, absorbed) for n in self.readers[root])
         }
         if len(roots) <= MAX_OUTPUTS and self.dag.join(kept, absorbed):
-            self.leader[absorbed] = kept
+            self.parent[absorbed] = kept
             self.clusters[kept] = replace(merged, roots=roots)
             del self.clusters[absorbed]
 
 
-def merge(computation: Computation, groups: dict[Instruction, Group], rules: Rules) -> list[Cluster | Instruction]:
+def merge(
+    computation: Computation, groups: dict[Instruction, FusionGroup], options: FusionOptions
+) -> list[Cluster | Instruction]:
     """Return the clusters and the instructions that do not fuse, in an order in which they can run."""
-    return Merging(computation, groups, rules).run()
+    return MultiOutputFusion(computation, groups, options).run()

@@ -1,4 +1,4 @@
-"""Names for what the passes have made."""
+"""Naming the instructions that the passes have made."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def is_launched(i: Instruction) -> bool:
 def with_unique_names(
     computation: Computation, kernel_names: build.Names | None = None, launched: set[str] | None = None
 ) -> Computation:
-    """Number repeated names. A fusion keeps its own, unless one already `launched` in the module has it."""
+    """Number repeated names. A fusion keeps its name unless that is already in `launched`, the module's kernels."""
     launched = set() if launched is None else launched
     local = build.Names(i.name for i in computation.instructions if i.opcode in ("fusion", "parameter"))
 
@@ -33,8 +33,8 @@ def with_unique_names(
     return computation.rewrite(rule)
 
 
-def as_pieces_of(original: Instruction, pieces: Computation, mark: str | None) -> Computation:
-    """Name the launches of a computation after the instruction that they replace, and put that in attribute `mark`."""
+def named_after(original: Instruction, pieces: Computation, mark: str | None) -> Computation:
+    """Name the launches in `pieces` after the instruction that they replace, and store that in attribute `mark`."""
     numbers = count(1)
 
     def rule(i: Instruction) -> Instruction:

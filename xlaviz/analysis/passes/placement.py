@@ -1,7 +1,8 @@
-"""Decide which values are stored. Each starts a group, and the rest are computed inside the groups that use them.
+"""Decide which values are stored in memory. Each is the root of a group; the rest are computed where they are used.
 
-One sweep goes from the results to the parameters, so that an instruction is placed knowing all its uses. A use is a
-group and a path. Two paths are equal if they go through the same movements, and so give the same indexing map.
+One pass goes from the results to the parameters, so all uses of an instruction are known when it is placed. A use is a
+group and a path from its root. Two paths are equal if they go through the same data movements, and so have the same
+indexing map.
 """
 
 from __future__ import annotations
@@ -12,59 +13,59 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xlaviz.analysis.in_place import behind_bitcasts
-from xlaviz.analysis.passes.algebra import NO_MEANING
+from xlaviz.analysis.passes.algebra import ANNOTATION_ATTRIBUTES
 from xlaviz.analysis.passes.estimates import (
-    MAX_COPIED,
+    MAX_DUPLICATED,
     estimates,
-    is_filler,
     is_fusible,
+    is_generated,
     is_tiled_reduce,
-    trips,
+    trip_count,
 )
 from xlaviz.analysis.reductions import reduction_shape
 from xlaviz.analysis.transposes import is_tileable_transpose, keeps_positions
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
 
-MAX_PAIRS = 1000
-"""The most (instruction, path) pairs in a fusion, which bounds its code."""
+MAX_CODE_SIZE = 1000
+"""The most (instruction, path) pairs in a fusion. Code is generated once for each pair."""
 MAX_OPERANDS = 448
-"""With its outputs, a kernel's pointers must fit in 4 KB."""
+"""A kernel's pointers to its operands and outputs must fit in 4 KB of arguments."""
 MAX_PATHS = 32
 """The most paths by which one fusion computes an instruction."""
 MAX_DEPTH, RESHAPE_DEPTH = 24, 6
-"""The most movements along a path. A reshape between two counts for more, as it multiplies the size of the map."""
-MAX_COPIED_SMALL = 12
+"""The most data movements along a path. A reshape between two counts as `RESHAPE_DEPTH`, as it enlarges the map."""
+MAX_DUPLICATED_SMALL = 12
 """The most instructions that are compiled twice where a small side output would do instead."""
 MAX_REPEATED_FOLD = 256
 """The most operations that a thread spends on serial loops whose results other threads compute too."""
 HUGE = 1 << 28
-"""Bytes from which a value that is mostly broadcast is computed again however much that costs."""
+"""From this many bytes, a value that is much larger than its inputs is recomputed, whatever that costs."""
 STRIDED = 4
-"""How many times its useful bytes a read costs when neighbouring threads are a row apart."""
+"""The bytes moved for each useful byte, when neighbouring threads read a row apart."""
 SHIFTS = ("slice", "reverse", "pad", "concatenate")
 
 AT_ROOT, AT_INPUT = 0, 1
-"""The paths that stay at the position of the group's root, and at that of its hero's input."""
+"""The paths that keep the index of the group's root, and that of its hero's input."""
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class FusionOptions:
     """What a policy and a device change in the fusion pass. Costs are in bytes of memory traffic."""
 
     launch_bytes: int
     operations_per_byte: int
     cores: int
-    on_chip: int
-    """The bytes that a block can keep between the passes of a sweep."""
-    sweeps: bool
-    """Whether reduces fuse with all that lines up with them, as in a softmax, or only as XLA's emitters need."""
+    on_chip_bytes: int
+    """The bytes that a block can keep between the passes of a multi-pass reduction."""
+    multi_pass: bool
+    """Whether reduces fuse with their consumers, as in a softmax, or only as far as XLA's emitters allow."""
     batch_launches: bool
     """Whether small kernels of one size are joined even if they share nothing."""
     drop_unused: bool
     """Whether a variadic reduce stores only the one result that is used, such as an argmax's position."""
-    spans: bool
-    """Whether an emitter tiles a transpose that slices, reverses, pads or joins follow."""
+    tiles_shifted_transposes: bool
+    """Whether an emitter tiles a transpose that is followed by slices, reverses, pads or concatenates."""
 
     @property
     def small_bytes(self) -> int:
@@ -72,7 +73,9 @@ class Rules:
         return self.launch_bytes // 16
 
 
-class Use(NamedTuple):
+class ValueUse(NamedTuple):
+    """How a group uses a value along one path. `evaluations` counts the elements that it computes."""
+
     evaluations: float
     depth: int = 0
     moved: bool = False
@@ -84,23 +87,23 @@ class Use(NamedTuple):
 
 
 @dataclass(eq=False)
-class Group:
-    """A fusion in the making."""
+class FusionGroup:
+    """The instructions that will be fused to compute one stored value."""
 
     root: Instruction
     number: int
-    """Counts from the last to run."""
+    """Its position among the groups, counted from the last to run."""
     hero: Instruction | None = None
     members: set[Instruction] = field(default_factory=set)
-    pairs: int = 0
+    code_size: int = 0
     unplaced: int = 0
-    """Its uses of instructions that the sweep has yet to reach. Each may become an operand."""
+    """The number of its uses of instructions that are not placed yet. Each may become an operand."""
     reads: dict[Instruction, set[int]] = field(default_factory=dict)
     """The stored values that it reads, and by which paths."""
 
     @property
     def size(self) -> int:
-        """The elements that its threads cover."""
+        """The number of elements that its threads cover."""
         if self.root.opcode == "scatter":
             return self.root.operands[-1].shape.size
         return (self.hero.operands[0] if self.hero else self.root).shape.leaves[0].size
@@ -112,11 +115,14 @@ class Group:
         return behind_bitcasts(self.root.operands[0]) if is_update else None
 
 
-Uses = dict[tuple[Group, int], Use]
+Uses = dict[tuple[FusionGroup, int], ValueUse]
 
 
 def needed_in_memory(computation: Computation) -> set[Instruction]:
-    """Return the values that something other than a kernel's arithmetic needs. A bitcast is its operand's memory."""
+    """Return the values that must be stored, as the result or for an instruction that does not fuse.
+
+    A bitcast that is needed has no buffer of its own, so its operand is needed too.
+    """
     needed = {computation.root}
     for i in reversed(computation.instructions):
         if not is_fusible(i) or (i.opcode == "bitcast" and i in needed):
@@ -129,13 +135,13 @@ def needed_in_memory(computation: Computation) -> set[Instruction]:
 
 
 class Placement:
-    def __init__(self, computation: Computation, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, computation: Computation, options: FusionOptions) -> None:
+        self.options = options
         self.needed = needed_in_memory(computation)
         self.estimates = estimates(computation, self.needed)
         self.uses: dict[Instruction, Uses] = defaultdict(dict)
         self.paths: dict[Hashable, int] = {}
-        self.groups: dict[Instruction, Group] = {}
+        self.groups: dict[Instruction, FusionGroup] = {}
         for instruction in reversed(computation.instructions):
             self.place(instruction, self.uses.pop(instruction, {}))
 
@@ -144,7 +150,7 @@ class Placement:
             group.unplaced -= 1
         if i not in self.estimates:
             self.read(i, uses)
-        elif i.opcode == "bitcast" or is_filler(i):
+        elif i.opcode == "bitcast" or is_generated(i):
             self.compute(i, uses)
             if i in self.needed and i.opcode not in ("bitcast", "constant"):
                 self.store(i)
@@ -159,8 +165,8 @@ class Placement:
             group.reads.setdefault(i, set()).add(path)
 
     def store(self, i: Instruction) -> None:
-        group = self.groups[i] = Group(i, len(self.groups))
-        self.compute(i, {(group, AT_ROOT): Use(group.size, unary=True, shifted=True)})
+        group = self.groups[i] = FusionGroup(i, len(self.groups))
+        self.compute(i, {(group, AT_ROOT): ValueUse(group.size, unary=True, shifted=True)})
 
     def compute(self, i: Instruction, uses: Uses) -> None:
         """Put an instruction in the groups that use it, and pass the uses on to its operands."""
@@ -174,69 +180,71 @@ class Placement:
                     group.reads[behind_bitcasts(operand)] = {self.extend(path, i, number)}
                     continue
                 if keeps_positions(i, operand):
-                    next_path, next_use = path, self.in_step(i, use)
+                    next_path, next_use = path, self.through_elementwise(i, use)
                 else:
                     at_input = is_hero and operand.shape.size == i.operands[0].shape.size
                     next_path = AT_INPUT if at_input else self.extend(path, i, number)
                     shifted = use.shifted and i.opcode in SHIFTS
-                    next_use = Use(use.evaluations * share(i, operand), use.depth + 1, moved=True, shifted=shifted)
+                    next_use = ValueUse(
+                        use.evaluations * reads_per_element(i, operand), use.depth + 1, moved=True, shifted=shifted
+                    )
                 onward = self.uses[operand]
                 if (group, next_path) not in onward:
                     onward[group, next_path] = next_use
-                    group.pairs += not is_filler(operand)
+                    group.code_size += not is_generated(operand)
                     group.unplaced += 1
 
-    def in_step(self, i: Instruction, use: Use) -> Use:
+    def through_elementwise(self, i: Instruction, use: ValueUse) -> ValueUse:
         if i.opcode == "bitcast" and use.moved:
-            return Use(use.evaluations, use.depth + RESHAPE_DEPTH)
+            return ValueUse(use.evaluations, use.depth + RESHAPE_DEPTH)
         return use._replace(unary=False) if use.unary and len(i.operands) > 1 else use
 
     def extend(self, path: int, i: Instruction, number: int) -> int:
-        """Return the path that goes on through an operand of `i`. Equal broadcasts, slices and the like share one."""
+        """Return the path that continues through an operand of `i`. Equal data movements share one path."""
         step: Hashable = i
         if kind(i) == "movement" and len(i.operands) == 1:
-            attributes = tuple(value for key, value in i.attributes.items() if key not in NO_MEANING)
+            attributes = tuple(value for key, value in i.attributes.items() if key not in ANNOTATION_ATTRIBUTES)
             step = i.opcode, i.shape.dims, i.operands[0].shape.dims, attributes
         elif kind(i) == "fold" and i.opcode.startswith("reduce"):
             number = number >= len(i.inputs)
         return self.paths.setdefault((path, step, number), len(self.paths) + 2)
 
-    def can_be_hero(self, i: Instruction, group: Group, path: int, use: Use) -> bool:
+    def can_be_hero(self, i: Instruction, group: FusionGroup, path: int, use: ValueUse) -> bool:
         if path != AT_ROOT or group.hero:
             return False
         if (shape := reduction_shape(i)) and shape.tileable:
             return i is group.root or (use.unary and shape.race_free)
         return is_tileable_transpose(i)
 
-    def is_tiled(self, transpose: Instruction, group: Group, path: int, use: Use) -> bool:
-        in_span = self.rules.spans and use.shifted and not (group.hero or group.updates)
-        return in_span or self.can_be_hero(transpose, group, path, use)
+    def is_tiled(self, transpose: Instruction, group: FusionGroup, path: int, use: ValueUse) -> bool:
+        before_shifts = self.options.tiles_shifted_transposes and use.shifted and not (group.hero or group.updates)
+        return before_shifts or self.can_be_hero(transpose, group, path, use)
 
     def must_store(self, i: Instruction, uses: Uses) -> bool:
-        """Whether fusing would lose a hero or an update in place, repeat a serial loop, or pass a limit."""
+        """Whether fusing `i` would lose a hero or an in-place update, repeat a serial loop, or exceed a limit."""
         if is_tiled_reduce(i):
             ((group, path), use), *more = uses.items()
             return bool(more) or not self.can_be_hero(i, group, path, use)
-        paths: dict[Group, int] = defaultdict(int)
+        paths: dict[FusionGroup, int] = defaultdict(int)
         for (group, _), use in uses.items():
             paths[group] += 1
             if use.depth > MAX_DEPTH and kind(i) != "elementwise" and i.opcode != "broadcast":
                 return True
-            if self.spoils_update(i, group):
+            if self.prevents_in_place_update(i, group):
                 return True
         if any(len(group.reads) + group.unplaced + n * len(i.operands) > MAX_OPERANDS for group, n in paths.items()):
             return True
-        if any(n > MAX_PATHS or group.pairs + n * len(i.operands) > MAX_PAIRS for group, n in paths.items()):
-            return not self.is_huge(i) or max(group.pairs for group in paths) > 2 * MAX_PAIRS
+        if any(n > MAX_PATHS or group.code_size + n * len(i.operands) > MAX_CODE_SIZE for group, n in paths.items()):
+            return not self.is_huge(i) or max(group.code_size for group in paths) > 2 * MAX_CODE_SIZE
         estimate, evaluations = self.estimates[i], sum(use.evaluations for use in uses.values())
         serial = estimate.operations * sum(use.evaluations / group.size for (group, _), use in uses.items())
-        repeats_fold = estimate.folds and evaluations > 1.25 * i.shape.size and serial > MAX_REPEATED_FOLD
-        return (repeats_fold or (len(uses) > 1 and estimate.instructions > MAX_COPIED)) and not self.is_huge(i)
+        repeats_fold = estimate.has_loop and evaluations > 1.25 * i.shape.size and serial > MAX_REPEATED_FOLD
+        return (repeats_fold or (len(uses) > 1 and estimate.instructions > MAX_DUPLICATED)) and not self.is_huge(i)
 
-    def spoils_update(self, i: Instruction, group: Group) -> bool:
+    def prevents_in_place_update(self, i: Instruction, group: FusionGroup) -> bool:
         """Whether computing `i` in the group would keep it from updating a large array in place."""
         array = group.updates
-        if array is None or array.shape.bytes < self.rules.small_bytes:
+        if array is None or array.shape.bytes < self.options.small_bytes:
             return False
         if i is array:
             return i.opcode == "dynamic-update-slice"
@@ -254,19 +262,19 @@ class Placement:
         strided = [key for key, use in uses.items() if is_tileable_transpose(i) and not self.is_tiled(i, *key, use)]
         if (len(uses) == 1 and evaluations <= size and not strided) or self.is_huge(i):
             return False
-        passes: dict[Group, float] = defaultdict(float)
+        passes: dict[FusionGroup, float] = defaultdict(float)
         for (group, _), use in uses.items():
             passes[group] = min(1, passes[group] + use.evaluations / size)
         times_read = sum(passes.values())
         extra_reads = times_read - 1 + (STRIDED - 1) * sum(min(1, uses[key].evaluations / size) for key in strided)
         extra_operations = (evaluations - size) * estimate.operations
-        fused = extra_reads * estimate.bytes_read + extra_operations / self.rules.operations_per_byte
+        fused = extra_reads * estimate.bytes_read + extra_operations / self.options.operations_per_byte
         if len(passes) > 1 and can_be_side_output(i, uses):
-            is_small = i.shape.bytes < self.rules.small_bytes
-            if is_small and estimate.instructions > MAX_COPIED_SMALL:
+            is_small = i.shape.bytes < self.options.small_bytes
+            if is_small and estimate.instructions > MAX_DUPLICATED_SMALL:
                 return True
-            return fused > times_read * i.shape.bytes + self.rules.launch_bytes
-        return fused > (1 + times_read) * i.shape.bytes + self.rules.launch_bytes
+            return fused > times_read * i.shape.bytes + self.options.launch_bytes
+        return fused > (1 + times_read) * i.shape.bytes + self.options.launch_bytes
 
 
 def can_be_side_output(i: Instruction, uses: Uses) -> bool:
@@ -276,13 +284,13 @@ def can_be_side_output(i: Instruction, uses: Uses) -> bool:
     return paths == [AT_INPUT if first.hero else AT_ROOT] and first.size == i.shape.size and not first.updates
 
 
-def share(i: Instruction, operand: Instruction) -> float:
+def reads_per_element(i: Instruction, operand: Instruction) -> float:
     """Return how many elements of an operand an element of the result reads, on average."""
     if kind(i) == "choice" and operand.shape.rank:
         return min(1, operand.shape.size / i.shape.size)
-    return trips(i) if operand.shape.rank else 1
+    return trip_count(i) if operand.shape.rank else 1
 
 
-def place(computation: Computation, rules: Rules) -> dict[Instruction, Group]:
+def place(computation: Computation, options: FusionOptions) -> dict[Instruction, FusionGroup]:
     """Return the group of each value that a kernel stores."""
-    return Placement(computation, rules).groups
+    return Placement(computation, options).groups

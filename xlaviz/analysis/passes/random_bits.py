@@ -25,7 +25,7 @@ def _joined(low: Instruction, high: Instruction) -> Instruction:
 
 
 def _advanced(low: Instruction, high: Instruction, steps: Instruction) -> list[Instruction]:
-    """Add to a counter of 128 bits."""
+    """Add `steps` to a 128-bit counter, and return its low and high halves."""
     total = build.elementwise("add", low, steps)
     return [total, build.elementwise("add", high, build.convert(build.compare(total, "LT", low), U64))]
 

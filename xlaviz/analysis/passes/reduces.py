@@ -1,4 +1,4 @@
-"""Bring reduces to the row and column forms that the emitters take."""
+"""Rewriting reduces into the row and column forms that the emitters take."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from xlaviz.hlo.ops import kind
 from xlaviz.indexing.index import cdiv
 
 
-def with_fewest_dims(reduce: Instruction) -> Instruction:
-    """Drop dimensions of size 1 and merge neighbouring reduced ones. The result keeps its elements, not its sizes."""
+def merge_dimensions(reduce: Instruction) -> Instruction:
+    """Drop dimensions of size 1 and merge adjacent reduced ones. The result has the same elements in another shape."""
     inputs, inits = reduce.inputs, reduce.inits
     marked = [(d in reduce["dimensions"], n) for d, n in enumerate(inputs[0].shape.dims) if n != 1]
     dims: list[int] = []
@@ -31,8 +31,8 @@ def with_fewest_dims(reduce: Instruction) -> Instruction:
     return build.named_like(build.reduce(flat, inits, reduced, reduce["to_apply"]), reduce)
 
 
-def starts(reduce: Instruction) -> list[Instruction] | None:
-    """Return values that a first stage may start from, and pad with, leaving the init value to count once."""
+def partial_inits(reduce: Instruction) -> list[Instruction] | None:
+    """Return values that a first stage can start from and pad with, such that the init value still counts once."""
     values, inits = neutral(reduce), reduce.inits
     if not isinstance(values, tuple):
         return None if values is None else list(inits)
@@ -43,8 +43,8 @@ def starts(reduce: Instruction) -> list[Instruction] | None:
 
 
 def init_may_repeat(fold: Instruction) -> bool:
-    """Whether the init value may be counted any number of times, once or more."""
-    return starts(fold) == list(fold.inits)
+    """Whether combining the init value several times gives the same result as combining it once."""
+    return partial_inits(fold) == list(fold.inits)
 
 
 def apply_reducer(reducer: Computation, a: Instruction, b: Instruction) -> Instruction:
@@ -61,7 +61,7 @@ def map_each_result(reducer: Computation, arguments: Sequence[Instruction]) -> l
 
 
 def split_sizes(n: int, is_row: bool) -> tuple[int, int]:
-    """Return XLA's (outer, inner) for a dimension too long for one block: near the square root, padding least.
+    """Return how XLA splits a dimension that is too long for one block: (outer, inner), near its square root.
 
     >>> split_sizes(70001, is_row=True)
     (172, 407)
@@ -96,7 +96,7 @@ def as_tree(reduce: Instruction, start: list[Instruction]) -> Stages:
 
 
 def split(reduce: Instruction, race_free: bool) -> Stages | None:
-    shape, start = reduction_shape(reduce), starts(reduce)
+    shape, start = reduction_shape(reduce), partial_inits(reduce)
     dims, reduced = reduce.operands[0].shape.dims, reduce["dimensions"]
     if start is None:
         return None
@@ -112,7 +112,7 @@ def split(reduce: Instruction, race_free: bool) -> Stages | None:
 
 
 def normalise(reduce: Instruction, race_free: bool) -> Instruction:
-    plain = with_fewest_dims(reduce)
+    plain = merge_dimensions(reduce)
     reducer, inputs, inits = reduce["to_apply"], plain.inputs, plain.inits
     if not plain["dimensions"] and not plain.shape.is_tuple:
         is_neutral = isinstance(neutral(reduce), tuple) and init_may_repeat(reduce)

@@ -1,4 +1,4 @@
-"""A cumulative sum arrives as a scan, or as a reduce-window as long as its array. This makes it parallel and linear."""
+"""Parallel scans, for a cumulative operation that is written as a scan or as a reduce-window as long as its array."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from xlaviz.hlo import build
 from xlaviz.hlo.module import Instruction, PadDim, WindowDim
 
 BLOCK = 16
-"""The longest scan that stays a window, as in XLA."""
+"""The longest scan that is left as one reduce-window, as in XLA."""
 
 
 def cumulative_window(x: Instruction, dimension: int, backwards: bool = False) -> tuple[WindowDim, ...]:
@@ -47,7 +47,7 @@ def cumulative(i: Instruction) -> list[Instruction] | None:
 
 
 def blocked_scan(like: Instruction, x: Instruction, dimension: int) -> Instruction:
-    """Scan each block, then scan the blocks' totals, and put before each block the total of those before it."""
+    """Scan each block, scan the blocks' totals, and combine each block with the total of those before it."""
     init, dims = like.operands[1], x.shape.dims
     n = dims[dimension]
     if n <= BLOCK:

@@ -1,4 +1,4 @@
-"""The fusions that come in the source: which of them an emitter can take whole."""
+"""Preparing the fusions that the source already has, and deciding whether an emitter can take each one whole."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def lowered(i: Instruction) -> Instruction:
 
 
 def flat_fusion(computation: Computation) -> Computation:
-    """Return a fused computation with no calls, nested fusions, changes of width or dead code: mostly, the same one."""
+    """Return a fused computation without calls, nested fusions, width-changing bitcasts or dead code."""
     is_live = all(users or i is computation.root or i.opcode == "parameter" for i, users in computation.users.items())
     if is_live and all(i.opcode not in ("call", "fusion") and lowered(i) is i for i in computation.instructions):
         return computation
@@ -35,8 +35,8 @@ def is_triton(fusion: Instruction) -> bool:
     return isinstance(config, dict) and any(word in str(config.get("kind")) for word in ("triton", "cudnn", "custom"))
 
 
-def must_open(fusion: Instruction) -> bool:
-    """Whether a flat fusion has to be cut into library calls and fusions of our own."""
+def must_split(fusion: Instruction) -> bool:
+    """Whether a flattened fusion has to be split into library calls and smaller fusions."""
     body = fusion["calls"]
     if holds_narrow_type(fusion):
         return False

@@ -78,7 +78,7 @@ def _limits(z: Complex) -> np.finfo:
     return np.finfo(f"float{z.re.width}")
 
 
-def _sorted_sizes(z: Complex) -> tuple[Number, Number]:
+def _sorted_magnitudes(z: Complex) -> tuple[Number, Number]:
     """Return the magnitudes of the two parts, the larger first."""
     a, b = abs(z.re), abs(z.im)
     return where(a > b, a, b), where(a > b, b, a)
@@ -86,7 +86,7 @@ def _sorted_sizes(z: Complex) -> tuple[Number, Number]:
 
 def _rescaling(z: Complex, down: float, up: float) -> Number:
     """Return `down` where z is about to overflow, `up` where it is subnormal, and 1 elsewhere."""
-    size, limits = _sorted_sizes(z)[0], _limits(z)
+    size, limits = _sorted_magnitudes(z)[0], _limits(z)
     return where(size > float(limits.max) / 4, down, where(size < float(limits.tiny) * 4, up, size.like(1)))
 
 
@@ -147,12 +147,12 @@ def _times_exp(x: Number, z: Complex, factor: float = 1) -> Complex:
     return Complex(*(where(part.equals(0), part, part * first * second) for part in (z.re, z.im)))
 
 
-def _unit(angle: Number) -> Complex:
+def _cis(angle: Number) -> Complex:
     return Complex(angle.call("cos"), angle.call("sin"))
 
 
 def _exp(z: Complex) -> Complex:
-    return choose(z.re.equals(-math.inf) & ~z.im.is_finite(), z.like(0), _times_exp(z.re, _unit(z.im)))
+    return choose(z.re.equals(-math.inf) & ~z.im.is_finite(), z.like(0), _times_exp(z.re, _cis(z.im)))
 
 
 def _expm1(z: Complex) -> Complex:
@@ -162,7 +162,7 @@ def _expm1(z: Complex) -> Complex:
 
 
 def _log(z: Complex) -> Complex:
-    large, small = _sorted_sizes(z)
+    large, small = _sorted_magnitudes(z)
     ratio = where(large.equals(small), 1, small / large)
     size = large.call("log") + 0.5 * (ratio * ratio).call("log1p")
     return Complex(where(z.is_inf(), math.inf, size), z.im.call("atan2", z.re))
@@ -186,47 +186,47 @@ def _power(base: Complex, exponent: Complex) -> Complex:
 
 def _hyperbolic(z: Complex, odd: bool) -> Complex:
     """Return sinh or cosh, both as cosh(re) times a point that is no larger than 1."""
-    unit, tanh = _unit(z.im), z.re.call("tanh")
+    unit, tanh = _cis(z.im), z.re.call("tanh")
     point = Complex(tanh * unit.re, unit.im) if odd else Complex(unit.re, tanh * unit.im)
     return choose(abs(z.re) > 40, _times_exp(abs(z.re), point, 0.5), point.scale(z.re.call("cosh")))
 
 
 def _tanh(z: Complex) -> Complex:
     """Kahan's form, which has no difference to cancel near the poles."""
-    unit, sinh = _unit(z.im), z.re.call("sinh")
+    unit, sinh = _cis(z.im), z.re.call("sinh")
     divisor = sinh * sinh + unit.re * unit.re
     near = Complex(sinh * (1 + sinh * sinh).sqrt() / divisor, where(z.im.equals(0), z.im, unit.re * unit.im / divisor))
     tail = where(z.re.is_inf(), 0, 4 * unit.re * unit.im * (-2 * abs(z.re)).call("exp"))
     return choose(abs(z.re) > 22, Complex(z.re.like(1).copysign(z.re), tail), near)
 
 
-def _arcs(z: Complex) -> tuple[Number, Number, Number]:
+def _asin_acos_parts(z: Complex) -> tuple[Number, Number, Number]:
     """Return the real parts of asin and acos, and the imaginary part of asin, by Kahan's formulas.
 
     Far from the origin the formulas overflow, and asin is a logarithm to within rounding.
     """
     below, above = _sqrt((-z).shift(1)), _sqrt(z.shift(1))
-    is_far = _sorted_sizes(z)[0] > 1 / float(_limits(z).eps)
+    is_far = _sorted_magnitudes(z)[0] > 1 / float(_limits(z).eps)
     log = _log(Complex(z.re, abs(z.im)))
     asin = z.re.call("atan2", where(is_far, abs(z.im), below.re * above.re - below.im * above.im))
     acos = where(is_far, log.im, 2 * below.re.call("atan2", above.re))
-    height = where(is_far, log.re + math.log(2), (below.re * above.im - below.im * above.re).call("asinh"))
-    return asin, acos, height.copysign(z.im)
+    imaginary = where(is_far, log.re + math.log(2), (below.re * above.im - below.im * above.re).call("asinh"))
+    return asin, acos, imaginary.copysign(z.im)
 
 
 def _asin(z: Complex) -> Complex:
-    asin, _, height = _arcs(z)
-    return Complex(asin, height)
+    asin, _, imaginary = _asin_acos_parts(z)
+    return Complex(asin, imaginary)
 
 
 def _acos(z: Complex) -> Complex:
-    _, acos, height = _arcs(z)
-    return Complex(acos, -height)
+    _, acos, imaginary = _asin_acos_parts(z)
+    return Complex(acos, -imaginary)
 
 
 def _acosh(z: Complex) -> Complex:
-    _, acos, height = _arcs(z)
-    return Complex(abs(height), acos.copysign(z.im))
+    _, acos, imaginary = _asin_acos_parts(z)
+    return Complex(abs(imaginary), acos.copysign(z.im))
 
 
 def _atanh(z: Complex) -> Complex:

@@ -94,27 +94,30 @@ def _join(z: Complex, dtype: DType) -> Number:
 
 
 def _to_float(x: Number, dest: DType) -> Number:
-    """Return x in the form that `pack` takes. On the way to 16 bits it rounds to odd, so that only `pack` counts."""
+    """Convert x to the float type that `pack` takes.
+
+    On the way to 16 bits it rounds to odd, so that the two roundings give the same result as one.
+    """
     wide = DOUBLE if dest is F64 else FLOAT
     if not x.is_float:
         if dest is BF16 and x.width >= 32:  # Any integer that f32 would round is infinite in f16.
-            x, wide = _odd_integer(x), FLOAT if x.width == 32 else DOUBLE
+            x, wide = _round_integer_to_odd(x), FLOAT if x.width == 32 else DOUBLE
         # In PTX, LLVM turns an integer that it knows to be 0 or -1 into 0.0 or +1.0.
-        x = x.pinned().cast("sitofp", wide) if x.signed else x.cast("uitofp", wide)
+        x = x.opaque().cast("sitofp", wide) if x.signed else x.cast("uitofp", wide)
     if dest.bits == 16 and x.width == 64:
-        return _odd_float(x)
+        return _round_f64_to_odd(x)
     return x.cast("fpext", DOUBLE) if dest is F64 else x.cast("fptrunc", FLOAT)
 
 
-def _odd_integer(x: Number) -> Number:
+def _round_integer_to_odd(x: Number) -> Number:
     """Round to odd an integer that has more bits than the float of its width."""
-    digits = np.finfo(f"float{x.width}").nmant + 1
-    unit = 1 << x.width - digits
+    precision = np.finfo(f"float{x.width}").nmant + 1
+    unit = 1 << x.width - precision
     odd = where((x & unit - 1).equals(0), x, x & -unit | unit)
-    return where(abs(x).with_sign(False) < 1 << digits, x, odd)
+    return where(abs(x).with_sign(False) < 1 << precision, x, odd)
 
 
-def _odd_float(x: Number) -> Number:
+def _round_f64_to_odd(x: Number) -> Number:
     """Round an f64 to odd in f32: toward zero, with the last bit set if anything was lost."""
     nearest = x.cast("fptrunc", FLOAT)
     back, bits = nearest.cast("fpext", DOUBLE), nearest.bits()

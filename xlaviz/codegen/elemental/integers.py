@@ -17,7 +17,11 @@ def _safe_divisor(x: Number, y: Number) -> Number:
 
 
 def _shift(x: Number, amount: Number, shift: Callable[[Number, Number], Number]) -> Number:
-    """The zero is chosen first. Chosen after, LLVM 22 leaves it to PTX's shift, which reads 32 bits of the amount."""
+    """Shift, giving 0 for an amount of the width or more.
+
+    The operand is zeroed before the shift. If the result were zeroed after it, LLVM 22 would drop that step in favour
+    of PTX's own shift, which reads only 32 bits of the amount.
+    """
     return shift(where(amount.with_sign(False) < x.width, x.with_sign(False), 0), amount & x.width - 1)
 
 

@@ -103,8 +103,11 @@ class Number:
         results = [self.math(builder, name, [builder.extract_element(v, I32(i)) for v in values]) for i in range(lanes)]
         return self.wrap(vector_of(builder, results))
 
-    def pinned(self) -> Number:
-        """Return this number with its origin hidden from the back ends that misuse it. For NVIDIA, bytes widen."""
+    def opaque(self) -> Number:
+        """Return this number behind a barrier to optimization, on the back ends that would miscompile its use.
+
+        For NVIDIA, an 8-bit integer is widened to 16 bits.
+        """
         if self.is_float and self.vendor == "cpu" and llvm.VERSION < 22:
             return self.intrinsic("arithmetic.fence")
         if self.vendor != "nvidia":
@@ -124,7 +127,7 @@ class Number:
         return self.intrinsic("copysign", sign)
 
     def sqrt(self) -> Number:
-        """Round correctly. For AMD, older LLVMs give the hardware's approximation, so the library must do it."""
+        """Return the correctly rounded square root. For AMD before LLVM 18 that needs the math library."""
         return self.call("sqrt") if llvm.VERSION < 18 and self.vendor == "amd" else self.intrinsic("sqrt")
 
     __add__ = __radd__ = _operator("fadd", "add")

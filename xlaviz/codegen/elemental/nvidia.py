@@ -1,7 +1,7 @@
-"""Shorter code for narrow types on NVIDIA's GPUs, where the arithmetic of 32 bits would take longer than the memory.
+"""Shorter code for 8- and 16-bit types on NVIDIA's GPUs, where 32-bit arithmetic would be slower than the memory.
 
-Quotients and integers are exactly those of the other targets. The functions are good to about 17 bits before they
-are rounded to 11 or 8.
+Divisions and integer operations give exactly the results of the other targets. The transcendental functions are
+accurate to about 17 bits before they are rounded to the 11 bits of f16 or the 8 of bf16.
 """
 
 import math
@@ -27,7 +27,7 @@ def _ptx(instruction: str, x: Number, *others: Number | float) -> Number:
 
 
 def _exp(x: Number, scale: float = 1, flush: str = ".ftz") -> Number:
-    """Results that f32 would make subnormal may be flushed, unless they are for bf16."""
+    """Return exp(scale * x). With `flush`, a subnormal f32 result becomes zero, which is right for f16 but not bf16."""
     return _ptx(f"ex2.approx{flush}.f32", x * (scale * LOG2_E))
 
 
@@ -42,7 +42,11 @@ def _tanh(x: Number) -> Number:
 
 
 def _divide_f16(x: Number, y: Number) -> Number:
-    """One step of Newton's makes a tie exact. Any other quotient of 11 bits is over 2**-23 of itself from a tie."""
+    """Divide by an approximate reciprocal and one Newton step, which rounds correctly to f16.
+
+    The step makes a quotient that is a rounding tie exact. Any other quotient of two f16s differs from a tie by more
+    than 2**-23 of its value, which is more than the error.
+    """
     inverse = _reciprocal(y)
     rough = x * inverse
     left = (-rough).intrinsic("fma", y, x)
@@ -50,16 +54,17 @@ def _divide_f16(x: Number, y: Number) -> Number:
 
 
 def _divide_bf16(x: Number, y: Number) -> Number:
-    """The divisor is scaled so that its reciprocal is normal.
+    """Divide by an approximate reciprocal, scaling the divisor so that its reciprocal is a normal number.
 
-    That one's error can matter only at a tie. Ties are subnormal, where a sixteenth of the quotient rounds it away.
+    The reciprocal's error can matter only when the quotient is a rounding tie, and such quotients are subnormal.
+    Computing a sixteenth of the quotient first rounds that error away.
     """
     scale = where(abs(y) < 16, y.like(128), 1 / 16)
     return x * _reciprocal(y * scale) * (scale * (1 / 16)) * 16
 
 
 def _on_words(rule: Callable[[Number, Number, bool], Number]) -> Rule:
-    """Return a rule for vectors of bytes, from one that takes four of them in each word and whether they are signed."""
+    """Return a rule for vectors of bytes, given one that works on four bytes packed in each 32-bit word."""
 
     def on_bytes(x: Number, y: Number) -> Number:
         words = ir.VectorType(I32, x.value.type.count // 4)
@@ -70,7 +75,7 @@ def _on_words(rule: Callable[[Number, Number, bool], Number]) -> Rule:
 
 
 def _add(a: Number, b: Number, _: bool) -> Number:
-    """Without their top bits, bytes cannot carry into the next."""
+    """Add four pairs of bytes. The top bits are added separately, so that no carry crosses into the next byte."""
     return (a & ~TOP_BITS) + (b & ~TOP_BITS) ^ (a ^ b) & TOP_BITS
 
 
@@ -80,7 +85,11 @@ def _subtract(a: Number, b: Number, _: bool) -> Number:
 
 def _extremum(keeps: Callable[[Number], Number]) -> Callable[[Number, Number, bool], Number]:
     def extremum(a: Number, b: Number, signed: bool) -> Number:
-        """Where the top bits differ they decide, and else the borrow from the rest. `prmt` spreads that over a byte."""
+        """Choose between four pairs of bytes.
+
+        Where the top bits differ they decide the order, and otherwise the borrow from the lower bits does. `prmt`
+        copies each byte's top bit across the byte, to make a mask.
+        """
         at_least = (a ^ b) & (b if signed else a) | ~(a ^ b) & (a | TOP_BITS) - (b & ~TOP_BITS)
         mask = keeps(_ptx("prmt.b32", at_least, 0, 0xBA98))
         return a & mask | b & ~mask
@@ -106,8 +115,8 @@ BYTE_RULES: dict[str, Rule] = {
 }
 
 
-def shortcut(opcode: str, dtype: DType, x: Number) -> Rule | None:
-    """Return the rule for unpacked operands like this one, if there is one here."""
+def narrow_type_rule(opcode: str, dtype: DType, x: Number) -> Rule | None:
+    """Return this module's rule for an operation on unpacked operands like `x`, or None if it has none."""
     if x.vendor != "nvidia":
         return None
     if dtype in (S8, U8):

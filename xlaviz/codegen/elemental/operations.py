@@ -11,7 +11,7 @@ from xlaviz.codegen.elemental.complexes import COMPLEX_OPS, Complex
 from xlaviz.codegen.elemental.conversions import convert, pack, unpack
 from xlaviz.codegen.elemental.integers import INTEGER_OPS, PRED_OPS
 from xlaviz.codegen.elemental.number import Math, Number, where
-from xlaviz.codegen.elemental.nvidia import shortcut
+from xlaviz.codegen.elemental.nvidia import narrow_type_rule
 from xlaviz.codegen.elemental.reals import REAL_OPS, reduce_precision, total_order
 from xlaviz.codegen.elemental.storage import constant, lanes_of, splat, storage_type
 from xlaviz.errors import UnsupportedError
@@ -51,8 +51,11 @@ def _clamp(instruction: Instruction, low: Number, x: Number, high: Number) -> Nu
 
 
 def _select(instruction: Instruction, condition: Number, x: Number, y: Number) -> Number:
-    """In PTX, LLVM makes a minimum of `x < 0 ? x : 0`, which differs at -0. LLVM 15 for x86 does so with a -0."""
-    return where(condition.differs(0), x.pinned() if x.is_float else x, y)
+    """Select between two values, with the first hidden from the optimizer if it is a float.
+
+    For PTX, LLVM would turn `x < 0 ? x : 0` into a minimum, which differs at -0. LLVM 15 has a like fault on x86.
+    """
+    return where(condition.differs(0), x.opaque() if x.is_float else x, y)
 
 
 _ON_STORAGE: dict[str, Callable[..., Number]] = {
@@ -91,7 +94,7 @@ class Elemental:
         rule = ARITHMETIC.get(dtype.kind, {}).get(instruction.opcode)
         if rule is None:
             raise UnsupportedError(f"{instruction.place}: {instruction.opcode} is not an operation on one {dtype}.")
-        rule = shortcut(instruction.opcode, dtype, numbers[0]) or rule
+        rule = narrow_type_rule(instruction.opcode, dtype, numbers[0]) or rule
         return pack(rule(*(unpack(x, dtype) for x in numbers)), instruction.dtype).value
 
     def convert(self, value: ir.Value, source: DType, dest: DType) -> ir.Value:

@@ -1,6 +1,6 @@
-"""The commonest f32 functions as polynomials, for the host: a call to the C library would take one lane at a time.
+"""The commonest f32 functions as polynomials, for the host, where the C library would take one lane at a time.
 
-But for erf, the coefficients are those of Cephes, and each function is within two units in the last place.
+Except for erf, the coefficients are those of Cephes, and each function is within two units in the last place.
 """
 
 import math
@@ -61,7 +61,7 @@ def _tanh(x: Number) -> Number:
 
 
 def _erf(x: Number) -> Number:
-    """XLA's ratio of polynomials, which is good to seven units only. From 3.83 on, erf rounds to 1."""
+    """XLA's ratio of polynomials, which is within seven units in the last place. From 3.83 on, erf rounds to 1."""
     size, square = abs(x), x * x
     ratio = size * (_horner(square, _ERF_ABOVE) / _horner(square, _ERF_BELOW))
     return where((size > 3.8325069) | (ratio > 1), 1, ratio).copysign(x)

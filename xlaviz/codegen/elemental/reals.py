@@ -49,7 +49,7 @@ def total_order(x: Number) -> Number:
 
 
 def round_bits(bits: Number, dropped: int) -> Number:
-    """Add to a float's bits what makes cutting off the lowest `dropped` a rounding to nearest, ties to even."""
+    """Add a bias to a float's bits, so that truncating the lowest `dropped` rounds to nearest, ties to even."""
     return bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)
 
 

@@ -15,8 +15,8 @@ _FLOATS = {F16: HALF, F32: FLOAT, F64: DOUBLE}
 def storage_type(dtype: DType) -> ir.Type:
     """Return the LLVM type of one element.
 
-    What LLVM lacks on some target is an integer of the same width: pred is 0 or 1, bf16 is its bits, and a complex
-    number has its real part in the low half.
+    A type that LLVM lacks on some target is stored as an integer of the same width: a pred as 0 or 1, a bf16 as its
+    bits, and a complex number with its real part in the low half.
 
     >>> from xlaviz.hlo.shape import DTYPES
     >>> [str(storage_type(DTYPES[name])) for name in ("pred", "f16", "bf16", "c64")]

@@ -1,4 +1,7 @@
-"""The f16 conversions that LLVM calls where an x86 processor has no instruction. Python's process has none to link."""
+"""The f16 conversion routines that LLVM calls on an x86 processor that lacks the instructions.
+
+Python's process has no such routines to link against, so they are defined here in IR.
+"""
 
 from functools import cache
 
@@ -18,7 +21,11 @@ def _widen(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 
 def _narrow(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    """Round by adding the power of two whose last place is the f16's last place: the low bits are then its mantissa."""
+    """Round a float to f16.
+
+    Adding a power of two whose unit in the last place equals the f16's does the rounding, and leaves the f16's mantissa
+    in the low bits of the sum.
+    """
     bits = builder.bitcast(builder.fpext(x, DOUBLE), I64)
     size = builder.bitcast(builder.and_(bits, I64(2**63 - 1)), DOUBLE)
     normal = builder.select(builder.fcmp_ordered("<", size, DOUBLE(2.0**-14)), DOUBLE(2.0**-14), size)

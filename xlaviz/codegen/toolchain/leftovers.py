@@ -1,4 +1,4 @@
-"""Loaded code outlives its owner until the next load, which is a safe moment to unload it."""
+"""Deferring the release of loaded code from the moment when its owner is freed to the next load."""
 
 import weakref
 from collections import deque
@@ -9,7 +9,9 @@ T = TypeVar("T")
 
 
 class Leftovers(Generic[T]):
-    """Keeps resources past the end of their owners. No Python runs as an owner goes, so no Ctrl-C is swallowed there.
+    """Holds resources until their owners have been freed, and then hands them back to be released.
+
+    A finalizer would run Python code during garbage collection, where a Ctrl-C is swallowed. This runs none.
 
     >>> leftovers, owner = Leftovers(), set()
     >>> leftovers.keep(owner, "code")
@@ -29,7 +31,7 @@ class Leftovers(Generic[T]):
         self._kept[id(reference)] = reference, resource
 
     def take(self) -> list[T]:
-        """Hand over the resources whose owners have gone."""
+        """Remove and return the resources whose owners have been freed."""
         found = []
         with suppress(IndexError):
             while True:

@@ -23,7 +23,7 @@ str(ir.ArrayType(I8, 1)(bytearray(1)))
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """Hold back Ctrl-C and timers until the end: interrupted, llvmlite can free a module twice."""
+    """Defer Ctrl-C and timer signals to the end of the block. If interrupted, llvmlite can free a module twice."""
     held: list[int] = []
     signals = (signal.SIGINT, signal.SIGALRM, signal.SIGPROF) if current_thread() is main_thread() else ()
     with ExitStack() as undo:

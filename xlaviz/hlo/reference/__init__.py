@@ -1,4 +1,4 @@
-"""What HLO means, in numpy. It shares no index arithmetic with the indexing maps, so that each can check the other."""
+"""An evaluator of HLO in numpy. It shares no index arithmetic with the indexing maps, so each can check the other."""
 
 from xlaviz.hlo.reference.interpreter import evaluate
 

@@ -46,7 +46,7 @@ def convert(x: Array, dtype: DType) -> Array:
 
 
 def _round_to_odd(x: Array) -> Array:
-    """Return f32s whose last bit is set wherever something was lost, so that rounding again is rounding once."""
+    """Round to f32, setting the last bit of any inexact result. A second rounding then equals a single one."""
     exact, near = x.astype(np.longdouble), x.astype(np.float32)
     other = np.nextafter(near, np.where(exact > near, np.inf, -np.inf).astype(np.float32))
     return np.where((exact == near) | (near.view(np.uint32) % 2 == 1), near, other)
@@ -57,7 +57,7 @@ def _bits(x: Array, kind: str = "u") -> Array:
 
 
 def total_order(x: Array) -> Array:
-    """Return integers that sort as -NaN, -inf, ..., -0, 0, ..., inf, NaN. Integers stand for themselves."""
+    """Return integers that sort as -NaN, -inf, ..., -0, 0, ..., inf, NaN. Integers are returned unchanged."""
     if FROM_NUMPY[x.dtype.name].kind != "float":
         return x
     bits = _bits(x, "i")
@@ -82,7 +82,7 @@ def _divide(x: Array, y: Array) -> Array:
 
 
 def _power(x: Array, y: Array) -> Array:
-    """For integers XLA reads six bits of the exponent, and both operands as signed."""
+    """For integers, XLA uses only the low six bits of the exponent, and treats both operands as signed."""
     if not _is_integer(x):
         return np.power(x, y)
     base, exponent = _bits(x, "i"), _bits(y, "i")
@@ -90,7 +90,7 @@ def _power(x: Array, y: Array) -> Array:
 
 
 def _extreme(pick: np.ufunc, tie: np.ufunc) -> Callable[[Array, Array], Array]:
-    """NaN wins, and -0 is less than 0."""
+    """Return a maximum or a minimum that propagates NaN, and in which -0 is less than 0."""
 
     def extreme(x: Array, y: Array) -> Array:
         result = pick(x, y)

@@ -40,7 +40,7 @@ def evaluate(program: Module | Computation, *arguments: Value) -> Value:
             _check_supported(instruction)
     values = [_argument(x, p.shape, p) for x, p in zip(arguments, computation.parameters, strict=True)]
     with np.errstate(all="ignore"):
-        return _own_copy(_run(computation, values))
+        return _deep_copy(_run(computation, values))
 
 
 def _check_supported(i: Instruction) -> None:
@@ -69,8 +69,8 @@ def _argument(value: Value, shape: Shape, parameter: Instruction) -> Value:
     raise ArgumentError(f"Argument {parameter['number']} (%{parameter.name}) must be {plain(shape)}, not {found}.")
 
 
-def _own_copy(value: Value) -> Value:
-    return tuple(map(_own_copy, value)) if isinstance(value, tuple) else np.array(value, order="C")
+def _deep_copy(value: Value) -> Value:
+    return tuple(map(_deep_copy, value)) if isinstance(value, tuple) else np.array(value, order="C")
 
 
 def _token() -> np.ndarray:
@@ -97,16 +97,16 @@ def apply_scalar(computation: Computation, *arrays: np.ndarray) -> list[np.ndarr
     dims, leaves = arrays[0].shape, computation.root.shape.leaves
     instructions = [i for callee in computation.with_callees for i in callee.instructions]
     if all(i.opcode in _SCALAR_RULES and not any(leaf.rank for leaf in i.shape.leaves) for i in instructions):
-        return [np.broadcast_to(result, dims) for result in _listed(_run(computation, arrays, _SCALAR_RULES))]
+        return [np.broadcast_to(result, dims) for result in _as_tuple(_run(computation, arrays, _SCALAR_RULES))]
     results = [np.empty(dims, leaf.dtype.numpy) for leaf in leaves]
     for index in np.ndindex(dims):
-        values = _listed(_run(computation, [np.asarray(array[index]) for array in arrays]))
+        values = _as_tuple(_run(computation, [np.asarray(array[index]) for array in arrays]))
         for result, value in zip(results, values, strict=True):
             result[index] = value
     return results
 
 
-def _listed(value: Value) -> tuple[np.ndarray, ...]:
+def _as_tuple(value: Value) -> tuple[np.ndarray, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
@@ -129,18 +129,18 @@ def _scan(i: Instruction, *operands: Value) -> Value:
     shapes = i.shape.parts if i.shape.is_tuple else (i.shape,)
     outputs = [np.empty(shape.dims, shape.dtype.numpy) for shape in shapes[: len(shapes) - len(carries)]]
     for n in range(inputs[0].shape[axis])[:: -1 if i["is_reverse"] else 1]:
-        made = _listed(_run(i["to_apply"], [*(np.asarray(x.take(n, axis)) for x in inputs), *carries]))
+        made = _as_tuple(_run(i["to_apply"], [*(np.asarray(x.take(n, axis)) for x in inputs), *carries]))
         for output, part in zip(outputs, made, strict=False):
             np.moveaxis(output, axis, 0)[n] = part
         carries = made[len(outputs) :]
     return (*outputs, *carries) if i.shape.is_tuple else (*outputs, *carries)[0]
 
 
-def _given_apply(rule: Callable[..., Value]) -> Callable[..., Value]:
+def _with_apply_scalar(rule: Callable[..., Value]) -> Callable[..., Value]:
     return lambda i, *operands: rule(apply_scalar, i, *operands)
 
 
-_PLUMBING: dict[str, Callable[..., Value]] = {
+_STRUCTURAL: dict[str, Callable[..., Value]] = {
     "constant": lambda i: i["literal"],
     "tuple": lambda i, *parts: parts,
     "get-tuple-element": lambda i, parts: parts[i["index"]],
@@ -150,17 +150,17 @@ _PLUMBING: dict[str, Callable[..., Value]] = {
 }
 _SCALAR_RULES: dict[str, Any] = {
     **ELEMENTWISE,
-    **_PLUMBING,
+    **_STRUCTURAL,
     **dict.fromkeys(("parameter", "broadcast", "reshape", "transpose"), lambda i, x: x),
     **dict.fromkeys(("bitcast", "bitcast-convert"), lambda i, x: x.view(i.dtype.numpy)),
     **dict.fromkeys(("call", "fusion"), lambda i, *operands: _run(i.callees[0], operands, _SCALAR_RULES)),
 }
 _RULES: dict[str, Any] = {
     **ELEMENTWISE,
-    **_PLUMBING,
+    **_STRUCTURAL,
     **MOVEMENT,
     **LINALG,
-    **{opcode: _given_apply(rule) for opcode, rule in FOLDS.items()},
+    **{opcode: _with_apply_scalar(rule) for opcode, rule in FOLDS.items()},
     "call": lambda i, *operands: _run(i["to_apply"], operands),
     "fusion": lambda i, *operands: _run(i["calls"], operands),
     "while": _while,

@@ -14,7 +14,7 @@ from xlaviz.hlo.reference.windows import taps
 
 
 def _factors(i: Instruction, *operands: Array) -> list[Array]:
-    """Return the operands in the type that their products are summed in."""
+    """Return the operands converted to the type in which their products are summed."""
     is_inexact = i.dtype.kind in ("float", "complex")
     return [widest(x if is_inexact and x.dtype.kind not in "biu" else convert(x, i.dtype)) for x in operands]
 

@@ -12,7 +12,11 @@ from xlaviz.hlo.module import WindowDim
 
 
 class Tap(NamedTuple):
-    """A position inside the window, the placements where it meets an element and not padding, and those elements."""
+    """One position inside the window.
+
+    `placements` are the window's placements at which this position falls on an element and not on padding, and
+    `elements` are the elements that it falls on.
+    """
 
     position: tuple[int, ...]
     placements: tuple[slice, ...]

@@ -1,4 +1,4 @@
-"""Conditions on formulas."""
+"""Constraints, which confine an expression to a range."""
 
 from __future__ import annotations
 
@@ -30,5 +30,5 @@ Guards: TypeAlias = tuple[Constraint, ...]
 
 
 def put_in(guards: Iterable[Constraint], values: Mapping[Expr, Expr | int]) -> Guards:
-    """Substitute in the formula of each guard."""
+    """Return the guards with `values` substituted into their expressions."""
     return tuple([Constraint(substitute(e, values), lo, hi) for e, lo, hi in guards])

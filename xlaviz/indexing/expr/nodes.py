@@ -1,4 +1,4 @@
-"""Variables, sizes and integer operations, and what each knows of an expression: its range, symbols and alignment."""
+"""Variables, sizes and integer operations, and the analyses of an expression's range, symbols and alignment."""
 
 from __future__ import annotations
 
@@ -83,9 +83,9 @@ class Operation(Node, sympy.Function):
 
     symbols: frozenset[Expr]
     inner: tuple[Operation, ...]
-    """The operations that stand directly in the arguments."""
+    """The outermost operations in this one's arguments."""
     simplest: Expr | None = None
-    """The simplifier's memo, which so lives exactly as long as the node."""
+    """The simplified form, once it is known. It is cached on the node so that it is freed with the node."""
 
     def __new__(cls, left: Expr | int, right: Expr | int) -> Expr:
         left, right = wrap(left), wrap(right)
@@ -107,7 +107,7 @@ class Operation(Node, sympy.Function):
         return type(self), self.args
 
     def _sympystr(self, printer: Any) -> str:
-        """Keep sympy's printers from taking these for its own functions of the same names."""
+        """Print the node by its class's name. sympy would mistake it for its own function of that name."""
         return f"{type(self).__name__}({', '.join(map(printer.doprint, self.args))})"
 
     def _latex(self, printer: Any) -> str:
@@ -249,6 +249,7 @@ def operations(roots: Iterable[Expr], skip: Callable[[Operation], object] = lamb
 
 @cached
 def outermost(e: Expr) -> tuple[Operation, ...]:
+    """Return the operations in an expression that are not inside another operation."""
     return tuple([f for atom in terms(e)[0] for f in factors(atom) if isinstance(f, Operation)])
 
 

@@ -1,4 +1,4 @@
-"""Weighted sums of products of nodes, built past sympy's flattening and assumptions."""
+"""Weighted sums of products of nodes. They are built directly, bypassing sympy's slow flattening and assumptions."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ MAX_FACTORS = 64
 ZERO, ONE = Integer(0), Integer(1)
 
 cached = lru_cache(maxsize=1 << 12)
-"""Room for a whole model. More would only take longer to fill, and grow a session by hundreds of megabytes."""
+"""The cache of functions of expressions. It holds a whole model's; a larger one would keep hundreds of megabytes."""
 
 
 class Node:
-    """What a variable or an operation knows about itself from birth. Equal nodes are the same object."""
+    """The base of variables, sizes and operations. Nodes are interned, so equal ones are the same object."""
 
     name: str
     interval: Interval
@@ -70,7 +70,7 @@ def combine(weighted: Iterable[tuple[Expr | int, int]], constant: int = 0) -> Ex
 
 
 def linear(parts: Terms, constant: int = 0) -> Expr:
-    """The inverse of `terms`."""
+    """Return the expression with these terms and this constant. It is the inverse of `terms`."""
     return _sum(frozenset([term for term in parts.items() if term[1]]), constant)
 
 
@@ -113,7 +113,7 @@ def terms(e: Expr | int) -> tuple[Terms, int]:
 
 
 def order_of(factor: Expr) -> tuple:
-    """sympy's own methods, such as `subs`, put symbols of theirs into our operations for a while."""
+    """Return a factor's sort key. It may be a plain symbol, which sympy's `subs` puts into expressions temporarily."""
     return factor.order if isinstance(factor, Node) else ("", str(factor), 0)
 
 
@@ -141,7 +141,7 @@ def _sum(parts: frozenset[tuple[Expr, int]], constant: int) -> Expr:
 
 @cached
 def _summand(atom: Expr, coefficient: int) -> tuple[tuple, Expr]:
-    """Return a term, after the key that sorts it as `sympy.Basic.compare` would: products first, -1 before others."""
+    """Return a term's sort key and the term. The order is that of `sympy.Basic.compare`: products first, then -1."""
     if coefficient == 1 and not atom.is_Mul:
         return (math.inf, order_of(atom)), atom
     keys, arguments = [(1, order_of(factor)) for factor in factors(atom)], factors(atom)

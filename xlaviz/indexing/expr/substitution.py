@@ -1,4 +1,4 @@
-"""Putting formulas in the place of variables, sizes and operations."""
+"""Substituting expressions for variables, sizes and operations."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def substitute(e: Expr | int, values: Mapping[Expr, Expr | int]) -> Expr:
 
 
 def substitute_all(exprs: Iterable[Expr | int], values: Mapping[Expr, Expr | int]) -> tuple[Expr, ...]:
-    """Substitute in several expressions, doing once what they share."""
+    """Substitute in several expressions, visiting their common subexpressions once."""
     roots = [wrap(e) for e in exprs]
     known, touched = dict(values), frozenset().union(*map(symbols, values))
 

@@ -1,4 +1,4 @@
-"""Fusions whose code would be far too long for one kernel. XLA never forms one, but a person can write it."""
+"""Finding fusions whose code would be too long for one kernel. XLA never forms one, but a person can write it."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
 
 MAX_OPERATIONS = 40_000
-"""Machine instructions for one element. Past this, LLVM takes many seconds, and cannot be interrupted."""
+"""The most machine instructions for one element. Past this, LLVM takes many seconds and cannot be interrupted."""
 MAX_REPEATS = 5000
-"""How many times over, in all, a kernel may hold the code of its instructions."""
+"""The most extra copies, in all, that a kernel may hold of its instructions' code."""
 MAX_MAPS = 128
-"""At how many different indices a kernel that has more paths than that may compute one instruction."""
+"""In a kernel with more paths than `MAX_REPEATS`, the most distinct indices at which one instruction is computed."""
 
 
-def is_tangled(body: Computation) -> bool:
-    """Whether a fused computation has to be cut into several kernels.
+def exceeds_code_size_limit(body: Computation) -> bool:
+    """Whether a fused computation has to be split into several kernels.
 
-    Code is written anew in each branch of a pad or a concatenate and in each serial loop. Paths through other
-    movements share their code if they come to the same index.
+    Code is generated again in each branch of a pad or a concatenate, and in each serial loop. Paths through other data
+    movements share their code if they lead to the same index.
     """
     operations = sum(map(price, body.instructions))
     pointers = len(body.parameters) + max(len(body.root.shape.leaves) - MAX_OUTPUTS, 0)
@@ -35,8 +35,12 @@ def is_tangled(body: Computation) -> bool:
     return _has_many_paths(body, lambda i: kind(i) in ("choice", "fold")) or has_more_maps_than(body.root, MAX_MAPS)
 
 
-def _has_many_paths(body: Computation, forks: Callable[[Instruction], bool]) -> bool:
-    """A path counts once for each choice along it: a vector's lanes may part at any, and go on one by one."""
+def _has_many_paths(body: Computation, starts_new_path: Callable[[Instruction], bool]) -> bool:
+    """Whether the paths through a computation need more than `MAX_REPEATS` extra copies of code.
+
+    A path counts once for each pad, concatenate or update on it. At each of those a vector's lanes may diverge, which
+    takes a scalar copy of the code.
+    """
     paths: dict[Instruction, dict[int, int]] = defaultdict(dict, {body.root: {0: 0}})
     numbers: dict[Hashable, int] = {}
     repeats = 0
@@ -47,6 +51,6 @@ def _has_many_paths(body: Computation, forks: Callable[[Instruction], bool]) -> 
             return True
         for n, operand in enumerate(i.operands):
             for path, choices in here.items():
-                onward = numbers.setdefault((path, i, n), len(numbers) + 1) if forks(i) else path
+                onward = numbers.setdefault((path, i, n), len(numbers) + 1) if starts_new_path(i) else path
                 paths[operand][onward] = choices + (kind(i) == "choice")
     return False
