@@ -8,7 +8,7 @@ import pytest
 import xlaviz as xv
 from xlaviz.check.proofs.dataflow.classes import deciding_rows
 from xlaviz.check.proofs.limits import Deadline
-from xlaviz.check.proofs.regions import Watched
+from xlaviz.check.proofs.regions import Observed
 from xlaviz.indexing.evaluate import evaluate, holds
 from xlaviz.indexing.expr import Var
 from xlaviz.indexing.index import Index
@@ -23,13 +23,13 @@ def formula(rng):
     return rng.choice([start, start // n * n, start % n, start.min(40), start % n * t, (start // n + t) % 2, t ^ b % n])
 
 
-def behaviours(blocks, watched):
+def behaviours(blocks, observed):
     """For each way of passing guards and addressing cells: which pairs of threads have equal indices in all blocks."""
     found = {}
     for block in blocks:
         point = {B: int(block), T: np.arange(T.extent)}
-        runs, passes = (np.broadcast_to(holds(guards, point), T.extent) for guards in watched[:2])
-        cell, ours, theirs = (np.broadcast_to(evaluate(e, point), T.extent) for e in watched.fixed + watched.affine)
+        runs, passes = (np.broadcast_to(holds(guards, point), T.extent) for guards in observed[:2])
+        cell, ours, theirs = (np.broadcast_to(evaluate(e, point), T.extent) for e in observed.fixed + observed.affine)
         key = (*runs, *passes[runs], *cell[runs])
         found[key] = found.get(key, True) & (ours[runs] == theirs[runs, None])
     return {key: equal.tolist() for key, equal in found.items()}
@@ -41,9 +41,9 @@ def test_the_chosen_blocks_behave_in_every_way_that_any_does():
         needs, guards = ((formula(rng).within(lo := rng.randint(-9, 2), lo + rng.randint(1, 60)),) for _ in range(2))
         ours = formula(rng)
         theirs = rng.choice([formula(rng), ours + 1, ours + Index(B) // 119])
-        watched = Watched(needs, guards, ((formula(rng) % 4).expr,), (ours.expr, theirs.expr))
-        rows = deciding_rows({B: np.arange(B.extent)}, [watched], Deadline(30))
-        assert behaviours(rows, watched) == behaviours(range(B.extent), watched), watched
+        observed = Observed(needs, guards, ((formula(rng) % 4).expr,), (ours.expr, theirs.expr))
+        rows = deciding_rows({B: np.arange(B.extent)}, [observed], Deadline(30))
+        assert behaviours(rows, observed) == behaviours(range(B.extent), observed), observed
         chosen += len(rows)
     assert chosen < 40 * B.extent / 2
 

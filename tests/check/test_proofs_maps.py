@@ -14,7 +14,7 @@ import pytest
 import sympy
 
 import xlaviz as xv
-from xlaviz.check.proofs.formulas import process, runs, search
+from xlaviz.check.proofs.formulas import intervals, process, search
 from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.errors import ArgumentError
 from xlaviz.indexing.index import Index, as_expr
@@ -40,7 +40,7 @@ def random_formula(rng):
 def method(request, monkeypatch):
     if request.param == "isl":
         monkeypatch.setattr(search, "FEW", 0)
-        monkeypatch.setattr(runs, "SMALL", 4)
+        monkeypatch.setattr(intervals, "SMALL", 4)
 
 
 @pytest.mark.parametrize("seed", range(25))

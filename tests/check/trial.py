@@ -13,7 +13,7 @@ from tests.check.oracle import fault
 from tests.check.specimens import NAMES, specimen
 from xlaviz.check.proofs import verify
 from xlaviz.check.proofs.dataflow import sampling
-from xlaviz.check.proofs.formulas import runs, search
+from xlaviz.check.proofs.formulas import intervals, search
 
 
 def verify_as_if_large(*schedules):
@@ -21,7 +21,7 @@ def verify_as_if_large(*schedules):
     with (
         patch.multiple(sampling, FEW_ROWS=0, MANY_ROWS=0, LONG=2, BATCH_ROWS=2000),
         patch.object(search, "FEW", 16),
-        patch.object(runs, "SMALL", 8),
+        patch.object(intervals, "SMALL", 8),
     ):
         return verify(*schedules)
 

@@ -78,7 +78,7 @@ def _few_blocks(report: Report) -> str | None:
     blocks, device = report.body.launch.blocks, report.body.device
     if blocks >= device.cores or report.times.limit == "bandwidth":
         return None
-    return f"It fills only {blocks} of the {device.cores} cores of {device.name}: split the work over more blocks."
+    return f"It fills only {blocks} of the {device.cores} SMs of {device.name}: split the work over more blocks."
 
 
 def _idle(report: Report) -> str | None:
@@ -90,9 +90,9 @@ def _idle(report: Report) -> str | None:
 def _resource(report: Report) -> str:
     return {
         "bandwidth": "Memory bandwidth limits it, as it does a plain copy: only moving fewer bytes would help.",
-        "latency": "It waits for loads, with too few bytes in flight: use wider vectors, or more loads a thread.",
-        "requests": "It makes too many narrow memory requests and shuffles: move 16 bytes a thread at a time.",
-        "arithmetic": f"Arithmetic limits it, at about {report.instructions_per_byte:.0f} instructions a byte: "
+        "latency": "It waits for loads, with too few bytes in flight: use wider vectors, or more loads in each thread.",
+        "requests": "It makes too many narrow memory requests and shuffles: have each thread move 16 bytes at a time.",
+        "arithmetic": f"Arithmetic limits it, at about {report.instructions_per_byte:.0f} instructions per byte: "
         "share index arithmetic over a vector, and compute nothing twice.",
     }[report.times.limit]
 

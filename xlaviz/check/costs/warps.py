@@ -20,7 +20,7 @@ EXACT_ROWS = 1280
 SAMPLED_ROWS, CLOSER_ROWS = 256, 2048
 RARE_SHARE = 0.1
 SCATTERING = 2654435761
-"""Indices known only at run time are taken to be spread about, by this multiplier."""
+"""Indices known only at run time are taken to be scattered, and this multiplicative hash scatters them."""
 
 
 @lru_cache(maxsize=256)
@@ -31,9 +31,9 @@ def _hypercube(axes: int, count: int) -> np.ndarray:
 
 
 def spread(axes: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
-    """Return points of a box of inclusive ranges, in order from its first corner: all, if there are at most `count`.
+    """Return points of a product of inclusive ranges, in lexicographic order: all, if there are at most `count`.
 
-    Else each axis is cut into `count` equal strata, and each stratum gets one point (a Latin hypercube).
+    Else each axis is divided into `count` equal strata, and each stratum gets one point (a Latin hypercube).
     """
     extents = [hi - lo + 1 for lo, hi in axes]
     if math.prod(extents) <= count:

@@ -1,26 +1,22 @@
-"""Proofs about schedules, from their steps alone, and about bare maps. docs/proofs.md explains the method.
+"""Proofs about kernels, read from their IR, and about indexing maps alone. docs/proofs.md explains the method.
 
-`invariants` is the table of questions that `verify` asks; `prove` has those about bare maps. A question goes to:
+`invariants` is the table of questions that `verify` asks, and `prove` has those about maps.
 
-| Question                           | Module      | Which answers it with |
-| ---------------------------------- | ----------- | --------------------- |
-| In bounds? Do all threads meet?    | `safety`    | `formulas`            |
-| Stored once? The right element?    | `outputs`   | `formulas`            |
-| Does each update land in place?    | `updates`   | `formulas`            |
-| Races, unwritten cells, sums       | `dataflow`  | a sample of blocks    |
+| Question                                              | Module     | Needs a specification |
+| ----------------------------------------------------- | ---------- | --------------------- |
+| Is every access in bounds? Is no barrier divergent?   | `safety`   | no                    |
+| Is an array that is updated in place read first?      | `aliasing` | no                    |
+| Are there races, or reads of unwritten cells?         | `dataflow` | no                    |
+| Is each output stored once, and with the right value? | `outputs`  | yes                   |
+| Does each update go to the right element?             | `updates`  | yes                   |
+| Do cells hold the values that they are used as?       | `dataflow` | yes                   |
 
-In `formulas`, `search` first undoes the tiling (`straighten`). It then lists the points or their `runs`, or asks isl
-in another `process`, which runs `worker`.
+All but `dataflow` turn their question into a search among the points of indexing maps, which `formulas` answers.
+`dataflow` lists the accesses of a few representative blocks in numpy; its `analysis` module is the way in.
 
-In `dataflow`, `flow` goes through these in turn:
-
-1. `tasks` gives each step its time and the cells that it reads. `relays` takes apart kernels that share scratch.
-2. `sampling` chooses the blocks (`classes`) and the iterations (`loops`) that stand for the rest, as a `sample`.
-3. `history` gives each read its write, and finds the `races`.
-4. `provenance` traces what is stored back to the inputs. `sums` judges partial results, as `progressions`.
-
-All share `goals` (what must be stored), `meaning` (when two elements are one value), `grid` (points in numpy),
-`regions` (boxes of points that behave alike), `words` (for witnesses) and `limits` (giving up).
+The rest serve several of these: `goals` says what each output has to hold, `elements` and `terms` compare elements of
+HLO values, `grid` lists points in numpy, `regions` finds representative blocks, `words` writes witnesses, and `limits`
+turns a question that is too large into an unknown answer.
 """
 
 from collections.abc import Iterable, Sequence
@@ -28,7 +24,7 @@ from functools import lru_cache, partial
 
 from xlaviz.check.proofs import prove
 from xlaviz.check.proofs.formulas.search import Search, sizes_of
-from xlaviz.check.proofs.invariants import BEFORE_LAUNCH, INVARIANTS, Case, Invariant
+from xlaviz.check.proofs.invariants import BEFORE_LAUNCH, INVARIANTS, Invariant, ProofState
 from xlaviz.check.proofs.limits import answer
 from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.errors import ArgumentError, ScheduleError
@@ -66,7 +62,7 @@ def _judge(kernels: Sequence[Schedule | Body], invariants: Iterable[Invariant], 
         raise ArgumentError(f"A proof is about one or more schedules, not {kernels!r:.80}.")
     search = Search(timeout)
     # A malformed schedule is an error, not a verdict.
-    case = Case([expand(kernel) if isinstance(kernel, Schedule) else kernel for kernel in kernels], search)
+    case = ProofState([expand(kernel) if isinstance(kernel, Schedule) else kernel for kernel in kernels], search)
     if any(map(_names_sizes, case.bodies)):
         raise ScheduleError("This schedule has symbolic sizes. Verify it at numbers of your choice.")
     asked = (invariant for invariant in invariants if invariant.applies(case))

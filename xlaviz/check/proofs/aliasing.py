@@ -70,8 +70,8 @@ def _conflict(load: _Ordered, store: _Ordered, search: Search) -> Counterexample
     }
     copies = {v: v if v in is_common else Var(f"{v.name}_other", v.lo, v.hi) for v in theirs}
     variables = tuple(dict.fromkeys((*ours, *copies.values())))
-    meet = equal([read.cell.offset], [ex.substitute(write.cell.offset, copies)])
-    guards = (*read.place.guards, *put_in(write.place.guards, copies), *meet)
+    same_element = equal([read.cell.offset], [ex.substitute(write.cell.offset, copies)])
+    guards = (*read.place.guards, *put_in(write.place.guards, copies), *same_element)
     unless, launch = read.place.unless, words.in_order(read.body.launch)
     if load.kernel == store.kernel:
         has_barrier = any(isinstance(leaf, Sync) for leaf in read.body.leaves)

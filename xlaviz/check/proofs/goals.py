@@ -8,9 +8,9 @@ from typing import NamedTuple
 from xlaviz.analysis.fusion import results
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.check.proofs import words
+from xlaviz.check.proofs.elements import compute, origins
 from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import compute, origins
 from xlaviz.check.verdict import Actor
 from xlaviz.hlo import ops
 from xlaviz.hlo.module import Instruction

@@ -1,4 +1,6 @@
-"""The points of a domain, listed in numpy. Formulas are evaluated axis by axis, and only then spread out."""
+"""The points of a domain, listed in numpy. Formulas are evaluated by broadcasting, and only their results are
+flattened.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xlaviz.check.proofs.limits import Undecided, afford
+from xlaviz.check.proofs.limits import Undecided, require_listable
 from xlaviz.indexing.evaluate import Value, evaluate, holds
 from xlaviz.indexing.expr import Constraint, Expr, Var
 
@@ -18,7 +20,7 @@ Point = dict[Var, int]
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The points where `mask` holds, called rows, in lexicographic order.
+    """The points of a product of axes at which `mask` holds. They are its rows, in lexicographic order.
 
     >>> i, j = Var("i", 0, 2), Var("j", 0, 2)
     >>> grid = Grid().times([i, j]).where([Constraint(i + j, 3, 9)])
@@ -35,7 +37,7 @@ class Grid:
         length = len(next(iter(columns.values())))
         if length == 1:
             return self.given({v: int(column[0]) for v, column in columns.items()})
-        afford(math.prod(self.shape) * length)
+        require_listable(math.prod(self.shape) * length)
         values = {v: _deeper(value) for v, value in self.values.items()}
         return Grid({**values, **columns}, (*self.shape, length), _deeper(self.mask))
 
@@ -43,7 +45,7 @@ class Grid:
         """Add an axis for each variable."""
         grid = self
         for v in variables:
-            afford(v.extent)
+            require_listable(v.extent)
             grid = grid.along({v: np.arange(v.lo, v.hi + 1)})
         return grid
 
@@ -88,7 +90,7 @@ class Grid:
         return {v: int(np.broadcast_to(value, self.shape)[at]) for v, value in self.values.items()}
 
     def spread(self, value: Value) -> np.ndarray:
-        """Return, for each row, what an array along some of the axes holds."""
+        """Return, for each row, the value of an array that broadcasts along the grid's axes."""
         flat = np.broadcast_to(value, self.shape).ravel()
         return flat if len(flat) == len(self) else flat[self.rows]
 
@@ -98,12 +100,12 @@ def _deeper(value: Value) -> Value:
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the members of some ranges, after the number of the range that each is in.
+    """Return all members of some integer ranges, as two arrays: the range that each belongs to, and the member.
 
     >>> ranges(np.array([10, 20]), np.array([1, 2]))
     (array([0, 1, 1]), array([10, 20, 21]))
     """
-    afford(total := int(counts.sum()))
+    require_listable(total := int(counts.sum()))
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(total) + (starts + counts - np.cumsum(counts))[owners]
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xlaviz.check.proofs import aliasing, outputs, safety, updates
+from xlaviz.check.proofs.dataflow.analysis import DataFlow, follow
 from xlaviz.check.proofs.dataflow.buffers import may_need_following
-from xlaviz.check.proofs.dataflow.flow import Flow, follow
 from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.proofs.goals import Goal, goals
 from xlaviz.check.proofs.limits import Undecided
@@ -16,7 +16,7 @@ from xlaviz.schedule.accesses import trace
 from xlaviz.schedule.body import Body, Exchange, Sync
 
 
-class Case:
+class ProofState:
     """The kernels of one fusion in launch order, and the analyses that several questions share."""
 
     def __init__(self, bodies: Sequence[Body], search: Search) -> None:
@@ -36,18 +36,18 @@ class Case:
         return self._once("goals", lambda: goals(self.bodies))
 
     @property
-    def flow(self) -> Flow:
+    def flow(self) -> DataFlow:
         if self.divergence:
             raise Undecided("the kernel may never finish")
         return self._once("flow", self._follow)
 
-    def _follow(self) -> Flow:
+    def _follow(self) -> DataFlow:
         """Races and unwritten cells are found whether or not it is known what the kernels have to store."""
         try:
             wanted = self.goals if self.specification else ()
         except Undecided as reason:
             flow = follow(self.bodies, (), self.search)
-            flow.wrong_sums.doubt = flow.wrong_values.doubt = reason
+            flow.wrong_partials.doubt = flow.wrong_values.doubt = reason
             return flow
         return follow(self.bodies, wanted, self.search)
 
@@ -58,73 +58,73 @@ class Case:
         return self._known[name]
 
 
-def in_bounds(case: Case) -> Counterexample | None:
+def in_bounds(case: ProofState) -> Counterexample | None:
     return safety.in_bounds(case.bodies, case.search)
 
 
-def reached_by_all(case: Case) -> Counterexample | None:
+def reached_by_all(case: ProofState) -> Counterexample | None:
     return case.divergence
 
 
-def free_of_races(case: Case) -> Counterexample | None:
+def free_of_races(case: ProofState) -> Counterexample | None:
     return case.flow.races.earliest()
 
 
-def written_before_read(case: Case) -> Counterexample | None:
+def written_before_read(case: ProofState) -> Counterexample | None:
     return case.flow.unwritten.earliest()
 
 
-def read_before_overwritten(case: Case) -> Counterexample | None:
+def read_before_overwritten(case: ProofState) -> Counterexample | None:
     return aliasing.reads_precede_writes(case.bodies, case.search)
 
 
-def written_once(case: Case) -> Counterexample | None:
+def written_once(case: ProofState) -> Counterexample | None:
     return outputs.written_once(case.goals, case.search)
 
 
-def updates_land(case: Case) -> Counterexample | None:
+def updates_land(case: ProofState) -> Counterexample | None:
     return updates.updates_land(case.bodies, case.goals, case.search)
 
 
-def counted_once(case: Case) -> Counterexample | None:
-    return case.flow.wrong_sums.earliest()
+def counted_once(case: ProofState) -> Counterexample | None:
+    return case.flow.wrong_partials.earliest()
 
 
-def means_the_hlo(case: Case) -> Counterexample | None:
+def means_the_hlo(case: ProofState) -> Counterexample | None:
     stored = outputs.computes_the_root(case.goals, case.search)
     return stored or (case.flow.wrong_values.earliest() if case.has_cells else None)
 
 
-def _waits(case: Case) -> bool:
+def _waits(case: ProofState) -> bool:
     return any(isinstance(leaf, Sync | Exchange) for body in case.bodies for leaf in body.leaves)
 
 
-def _reads_in_place(case: Case) -> bool:
+def _reads_in_place(case: ProofState) -> bool:
     return any(
         access.cell.buffer in body.aliases for body in case.bodies if body.aliases for access in trace(body).accesses
     )
 
 
-def _is_specified(case: Case) -> bool:
+def _is_specified(case: ProofState) -> bool:
     return case.specification is not None
 
 
-def _specifies(case: Case, *opcodes: str) -> bool:
+def _specifies(case: ProofState, *opcodes: str) -> bool:
     return case.specification is not None and any(i.opcode in opcodes for i in case.specification.instructions)
 
 
-def _updates(case: Case) -> bool:
+def _updates(case: ProofState) -> bool:
     return _specifies(case, "scatter", "dynamic-update-slice")
 
 
-def _reduces(case: Case) -> bool:
+def _reduces(case: ProofState) -> bool:
     return _specifies(case, "reduce") and case.has_cells
 
 
 class Invariant(NamedTuple):
     question: str
-    refute: Callable[[Case], Counterexample | None]
-    applies: Callable[[Case], bool] = lambda case: True
+    refute: Callable[[ProofState], Counterexample | None]
+    applies: Callable[[ProofState], bool] = lambda case: True
 
 
 BEFORE_LAUNCH = (

@@ -32,7 +32,7 @@ class Deadline:
         return Undecided(f"the time limit of {self._seconds:g} s passed")
 
 
-def afford(points: int) -> None:
+def require_listable(points: int) -> None:
     if points > MAX_POINTS:
         raise Undecided(f"it would take a list of {points:,} points, and the limit is {MAX_POINTS:,}")
 

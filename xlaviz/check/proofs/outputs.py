@@ -1,15 +1,15 @@
-"""What is stored: each element once, and the right value."""
+"""Whether each output element is stored exactly once, and with the right value."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from xlaviz.check.proofs import words
+from xlaviz.check.proofs.elements import common_offsets, compute, exists, fixed
 from xlaviz.check.proofs.formulas.search import Search, equal
 from xlaviz.check.proofs.goals import Goal, OutputStore
 from xlaviz.check.proofs.grid import Grid, Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import compute, exists, fixed, meet
 from xlaviz.check.proofs.terms import Terms
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.memory import index_at, position
@@ -87,7 +87,7 @@ def computes_the_root(goals: Sequence[Goal], search: Search) -> Counterexample |
 
 
 def _is_same_code(store: OutputStore, source: Element) -> bool:
-    """Whether both, pushed back to the inputs, are one formula."""
+    """Whether the stored element and the wanted one expand to the same node, so that their code is identical."""
     values, starts = Values(Graph(), simplify_constraints(store.guards) or ()), dict[Var, Expr]()
     for variable, start in store.starts.items():
         if start is None:
@@ -101,7 +101,7 @@ def _first_wrong(store: OutputStore, source: Element, search: Search) -> Point |
     if any(ex.variables(e) & store.starts.keys() for e in (*source.index, *store.want.index)):
         raise Undecided(f"{store.location} has run-time variables that the HLO does not have")
     guards, terms = (*store.guards, *exists(store.want)), Terms(search)
-    offsets = meet(source, store.want)
+    offsets = common_offsets(source, store.want)
     agree = [(*equal(offsets[:1], offsets[1:]), *exists(source))] if offsets else []
     point = search.least(store.variables, guards, agree)
     if point is None or terms.differ(fixed(source, point), fixed(store.want, point)):

@@ -99,7 +99,7 @@ def _decide(
         witness = refute(search, *(m.with_sizes(**{s.name: named[s.name] for s in m.sizes}) for m in maps))
         if not isinstance(witness, Counterexample):
             return None
-        text = f"with {_spell(named)}, {witness.words}" if named else witness.words
+        text = f"with {_format_point(named)}, {witness.words}" if named else witness.words
         return replace(witness, words=text, point={**named, **witness.point})
 
     def for_all_sizes() -> Counterexample | None:
@@ -118,7 +118,7 @@ def _decide(
     return Verdict((answer(question, for_all_sizes if sizes else lambda: at(())),), subjects)
 
 
-def _spell(point: Mapping[str, int]) -> str:
+def _format_point(point: Mapping[str, int]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in point.items()) or "the only point"
 
 
@@ -134,7 +134,7 @@ def _overrun(search: Search, m: IndexingMap, array: IndexingMap) -> Counterexamp
     if sizes_of([m, array]):
         return tuple(point.values())
     index = words.at(m.results, point)
-    text = f"{_spell(_named(point))} reaches element {words.spell(index)}, {words.outside(dims)}"
+    text = f"{_format_point(_named(point))} reaches element {words.spell(index)}, {words.outside(dims)}"
     return Counterexample(text, "out of bounds", index=index, point=_named(point))
 
 
@@ -149,7 +149,7 @@ def _collision(search: Search, m: IndexingMap) -> Counterexample | tuple[int, ..
     if (index := search.repeated([m])) is None or m.sizes:
         return index
     first, second = map(_named, search.reaching(m, index))
-    text = f"{words.spell(index)} is reached twice: from {_spell(first)} and from {_spell(second)}"
+    text = f"{words.spell(index)} is reached twice: from {_format_point(first)} and from {_format_point(second)}"
     return Counterexample(text, "reached twice", index=index, point=second)
 
 
@@ -172,5 +172,7 @@ def _difference(search: Search, m: IndexingMap, n: IndexingMap) -> Counterexampl
     says = "nothing" if there is None else words.spell(words.at(other.results, there))
     says = f"gives {says}" if there is None or not (other.ranges or other.runtime) else "does not"
     point, names = _named(dict(zip(dims, at, strict=True))), ("first", "second")
-    text = f"at {_spell(point)}, the {names[side]} map gives {words.spell(result)} and the {names[1 - side]} {says}"
+    text = (
+        f"at {_format_point(point)}, the {names[side]} map gives {words.spell(result)} and the {names[1 - side]} {says}"
+    )
     return Counterexample(text, "different", index=result, point=point)

@@ -1,9 +1,10 @@
-"""A few blocks that stand for all of them.
+"""Choosing a few blocks that represent all blocks of a launch.
 
-The blocks are cut into boxes of digits, in each of which every guard is the same for all blocks, some formulas (the
-addresses of cells) are too, and others (the indices of values) are affine in the digits. All blocks of a box then move
-data alike. An equation between affine formulas holds in the whole box if it holds at a corner and at that corner's
-neighbours, so those blocks decide. A long loop whose iterations are independent is treated as the blocks are.
+The grid is partitioned into rectangular regions. Within a region every guard has the same outcome in all blocks, the
+addresses of shared and local cells are the same too, and the indices of HLO values are affine in the block's
+coordinates. All blocks of a region therefore move data in the same way. An equation between affine formulas holds in
+the whole region if it holds at one corner and at that corner's neighbours, so only those blocks need checking. A long
+loop whose iterations are independent is treated like the grid.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.check.proofs.grid import Grid, distinct, distinct_rows
-from xlaviz.check.proofs.limits import Deadline, afford
+from xlaviz.check.proofs.limits import Deadline, require_listable
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var, put_in
 from xlaviz.indexing.intervals import ceil
@@ -29,8 +30,12 @@ _FEW_VALUES = 8
 _FEW_POINTS = 1 << 20
 
 
-class Watched(NamedTuple):
-    """What a check reads where all `needs` hold: more guards, formulas whose values matter, and some to compare."""
+class Observed(NamedTuple):
+    """The formulas that a check evaluates wherever all of `needs` hold.
+
+    Within a region, each of `guards` must have one outcome, each of `fixed` must have one value, and each of `affine`
+    must be affine.
+    """
 
     needs: tuple[Constraint, ...] = ()
     guards: tuple[Constraint, ...] = ()
@@ -38,75 +43,79 @@ class Watched(NamedTuple):
     affine: tuple[Expr, ...] = ()
 
     @staticmethod
-    def together(parts: Iterable[Watched]) -> Watched:
-        return Watched(*(sum(column, ()) for column in zip(*parts, strict=True)))
+    def together(parts: Iterable[Observed]) -> Observed:
+        return Observed(*(sum(column, ()) for column in zip(*parts, strict=True)))
 
-    def put_in(self, values: dict[Var, Expr]) -> Watched:
+    def put_in(self, values: dict[Var, Expr]) -> Observed:
         needs, guards = (put_in(some, values) for some in (self.needs, self.guards))
-        return Watched(needs, guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values))
+        return Observed(needs, guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values))
 
-    def about(self, digits: frozenset[Var]) -> Watched:
-        """Simplify, and keep what still depends on the digits."""
+    def restricted_to(self, coordinates: frozenset[Var]) -> Observed:
+        """Simplify, and keep what still depends on these variables."""
         if (needs := simplify_constraints(self.needs)) is None:
-            return Watched()
+            return Observed()
         guards = (one for guard in self.guards for one in simplify_constraints([guard]) or ())
-        conditions = (dict.fromkeys(c for c in some if ex.variables(c.expr) & digits) for some in (needs, guards))
-        formulas = (dict.fromkeys(e for e in map(simplify, some) if ex.variables(e) & digits) for some in self[2:])
-        return Watched(*map(tuple, (*conditions, *formulas)))
+        conditions = (dict.fromkeys(c for c in some if ex.variables(c.expr) & coordinates) for some in (needs, guards))
+        formulas = (dict.fromkeys(e for e in map(simplify, some) if ex.variables(e) & coordinates) for some in self[2:])
+        return Observed(*map(tuple, (*conditions, *formulas)))
 
-    def without(self, guard: Constraint, *, is_never_true: bool) -> Watched:
+    def without(self, guard: Constraint, *, is_never_true: bool) -> Observed:
         if is_never_true and guard in self.needs:
-            return Watched()
+            return Observed()
         needs, guards = (tuple(c for c in some if c != guard) for some in (self.needs, self.guards))
         return self._replace(needs=needs, guards=guards)
 
 
 class Region(NamedTuple):
-    """`point` gives the variables by digits. Of the `free` digits two values will do; of the others, all are needed."""
+    """A rectangular set of points. `point` gives the original variables in terms of the region's own.
+
+    Two values of each `free` variable are enough to check. Of every other variable, all values must be checked.
+    """
 
     point: tuple[Expr, ...]
     free: frozenset[Var]
-    watched: tuple[Watched, ...]
+    observed: tuple[Observed, ...]
 
     @staticmethod
-    def of(point: Iterable[Expr], digits: Iterable[Var], watched: Iterable[Watched]) -> Region:
-        free = frozenset(v for v in digits if v.extent > 1)
-        left = (one.about(free) for one in watched)
+    def of(point: Iterable[Expr], coordinates: Iterable[Var], observed: Iterable[Observed]) -> Region:
+        free = frozenset(v for v in coordinates if v.extent > 1)
+        left = (one.restricted_to(free) for one in observed)
         return Region(tuple(map(simplify, point)), free, tuple(dict.fromkeys(filter(any, left))))
 
-    def put(self, digit: Var, value: Expr) -> Region:
-        watched = (one.put_in({digit: value}) for one in self.watched)
+    def substitute(self, variable: Var, value: Expr) -> Region:
+        observed = (one.put_in({variable: value}) for one in self.observed)
         return Region.of(
-            ex.substitute_all(self.point, {digit: value}), self.free - {digit} | ex.variables(value), watched
+            ex.substitute_all(self.point, {variable: value}), self.free - {variable} | ex.variables(value), observed
         )
 
-    def cut(self, digit: Var, places: Iterable[int]) -> list[Region]:
-        """Begin a new region at each of these values of a digit. Return nothing if none lies inside."""
-        ends = [digit.lo, *sorted({n for n in places if digit.lo < n <= digit.hi}), digit.hi + 1]
-        pieces = [Var(digit.name, lo, stop - 1) for lo, stop in itertools.pairwise(ends)]
-        return [self.put(digit, piece) for piece in pieces] if len(pieces) > 1 else []
+    def split(self, variable: Var, places: Iterable[int]) -> list[Region]:
+        """Begin a new region at each of these values of a variable. Return nothing if none lies inside its range."""
+        ends = [variable.lo, *sorted({n for n in places if variable.lo < n <= variable.hi}), variable.hi + 1]
+        pieces = [Var(variable.name, lo, stop - 1) for lo, stop in itertools.pairwise(ends)]
+        return [self.substitute(variable, piece) for piece in pieces] if len(pieces) > 1 else []
 
-    def give_up(self, digit: Var) -> list[Region]:
-        return [Region.of(self.point, self.free - {digit}, self.watched)]
+    def enumerate(self, variable: Var) -> list[Region]:
+        """Stop treating a variable as free, so that all of its values are checked."""
+        return [Region.of(self.point, self.free - {variable}, self.observed)]
 
-    def settle(self, guard: Constraint, *, is_never_true: bool) -> list[Region]:
-        """Stop watching a guard on which all points of the region agree."""
-        return [self._replace(watched=tuple(one.without(guard, is_never_true=is_never_true) for one in self.watched))]
+    def decide(self, guard: Constraint, *, is_never_true: bool) -> list[Region]:
+        """Drop a guard on which all points of the region agree."""
+        return [self._replace(observed=tuple(one.without(guard, is_never_true=is_never_true) for one in self.observed))]
 
     @property
     def listed(self) -> list[Var]:
         return sorted(frozenset().union(*map(ex.variables, self.point)) - self.free, key=lambda v: v.name)
 
     def deciding_points(self) -> np.ndarray:
-        """Return the lowest corner and its neighbour along each free digit, for all values of the other digits."""
+        """Return the lowest corner and its neighbour along each free variable, for all values of the others."""
         steps = np.eye(len(self.free) + 1, dtype=np.int64)
         corners = {v: v.lo + step for v, step in zip(self.free, steps, strict=False)}
         return (Grid().along(corners) if corners else Grid()).times(self.listed).table(self.point)
 
 
-def regions(variables: Sequence[Var], watched: Iterable[Watched], deadline: Deadline) -> Iterator[Region]:
-    """Cut the values of some variables into regions in which the watched formulas behave as they have to."""
-    pending, tried = [Region.of(variables, variables, watched)], 0
+def regions(variables: Sequence[Var], observed: Iterable[Observed], deadline: Deadline) -> Iterator[Region]:
+    """Partition the values of some variables into regions in which the observed formulas meet their conditions."""
+    pending, tried = [Region.of(variables, variables, observed)], 0
     while pending:
         deadline.left()
         region, tried = pending.pop(), tried + 1
@@ -118,64 +127,65 @@ def regions(variables: Sequence[Var], watched: Iterable[Watched], deadline: Dead
             yield region
 
 
-def representatives(variables: Sequence[Var], watched: Iterable[Watched], deadline: Deadline) -> np.ndarray:
-    """Return, a row each and in order, the values of some variables that decide a check for all their values.
+def representatives(variables: Sequence[Var], observed: Iterable[Observed], deadline: Deadline) -> np.ndarray:
+    """Return, in order and one to a row, values of some variables at which a check implies it for all their values.
 
     >>> b, t = Var("b", 0, 999), Var("t", 0, 127)
-    >>> representatives([b], [Watched((Constraint(128 * b + t, 0, 127_900),))], Deadline(9)).ravel()
+    >>> representatives([b], [Observed((Constraint(128 * b + t, 0, 127_900),))], Deadline(9)).ravel()
     array([  0,   1, 999])
     """
     found = []
-    for region in regions(variables, watched, deadline):
+    for region in regions(variables, observed, deadline):
         found.append(region.deciding_points())
-        afford(sum(map(len, found)))
+        require_listable(sum(map(len, found)))
     return distinct_rows(np.concatenate(found))
 
 
 def _refinements(region: Region) -> Iterator[list[Region]]:
-    """Yield, for each thing that keeps a region from being uniform, regions to take its place.
+    """Yield, for each formula that does not yet meet its condition in a region, regions to replace that one.
 
-    The digits that the schedule itself takes come first. Then guards, since a step that does not run needs no more.
+    Divisions of a bare variable come first, as they recover the kernel's own tiling. Guards come next, since a
+    statement that never runs needs no more work.
     """
-    needs, guards, fixed, affine = Watched.together(region.watched)
+    needs, guards, fixed, affine = Observed.together(region.observed)
     formulas = (*(guard.expr for guard in (*needs, *guards)), *fixed, *affine)
     for node in ex.operations(formulas, lambda node: node.symbols.isdisjoint(region.free)):
         if node.args[0] in region.free and node.args[1].is_Integer:
-            yield _around(region, node)
+            yield _around_operation(region, node)
     for conditions in (needs, guards):
         yield from _around_operations(region, [guard.expr for guard in conditions])
         yield from (_around_guard(region, guard) for guard in conditions)
     yield from _around_operations(region, (*fixed, *affine))
-    yield from (region.give_up(_major(region, e)) for e in fixed)
+    yield from (region.enumerate(_largest_term(region, e)) for e in fixed)
 
 
 def _around_operations(region: Region, formulas: Sequence[Expr]) -> Iterator[list[Region]]:
     for node in ex.operations(formulas, lambda node: node.symbols.isdisjoint(region.free)):
-        yield _around_products(region, node.args) or _around(region, node)
+        yield _around_products(region, node.args) or _around_operation(region, node)
     yield _around_products(region, formulas)
 
 
 def _around_guard(region: Region, guard: Constraint) -> list[Region]:
-    """Cut off the values of a digit for which bounds decide a guard, and then wherever its outcome truly changes."""
-    (e, lo, hi), digit = guard, _major(region, guard.expr)
+    """Split off the values of a variable at which bounds decide a guard, and then wherever its outcome changes."""
+    (e, lo, hi), variable = guard, _largest_term(region, guard.expr)
     rest = ex.substitute(e, dict.fromkeys(region.free, 0))
     moving, values = ex.subtract(e, rest), _values(rest)
     least, most = ex.bounds(rest) if values is None else (int(values[0]), int(values[-1]))
     spread = ex.add(moving, Var("rest", least, most))
     if (left := simplify_constraints([Constraint(spread, lo, hi)])) in ((), None):
-        return region.settle(guard, is_never_true=left is None)
-    if parts := region.cut(digit, [*_crossings(spread, digit, lo), *_crossings(spread, digit, hi + 1)]):
+        return region.decide(guard, is_never_true=left is None)
+    if parts := region.split(variable, [*_crossings(spread, variable, lo), *_crossings(spread, variable, hi + 1)]):
         return parts
     if values is None or len(ex.variables(moving)) > 1:
-        return _pin(region, digit, e)
-    c = ex.terms(e)[0][digit]
-    at_first = values + c * digit.lo
+        return _enumerate_or_split(region, variable, e)
+    c = ex.terms(e)[0][variable]
+    at_first = values + c * variable.lo
     needed = np.append(lo - at_first, hi + 1 - at_first)
     steps = -(-needed // c) if c > 0 else needed // c + 1
-    if len(steps := distinct(steps[(steps > 0) & (steps < digit.extent)])) > _FEW_VALUES:
-        return region.give_up(digit)
+    if len(steps := distinct(steps[(steps > 0) & (steps < variable.extent)])) > _FEW_VALUES:
+        return region.enumerate(variable)
     is_never_true = not ((lo <= at_first) & (at_first <= hi)).any()
-    return region.cut(digit, (digit.lo + steps).tolist()) or region.settle(guard, is_never_true=is_never_true)
+    return region.split(variable, (variable.lo + steps).tolist()) or region.decide(guard, is_never_true=is_never_true)
 
 
 @lru_cache(maxsize=16)
@@ -187,44 +197,48 @@ def _values(e: Expr) -> np.ndarray | None:
 
 def _around_products(region: Region, formulas: Iterable[Expr]) -> list[Region]:
     factors = (factor for e in formulas for atom in ex.terms(e)[0] if atom.is_Mul for factor in atom.args)
-    return next((region.give_up(factor) for factor in factors if factor in region.free), [])
+    return next((region.enumerate(factor) for factor in factors if factor in region.free), [])
 
 
-def _around(region: Region, node: ex.Operation) -> list[Region]:
-    """Take a digit out of an operation: by splitting it at its period, or cutting where the outcome changes."""
+def _around_operation(region: Region, node: ex.Operation) -> list[Region]:
+    """Remove a variable from a nonlinear operation, by splitting it at its period or where the operation's result
+    changes.
+    """
     left, right = node.args
-    digit = _major(region, left if ex.variables(left) & region.free else right)
+    variable = _largest_term(region, left if ex.variables(left) & region.free else right)
     if isinstance(node, Min | Max):
-        return region.cut(digit, _crossings(ex.subtract(left, right), digit, 0)) or _pin(region, digit, node)
-    if not (n := period(node, digit)):
-        return region.give_up(digit)
-    if n < digit.extent:
-        whole_periods = region.cut(digit, [ceil(digit.lo, n) * n, (digit.hi + 1) // n * n])
-        high, low = Var(f"{digit.name}h", digit.lo // n, digit.hi // n), Var(f"{digit.name}l", 0, n - 1)
-        return whole_periods or [region.put(digit, ex.combine([(high, n), (low, 1)]))]
+        return region.split(variable, _crossings(ex.subtract(left, right), variable, 0)) or _enumerate_or_split(
+            region, variable, node
+        )
+    if not (n := period(node, variable)):
+        return region.enumerate(variable)
+    if n < variable.extent:
+        whole_periods = region.split(variable, [ceil(variable.lo, n) * n, (variable.hi + 1) // n * n])
+        high, low = Var(f"{variable.name}h", variable.lo // n, variable.hi // n), Var(f"{variable.name}l", 0, n - 1)
+        return whole_periods or [region.substitute(variable, ex.combine([(high, n), (low, 1)]))]
     lo, hi = (end // right.p for end in ex.bounds(left))
     if hi - lo > _FEW_VALUES:
-        return region.give_up(digit)
-    places = [x for k in range(lo + 1, hi + 1) for x in _crossings(left, digit, k * right.p)]
-    return region.cut(digit, places) or _pin(region, digit, node)
+        return region.enumerate(variable)
+    places = [x for k in range(lo + 1, hi + 1) for x in _crossings(left, variable, k * right.p)]
+    return region.split(variable, places) or _enumerate_or_split(region, variable, node)
 
 
-def _major(region: Region, e: Expr) -> Var:
+def _largest_term(region: Region, e: Expr) -> Var:
     parts = ex.terms(e)[0]
     return max((v for v in parts if v in region.free), key=lambda v: (abs(parts[v]), v.name))
 
 
-def _crossings(e: Expr, digit: Var, threshold: int) -> tuple[int, ...]:
-    """Return the values of a digit from which on `e >= threshold` may change, and surely has."""
-    c = ex.terms(e)[0].get(digit, 0)
+def _crossings(e: Expr, variable: Var, threshold: int) -> tuple[int, ...]:
+    """Return the values of a variable from which `e >= threshold` may change, and from which it surely has."""
+    c = ex.terms(e)[0].get(variable, 0)
     if c < 0:
-        return _crossings(ex.mul(e, -1), digit, 1 - threshold)
-    least, most = ex.bounds(ex.subtract(e, ex.mul(digit, c)))
+        return _crossings(ex.mul(e, -1), variable, 1 - threshold)
+    least, most = ex.bounds(ex.subtract(e, ex.mul(variable, c)))
     return (ceil(threshold - most, c), ceil(threshold - least, c)) if c else ()
 
 
-def _pin(region: Region, digit: Var, e: Expr) -> list[Region]:
-    """Take every value of a digit: each as a region, if that may let lesser digits stay free."""
-    if digit.extent <= _FEW_VALUES and len(ex.variables(e) & region.free) > 1:
-        return region.cut(digit, range(digit.lo, digit.hi + 1))
-    return region.give_up(digit)
+def _enumerate_or_split(region: Region, variable: Var, e: Expr) -> list[Region]:
+    """Check every value of a variable. Each becomes a region of its own if that may let other variables stay free."""
+    if variable.extent <= _FEW_VALUES and len(ex.variables(e) & region.free) > 1:
+        return region.split(variable, range(variable.lo, variable.hi + 1))
+    return region.enumerate(variable)

@@ -7,8 +7,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from xlaviz.check.proofs import words
+from xlaviz.check.proofs.elements import compute, shape_of
 from xlaviz.check.proofs.limits import Deadline, Undecided
-from xlaviz.check.proofs.meaning import compute, shape_of
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.reference.interpreter import apply_scalar
 from xlaviz.hlo.shape import DType, Shape

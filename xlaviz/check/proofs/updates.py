@@ -1,15 +1,17 @@
-"""Where the updates of a dynamic-update-slice or a scatter land, whatever their starts are."""
+"""Whether the updates of a dynamic-update-slice or a scatter go to the right elements, whatever their start indices
+are.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from xlaviz.check.proofs import words
+from xlaviz.check.proofs.elements import compute, exists, fixed
 from xlaviz.check.proofs.formulas.search import Guards, Search, equal
 from xlaviz.check.proofs.goals import Goal, OutputStore, starts
 from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import compute, exists, fixed
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Instruction
@@ -26,7 +28,9 @@ _MAX_SUSPECTS = 8
 
 
 def updates_land(bodies: Sequence[Body], goals: Sequence[Goal], search: Search) -> Counterexample | None:
-    """Each update is combined as the HLO says, where it says, and only if it fits; and after the output is filled."""
+    """Check that each update is combined as the HLO says, at the right element, only if it fits, and after the output
+    is filled.
+    """
     for goal in goals:
         for store in goal.stores if goal.updater else ():
             fills = (s for other in goals if other.output == goal.output and not other.updater for s in other.stores)
@@ -60,7 +64,9 @@ def _place(updater: Instruction, update: Element) -> tuple[Sequence[Index], Mapp
 
 
 def _misplaced(goal: Goal, store: OutputStore, search: Search) -> Counterexample | None:
-    """Starts that differ as formulas are taken to be unrelated, so a witness counts only if they differ there too."""
+    """Starts that are read by different formulas are treated as unrelated, so a suspected point is checked again with
+    constant indices.
+    """
     cleared: list[Guards] = []
     while suspect := _disagreement(goal, store, {}, cleared, search):
         point = {v: suspect[0][v] for v in store.variables}
@@ -110,7 +116,7 @@ def _clamps(
     readers: dict[Node, list[tuple[Var, Element]]] = {}
     for variable, start in (pair for side in sides for pair in side.items()):
         if start is None or any(ex.variables(e) & store.starts.keys() for e in start.index):
-            raise Undecided(f"{store.location} does not take {variable.name} straight from an HLO value")
+            raise Undecided(f"{store.location} does not take {variable.name} untiled from an HLO value")
         nodes[start] = compute(values, fixed(start, point))
         readers.setdefault(nodes[start], []).append((variable, start))
     data, numbers = dict[Var, Element](), dict[Node, Expr]()

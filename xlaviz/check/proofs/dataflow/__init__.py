@@ -1,1 +1,1 @@
-"""What each cell of shared, local and scratch memory holds when it is read. `flow` is the way in."""
+"""What each cell of shared, local and scratch memory holds when it is read. `analysis` is the way in."""

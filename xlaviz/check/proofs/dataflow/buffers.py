@@ -22,9 +22,9 @@ def may_need_following(bodies: Sequence[Body]) -> bool:
 
 
 def followed_buffers(bodies: Sequence[Body], search: Search) -> set[Buffer]:
-    """Return the scratch, shared and local buffers, and the outputs in which two accesses may meet.
+    """Return the scratch, shared and local buffers, and the outputs in which two accesses may conflict.
 
-    With a specification, that two stores meet is a fault of its own, which is found without following them.
+    With a specification, two stores to one element are a fault of its own, which is found without following them.
     """
     found = {buffer for body in bodies for buffer in body.buffers_in("scratch", "shared", "local")}
     for output in bodies[0].buffers_in("output"):

@@ -1,12 +1,13 @@
-"""Of a list of blocks, the few that stand for the rest. Blocks that move data alike form a class.
+"""Grouping a list of blocks into classes that move data in the same way, so that a few of each class represent it.
 
-A formula is a *shift*, which names the block alone, plus a rest that knows the block only by some *keys*. In
-`(a + t) // 4`, with `a` the block's start, the shift is `a // 4` and the key is `a % 4`. Within a class the keys agree,
-and so do the cells' addresses and the outcomes of the guards. Two indices that are equal in its first block are then
-equal in another just if their shifts differ by as much there, so one block in which they do not decides the matter.
+A formula is split into a *shift*, which depends on the block alone, and a remainder that depends on the block only
+through some *keys*. In `(a + t) // 4`, where `a` is the block's start, the shift is `a // 4` and the key is `a % 4`.
+Blocks of one class have equal keys, equal cell addresses and equal outcomes of all guards. Two indices that are equal
+in the class's first block are then equal in another block exactly if their shifts differ by the same amount there. So
+it is enough to check the first block, and one block in which that difference changes.
 
-`regions` cuts the grid into boxes, and so lists every mix of three digits' remainders. This sees that only their sum's
-remainder counts.
+`regions` can only form rectangular regions, so it lists every combination of the remainders of several block
+coordinates. This module sees when only the remainder of their sum matters.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ import numpy as np
 
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.proofs.limits import Deadline
-from xlaviz.check.proofs.regions import Watched
+from xlaviz.check.proofs.regions import Observed
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.constraint_rules import multiply_out_floordiv
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var
@@ -35,17 +36,17 @@ class _Split(NamedTuple):
     keys: frozenset[Expr] = frozenset()
 
 
-def deciding_rows(blocks: Mapping[Var, np.ndarray], watched: Iterable[Watched], deadline: Deadline) -> np.ndarray:
-    """Return, in order, the places of the blocks that decide a check for all of those given.
+def deciding_rows(blocks: Mapping[Var, np.ndarray], observed: Iterable[Observed], deadline: Deadline) -> np.ndarray:
+    """Return, in order, the positions in the list of those blocks at which a check implies it for the whole list.
 
     >>> b, t = Var("b", 0, 99), Var("t", 0, 7)
     >>> cell, index = ex.mod(6 * b + t, 4), 6 * b + t
-    >>> deciding_rows({b: np.arange(100)}, [Watched(fixed=(cell,), affine=(index, t))], Deadline(9))
+    >>> deciding_rows({b: np.arange(100)}, [Observed(fixed=(cell,), affine=(index, t))], Deadline(9))
     array([0, 1, 2, 3])
     """
     listed = _Blocks(blocks)
     columns, shifts = [], []
-    for needs, guards, fixed, affine in watched:
+    for needs, guards, fixed, affine in observed:
         deadline.left()
         own = [listed.outcome(guard) for guard in needs]
         runs = np.all([listed.nothing == 0, *(outcome != _NEVER for outcome in own)], axis=0)

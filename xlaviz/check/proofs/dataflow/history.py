@@ -1,4 +1,6 @@
-"""Which write each read sees. No address depends on data, so sorting accesses by cell and time settles that."""
+"""Which write each read sees. No address depends on data, so it is enough to sort the accesses by cell and then by
+time.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from xlaviz.check.proofs import words
+from xlaviz.check.proofs.dataflow.events import Dependency, Event
 from xlaviz.check.proofs.dataflow.races import Races, race
-from xlaviz.check.proofs.dataflow.sample import SLOT, Sample, Site
-from xlaviz.check.proofs.dataflow.tasks import Read, Task
+from xlaviz.check.proofs.dataflow.sample import SLOT, Sample, SampledAccess
 from xlaviz.check.proofs.grid import joined
 from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.check.verdict import Counterexample
@@ -24,12 +26,12 @@ _NONE = -1
 _COMPUTED = np.iinfo(np.int64).min
 
 
-class Carried(Exception):
-    """An iteration of a loop that was thinned out may read what another one wrote."""
+class LoopCarriedDependence(Exception):
+    """An iteration of a loop of which only some iterations were listed may read what another one wrote."""
 
 
 class History:
-    """Writes are numbered by buffer, cell and time. What a cell holds is told by one integer, its content:
+    """Writes are numbered by buffer, cell and time. What a cell holds is encoded as one integer, its content:
 
     | content           | the cell holds                                                         |
     | ----------------- | ---------------------------------------------------------------------- |
@@ -37,66 +39,75 @@ class History:
     | `count` + w       | the value that write w computed, or garbage if that is a shuffle       |
     | -1 - n            | what `buffers[n]` starts with: an empty partial result, or garbage     |
 
-    For each write, `task` and `row` say who made it and `source` is the content that it brought. If it `adds`, it
-    combined that with `before`. The writes from `first[w]` to w accumulate into one cell without a break.
+    For each write, `event` and `row` say who made it, and `source` is the content that it stored. If it `adds`, it
+    combined that with the content `before`. The writes from `first[w]` to w all accumulate into one cell.
     """
 
     def __init__(self, sample: Sample, deadline: Deadline) -> None:
         self.sample, self.count = sample, 0
-        self.found: dict[Read | Task, np.ndarray] = {}
+        self.found: dict[Dependency | Event, np.ndarray] = {}
         """The content that each row of a read finds, or each lane that a shuffle fetches from."""
         self.races: list[Counterexample] = []
         self.unwritten: list[Counterexample] = []
-        writes = [sample.site(task) for task in sample.tasks if task.dest]
-        self._fetches = {site.task: _fetch(site) for site in writes if isinstance(site.task.statement, Exchange)}
-        reads = [*(sample.site(task, read) for task in sample.tasks for read in task.reads), *self._fetches.values()]
-        groups: dict[tuple[Buffer, int], tuple[list[Site], list[Site]]] = defaultdict(lambda: ([], []))
+        writes = [sample.site(event) for event in sample.events if event.dest]
+        self._fetches = {site.event: _fetch(site) for site in writes if isinstance(site.event.statement, Exchange)}
+        reads = [
+            *(sample.site(event, read) for event in sample.events for read in event.reads),
+            *self._fetches.values(),
+        ]
+        groups: dict[tuple[Buffer, int], tuple[list[SampledAccess], list[SampledAccess]]] = defaultdict(
+            lambda: ([], [])
+        )
         for site in (*writes, *reads):
             buffer = site.cell.buffer
-            groups[buffer, 0 if buffer.is_global else site.task.kernel][site.verb != "writes"].append(site)
+            groups[buffer, 0 if buffer.is_global else site.event.kernel][site.verb != "writes"].append(site)
         self.buffers, races, logs = [buffer for buffer, _ in groups], Races(sample), []
         for number, (own_writes, own_reads) in enumerate(groups.values()):
             logs.append(log := _Log(sample, own_writes, races, self.count, -1 - number))
             self.count += len(log.keys)
             self.races += log.races_of_writes()
-            self.unwritten += log.blind_additions()
+            self.unwritten += log.unwritten_updates()
             for site in own_reads:
                 deadline.left()
                 last, following = log.around(site)
-                self.found[site.read or site.task] = log.content(last)
+                self.found[site.read or site.event] = log.content(last)
                 self.races += log.races_with(site, last, following)
-                self.unwritten += log.blind_reads(site, last, following)
+                self.unwritten += log.unwritten_reads(site, last, following)
         self._link(logs)
 
-    def by_task(self, contents: np.ndarray) -> Iterator[tuple[Task, np.ndarray]]:
-        """Yield each task that computed some of the contents, and which."""
+    def by_event(self, contents: np.ndarray) -> Iterator[tuple[Event, np.ndarray]]:
+        """Yield each event that computed some of the contents, and which."""
         computed = np.flatnonzero(contents >= self.count)
-        numbers = self.task[contents[computed] - self.count]
+        numbers = self.event[contents[computed] - self.count]
         for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            yield self.sample.tasks[number], computed[numbers == number]
+            yield self.sample.events[number], computed[numbers == number]
 
     def _link(self, logs: Sequence[_Log]) -> None:
-        tasks, numbers = self.sample.tasks, np.arange(self.count)
-        self.task = joined([np.array([tasks.index(s.task) for s in log.sites], np.int64)[log.owners] for log in logs])
+        events, numbers = self.sample.events, np.arange(self.count)
+        self.event = joined(
+            [np.array([events.index(s.event) for s in log.sites], np.int64)[log.owners] for log in logs]
+        )
         self.row, self.before = joined([log.rows for log in logs]), joined([log.content(log.previous) for log in logs])
         source = joined([log.sorted(list(map(self._brought, log.sites))) for log in logs])
         self.source = np.where(source == _COMPUTED, self.count + numbers, source)
-        self.adds = np.array([task.adds for task in tasks], bool)[self.task]
-        is_shuffle = np.array([task in self._fetches for task in tasks], bool)[self.task]
+        self.adds = np.array([event.adds for event in events], bool)[self.event]
+        is_shuffle = np.array([event in self._fetches for event in events], bool)[self.event]
         goes_on = self.adds & (self.before >= 0) & ~is_shuffle & ~np.roll(is_shuffle, 1)
         self.first = np.maximum.accumulate(np.where(goes_on, 0, numbers))
 
-    def _brought(self, site: Site) -> np.ndarray:
-        task, contents = site.task, np.full(len(site.grid), _COMPUTED)
-        if task in self._fetches:
-            contents[self._fetches[task].grid.rows_in(site.grid)] = self.found[task]
-        return next((self.found[read] for read in task.reads if read.want is None and task.is_copy), contents)
+    def _brought(self, site: SampledAccess) -> np.ndarray:
+        event, contents = site.event, np.full(len(site.grid), _COMPUTED)
+        if event in self._fetches:
+            contents[self._fetches[event].grid.rows_in(site.grid)] = self.found[event]
+        return next((self.found[read] for read in event.reads if read.want is None and event.is_copy), contents)
 
 
 class _Log:
-    """The writes to one buffer, sorted by cell and time. If any two accesses race, then so do two neighbours here."""
+    """The writes to one buffer, sorted by cell and then by time. If any two accesses race, then so do two that are
+    adjacent in this order.
+    """
 
-    def __init__(self, sample: Sample, sites: Sequence[Site], races: Races, base: int, blank: int) -> None:
+    def __init__(self, sample: Sample, sites: Sequence[SampledAccess], races: Races, base: int, blank: int) -> None:
         self._sample, self.sites, self._races, self._base, self._blank = sample, sites, races, base, blank
         keys, lengths = joined([self._keys(site) + 1 for site in sites]), [len(site.grid) for site in sites]
         self._order = np.argsort(keys, kind="stable")
@@ -111,7 +122,7 @@ class _Log:
     def content(self, writes: np.ndarray) -> np.ndarray:
         return np.where(writes == _NONE, self._blank, self._base + writes)
 
-    def around(self, site: Site) -> tuple[np.ndarray, np.ndarray]:
+    def around(self, site: SampledAccess) -> tuple[np.ndarray, np.ndarray]:
         """Return the last write to its cell before each row of a read, and the next one."""
         keys = self._keys(site)
         after, cells = np.searchsorted(self.keys, keys), keys // self._sample.ticks
@@ -120,62 +131,68 @@ class _Log:
 
     def races_of_writes(self) -> Iterator[Counterexample]:
         if self.sites and self.sites[0].cell.buffer.space != "local":
-            later, warp = np.flatnonzero(self.previous != _NONE), self.sites[0].task.body.device.warp
+            later, warp = np.flatnonzero(self.previous != _NONE), self.sites[0].event.body.device.warp
             if len(later) and (n := self._races.first(self._stamps[later], self._stamps[later - 1], warp)) is not None:
                 yield race(*self._write(later[n]), *self._write(later[n] - 1))
 
-    def races_with(self, site: Site, *neighbours: np.ndarray) -> Iterator[Counterexample]:
+    def races_with(self, site: SampledAccess, *neighbours: np.ndarray) -> Iterator[Counterexample]:
         if site.cell.buffer.space == "local":
             return
-        stamps, warp = self._races.stamps(site), site.task.body.device.warp
+        stamps, warp = self._races.stamps(site), site.event.body.device.warp
         for writes in neighbours:
             rows = np.flatnonzero(writes != _NONE)
             if (n := self._races.first(stamps[rows], self._stamps[writes[rows]], warp)) is not None:
                 yield race(site, rows[n], *self._write(writes[rows[n]]))
 
-    def blind_additions(self) -> Iterator[Counterexample]:
+    def unwritten_updates(self) -> Iterator[Counterexample]:
         for n, site in enumerate(self.sites):
-            if site.task.adds and (self._sample.lap(site) is not None or not site.cell.buffer.starts_empty):
+            if site.event.adds and (self._sample.iteration(site) is not None or not site.cell.buffer.starts_empty):
                 own, last = self.owners == n, np.empty(len(site.grid), np.int64)
                 last[self.rows[own]] = self.previous[own]
-                yield from self.blind_reads(site._replace(verb="adds to"), last, np.zeros_like(last))
+                yield from self.unwritten_reads(site._replace(verb="adds to"), last, np.zeros_like(last))
 
-    def blind_reads(self, site: Site, last: np.ndarray, following: np.ndarray) -> Iterator[Counterexample]:
-        """A shuffle may fetch what was never written. That is garbage, which is judged if it reaches an output."""
-        is_blind = last == _NONE
-        if (laps := self._sample.lap(site)) is not None:
-            is_stale = laps[~is_blind] != self._laps[last[~is_blind]]
-            if is_stale.any() or (following[is_blind] != _NONE).any():
-                raise Carried
-        if is_blind.any() and not site.cell.buffer.starts_empty and not isinstance(site.task.statement, Exchange):
-            yield site.witness(int(np.argmax(is_blind)), "unwritten", "which nothing has written")
+    def unwritten_reads(self, site: SampledAccess, last: np.ndarray, following: np.ndarray) -> Iterator[Counterexample]:
+        """Yield a read that no write precedes. A shuffle may fetch such a cell, which is a fault only if the value
+        reaches an output.
+        """
+        is_unwritten = last == _NONE
+        if (iterations := self._sample.iteration(site)) is not None:
+            is_stale = iterations[~is_unwritten] != self._iteration_numbers[last[~is_unwritten]]
+            if is_stale.any() or (following[is_unwritten] != _NONE).any():
+                raise LoopCarriedDependence
+        if is_unwritten.any() and not site.cell.buffer.starts_empty and not isinstance(site.event.statement, Exchange):
+            yield site.witness(int(np.argmax(is_unwritten)), "unwritten", "which nothing has written")
 
     @cached_property
     def _stamps(self) -> np.ndarray:
         return self.sorted(list(map(self._races.stamps, self.sites)))
 
     @cached_property
-    def _laps(self) -> np.ndarray:
-        return self.sorted([laps for laps in map(self._sample.lap, self.sites) if laps is not None])
+    def _iteration_numbers(self) -> np.ndarray:
+        return self.sorted(
+            [iterations for iterations in map(self._sample.iteration, self.sites) if iterations is not None]
+        )
 
-    def _write(self, number: int) -> tuple[Site, int]:
+    def _write(self, number: int) -> tuple[SampledAccess, int]:
         return self.sites[self.owners[number]], self.rows[number]
 
-    def _keys(self, site: Site) -> np.ndarray:
+    def _keys(self, site: SampledAccess) -> np.ndarray:
         """Number accesses by cell and then by time. Each block, or each thread, has cells of its own."""
-        buffer, launch, ticks = site.cell.buffer, site.task.body.launch, self._sample.ticks
+        buffer, launch, ticks = site.cell.buffer, site.event.body.launch, self._sample.ticks
         offsets, thread = site.grid[site.cell.offset], ex.add(ex.mul(SLOT, launch.threads), launch.variables[0])
         if len(offsets) and not 0 <= offsets.min() <= offsets.max() < buffer.shape.size:
-            raise Undecided(f"{site.task.location} goes outside {words.describe(buffer)}")
+            raise Undecided(f"{site.event.location} goes outside {words.describe(buffer)}")
         if self._sample.blocks * launch.threads * buffer.shape.size * ticks >= 2**62:
             raise Undecided("the loops are too long to number their iterations in 64 bits")
         owner = {"shared": SLOT, "local": thread}.get(buffer.space, 0)
         return site.grid[ex.add(ex.mul(owner, buffer.shape.size * ticks), site.time)] + offsets * ticks
 
 
-def _fetch(site: Site) -> Site:
-    """Return the reads that a shuffle makes in the lanes that exist, as if those lanes made them."""
-    body, step = site.task.body, site.task.statement
+def _fetch(site: SampledAccess) -> SampledAccess:
+    """Return the reads that a shuffle makes, attributed to the lanes that own the cells. Lanes that do not exist are
+    left out.
+    """
+    body, step = site.event.body, site.event.statement
     assert isinstance(step, Exchange)
     thread, warp = body.launch.variables[0], body.device.warp
     source = ex.add(ex.mul(ex.floordiv(thread, warp), warp), step.lane)

@@ -1,4 +1,4 @@
-"""Whether evenly spaced elements fill their rows exactly, without listing them."""
+"""Whether arithmetic progressions of elements cover their rows exactly once, decided without listing the elements."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.check.proofs.grid import joined, ranges
-from xlaviz.check.proofs.limits import afford
+from xlaviz.check.proofs.limits import require_listable
 
 
 class Progressions(NamedTuple):
-    """Each has `size` elements of a `row`, from `rank` on and `step` apart."""
+    """Each progression has `size` elements of a `row`, starting at position `rank` and `step` apart."""
 
     row: np.ndarray
     rank: np.ndarray
@@ -25,9 +25,10 @@ class Progressions(NamedTuple):
 
 
 def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[int, int, int] | None:
-    """Return the first row and rank that is not in exactly one progression, and in how many it is.
+    """Return the first row and position that is not in exactly one progression, and the number that it is in.
 
-    With a row ordered by the remainder of the usual step, a progression is an interval. These must abut.
+    If a row is reordered by each position's remainder modulo the common step, every progression becomes an interval,
+    and these must follow each other without gap or overlap.
 
     >>> evens, odds = (0, 0, 2, 5), (0, 1, 2, 4)
     >>> first_miscount(Progressions(*np.array([evens, odds]).T), np.array([0]), 10)
@@ -46,7 +47,7 @@ def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[
         return None
     n = min(begun[wrong][0], reached[wrong][0]) // length
     own = found.row == rows[n]
-    afford(min(step, length))
+    require_listable(min(step, length))
     ranks = np.sort(joined([np.arange(min(step, length)), found.rank[own], (found.rank + found.size * step)[own]]))
     at = n * length + place(ranks := ranks[ranks < length])
     times = np.searchsorted(starts, at, "right") - np.searchsorted(stops, at, "right")
@@ -55,7 +56,7 @@ def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[
 
 
 def _with_one_step(found: Progressions) -> tuple[Progressions, int]:
-    """Make all go forwards by the step of the longest, by breaking up the others."""
+    """Give all progressions the positive step of the longest. The others are broken into single elements."""
     row, rank, step, count = found
     rank, step = np.where(step < 0, rank + (count - 1) * step, rank), np.abs(step)
     usual = max(1, int(step[np.argmax(count)])) if len(count) else 1

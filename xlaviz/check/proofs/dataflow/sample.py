@@ -1,4 +1,4 @@
-"""Some instances of each task, listed by block, by thread, then by loops."""
+"""The chosen instances of each event, listed by block, then by thread, then by iteration."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.dataflow.tasks import Read, Task
+from xlaviz.check.proofs.dataflow.events import Dependency, Event
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.indexing.expr import Expr, Var
@@ -18,49 +18,51 @@ SLOT = Var("place of the block in the sample", 0, 0)
 COUNT = Var("iterations that the row stands for", 0, 0)
 
 
-class Site(NamedTuple):
-    """The accesses that one task makes through one formula, a row each."""
+class SampledAccess(NamedTuple):
+    """The accesses that one event makes through one index formula, with a row of the grid for each."""
 
-    task: Task
+    event: Event
     cell: Cell
     grid: Grid
     verb: str
-    read: Read | None = None
+    read: Dependency | None = None
 
     @property
     def time(self) -> Expr:
-        return self.read.time if self.read else self.task.time
+        return self.read.time if self.read else self.event.time
 
     def actor(self, row: int) -> Actor:
-        return self.task.actor(self.grid.point(row))
+        return self.event.actor(self.grid.point(row))
 
     def witness(self, row: int, kind: str, text: str, other: Actor | None = None) -> Counterexample:
-        """Say what one access does wrong. The text follows the name of the cell."""
+        """Return a counterexample for one access. `text` continues the sentence after the name of the cell."""
         who, index = self.actor(row), words.at(self.cell.index, self.grid.point(row))
         text = f"{who} {self.verb} {words.cell(self.cell.buffer, index)} ({words.when(who)}), {text}"
-        return Counterexample(text, kind, who, other, self.cell.buffer, index, self.task.body.schedule)
+        return Counterexample(text, kind, who, other, self.cell.buffer, index, self.event.body.schedule)
 
 
 class Sample(NamedTuple):
-    tasks: Sequence[Task]
-    grids: Mapping[Task | Read, Grid]
+    events: Sequence[Event]
+    grids: Mapping[Event | Dependency, Grid]
     blocks: int
-    """The most that are listed of one kernel."""
+    """The largest number of blocks that are listed for any one kernel."""
     ticks: int
-    folded: Mapping[Task, Var]
-    """The loop for all of whose iterations a task has one row: that of the first which runs, with a `COUNT`."""
-    laps: Mapping[tuple[Task, Buffer], Expr]
-    """A number for the iteration of the thinned loops that write to a buffer."""
-    is_thin: bool
-    """Whether it stands for blocks or iterations that no sample lists."""
+    folded: Mapping[Event, Var]
+    """For some events, a loop whose iterations share one row: the first that runs, with their number as `COUNT`."""
+    iterations: Mapping[tuple[Event, Buffer], Expr]
+    """A number for the iteration of the partly listed loops that write to a buffer."""
+    is_partial: bool
+    """Whether it represents blocks or iterations that no sample lists."""
 
-    def site(self, task: Task, read: Read | None = None) -> Site:
-        """Return a task's read, or else its write."""
+    def site(self, event: Event, read: Dependency | None = None) -> SampledAccess:
+        """Return an event's read, or else its write."""
         if read:
-            return Site(task, read.cell, self.grids[read], "updates" if task.updates(read) else "reads", read)
-        assert task.dest
-        return Site(task, task.dest, self.grids[task], "writes")
+            return SampledAccess(
+                event, read.cell, self.grids[read], "updates" if event.updates(read) else "reads", read
+            )
+        assert event.dest
+        return SampledAccess(event, event.dest, self.grids[event], "writes")
 
-    def lap(self, site: Site) -> np.ndarray | None:
-        formula = self.laps.get((site.task, site.cell.buffer))
+    def iteration(self, site: SampledAccess) -> np.ndarray | None:
+        formula = self.iterations.get((site.event, site.cell.buffer))
         return None if formula is None else site.grid[formula]

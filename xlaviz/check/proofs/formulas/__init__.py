@@ -1,1 +1,1 @@
-"""Exact searches in the points of indexing maps. They know nothing of schedules."""
+"""Exact searches among the points of indexing maps. They know nothing of kernels."""

@@ -19,7 +19,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 
 def ask(whole: str, without: Sequence[str], least: bool, deadline: Deadline) -> list[int] | None:
-    """Return a point of one isl set that lies in none of the others. Anything but an answer ends the worker."""
+    """Return a point of one isl set that lies in none of the others. A timeout or an interrupt kills the worker."""
     seconds, worker = deadline.left(), _take()
     assert worker.stdin and worker.stdout
     try:

@@ -1,7 +1,8 @@
-"""The three searches behind every proof about formulas: for a point, for a repeated result, for a missing result.
+"""The three searches behind every proof about formulas: for a point, for a repeated result, and for a missing result.
 
-Each is exact and returns the lexicographically least answer. It tries algebra, then a list of the points or of their
-runs if those are few, then isl. Symbolic sizes count as coordinates that come before all others.
+Each is exact and returns the lexicographically least answer. It first simplifies the problem, then lists the points or
+the intervals of results if there are few, and otherwise asks isl. Symbolic sizes count as coordinates that come before
+all others.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from functools import partial
 import numpy as np
 
 from xlaviz.check.proofs.formulas import process
-from xlaviz.check.proofs.formulas.runs import Runs, runs
-from xlaviz.check.proofs.formulas.straighten import straighten
+from xlaviz.check.proofs.formulas.intervals import Intervals, intervals
+from xlaviz.check.proofs.formulas.untile import untile
 from xlaviz.check.proofs.grid import Grid, Point, is_new, sorted_rows
 from xlaviz.check.proofs.limits import MAX_POINTS, Deadline, Undecided
 from xlaviz.errors import UnsupportedError
@@ -45,7 +46,7 @@ class Search(Deadline):
 
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)
-        self._last_runs: dict[tuple[IndexingMap, ...], Runs | None] = {}
+        self._last_intervals: dict[tuple[IndexingMap, ...], Intervals | None] = {}
 
     def least(
         self, variables: Sequence[Var], guards: Guards, unless: Sequence[Guards] = (), sizes: Sequence[Size] = ()
@@ -71,11 +72,11 @@ class Search(Deadline):
 
     def repeated(self, maps: Sequence[IndexingMap]) -> Result | None:
         """Return the first result that two points give, of one map or of two."""
-        sizes, maps = sizes_of(maps), _straight(maps)
+        sizes, maps = sizes_of(maps), _untiled(maps)
         if not maps:
             return None
-        if spans := self._as_runs(maps):
-            return _alone(spans.repeated())
+        if spans := self._as_intervals(maps):
+            return _as_result(spans.repeated())
 
         def by_isl(deadline: Deadline) -> Result | None:
             pairs = itertools.combinations_with_replacement(range(len(maps)), 2)
@@ -86,11 +87,11 @@ class Search(Deadline):
 
     def missing(self, wanted: IndexingMap, maps: Sequence[IndexingMap]) -> Result | None:
         """Return the first result of `wanted` that none of the maps gives."""
-        sizes, goals, maps = sizes_of([wanted, *maps]), _straight([wanted]), _straight(maps)
+        sizes, goals, maps = sizes_of([wanted, *maps]), _untiled([wanted]), _untiled(maps)
         if not goals:
             return None
-        if not sizes and (span := _span(goals[0])) and (found := self._as_runs(maps)):
-            return _alone(found.missing(*span))
+        if not sizes and (span := _span(goals[0])) and (found := self._as_intervals(maps)):
+            return _as_result(found.missing(*span))
         by_isl = partial(_isl, goals[0], sizes, without=maps)
         return by_isl(self) if sizes else self._either([*goals, *maps], partial(_unlisted, goals[0], maps), by_isl)
 
@@ -100,7 +101,9 @@ class Search(Deadline):
         by_list: Callable[[], Result | None],
         by_isl: Callable[[Deadline], Result | None],
     ) -> Result | None:
-        """Where the points could be listed, isl gets about as long as that would take: it may never end."""
+        """Ask isl or list the points. If listing is possible, isl gets only about as long as that would take, as it may
+        never finish.
+        """
         if sizes_of(maps) or (points := _volume(maps)) > MAX_POINTS:
             return by_isl(self)
         if points > FEW:
@@ -110,15 +113,15 @@ class Search(Deadline):
             self.left()
         return by_list()
 
-    def _as_runs(self, maps: Sequence[IndexingMap]) -> Runs | None:
-        """Return the results of maps into one dimension as runs, unless there would be too many."""
+    def _as_intervals(self, maps: Sequence[IndexingMap]) -> Intervals | None:
+        """Return the results of maps into one dimension as intervals, unless there would be too many."""
         if sizes_of(maps) or any(len(m.results) != 1 for m in maps):
             return None
-        if (key := tuple(maps)) not in self._last_runs:
-            self._last_runs = {key: None}
+        if (key := tuple(maps)) not in self._last_intervals:
+            self._last_intervals = {key: None}
             with suppress(Undecided):
-                self._last_runs[key] = runs(maps, self)
-        return self._last_runs[key]
+                self._last_intervals[key] = intervals(maps, self)
+        return self._last_intervals[key]
 
     def _cases(self, guards: Guards, unless: Sequence[Guards]) -> Iterator[tuple[Constraint, ...]]:
         """Yield sets of constraints whose union is the domain: one for each way in which all of `unless` can fail."""
@@ -142,11 +145,11 @@ class Search(Deadline):
         points = IndexingMap(used, results=used, constraints=case)
         if _fails_in_part(points):
             return None
-        if not (straight := _straight([replace(points, results=())])) or _fails_in_part(straight[0]):
+        if not (untiled := _untiled([replace(points, results=())])) or _fails_in_part(untiled[0]):
             return None
 
         def by_isl(deadline: Deadline) -> Result | None:
-            return None if _isl(straight[0], (), deadline, least=False) is None else _isl(points, (), deadline)
+            return None if _isl(untiled[0], (), deadline, least=False) is None else _isl(points, (), deadline)
 
         found = self._either([points], lambda: _first(_results(points)), by_isl)
         if found is None:
@@ -192,12 +195,12 @@ def _used(variables: Iterable[Var], constraints: Iterable[Constraint]) -> tuple[
     return tuple(v for v in variables if v in named)
 
 
-def _straight(maps: Sequence[IndexingMap]) -> list[IndexingMap]:
-    return list(maps) if sizes_of(maps) else [m for m in map(straighten, maps) if m is not None]
+def _untiled(maps: Sequence[IndexingMap]) -> list[IndexingMap]:
+    return list(maps) if sizes_of(maps) else [m for m in map(untile, maps) if m is not None]
 
 
 def _fails_in_part(m: IndexingMap) -> bool:
-    """Whether the constraints on just a few variables, such as those of one block, already leave no point."""
+    """Whether the constraints on a few of the variables, such as those of one block, already have no solution."""
     for named in {ex.variables(c.expr) for c in m.constraints} | {frozenset(m.variables)}:
         part = IndexingMap(tuple(named), constraints=tuple(c for c in m.constraints if ex.variables(c.expr) <= named))
         if _volume([part]) <= FEW and not len(_grid(part)):
@@ -206,14 +209,14 @@ def _fails_in_part(m: IndexingMap) -> bool:
 
 
 def _span(m: IndexingMap) -> tuple[int, int] | None:
-    """Return where the results of a straightened map start and stop, if they are the values of its only variable."""
+    """Return where the results of a untiled map start and stop, if they are the values of its only variable."""
     if m.constraints or len(m.results) != 1 or dict(ex.terms(m.results[0])[0]) != dict.fromkeys(m.variables[:1], 1):
         return None
     lo, hi = ex.bounds(m.results[0])
     return (lo, hi + 1) if max(-lo, hi) < 2**62 else None
 
 
-def _alone(number: int | None) -> Result | None:
+def _as_result(number: int | None) -> Result | None:
     return None if number is None else (number,)
 
 

@@ -1,7 +1,8 @@
-"""Changes of variables that keep a domain's points and undo its tiling.
+"""Changes of variables that undo a tiling, and keep the number of points with each result.
 
-Blocks, threads and loops that only ever occur as the digits of one number become one variable, and a variable that is
-taken apart becomes its digits. Most schedules come down to `p -> p` for p in a range, whatever their size.
+Variables that only occur together as one mixed-radix number, such as `128 * block + thread`, become one variable. A
+variable that occurs as `v // n` and `v % n` becomes two. Most kernels' stores reduce to `p -> p` for p in a range,
+whatever their size.
 """
 
 from __future__ import annotations
@@ -22,14 +23,14 @@ Change = tuple[dict[Var, Expr], tuple[Var, ...]]
 """Formulas for some variables, and the new variables in them."""
 
 
-def straighten(m: IndexingMap) -> IndexingMap | None:
-    """Return a map that gives each result as often as `m` does, or None if that plainly gives none.
+def untile(m: IndexingMap) -> IndexingMap | None:
+    """Return a simpler map that gives each result as often as `m` does, or None if its domain is evidently empty.
 
     >>> tiled = IndexingMap.of(lambda b, t: b * 128 + t, 8, 128, where=lambda b, t: b * 128 + t < 1000)
-    >>> straighten(tiled).canonical()
+    >>> untile(tiled).canonical()
     (d0) -> (d0), domain: d0 in [0, 999]
     """
-    names = (f"{n}digit" for n in itertools.count())
+    names = (f"{n}untiled" for n in itertools.count())
     variables, results, constraints = m.variables, m.results, m.constraints
     for remaining in reversed(range(_MAX_ROUNDS)):
         if (found := tighten(variables, constraints)) is None:
@@ -54,23 +55,24 @@ def _from_zero(variables: tuple[Var, ...]) -> Change | None:
 
 
 def _join(variables: tuple[Var, ...], formulas: tuple[Expr, ...], names: Iterator[str]) -> Change | None:
-    """Join variables that every sum holds as the digits of one number, or not at all."""
+    """Merge variables that every sum holds either as one mixed-radix number or not at all."""
     sums = [ex.terms(e)[0] for e in (*formulas, *(side for node in ex.operations(formulas) for side in node.args))]
     multiplied = {factor for parts in sums for atom in parts if atom.is_Mul for factor in atom.args}
     weights = {v: tuple(parts.get(v, 0) for parts in sums) for v in variables if v not in multiplied}
     having = {weight: v for v, weight in weights.items() if any(weight)}
     for weight, low in having.items():
-        digits, extent = [low], low.extent
+        joinable, extent = [low], low.extent
         while (high := having.get(tuple(c * extent for c in weight))) is not None:
-            digits.append(high)
+            joinable.append(high)
             extent *= high.extent
-        if len(digits) > 1:
+        if len(joinable) > 1:
             joined = Var(next(names), 0, extent - 1)
-            return {**dict.fromkeys(digits, ex.ZERO), low: joined}, (joined,)
+            return {**dict.fromkeys(joinable, ex.ZERO), low: joined}, (joined,)
     return None
 
 
 def _split(formulas: tuple[Expr, ...], names: Iterator[str]) -> Change | None:
+    """Split a variable into its quotient and remainder, where a division or a remainder takes it apart."""
     for node in ex.operations(formulas):
         for v in ex.terms(node.args[0])[0]:
             if type(v) is Var and 1 < (n := period(node, v)) < v.extent and v.extent % n == 0:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xlaviz.check.proofs import words
+from xlaviz.check.proofs.elements import common_offsets, instruction_of
 from xlaviz.check.proofs.goals import Goal, OutputStore
 from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
-from xlaviz.check.proofs.meaning import instruction_of, meet
 from xlaviz.check.verdict import Actor
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Guards, Var
@@ -26,7 +26,7 @@ TICKS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Nest:
+class LoopLevel:
     """One loop of a kernel."""
 
     kernel: int
@@ -36,7 +36,7 @@ class Nest:
 
 
 @dataclass(frozen=True, eq=False)
-class Read:
+class Dependency:
     """A cell that a statement depends on, and the element that it has to hold. A copy passes on whatever it holds.
 
     A read inside a pad, a fold or a gather has variables and guards beyond those of its statement.
@@ -51,24 +51,24 @@ class Read:
     unless: tuple[Guards, ...] = ()
     adds_init: bool = False
     """Whether it is a binding to a partial result."""
-    feeders: frozenset[int] = frozenset()
+    producers: frozenset[int] = frozenset()
     """If the cell is handed on to a later kernel, as a piece of `want`: the steps that take in that reduce's inputs."""
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Event:
     """A store, a shuffle or a barrier. `dest` is None for an output whose contents are not followed."""
 
     kernel: int
     body: Body
     statement: ir.Leaf
-    nests: tuple[Nest, ...]
+    nests: tuple[LoopLevel, ...]
     time: Expr
     guards: Guards
     dest: Cell | None = None
     value: Element | None = None
     """What it computes, unless it copies a cell."""
-    reads: tuple[Read, ...] = ()
+    reads: tuple[Dependency, ...] = ()
     is_store: bool = False
     """Whether it writes an output, so that what it depends on has to be right."""
 
@@ -94,7 +94,7 @@ class Task:
     def buffers(self) -> list[Buffer]:
         return [cell.buffer for cell in (self.dest, *(read.cell for read in self.reads)) if cell]
 
-    def updates(self, read: Read) -> bool:
+    def updates(self, read: Dependency) -> bool:
         """Whether a read stands for its atomic update."""
         return isinstance(self.statement, ir.Store) and read.cell is self.statement.cells[0]
 
@@ -110,15 +110,15 @@ class _Definition(NamedTuple):
     uses: dict[Node, _Definition]
 
 
-def tasks(bodies: Sequence[Body], followed: Collection[Buffer], goals: Iterable[Goal]) -> tuple[list[Task], int]:
-    """Return the tasks of a fusion's kernels in program order, and the number of ticks that they span."""
+def events(bodies: Sequence[Body], followed: Collection[Buffer], goals: Iterable[Goal]) -> tuple[list[Event], int]:
+    """Return the events of a fusion's kernels in program order, and the number of ticks that they span."""
     stores = {id(store.statement): store for goal in goals for store in goal.stores}
-    found, start = list[Task](), 0
+    found, start = list[Event](), 0
     for kernel, body in enumerate(bodies):
-        listing = _Tasks(kernel, body, followed, stores)
+        listing = _EventLister(kernel, body, followed, stores)
         found += listing.statements(body.statements, (), (), ex.wrap(start), {})
         start += _duration(body.statements)
-    return [task for task in found if task.dest or task.reads or isinstance(task.statement, ir.Sync)], start
+    return [event for event in found if event.dest or event.reads or isinstance(event.statement, ir.Sync)], start
 
 
 def _duration(statements: Iterable[Statement]) -> int:
@@ -138,7 +138,7 @@ def _is_fenced(statements: Sequence[Statement]) -> bool:
     return any(isinstance(statement, ir.Sync) for statement in (*statements[:1], *statements[-1:]))
 
 
-class _Tasks:
+class _EventLister:
     def __init__(
         self, kernel: int, body: Body, followed: Collection[Buffer], stores: Mapping[int, OutputStore]
     ) -> None:
@@ -147,11 +147,11 @@ class _Tasks:
     def statements(
         self,
         statements: Iterable[Statement],
-        nests: tuple[Nest, ...],
+        nests: tuple[LoopLevel, ...],
         guards: Guards,
         time: Expr,
         scope: dict[Node, _Definition],
-    ) -> Iterator[Task]:
+    ) -> Iterator[Event]:
         for statement in statements:
             match statement:
                 case ir.Let():
@@ -162,25 +162,27 @@ class _Tasks:
                 case ir.For(variable, inner) | ir.Vector(variable, inner):
                     if isinstance(statement, ir.Vector) and not are_independent(self.body, variable, inner):
                         raise Undecided(f"the lanes of the vector over {variable.name} may depend on each other")
-                    nest, ticks = Nest(self.kernel, variable, _is_fenced(inner)), _duration(inner)
+                    nest, ticks = LoopLevel(self.kernel, variable, _is_fenced(inner)), _duration(inner)
                     begins = ex.combine([(time, 1), (variable, ticks)], -variable.lo * ticks)
                     yield from self.statements(inner, (*nests, nest), guards, begins, dict(scope))
                 case ir.Store() | ir.Exchange() | ir.Sync():
                     static = (g for g in guards if ex.variables(g.expr).isdisjoint(self.body.runtime))
                     if (simplified := simplify_constraints(tuple(static))) is not None:
-                        task = Task(self.kernel, self.body, statement, nests, simplify(time), simplified)
+                        event = Event(self.kernel, self.body, statement, nests, simplify(time), simplified)
                         if isinstance(statement, ir.Store):
-                            yield self.store(task, statement, guards, scope)
+                            yield self.store(event, statement, guards, scope)
                         else:
-                            yield replace(task, dest=statement.cells[0]) if isinstance(statement, ir.Exchange) else task
+                            yield (
+                                replace(event, dest=statement.cells[0]) if isinstance(statement, ir.Exchange) else event
+                            )
             if ir.is_collective(statement):
                 scope = {}
             time = ex.add(time, _duration([statement]))
 
-    def store(self, task: Task, store: ir.Store, guards: Guards, scope: Mapping[Node, _Definition]) -> Task:
+    def store(self, event: Event, store: ir.Store, guards: Guards, scope: Mapping[Node, _Definition]) -> Event:
         cell, output, claim = store.cells[0], self.stores.get(id(store)), store.claim
         clamps = ir.clamps_of([cell.offset, *(guard.expr for guard in guards)], self.body.runtime)
-        reads, value = list(self.reads(task, (*store.values, *clamps), scope)), claim and claim.element
+        reads, value = list(self.reads(event, (*store.values, *clamps), scope)), claim and claim.element
         is_followed = cell.buffer in self.followed
         if output and value is None:  # It copies a cell to an output.
             reads = reads * is_followed + [replace(read, want=output.want) for read in reads]
@@ -194,15 +196,17 @@ class _Tasks:
             or (claim and any(start is None for _, start in claim.starts))
             or (is_followed and clamps)
         ):
-            raise Undecided(f"the data decide which cells {task.location} uses")
+            raise Undecided(f"the data decide which cells {event.location} uses")
         if store.atomic:
             # Like reads, atomic updates race only with plain writes, and need the cell to have been written.
             return replace(
-                task, value=value, reads=(*reads, *[Read(cell, task.time)] * is_followed), is_store=bool(output)
+                event, value=value, reads=(*reads, *[Dependency(cell, event.time)] * is_followed), is_store=bool(output)
             )
-        return replace(task, dest=cell if is_followed else None, value=value, reads=tuple(reads), is_store=bool(output))
+        return replace(
+            event, dest=cell if is_followed else None, value=value, reads=tuple(reads), is_store=bool(output)
+        )
 
-    def reads(self, task: Task, roots: Iterable[Node], scope: Mapping[Node, _Definition]) -> Iterator[Read]:
+    def reads(self, event: Event, roots: Iterable[Node], scope: Mapping[Node, _Definition]) -> Iterator[Dependency]:
         """Yield the loads of followed buffers that some nodes depend on, and what is assumed of each."""
         reached = {id(scope[node]): scope[node] for node in roots if node in scope}
         pending = list(reached.values())
@@ -212,24 +216,24 @@ class _Tasks:
             pending += fresh.values()
         loads = [load for definition in reversed(pending) for load in definition.loads]
         assumed = {node.load for _, node, _ in loads if isinstance(node, ir.Assume)}
-        found: dict[object, Read] = {}
+        found: dict[object, Dependency] = {}
         for place, node, time in loads:
             cell, want = (node.load.cell, node.element) if isinstance(node, ir.Assume) else (node.cell, None)
             if cell.buffer.space == "input":
-                self.require_same_element(task, cell, want)
+                self.require_same_element(event, cell, want)
             elif node not in assumed:
                 loops = place.loops + place.runtime_variables(self.body, (*cell.index, *(want.index if want else ())))
                 first, adds_init = cells(cell.buffer, cell.index)[0], bool(want and cell.buffer.reduce)
-                read = Read(first, simplify(time), want, loops, place.guards, place.unless, adds_init)
+                read = Dependency(first, simplify(time), want, loops, place.guards, place.unless, adds_init)
                 found.setdefault((first, want, loops, place.guards, place.unless), read)
         yield from found.values()
 
-    def require_same_element(self, task: Task, cell: Cell, want: Element | None) -> None:
+    def require_same_element(self, event: Event, cell: Cell, want: Element | None) -> None:
         """A value that is bound to an input must plainly be the element that it is made from anyway."""
         if want and self.body.specification:
-            offsets = meet(Element(self.body.specification.parameters[cell.buffer.number], cell.index), want)
+            offsets = common_offsets(Element(self.body.specification.parameters[cell.buffer.number], cell.index), want)
             if not offsets or offsets[0] != offsets[1]:
-                raise Undecided(f"{task.location} binds %{instruction_of(want).name} to another element of an input")
+                raise Undecided(f"{event.location} binds %{instruction_of(want).name} to another element of an input")
 
 
 def _define(let: ir.Let, time: Expr, scope: Mapping[Node, _Definition]) -> _Definition:

@@ -33,7 +33,7 @@ def exists(named: Element) -> tuple[Constraint, ...]:
 
 
 def validity(named: Element) -> tuple[Constraint, ...]:
-    """Return `exists`, simplified."""
+    """Return the simplified conditions under which an element lies inside its array."""
     found = simplify_constraints(exists(named))
     return (NEVER,) if found is None else found
 
@@ -47,7 +47,7 @@ def fixed(named: Element, point: Mapping[Var, Expr | int]) -> Element:
 
 
 def origins(named: Element) -> Iterator[Element]:
-    """Yield an element, and then the same number in each operand that it was only moved from."""
+    """Yield an element, and then the same number in each earlier value from which it was only moved."""
     while True:
         yield named
         value = instruction_of(named)
@@ -69,7 +69,7 @@ def origins(named: Element) -> Iterator[Element]:
 
 
 @lru_cache(maxsize=4096)
-def meet(a: Element, b: Element) -> tuple[Expr, Expr] | None:
+def common_offsets(a: Element, b: Element) -> tuple[Expr, Expr] | None:
     """Return the offsets of two elements in the first array that both were moved from, if there is one."""
     if (a.array, a.part) == (b.array, b.part):
         return offset(a), offset(b)
@@ -85,13 +85,17 @@ def reduced(named: Element) -> Element | None:
 
 
 def pieces(scratch: Buffer, dimension: int) -> Instruction:
-    """Return a value that stands for a buffer of partial results, which make up rows along one dimension."""
+    """Return a placeholder HLO value for a scratch buffer of partial results. Those along one dimension belong to one
+    row.
+    """
     attributes = {"pieces_of": scratch.reduce, "dimensions": (dimension,)}
     return Instruction(scratch.name, "pieces", scratch.shape.row_major(), (), attributes)
 
 
-def frame(value: Instruction, reduce: Instruction) -> tuple[Instruction, Sequence[int]]:
-    """Return the array whose rows a value fills as it goes into a reduce, and the dimensions that run along them."""
+def row_space(value: Instruction, reduce: Instruction) -> tuple[Instruction, Sequence[int]]:
+    """Return the array whose rows a value's elements must cover to make up a reduce, and the dimensions along those
+    rows.
+    """
     is_piece = value.opcode == "pieces" and value["pieces_of"] is reduce
     return (value, value["dimensions"]) if is_piece else (reduce.operands[0], reduce["dimensions"])
 
@@ -112,7 +116,7 @@ def row_of(result: Element) -> Expr:
 @lru_cache(maxsize=4096)
 def row_and_rank(named: Element, reduce: Instruction) -> tuple[Expr, Expr] | None:
     """Return the row of a reduce's input that an element is in, and its place there; None if it is no input."""
-    array, dimensions = frame(instruction_of(named), reduce)
+    array, dimensions = row_space(instruction_of(named), reduce)
     same_memory = [array]
     while same_memory[-1].opcode in ("bitcast", "reshape", "transpose", "copy"):
         user, source = same_memory[-1], same_memory[-1].operands[0]
@@ -122,12 +126,12 @@ def row_and_rank(named: Element, reduce: Instruction) -> tuple[Expr, Expr] | Non
     if (found := next((origin for origin in origins(named) if origin.array in same_memory), None)) is None:
         return None
     index = found.index if found.array is array else map(as_expr, index_at(array.shape, offset(found)))
-    digits, (kept, gone) = dict(enumerate(index)), axes(array, dimensions)
-    return _number(digits, kept, array), _number(digits, gone, array)
+    coordinates, (kept, gone) = dict(enumerate(index)), axes(array, dimensions)
+    return _number(coordinates, kept, array), _number(coordinates, gone, array)
 
 
-def _number(digits: Mapping[int, Expr], order: list[int], array: Instruction) -> Expr:
-    return simplify(ravel([digits[d] for d in order], [array.shape.dims[d] for d in order]).expr)
+def _number(coordinates: Mapping[int, Expr], order: list[int], array: Instruction) -> Expr:
+    return simplify(ravel([coordinates[d] for d in order], [array.shape.dims[d] for d in order]).expr)
 
 
 def compute(values: Values, named: Element) -> Node:

@@ -1,4 +1,4 @@
-"""What a partial result is made of, and whether that is each element of one row, once."""
+"""Which elements a partial result is made of, and whether those are the elements of one row of a reduce, each once."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from xlaviz.analysis.reducers import neutral
 from xlaviz.analysis.reordering import is_reorderable
 from xlaviz.check.proofs import words
+from xlaviz.check.proofs.dataflow.events import Event
 from xlaviz.check.proofs.dataflow.history import History
 from xlaviz.check.proofs.dataflow.progressions import Progressions, first_miscount
-from xlaviz.check.proofs.dataflow.sample import COUNT, Site
-from xlaviz.check.proofs.dataflow.tasks import Task
+from xlaviz.check.proofs.dataflow.sample import COUNT, SampledAccess
+from xlaviz.check.proofs.elements import axes, instruction_of, origins, row_and_rank, row_of, row_space, validity
 from xlaviz.check.proofs.grid import distinct, is_new, joined, ranges
-from xlaviz.check.proofs.limits import Deadline, Undecided, afford
-from xlaviz.check.proofs.meaning import axes, frame, instruction_of, origins, row_and_rank, row_of, validity
+from xlaviz.check.proofs.limits import Deadline, Undecided, require_listable
 from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.hlo import ops
 from xlaviz.hlo.module import Instruction, post_order
@@ -69,13 +69,16 @@ def _has_distinct_inputs(reduce: Instruction) -> bool:
     return not distinct.isdisjoint(reduce.inputs)
 
 
-class Sums:
-    """Some rows of one read, the uses, each of which takes a partial result for an element of a reduce.
+class PartialResults:
+    """Checks some rows of one read, called its uses, each of which takes a partial result as an element of a reduce.
 
-    `parts` are the contents that went into them: computed values and blanks. Of uses that are alike, one is kept.
+    `parts` are the contents that were combined into them: computed values, and the initial contents of cells. Of
+    several uses with the same parts, only one is kept.
     """
 
-    def __init__(self, history: History, site: Site, rows: np.ndarray, result: Element, deadline: Deadline) -> None:
+    def __init__(
+        self, history: History, site: SampledAccess, rows: np.ndarray, result: Element, deadline: Deadline
+    ) -> None:
         assert site.read
         self._history, self._site, self._read = history, site, site.read
         self._result, self._reduce = result, instruction_of(result)
@@ -85,31 +88,33 @@ class Sums:
         self._uses, self.parts = self._take_apart(history.found[site.read][self._rows], deadline)
 
     def _take_apart(self, contents: np.ndarray, deadline: Deadline) -> tuple[np.ndarray, np.ndarray]:
-        """Replace each write by what it combined, until none is left.
+        """Replace each write by the contents that it combined, until only computed values and initial contents are
+        left.
 
-        After a butterfly many uses come to the same parts. The latest step is undone first, so that this shows early.
+        After a butterfly shuffle many uses have the same parts. The latest write is expanded first, so that such uses
+        are merged early.
         """
         history, uses, done = self._history, np.arange(len(contents)), list[tuple[np.ndarray, np.ndarray]]()
-        is_foreign = [t.adds and t.dest and t.dest.buffer.reduce is not self._reduce for t in history.sample.tasks]
-        may_repeat = not self._read.feeders
+        is_foreign = [t.adds and t.dest and t.dest.buffer.reduce is not self._reduce for t in history.sample.events]
+        may_repeat = not self._read.producers
         while len(uses):
             deadline.left()
             if may_repeat:
                 uses, contents = self._without_repeats(uses, contents)
             is_open = (contents >= 0) & (contents < history.count)
             may_repeat = may_repeat and bool(is_open.any()) and not is_new(self._keys[uses[is_new(uses)]]).all()
-            tasks = history.task[contents[is_open]]
-            if any(is_foreign[number] for number in np.flatnonzero(np.bincount(tasks))):
+            events = history.event[contents[is_open]]
+            if any(is_foreign[number] for number in np.flatnonzero(np.bincount(events))):
                 raise self._foreign()
             if may_repeat:
-                is_open[is_open] = tasks == tasks.max()
+                is_open[is_open] = events == events.max()
             rest = uses[~is_open], contents[~is_open]
             uses, contents = self._undo(uses[is_open], contents[is_open])
             if may_repeat:
                 uses, contents = joined([uses, rest[0]]), joined([contents, rest[1]])
             else:
                 done.append(rest)
-            afford(len(uses) + sum(len(part) for part, _ in done))
+            require_listable(len(uses) + sum(len(part) for part, _ in done))
         return joined([part for part, _ in done]), joined([part for _, part in done])
 
     def _undo(self, uses: np.ndarray, writes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -131,18 +136,18 @@ class Sums:
 
     def fault(self) -> Counterexample | None:
         """Return the fault of the first use that has one. A piece of a row need not be complete."""
-        history, faults, found, frames = self._history, list(self._blanks()), [], set()
-        for task, own in history.by_task(self.parts):
-            inputs = self._inputs(task, self._uses[own], history.row[self.parts[own] - history.count])
+        history, faults, found, row_spaces = self._history, list(self._initial_contents()), [], set()
+        for event, own in history.by_event(self.parts):
+            inputs = self._inputs(event, self._uses[own], history.row[self.parts[own] - history.count])
             if isinstance(inputs, _Fault):
                 faults.append(inputs)
-            elif task.value:
+            elif event.value:
                 found.append(inputs)
-                frames.add(frame(instruction_of(task.value), self._reduce))
-        if len(frames) > 1:
+                row_spaces.add(row_space(instruction_of(event.value), self._reduce))
+        if len(row_spaces) > 1:
             raise Undecided(f"both inputs and an earlier kernel's pieces go into %{self._reduce.name}")
-        if not faults and not self._read.feeders:
-            array, gone = frames.pop() if frames else frame(self._reduce, self._reduce)
+        if not faults and not self._read.producers:
+            array, gone = row_spaces.pop() if row_spaces else row_space(self._reduce, self._reduce)
             faults += [*self._miscounted(Progressions.of(found), array, gone), *self._without_init()]
         if not faults:
             if not is_reorderable(self._reduce["to_apply"]):
@@ -166,7 +171,7 @@ class Sums:
     def _foreign(self) -> Undecided:
         return Undecided(f"partial results of another reduce go into %{self._reduce.name}")
 
-    def _blanks(self) -> Iterator[_Fault]:
+    def _initial_contents(self) -> Iterator[_Fault]:
         for number in np.flatnonzero(np.bincount(-1 - self.parts[self.parts < 0])):
             buffer = self._history.buffers[number]
             if not buffer.starts_empty:
@@ -175,35 +180,39 @@ class Sums:
             elif buffer.reduce is not self._reduce:
                 raise self._foreign()
 
-    def _inputs(self, task: Task, uses: np.ndarray, rows: np.ndarray) -> Progressions | _Fault:
-        """Return where in their rows the elements lie that some instances of a task bring, or a fault."""
-        grid, loop = self._history.sample.grids[task], self._history.sample.folded.get(task)
+    def _inputs(self, event: Event, uses: np.ndarray, rows: np.ndarray) -> Progressions | _Fault:
+        """Return the positions in their rows of the elements that some instances of an event accumulate, or else a
+        fault.
+        """
+        grid, loop = self._history.sample.grids[event], self._history.sample.folded.get(event)
 
         def blame(wrong: np.ndarray, kind: str, text: str, at_the_end: bool = False) -> _Fault:
             n = np.flatnonzero(wrong)[np.lexsort((rows[wrong], uses[wrong]))[0]]
             point = grid.point(rows[n])
             point |= {loop: point[loop] + point[COUNT] - 1} if at_the_end and loop is not None else {}
-            who, what = task.actor(point), words.value(task.value, point) if task.value else "garbage"
+            who, what = event.actor(point), words.value(event.value, point) if event.value else "garbage"
             return _Fault(uses[n], kind, f"takes in {what} from {who} ({words.when(who)}), {text}", who)
 
-        if task.value is None and isinstance(task.statement, Store):
-            raise Undecided(f"{task.location} does not say which HLO value it stores")
-        if task.value is None:
+        if event.value is None and isinstance(event.statement, Store):
+            raise Undecided(f"{event.location} does not say which HLO value it stores")
+        if event.value is None:
             return blame(uses >= 0, "garbage", "which shuffled it from a lane that does not exist")
-        if (place := self._place(task, task.value)) is None:
+        if (place := self._place(event, event.value)) is None:
             return blame(uses >= 0, "wrong value", f"which is no input of %{self._reduce.name}")
         for end in [{}] if loop is None else [{}, {loop: ex.add(loop, COUNT, -1)}]:
-            if (outside := ~grid.holds(put_in(validity(task.value), end))[rows]).any():
+            if (outside := ~grid.holds(put_in(validity(event.value), end))[rows]).any():
                 return blame(outside, "wrong row", "which lies outside its array", bool(end))
         if (astray := grid[place[0]][rows] != self._keys[uses]).any():
             return blame(astray, "wrong row", "which belongs to another output")
         step = 0 if loop is None else stride(place[1], loop)
         return Progressions(uses, grid[place[1]][rows], np.full(len(rows), step), grid[COUNT][rows])
 
-    def _place(self, task: Task, value: Element) -> tuple[ex.Expr, ex.Expr] | None:
-        """A variadic reduce takes its other inputs along only where the first goes straight into a partial result."""
-        reduce, (operand, _) = self._reduce, frame(instruction_of(value), self._reduce)
-        is_direct = task.dest and task.dest.buffer.reduce is reduce and value.array is operand
+    def _place(self, event: Event, value: Element) -> tuple[ex.Expr, ex.Expr] | None:
+        """Return an element's row and position in the reduce's input. A variadic reduce's other inputs are read only if
+        the first is accumulated directly.
+        """
+        reduce, (operand, _) = self._reduce, row_space(instruction_of(value), self._reduce)
+        is_direct = event.dest and event.dest.buffer.reduce is reduce and value.array is operand
         if (found := row_and_rank(value, reduce)) and (is_direct or len(reduce.operands) == 2):
             return found
         ours, theirs = (instruction_of([*origins(named)][-1]) for named in (value, element(operand, wanted(operand))))
@@ -218,8 +227,8 @@ class Sums:
             use, rank, times = found
             index = [0] * len(dims)
             for order, number in ((kept, self._keys[use]), (gone, rank)):
-                for d, digit in zip(order, unravel(int(number), [dims[d] for d in order]), strict=True):
-                    index[d] = int(digit.expr)
+                for d, i in zip(order, unravel(int(number), [dims[d] for d in order]), strict=True):
+                    index[d] = int(i.expr)
             what = f"%{array.name}{index}"
             yield _Fault(
                 use,
