@@ -27,8 +27,6 @@ class Loaded(NamedTuple):
     flatten_arguments: Callable[[Sequence[Any]], list[Any]] = list
     unflatten_results: Callable[[Any], Any] = lambda result: result
     parameters_of: Callable[[int], list[int]] = lambda position: [position]
-    is_plain: bool = True
-    """Whether the caller's arguments are the parameters, and its result is the root."""
 
 
 def load(source: Any, examples: Sequence[Any] = ()) -> Loaded:
@@ -129,15 +127,14 @@ def _from_stage(stage: Any) -> Loaded:
     if len(kept) != len(module.entry.parameters):
         kept = sorted(stage._executable._kept_var_idx if is_compiled else stage._lowering.compile_args["kept_var_idx"])
     convention = _Convention(stage.in_tree, stage.out_tree, tuple(kept), tuple(jax.tree.leaves(stage.out_info)))
-    is_plain = len(kept) == stage.in_tree.num_leaves and not any(map(_is_key, jax.tree.leaves(stage.in_avals)))
-    if is_plain and stage.in_tree == jax.tree.structure((tuple(kept), {})):
+    passes_all = len(kept) == stage.in_tree.num_leaves and not any(map(_is_key, jax.tree.leaves(stage.in_avals)))
+    if passes_all and stage.in_tree == jax.tree.structure((tuple(kept), {})):
         convention = replace(convention, arrays=len(kept))
     is_array = jax.tree_util.treedef_is_leaf(stage.out_tree) and not module.root.shape.is_tuple
     is_tuple = module.root.shape.is_tuple and stage.out_tree == jax.tree.structure((0,) * stage.out_tree.num_leaves)
     if (is_array or is_tuple) and not any(map(_is_key, convention.out_types)):
-        is_plain = convention.arrays is not None
-        return Loaded(module, convention.flatten, parameters_of=convention.parameters_of, is_plain=is_plain)
-    return Loaded(module, convention.flatten, convention.unflatten, convention.parameters_of, is_plain=False)
+        return Loaded(module, convention.flatten, parameters_of=convention.parameters_of)
+    return Loaded(module, convention.flatten, convention.unflatten, convention.parameters_of)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from xlaviz.indexing.text import LATEX, XLA, Notation, format_expr
 LARGEST = 2**63 - 1
 
 
-class Definition(NamedTuple):
+class NamedFormula(NamedTuple):
     """A named formula in the element count, the extents and the earlier definitions."""
 
     name: Size
@@ -53,7 +53,7 @@ class ReshapeRule:
 
     count: Size
     extents: tuple[Var, ...]
-    definitions: tuple[Definition, ...]
+    definitions: tuple[NamedFormula, ...]
     shape: tuple[Expr, ...]
     conditions: tuple[Condition, ...]
 
@@ -111,10 +111,10 @@ def reshape_rule(rank: int) -> ReshapeRule:
     least = reduce(ex.minimum, extents) if extents else ex.ZERO
     divisor = ex.maximum(p, 1)
     definitions = (
-        Definition(w, ex.add(*is_inferred), "how many extents are -1"),
-        Definition(r, headroom, "how often the product fits in 64 bits"),
-        Definition(p, product, "the product of the others, if it fits"),
-        Definition(q, ex.floordiv(n, divisor), "what a -1 stands for"),
+        NamedFormula(w, ex.add(*is_inferred), "how many extents are -1"),
+        NamedFormula(r, headroom, "how often the product fits in 64 bits"),
+        NamedFormula(p, product, "the product of the others, if it fits"),
+        NamedFormula(q, ex.floordiv(n, divisor), "what a -1 stands for"),
     )
     conditions = (
         Condition("below -1", Constraint(least, -1, math.inf), "no extent is below -1", "an extent is below -1"),

@@ -64,7 +64,7 @@ def check_forward(answer: Callable[..., Any], a: int, b: int, c: int) -> Feedbac
 
 def _stages(a: int, b: int, c: int) -> list[IndexingMap]:
     """Return the maps of the reshape, the reverse and the transpose."""
-    return [output_to_input(problem(a, b, c).entry[name])[0][0] for name in "yrt"]
+    return [(output_to_input(problem(a, b, c).entry[name])[0] or [])[0] for name in "yrt"]
 
 
 def _chain(*maps: IndexingMap) -> IndexingMap:

@@ -84,7 +84,9 @@ class PropagationScene(Scene):
                 for operand, maps in zip(user.operands, output_to_input(user), strict=True):
                     ends = {"user": numbers[user], "operand": numbers.get(operand)}
                     links += [
-                        ends | {"relation": Relation.of(m).program()} for m in maps[:MOST_MAPS] if operand in numbers
+                        ends | {"relation": Relation.of(m).program()}
+                        for m in (maps or [])[:MOST_MAPS]
+                        if operand in numbers
                     ]
         panels = [
             {
