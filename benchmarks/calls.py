@@ -1,8 +1,8 @@
-"""Time each public call and command, first use aside, on a usual input and on one ten times its size.
+"""Time each public call and command after a warm-up, on a typical input and on one ten times its size.
 
 python -m benchmarks.calls [GROUP ...]
 
-Calls run once each, in the order of a session, so that one finds done what an earlier one has made.
+Each call runs once, in the order that a user would make them, so later calls benefit from earlier calls' caches.
 """
 
 import argparse
@@ -63,6 +63,10 @@ def programs(scale: float) -> Calls:
     on_cpu = xv.compile(path, device="cpu")
     yield "first call, cpu", lambda: on_cpu(x)
     yield "second call, cpu", lambda: on_cpu(x)
+    vector = np.ones(round(100 * scale), "f")
+    negate = xv.compile(jnp.negative, vector, device="cpu")
+    negate.load()
+    yield "1,000 small calls, cpu", lambda: [negate(vector) for _ in range(1000)]
     yield "program.autotune, cpu", on_cpu.autotune
     yield "display a program", program._repr_mimebundle_
     yield "reference.evaluate", lambda: evaluate(program.source, x)

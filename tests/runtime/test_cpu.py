@@ -40,7 +40,7 @@ def test_many_threads_run_each_block_once(monkeypatch):
     many = replace(CPU, cores=5)
     monkeypatch.setattr("xlaviz.runtime.cpu.CPU", many)
     monkeypatch.setattr(cpu, "SECONDS_PER_WORKER", 1e-9)
-    monkeypatch.setattr(cpu, "_pool", functools.cache(lambda: ThreadPoolExecutor(4)))
+    monkeypatch.setattr(cpu, "_thread_pool", functools.cache(lambda: ThreadPoolExecutor(4)))
     x = np.zeros(1 << 19, np.int32)
     increment = """ENTRY main { x = s32[524288] parameter(0)
         start = s32[] parameter(1)
@@ -67,10 +67,10 @@ def test_memory_is_reused_only_after_its_last_view_is_gone(program):
 
 
 def test_idle_memory_is_bounded():
-    recycler = cpu.Recycler(room=2500)
+    result_pool = cpu.ResultPool(max_idle_bytes=2500)
     for size in range(1000, 1010):
-        recycler.empty((size,), np.dtype(np.uint8), size)
-    assert list(map(len, recycler._idle)) == [1008, 1009]
+        result_pool.empty((size,), np.dtype(np.uint8), size)
+    assert list(map(len, result_pool._idle)) == [1008, 1009]
 
 
 def test_an_input_need_not_be_aligned(program):

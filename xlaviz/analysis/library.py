@@ -1,4 +1,4 @@
-"""The operations that run in a library, not in a kernel of ours."""
+"""Recognising the operations that run as library calls and not as generated kernels."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ SOLVER_TARGETS = {
 
 
 def target(instruction: Instruction) -> str:
-    """Return what a custom call calls, or "" for any other instruction."""
+    """Return a custom call's target, or "" for any other instruction."""
     return instruction.get("custom_call_target", "")
 
 
 def is_matmul(dot: Instruction) -> bool:
-    """XLA's rule: batches of non-empty matrices, of floats or complex numbers, or of s8 summed in s32."""
+    """Whether XLA gives a dot to BLAS: it multiplies non-empty matrices of floats, complex numbers or s8 into s32."""
     if dot.opcode != "dot":
         return False
     lhs, rhs = dot.operands[:2]

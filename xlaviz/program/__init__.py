@@ -1,4 +1,4 @@
-"""What users call: `compile`, and the programs and kernels that come of it."""
+"""The user-facing layer: `compile`, and the programs and kernels that it returns."""
 
 from xlaviz.program.compiler import compile
 from xlaviz.program.kernel import Kernel, LibraryCall

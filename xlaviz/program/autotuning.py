@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 REPEATS = 7
 MARGIN = 0.98
-"""An alternative replaces the policy's choice only if it takes under this share of that one's time."""
+"""A candidate replaces the policy's choice only if its time is below this fraction of that choice's time."""
 
 
 def fastest(fusions: Iterable[Instruction], device: Device, backend: Backend) -> dict[str, tuple[Code, ...]]:
@@ -37,7 +37,7 @@ def fastest(fusions: Iterable[Instruction], device: Device, backend: Backend) ->
 
 
 def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, ...] | None:
-    """Return the best candidate, or None if there is no choice. On the simulator the cost model judges."""
+    """Return the best candidate, or None if there is no choice. On the simulator, modelled times are used."""
     options = [tuple(map(Code, schedules)) for schedules in candidates(analyse(fusion["calls"]), device)]
     if len(options) == 1:
         return None
@@ -45,7 +45,10 @@ def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, 
         modelled = (sum(report(code.body).modelled_seconds for code in codes) for codes in options)
         how, times = "Modelled", [Quartiles(seconds, seconds, seconds) for seconds in modelled]
     else:
-        how, times = "Measured", [time_executable(alone(fusion, codes, backend), None, REPEATS) for codes in options]
+        how, times = (
+            "Measured",
+            [time_executable(standalone(fusion, codes, backend), None, REPEATS) for codes in options],
+        )
     best = _clear_winner(times)
     listed = (f"{c[0].schedule.emitter} {format_seconds(time.median)}" for c, time in zip(options, times, strict=True))
     why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."
@@ -63,7 +66,7 @@ def _clear_winner(times: Sequence[Quartiles]) -> int:
     return min(faster, key=lambda n: times[n].median, default=0)
 
 
-def alone(fusion: Instruction, codes: tuple[Code, ...], backend: Backend) -> Executable:
+def standalone(fusion: Instruction, codes: tuple[Code, ...], backend: Backend) -> Executable:
     """Return one fusion as a program of its own. Its arguments are donated, so that an update in place is no copy."""
     parameters = fusion["calls"].parameters
     entry = Computation.of(fusion.name, parameters, fusion.replace(operands=parameters))

@@ -14,6 +14,8 @@ from xlaviz.tables import table
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Viewable):
+    """Two kernels or programs, shown with their costs side by side."""
+
     sides: tuple[Kernel | Program, Kernel | Program]
 
     @property
@@ -27,7 +29,7 @@ class Comparison(Viewable):
 
     @property
     def modelled_speedup(self) -> float:
-        """The first one's modelled time over the second one's."""
+        """The modelled time of the first divided by that of the second."""
         first, second = (report.modelled_seconds for report in self.reports)
         return first / second if second else 1.0
 
@@ -50,7 +52,7 @@ def compare(first: Kernel | Program, second: Kernel | Program) -> Comparison:
 
 
 def _label(side: Kernel | Program) -> str:
-    """A side that holds a stand-in for a Triton kernel or a library call says so, lest it be taken for XLA's."""
+    """Name one side. The name says if XLA would use Triton or a library there, since the costs are then not XLA's."""
     kernels = side.kernels if isinstance(side, Program) else (side,)
     words = [f"{side.policy} policy" if isinstance(side, Program) else f"{side.name} ({side.emitter})"]
     words += ["changed"] if any(kernel.edited for kernel in kernels) else []

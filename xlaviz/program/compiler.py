@@ -1,4 +1,4 @@
-"""From a source to a Program."""
+"""`xv.compile`, which turns a JAX function or HLO into a Program."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from xlaviz.analysis.sorting import expose_keys
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.jax_bridge import Loaded, load
 from xlaviz.indexing.index import is_integer
-from xlaviz.program.fusions import Fusions
+from xlaviz.program.fusions import FusionCache
 from xlaviz.program.program import Program
 from xlaviz.progress import progress
 from xlaviz.runtime.devices import find_device
@@ -29,8 +29,8 @@ def compile(
 ) -> Program:
     """Compile a JAX function, given example arguments; a lowered or compiled one; or HLO as text, file or module.
 
-    `policy="xla"` follows XLA's emitters and keeps the source's fusions; "tuned" takes the fastest schedules we know.
-    `donate` gives the positions of the arguments that a call may overwrite. Kernels are made when first needed.
+    `policy="xla"` follows XLA's emitters and keeps the source's fusions; "tuned" uses xlaviz's own, faster ones.
+    `donate` gives the positions of the arguments that a call may overwrite. Kernels are generated on first use.
 
     >>> import numpy as np
     >>> program = compile("ENTRY main { x = f32[3] parameter(0) \\n ROOT y = f32[3] multiply(x, x) }", device="t4")
@@ -42,11 +42,11 @@ def compile(
     with progress("compiling"):
         loaded = load(source, examples)
         module = expose_keys(prepare(loaded.module, policy, hardware))
-    return Program(loaded, module, Fusions(hardware, policy), _donated_leaves(loaded, donate))
+    return Program(loaded, module, FusionCache(hardware, policy), _donated_leaves(loaded, donate))
 
 
 def _donated_leaves(loaded: Loaded, donate: Any) -> frozenset[int]:
-    """Return the numbers, among all the arrays that the module takes, of those in the donated arguments."""
+    """Return the positions of the donated arrays among the leaves of the module's parameters."""
     parameters = loaded.module.entry.parameters
     positions = list(donate) if np.iterable(donate) else [donate]
     if not all(map(is_integer, positions)):

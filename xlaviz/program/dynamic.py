@@ -1,4 +1,4 @@
-"""A reshape to extents that are known only at run time, and what follows it, as one kernel that is compiled once."""
+"""Compiling a reshape with run-time extents, and the operations after it, into one kernel for all extents."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ from xlaviz.schedule.device import Device
 from xlaviz.schedule.dynamic import emit_dynamic
 
 MAX_TRACED_RANK = 10
-"""A function is traced with primes for sizes, and the product of more of them is too large for an array."""
+"""A function is traced with distinct primes as sizes. At a higher rank, their product exceeds an array's limit."""
 _PATCH_LOCK = threading.RLock()
 
 
@@ -66,24 +66,24 @@ def compile_reshape(
         general, unflatten = _trace(then, _rank(rank, MAX_TRACED_RANK), _dtype(dtype))
     else:
         loaded = load(then)
-        general, unflatten = _general(loaded), loaded.unflatten_results
+        general, unflatten = _generalised(loaded), loaded.unflatten_results
         shape = loaded.module.entry.parameters[0].shape
         if rank not in (None, shape.rank) or (dtype is not None and _dtype(dtype) is not shape.dtype):
             raise ArgumentError(f"rank= and dtype= must be left out, or agree with the parameter, {plain(shape)}.")
     rank = general.parameters[0].shape.rank
-    return ReshapeProgram(reshape_rule(rank), Code(emit_dynamic(_from_flat(general), hardware)), unflatten)
+    return ReshapeProgram(reshape_rule(rank), Code(emit_dynamic(_with_reshape(general), hardware)), unflatten)
 
 
-def _rank(rank: Any, most: int) -> int:
+def _rank(rank: Any, limit: int) -> int:
     if not is_integer(rank) or rank < 0:
         raise ArgumentError(f"rank= must say how many extents there will be, and is {shown(rank)}.")
-    if rank > most:
-        raise LimitError(f"rank={rank} is past the limit of {most}.")
+    if rank > limit:
+        raise LimitError(f"rank={rank} is past the limit of {limit}.")
     return int(rank)
 
 
 def _dtype(dtype: Any) -> DType:
-    """Take HLO's name for a type, or anything that numpy does."""
+    """Accept HLO's name for a type, or anything that `numpy.dtype` accepts."""
     named = FROM_NUMPY | {known.name: known for known in FROM_NUMPY.values()}
     if isinstance(dtype, str) and dtype in named:
         return named[dtype]
@@ -94,13 +94,13 @@ def _dtype(dtype: Any) -> DType:
 
 
 def _trace(function: Callable[..., Any], rank: int, dtype: DType) -> tuple[Computation, Callable[[Any], Any]]:
-    """Trace at two sets of example sizes. They generalise alike unless a size went into the arithmetic."""
+    """Trace a function for any sizes. It is traced at two sets of sizes, to detect arithmetic that uses them."""
     primes = [nextprime(10, n + 1) for n in range(rank + 1)]
     first, second = (
         load(function, [np.broadcast_to(np.zeros((), dtype.numpy), primes[n : n + rank])]) for n in range(2)
     )
-    general = _general(first)
-    if fingerprint(general) != fingerprint(_general(second)):
+    general = _generalised(first)
+    if fingerprint(general) != fingerprint(_generalised(second)):
         raise UnsupportedError("The function computes with its argument's sizes, which are not known when compiling.")
     with _refusing_equality_tests():
         require_any_size(function, rank, dtype.numpy)
@@ -111,12 +111,13 @@ def _trace(function: Callable[..., Any], rank: int, dtype: DType) -> tuple[Compu
 def _refusing_equality_tests() -> Iterator[None]:
     """Make `==` and `!=` on a symbolic size raise in this thread, if the answer depends on the size.
 
-    JAX takes `x.shape[0] == 1` to be false, so a function that branches on it would be wrong for one row. JAX's own code
-    compares sizes in this way too, for caching, and is left alone.
+    JAX takes `x.shape[0] == 1` to be false, so a function that branches on it would be wrong for one row. JAX's own
+    code compares sizes in this way too, for caching, and is left alone.
     """
     import jax.export
 
-    size_type, thread = type(jax.export.symbolic_shape("N")[0]), threading.get_ident()
+    size_type: Any = type(jax.export.symbolic_shape("N")[0])
+    thread = threading.get_ident()
 
     def checked(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
         def method(size: Any, other: Any) -> bool:
@@ -137,7 +138,7 @@ def _refusing_equality_tests() -> Iterator[None]:
             size_type.__eq__, size_type.__ne__ = originals
 
 
-def _general(loaded: Loaded) -> Computation:
+def _generalised(loaded: Loaded) -> Computation:
     entry = inline_calls(loaded.module.entry)
     if len(entry.parameters) != 1 or entry.parameters[0].shape.dtype.kind == "other":
         raise ArgumentError(f"What follows a reshape takes one array, and %{entry.name} does not.")
@@ -149,8 +150,8 @@ def _general(loaded: Loaded) -> Computation:
     return general
 
 
-def _from_flat(then: Computation) -> Computation:
-    """Put the reshape itself in front. It is legal, so the count is the product of the sizes."""
+def _with_reshape(then: Computation) -> Computation:
+    """Return the computation preceded by a reshape of a flat array, whose length is the product of the sizes."""
     shape = then.parameters[0].shape
     flat = build.parameter(0, Shape.array(shape.dtype, [shape.size])).replace(name="flat")
     return with_unique_names(Computation.of(then.name, [flat], build.inline(then, [build.op("reshape", shape, flat)])))
@@ -158,14 +159,14 @@ def _from_flat(then: Computation) -> Computation:
 
 @dataclass(frozen=True, eq=False)
 class ReshapeProgram(Generated):
-    """What `compile_reshape` returns. Its maps name the resolved sizes N0, N1 and so on."""
+    """The result of `compile_reshape`. In its maps, the resolved sizes are named N0, N1 and so on."""
 
     rule: ReshapeRule
     code: Code
     _unflatten: Callable[[Any], Any]
 
     def __call__(self, array: Any, extents: Any) -> Any:
-        """Run on an array of any shape. Extents that do not suit it raise a `ShapeError` that names the condition."""
+        """Run on an array of any shape. Illegal extents raise a `ShapeError` that names the failed condition."""
         if not hasattr(array, "shape"):
             raise ArgumentError(f"Only an array can be reshaped, not a {type(array).__name__}.")
         count, asked = math.prod(array.shape), self._extents(extents)
@@ -175,7 +176,7 @@ class ReshapeProgram(Generated):
         )
 
     def at(self, count: int, extents: Any) -> Kernel:
-        """Return the kernel with numbers for its sizes, to draw, cost and prove like any other."""
+        """Return the kernel specialised to these sizes, which can be drawn, costed and proved like any other."""
         reshape = resolve_reshape(count, self._extents(extents))
         computation = specialise(
             self.schedule.computation, dict(zip(self.schedule.sizes, reshape.require(), strict=True))
@@ -195,13 +196,13 @@ class ReshapeProgram(Generated):
 
     @property
     def backend(self) -> str:
-        """What a call runs on: "cuda", "cpu" or "simulator"."""
+        """The back end that a call runs on: "cuda", "cpu" or "simulator"."""
         return self._backend.name
 
     def _extents(self, extents: Any) -> np.ndarray:
         asked, rank = as_extents(extents), len(self.rule.extents)
         if len(asked) != rank:
-            raise ArgumentError(f"The program was compiled for {rank} extents, and {asked.tolist()} are {len(asked)}.")
+            raise ArgumentError(f"The program was compiled for {rank} extents, but got {asked.tolist()}.")
         return asked
 
     def _map(self, number: int, is_write: bool) -> IndexingMap:

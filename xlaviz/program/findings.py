@@ -1,4 +1,4 @@
-"""What matters in a program: its kernels ranked by the bytes that they waste, and what the tuned policy would do."""
+"""Ranking a program's kernels by the bytes that they waste, and comparing each with the tuned policy's."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from xlaviz.schedule.emit import emit
 from xlaviz.schedule.expand import expand
 from xlaviz.tables import format_bytes, format_seconds
 
-NEGLIGIBLE = 0.05
+NEGLIGIBLE_WASTE = 0.05
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Kernels with one schedule, and so with one cost."""
+    """A group of kernels that share a schedule, and therefore a report."""
 
     kernels: tuple[Kernel, ...]
     report: Report
@@ -28,12 +28,12 @@ class Finding:
 
     @property
     def is_wasteful(self) -> bool:
-        """Whether it wastes more than the odd sector at the edge of a block or an array would."""
-        return self.report.wasted_bytes > NEGLIGIBLE * self.report.least_bytes
+        """Whether the waste is more than partial sectors at the edges of blocks and arrays would explain."""
+        return self.report.wasted_bytes > NEGLIGIBLE_WASTE * self.report.least_bytes
 
     @cached_property
     def tuned(self) -> ProgramReport:
-        """The tuned policy's kernels for the same fusion. Fusing the program anew may gain more."""
+        """The costs of the tuned policy's kernels for this fusion. Recompiling could also change the fusions."""
         schedule = self.kernels[0].schedule
         stages = emit(schedule.computation, schedule.device, "tuned")
         return ProgramReport({str(n): report(expand(stage)) for n, stage in enumerate(stages)}, self.report.least_bytes)
@@ -53,9 +53,9 @@ class Finding:
 
 
 def rank(kernels: Iterable[Kernel]) -> list[Finding]:
-    """Order by wasted bytes, then by modelled time. A loop's kernels count once, however often it runs."""
-    alike: dict[object, list[Kernel]] = {}
+    """Group kernels by schedule, and sort by wasted bytes, then modelled time. A loop's kernels count once."""
+    by_schedule: dict[object, list[Kernel]] = {}
     for kernel in kernels:
-        alike.setdefault(kernel.schedule, []).append(kernel)
-    found = [Finding(tuple(group), group[0].report()) for group in alike.values()]
+        by_schedule.setdefault(kernel.schedule, []).append(kernel)
+    found = [Finding(tuple(group), group[0].report()) for group in by_schedule.values()]
     return sorted(found, key=lambda f: (f.wasted_bytes, len(f.kernels) * f.report.modelled_seconds), reverse=True)

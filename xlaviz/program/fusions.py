@@ -1,4 +1,4 @@
-"""The code of a program's fusions, made on first use and once for all that are alike."""
+"""A cache of the code of a program's fusions, generated on first use."""
 
 from collections.abc import Mapping
 from threading import Lock
@@ -10,8 +10,8 @@ from xlaviz.schedule.device import Device
 from xlaviz.schedule.emit import emit
 
 
-class Fusions:
-    """Fusions that differ only in names share their schedules, which speak of the first of them."""
+class FusionCache:
+    """FusionCache that differ only in names share one set of kernels, which uses the names of the first of them."""
 
     def __init__(self, device: Device, policy: str, chosen: Mapping[str, tuple[Code, ...]] | None = None) -> None:
         self.device, self.policy = device, policy
@@ -19,7 +19,10 @@ class Fusions:
         self._lock = Lock()
 
     def codes(self, fusion: Instruction) -> tuple[Code, ...]:
-        """Return the code of each of a fusion's kernels, in launch order. XLA has no emitter for Triton's work."""
+        """Return the code of each of a fusion's kernels, in launch order.
+
+        A fusion that XLA gives to Triton has no XLA emitter, so it always gets the tuned policy.
+        """
         policy = "tuned" if fusion.get("triton") else self.policy
         key = fingerprint(fusion["calls"]) + policy * (policy != self.policy)
         with self._lock:

@@ -1,4 +1,4 @@
-"""What a program launches: kernels of ours, and calls to libraries."""
+"""The two things that a program launches: generated kernels and library calls."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.program.generated import Generated
-from xlaviz.program.origins import Triton, source_line, stand_in_notes
+from xlaviz.program.origins import TritonTiling, source_line, stand_in_notes
 from xlaviz.progress import progress
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.timing import Timing, measure
@@ -27,13 +27,13 @@ from xlaviz.schedule.steps import Launch, Schedule
 
 @dataclass(frozen=True, eq=False)
 class Kernel(Generated, Viewable):
-    """One launch of a fusion: a schedule, the maps read off it, and the code that it becomes."""
+    """One kernel of a fusion, with its schedule, its indexing maps and its generated code."""
 
     name: str
     fusion: Instruction
     code: Code
     stage: int = 0
-    """Its place among the kernels of a fusion that needs several."""
+    """Its position in launch order, if its fusion needs several kernels."""
     inside: tuple[str, ...] = ()
     """The loops and branches around it, outermost first."""
     edited: bool = False
@@ -75,9 +75,9 @@ class Kernel(Generated, Viewable):
         return maps.thread_to_output(self.schedule, root)
 
     @property
-    def triton(self) -> Triton | None:
-        """XLA's own tiling, if XLA would run this work as a Triton kernel, which is not this one."""
-        return Triton.of(self.fusion)
+    def triton(self) -> TritonTiling | None:
+        """The tiling that XLA chose, if it runs this fusion with Triton. This kernel does not use that tiling."""
+        return TritonTiling.of(self.fusion)
 
     @property
     def stands_in(self) -> bool:
@@ -86,16 +86,18 @@ class Kernel(Generated, Viewable):
 
     @property
     def why(self) -> Reasons:
-        """How the schedule came about: a sentence for each decision."""
-        twin = self.schedule.computation
+        """Why this schedule was chosen, with a sentence for each decision."""
+        compiled = self.schedule.computation
         shared = (
-            [] if twin is self.fusion["calls"] else [f"It is compiled as %{twin.name}, which differs only in names."]
+            []
+            if compiled is self.fusion["calls"]
+            else [f"It is compiled as %{compiled.name}, which differs only in names."]
         )
         return Reasons((*stand_in_notes(self.fusion), *shared, *self.schedule.why))
 
     @property
     def source_line(self) -> str:
-        """`file:line` of the Python behind it; empty if the HLO does not say."""
+        """The `file:line` of the Python that it came from, or an empty string if the HLO has no such metadata."""
         return source_line(self.fusion)
 
     def report(self) -> Report:
@@ -112,11 +114,11 @@ class Kernel(Generated, Viewable):
     def benchmark(self, repeats: int = 20) -> Timing:
         """Time its fusion alone, on seeded random arguments, beside a plain copy of as many bytes."""
         from xlaviz.check.proofs import require_safe
-        from xlaviz.program.autotuning import alone
+        from xlaviz.program.autotuning import standalone
 
         if self.edited:
             require_safe(self.schedule, self.name)
-        return measure(alone(self.fusion, self._codes, find_backend(self.device)), None, repeats)
+        return measure(standalone(self.fusion, self._codes, find_backend(self.device)), None, repeats)
 
     @property
     def _codes(self) -> tuple[Code, ...]:
@@ -166,7 +168,7 @@ class Kernel(Generated, Viewable):
 
 
 class Reasons(tuple[str, ...]):
-    """Sentences that print one to a line. `in` looks for words in any of them."""
+    """A tuple of sentences that prints one on each line. `in` searches for a substring of any of them."""
 
     __slots__ = ()
 
@@ -179,7 +181,7 @@ class Reasons(tuple[str, ...]):
 
 @dataclass(frozen=True, eq=False)
 class LibraryCall:
-    """Work that a library does, so that there is no schedule to show."""
+    """An operation that a library runs. It has no schedule."""
 
     instruction: Instruction
     what: str

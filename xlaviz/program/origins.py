@@ -1,4 +1,4 @@
-"""What stands behind a launch: its line of Python, and the Triton kernel or library call that XLA has for it."""
+"""Where a launch came from: its line of Python, and any Triton kernel or library call that XLA uses for it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from xlaviz.analysis.library import target
 from xlaviz.hlo.module import Instruction
 
 
-class Triton(NamedTuple):
+class TritonTiling(NamedTuple):
     """How XLA tiles a fusion that it hands to Triton, as far as the dump says."""
 
     name: str
@@ -16,8 +16,8 @@ class Triton(NamedTuple):
     warps: str
 
     @staticmethod
-    def of(instruction: Instruction) -> Triton | None:
-        """Return the tiling of the Triton fusion that an instruction was cut from, if it was."""
+    def of(instruction: Instruction) -> TritonTiling | None:
+        """Return the tiling of the Triton fusion that an instruction came from, or None if it came from none."""
         if (original := instruction.get("triton")) is None:
             return None
         config = _field(original.get("backend_config"), "fusion_backend_config")
@@ -25,7 +25,7 @@ class Triton(NamedTuple):
         tiles = [_field(tile, "sizes") for tile in _items(_field(block, "output_tiles"))]
         tiles += [[_field(gemm, "block_m"), _field(gemm, "block_n")]] if gemm else []
         warps = _field(block or gemm, "num_warps") or ""
-        return Triton(original.name, tuple("×".join(map(str, _items(tile))) or "1" for tile in tiles), str(warps))
+        return TritonTiling(original.name, tuple("×".join(map(str, _items(tile))) or "1" for tile in tiles), str(warps))
 
     def __str__(self) -> str:
         facts = [f"output tiles of {' and '.join(self.tiles)}"] if self.tiles else []
@@ -43,8 +43,8 @@ def _items(config: object) -> list:
 
 
 def stand_in_notes(instruction: Instruction) -> list[str]:
-    """Say what XLA runs in this instruction's place, if that is no kernel of its own emitters."""
-    if triton := Triton.of(instruction):
+    """Return a sentence on the Triton kernel or library call that XLA runs for this instruction, if any."""
+    if triton := TritonTiling.of(instruction):
         return [str(triton)]
     if call := instruction.get("library"):
         return [f"XLA runs %{call.name} by calling {target(call)}. What runs here is ours, not XLA's."]
@@ -52,7 +52,7 @@ def stand_in_notes(instruction: Instruction) -> list[str]:
 
 
 def source_line(instruction: Instruction) -> str:
-    """Return `file:line` of the Python behind an instruction, or behind the last thing inside it that has one."""
+    """Return the Python `file:line` of an instruction or, failing that, of the last one in its fusion with any."""
     inner = instruction["calls"].instructions[::-1] if instruction.opcode == "fusion" else ()
     origins = (i.origin for i in (instruction, *inner) if i.origin.source_file)
     return next((f"{origin.source_file}:{origin.source_line}" for origin in origins), "")

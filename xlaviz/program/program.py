@@ -18,7 +18,7 @@ from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError, shown
 from xlaviz.hlo.jax_bridge import Loaded
 from xlaviz.hlo.module import Instruction, Module
 from xlaviz.hlo.printer import fingerprint
-from xlaviz.program.fusions import Fusions
+from xlaviz.program.fusions import FusionCache
 from xlaviz.program.kernel import Kernel, LibraryCall
 from xlaviz.progress import progress
 from xlaviz.runtime import library
@@ -50,12 +50,12 @@ class ProgramVerdict(Verdict):
 
 @dataclass(frozen=True, eq=False)
 class Program(Viewable):
-    """What `compile` returns. Call it with arrays in logical order."""
+    """A compiled module. Call it with arrays whose dimensions are in logical order, whatever their HLO layouts."""
 
     _loaded: Loaded
     module: Module
     """The module after layout assignment and fusion."""
-    _fusions: Fusions
+    _fusions: FusionCache
     _donated: frozenset[int] = frozenset()
     _replaced: Mapping[tuple[Instruction, int], Kernel] = field(default_factory=dict)
 
@@ -74,7 +74,7 @@ class Program(Viewable):
 
     @property
     def backend(self) -> str:
-        """What a call runs on: "cuda", "cpu" or "simulator"."""
+        """The back end that a call runs on: "cuda", "cpu" or "simulator"."""
         return self._backend.name
 
     @cached_property
@@ -84,7 +84,7 @@ class Program(Viewable):
 
     @cached_property
     def unsupported(self) -> tuple[tuple[Instruction, str], ...]:
-        """What keeps the program from running, each with the reason. The rest can still be looked at."""
+        """The instructions that cannot run, each with the reason. The rest of the program can still be inspected."""
         return (*support.effects(self.source), *support.unsupported(self.module), *sorting.unsupported(self.module))
 
     @cached_property
@@ -98,11 +98,11 @@ class Program(Viewable):
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        """The `launches` that are kernels of ours."""
+        """The `launches` that are generated kernels and not library calls."""
         return tuple(launch for launch in self.launches if isinstance(launch, Kernel))
 
     def replace(self, kernel: Kernel) -> Program:
-        """Return a copy in which this kernel stands in for the one of its name."""
+        """Return a copy of the program in which `kernel` replaces the kernel of the same name."""
         if not isinstance(kernel, Kernel):
             raise ArgumentError(
                 f"replace takes a Kernel, such as program.kernels[0].replace(...), not {shown(kernel)}."
@@ -115,21 +115,21 @@ class Program(Viewable):
                 f"Kernel {kernel.name} is for {kernel.device.name}, the program for {self.device.name}."
             )
         stages, scratch = len(self._codes(old.fusion)), scratch_of([kernel.code])
-        stands_alone = stages == 1 or (old.stage == stages - 1 and not scratch)
-        if not stands_alone and scratch != scratch_of([old.code]):
+        is_independent = stages == 1 or (old.stage == stages - 1 and not scratch)
+        if not is_independent and scratch != scratch_of([old.code]):
             raise ScheduleError(f"Kernel {kernel.name} must keep the scratch buffers that its fusion's kernels share.")
         new = replace(old, code=kernel.code, edited=kernel.edited)
         return replace(self, _replaced={**self._replaced, (old.fusion, old.stage): new})
 
     def __call__(self, *arguments: Any) -> Any:
-        """Run. Results are new C-contiguous arrays, of the same kind as the arguments on the GPU, or else numpy's."""
+        """Run the program. Results are C-contiguous, and are numpy arrays unless an argument is on the GPU."""
         return self._run(self._executable, arguments)
 
     def simulate(self, *arguments: Any) -> Any:
         """Run on the simulator, whatever the back end, and return numpy arrays.
 
-        Every run finds the same faults: an access out of bounds, a race, a read of what nothing has written, a barrier
-        or shuffle that only some threads reach, an output left unwritten. The first raises `SimulationError`.
+        It detects accesses out of bounds, races, reads of uninitialised memory, barriers and shuffles that only some
+        threads reach, and unwritten outputs. The checks are deterministic. The first fault raises `SimulationError`.
         """
         checker = Checker({kernel.code: (kernel.name, kernel.stages) for kernel in reversed(self.kernels)})
         return self._run(self._link(Host(checker, find_gpu())), arguments)
@@ -138,8 +138,8 @@ class Program(Viewable):
         """Add up the kernels' reports."""
         with progress("counting costs"):
             reports = {kernel.name: kernel.report() for kernel in self.kernels}
-        ends = sum(value.shape.bytes for value in (*self.module.entry.parameters, self.module.root))
-        least = min(ends, sum(report.least_bytes for report in reports.values()))
+        interface_bytes = sum(value.shape.bytes for value in (*self.module.entry.parameters, self.module.root))
+        least = min(interface_bytes, sum(report.least_bytes for report in reports.values()))
         return ProgramReport(reports, least, len(self.launches) - len(reports), self.buffers.copied_bytes)
 
     def verify(self, timeout: float = TIMEOUT) -> ProgramVerdict:
@@ -169,7 +169,7 @@ class Program(Viewable):
     def autotune(self) -> Program:
         """Return a copy with the fastest of each fusion's candidate schedules. `kernel.why` lists their times.
 
-        They are timed on a GPU or with `device="cpu"`; on the simulator the cost model judges. Replaced kernels stay.
+        They are timed on a GPU or CPU, and ranked by the cost model on the simulator. Replaced kernels are kept.
         """
         from xlaviz.program.autotuning import fastest
 
@@ -179,10 +179,10 @@ class Program(Viewable):
         chosen = fastest(fusions, self.device, self._backend)
         made = {fingerprint(k.fusion["calls"]): self._fusions.codes(k.fusion) for k in self.kernels}
         chosen = made | chosen if self.policy == "tuned" else chosen
-        return replace(self, _fusions=Fusions(self.device, "tuned", kept | chosen))
+        return replace(self, _fusions=FusionCache(self.device, "tuned", kept | chosen))
 
     def load(self) -> Executable:
-        """Do now what the first call would: refuse what cannot run or fit, and load the kernels on any GPU."""
+        """Load the kernels now and not at the first call. Raise if the program cannot run or does not fit in memory."""
         return self._executable
 
     def _run(self, executable: Executable, arguments: tuple[Any, ...]) -> Any:
@@ -218,7 +218,7 @@ class Program(Viewable):
     def _launches(self, instruction: Instruction, inside: tuple[str, ...]) -> Iterator[Kernel | LibraryCall]:
         if instruction.opcode == "fusion":
             refused = support.unsupported_in(instruction["calls"]) if self.unsupported else ()
-            if all(i.opcode == "constant" and i.dtype.runnable for i, _ in refused):  # a schedule needs no values
+            if all(i.opcode == "constant" and i.dtype.runnable for i, _ in refused):  # Scheduling needs no values.
                 yield from self._kernels(instruction, inside)
         elif (routine := library.routine(instruction)) and all(instruction is not i for i, _ in self.unsupported):
             name = routine.on_gpu if self.backend == "cuda" else f"{routine.on_host} here, {routine.on_gpu} on a GPU"

@@ -1,4 +1,4 @@
-"""One reshape with its numbers put in: the shape, or the condition that it fails."""
+"""Resolving a reshape for given numbers, which yields either its shape or the condition that it violates."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from xlaviz.indexing.reshape import LARGEST, Condition, ReshapeRule, reshape_rul
 
 
 def resolve_reshape(count: int, extents: Any) -> Reshape:
-    """Work out the shape that `count` elements take under extents of which one may be -1, and whether they can.
+    """Return whether `count` elements can be reshaped to `extents`, one of which may be -1, and to what shape.
 
     >>> resolve_reshape(12, [-1, 4])
     <reshape: 12 elements as [-1, 4] have the shape (3, 4)>
@@ -34,7 +34,7 @@ def resolve_reshape(count: int, extents: Any) -> Reshape:
 
 
 def as_extents(extents: Any) -> np.ndarray:
-    """Return extents as a vector of int32, if they come as one, or of int64."""
+    """Return the extents as a vector of int64, or of int32 if they already have that type."""
     try:
         values = extents.tolist() if hasattr(extents, "tolist") else extents
         values = [values] if is_integer(values) else list(values[: MAX_RANK + 1])
@@ -49,7 +49,7 @@ def as_extents(extents: Any) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False)
 class Reshape(Viewable):
-    """`count` elements and the extents asked for, which are `bits` wide."""
+    """A request to reshape `count` elements to `extents`, which are integers of `bits` bits."""
 
     count: int
     extents: tuple[int, ...]
@@ -104,7 +104,7 @@ class Reshape(Viewable):
 
     @property
     def llvm(self) -> str:
-        """The rule as a function of the count and the extents, with no branch."""
+        """The rule as a branch-free LLVM function of the count and the extents."""
         return resolver(len(self.extents), self.bits).llvm
 
     @property

@@ -1,1 +1,1 @@
-"""Buffers and launches."""
+"""Running compiled programs: back ends, argument handling, launches, library calls and timing."""

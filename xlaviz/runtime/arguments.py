@@ -1,4 +1,4 @@
-"""Turning what a caller passes into memory that a kernel can read. No array is ever cast."""
+"""Checking a call's arguments and converting them to arrays that kernels can read. No array is ever cast."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ _KINDS_OF_NUMBER = {
 
 
 class Parameter(NamedTuple):
-    """One array among a program's arguments, and the words that an error uses for it."""
+    """One array among a program's parameters. `label` names it in error messages."""
 
     label: str
     shape: Shape
 
 
 def _label(parameter: Instruction) -> str:
-    """Prefer JAX's own name, such as `state['w']`: with pytrees, a parameter's number is not its argument's."""
+    """Use JAX's name if there is one, such as `state['w']`, since pytrees shift the numbers of the parameters."""
     number, name = parameter["number"], parameter.origin.op_name
     return f"Argument {name} (parameter {number})" if name else f"Argument {number} (%{parameter.name})"
 
@@ -51,20 +51,20 @@ def flatten(entry: Computation, arguments: Sequence[Any]) -> list[Any]:
         wanted = ", ".join(f"%{p.name}: {plain(p.shape)}" for p in entry.parameters) or "none"
         raise ArgumentError(f"Got {len(arguments)} arguments, but the program takes {len(entry.parameters)}: {wanted}.")
     leaves = []
-    pending = [(p, p.shape, value) for p, value in zip(entry.parameters, arguments, strict=True)][::-1]
-    while pending:
-        parameter, shape, value = pending.pop()
+    stack = [(p, p.shape, value) for p, value in zip(entry.parameters, arguments, strict=True)][::-1]
+    while stack:
+        parameter, shape, value = stack.pop()
         if not shape.is_tuple:
             leaves.append(value)
         elif isinstance(value, tuple | list) and len(value) == len(shape.parts):
-            pending += [(parameter, part, item) for part, item in zip(shape.parts, value, strict=True)][::-1]
+            stack += [(parameter, part, item) for part, item in zip(shape.parts, value, strict=True)][::-1]
         else:
             raise ArgumentError(f"{_label(parameter)} must be a tuple shaped like {plain(parameter.shape)}.")
     return leaves
 
 
 def nest(shape: Shape, leaves: Iterator[Any]) -> Any:
-    """Take as many leaves as a shape has, and return them in tuples nested as it is."""
+    """Take as many leaves as a shape has, and arrange them in nested tuples of that shape."""
     return tuple([nest(part, leaves) for part in shape.parts]) if shape.is_tuple else next(leaves)
 
 
@@ -86,7 +86,7 @@ def random_arguments(entry: Computation, seed: int = 0) -> list[Any]:
 
 
 def fitting(value: Any, parameter: Parameter, backend: Backend) -> Array:
-    """Return the value as an array in logical order, if it has the parameter's sizes and type."""
+    """Return the value as an array in logical order. Raise if it does not have the parameter's shape and type."""
     array = _as_array(value, parameter, backend)
     if array.shape != parameter.shape.dims or array.dtype != parameter.shape.dtype.numpy:
         raise ArgumentError(_mismatch(array, parameter))
@@ -94,19 +94,19 @@ def fitting(value: Any, parameter: Parameter, backend: Backend) -> Array:
 
 
 def adopt(value: Any, parameter: Parameter, backend: Backend) -> Array:
-    """Return the value on the back end, in the order of the parameter's layout. It is copied only if it must be."""
+    """Return the value as a back-end array in the parameter's layout, copying it only if necessary."""
     xp, shape = backend.xp, parameter.shape
     if shape.dtype is TOKEN:
         return xp.empty(0, np.uint8)
     array = fitting(value, parameter, backend).view(storage(shape.dtype)).transpose(shape.major_to_minor)
     if not isinstance(array, xp.ndarray):
-        # CuPy does not copy an array of rank 0 but fills one with its value, and fills with 0.0 for -0.0.
+        # CuPy uploads an array of rank 0 with `fill`, which turns -0.0 into 0.0. A vector keeps the sign.
         return xp.asarray(array.ravel()).reshape(array.shape)
     return array if backend.is_usable(array) else array.copy(order="C")
 
 
 def aliased(passed: Any, backend: Backend) -> set[int]:
-    """Return the ids of the arrays in a nest of arguments that may share memory with another array in it.
+    """Return the ids of the arrays among nested arguments that may share memory with another of them.
 
     It looks at the caller's own arrays. The copy that `adopt` makes of a strided view overlaps nothing.
     """
@@ -137,25 +137,27 @@ def _extent(value: Any, backend: Backend) -> tuple[int, int]:
 
 
 def _overlapping(extents: Iterable[tuple[int, int]]) -> set[int]:
-    """Return the numbers of the (address, size) pairs that share a byte with another.
+    """Return the positions of the (address, size) pairs that share a byte with another.
 
     >>> sorted(_overlapping([(0, 8), (8, 8), (12, 2), (4, 0)]))
     [1, 2]
     """
     found: set[int] = set()
-    reach, furthest = 0, 0
+    furthest_end, furthest = 0, 0
     for start, size, number in sorted((start, size, n) for n, (start, size) in enumerate(extents) if size):
-        if start < reach:
+        if start < furthest_end:
             found |= {number, furthest}
-        if start + size > reach:
-            reach, furthest = start + size, number
+        if start + size > furthest_end:
+            furthest_end, furthest = start + size, number
     return found
 
 
 def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
     if isinstance(value, np.ndarray | np.generic):
         if hasattr(value, "mask"):
-            raise ArgumentError(f"{_must_be(parameter)}, but is masked. Say what the gaps hold with .filled(0).")
+            raise ArgumentError(
+                f"{_must_be(parameter)}, but is masked. Fill the masked elements first, as with .filled(0)."
+            )
         return np.asarray(value)
     if isinstance(value, backend.xp.ndarray):
         return value
@@ -187,7 +189,7 @@ def _from_library(value: Any, backend: Backend) -> Array:
 
 
 def _from_number(number: complex, parameter: Parameter) -> np.ndarray:
-    """A Python number has no width, so it takes the parameter's, as in JAX."""
+    """Convert a Python number to the parameter's type, as JAX does with weak types."""
     dtype = parameter.shape.dtype
     if dtype.kind not in _KINDS_OF_NUMBER[type(number)]:
         raise ArgumentError(f"{_must_be(parameter)}, but is a Python {type(number).__name__}.")

@@ -1,4 +1,4 @@
-"""What the executor needs from the hardware: an array namespace, pointers and launches."""
+"""The interface between the executor and the hardware, and its implementation for the host."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Launcher = Callable[[Sequence[Pointer]], None]
 
 
 def storage(dtype: DType) -> np.dtype:
-    """Return the type in which elements are moved. CuPy 13 has no kernels for bf16, so that travels as its bits."""
+    """Return the numpy type used to copy elements. CuPy 13 has no kernels for bf16, so it is copied as uint16."""
     return (U16 if dtype is BF16 else dtype).numpy
 
 
@@ -53,11 +53,11 @@ class LinearAlgebra(Protocol):
 
 class Backend(Protocol):
     name: str
-    """What users see: "cuda", "cpu" or "simulator"."""
+    """The name shown to users: "cuda", "cpu" or "simulator"."""
     xp: Any
     """numpy or cupy."""
     memory: int
-    """The most bytes that one run may need."""
+    """The size of the device's memory in bytes."""
 
     @property
     def linalg(self) -> LinearAlgebra: ...
@@ -77,12 +77,12 @@ class Backend(Protocol):
     def launcher(self, code: Code) -> Launcher: ...
 
     def from_gpu(self, value: Any) -> Array:
-        """Return an `xp` array with the contents of any library's GPU array. bf16 may come back as its bits."""
+        """Return an `xp` array with the contents of any library's GPU array. bf16 may come back as uint16."""
 
     def to_host(self, array: Array) -> np.ndarray: ...
 
     def deliver(self, results: list[Array], arguments: Sequence[Any]) -> list[Array]:
-        """Return a call's results as the kind of array that suits its arguments."""
+        """Return a call's results as arrays of the library that its arguments came from, where that is possible."""
 
     def synchronize(self) -> None:
         """Wait for the work on the current stream."""
@@ -92,7 +92,7 @@ class Backend(Protocol):
 
 
 def host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Return the machine's memory or, if that is less, its container's: a process that takes more is killed."""
+    """Return the size of the machine's memory, or its container's limit if that is lower."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):  # With no limit, the file is missing or says "max".
@@ -101,7 +101,10 @@ def host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 class Host:
-    """numpy's arrays, and kernels compiled for this processor. Given a `gpu`, it copies arguments from there."""
+    """The back end that keeps data in numpy arrays and runs each kernel through `run`, by default the simulator.
+
+    If `gpu` is given, arguments on that GPU are accepted and copied to the host.
+    """
 
     name = "simulator"
     xp: Any = np

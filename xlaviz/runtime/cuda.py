@@ -28,7 +28,7 @@ _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # in the driver's CUfunction_attribute
 
 
 def find_gpu() -> Cuda | None:
-    """Return the back end for CuPy's current GPU; None without CuPy for CUDA, a driver or a card."""
+    """Return the back end for CuPy's current GPU, or None if CuPy for CUDA, the driver or the GPU is missing."""
     if "cupy" not in sys.modules and not driver_version():  # Importing CuPy takes a second.
         return None
     try:
@@ -63,7 +63,7 @@ def _describe(gpu: Any, name: str) -> Device:
 
 
 class Cuda:
-    """CuPy's arrays, and kernels loaded from PTX."""
+    """The back end that keeps data in CuPy arrays and loads kernels from PTX."""
 
     name = "cuda"
     pointer = operator.attrgetter("data")
@@ -96,9 +96,9 @@ class Cuda:
     def launcher(self, code: Code) -> Launcher:
         if code not in self._functions:
             self._functions[code] = self._load(code)
-        function, launch, shared = self._functions[code], code.schedule.launch, code.dynamic_shared
+        function, launch, shared = self._functions[code], code.body.launch, code.dynamic_shared
         grid, block = tuple(launch.grid), (launch.threads, 1, 1)
-        if not (count := len(code.schedule.sizes)):
+        if not (count := len(code.body.sizes)):
             return lambda pointers: function(grid, block, pointers, shared)
 
         def launch_sized(arguments: Sequence[Any]) -> None:
@@ -108,7 +108,7 @@ class Cuda:
         return launch_sized
 
     def _load(self, code: Code) -> Any:
-        """Hand the PTX to the driver, which compiles it. RawModule would do the same, but only from a file."""
+        """Have the driver compile and load the PTX. CuPy's `RawModule` can do that only for PTX in a file."""
         cuda = self.xp.cuda
         self._release_dropped()
         module = cuda.Module()
@@ -135,7 +135,7 @@ class Cuda:
         return array.get()
 
     def deliver(self, results: list[Array], arguments: Sequence[Any]) -> list[Array]:
-        """Results are of the first kind among the arguments on the GPU: CuPy's, PyTorch's, JAX's. Else numpy's."""
+        """Convert results to the library of the GPU arguments, preferring CuPy, then PyTorch, then JAX, or to numpy."""
         others = [value for value in arguments if not isinstance(value, self.xp.ndarray)]
         borrowed, has_cupy = list(filter(dlpack.is_on_gpu, others)), len(others) < len(arguments)
         if borrowed:
@@ -146,7 +146,7 @@ class Cuda:
         return [importer(self._export(result)) for result in results] if importer else results
 
     def _export(self, array: Array) -> Any:
-        """Return a view for another library. That may drop it while kernels still read it, so the memory is kept."""
+        """Return a view for another library, and keep its memory: the library may drop it while kernels read it."""
         memory = array if array.size else self.xp.empty(1, array.dtype)[:0]  # An empty array's pointer is null.
         bits = memory.view(np.uint16) if dlpack.is_bf16(array) else memory
         view = bits.reshape(-1).reshape(array.shape)  # This gives dimensions of size 1 the strides that JAX expects.
@@ -167,7 +167,7 @@ class Cuda:
 
     @contextmanager
     def private_pool(self) -> Iterator[None]:
-        """Allocate from a pool of its own in this thread, and give the memory back to the driver afterwards.
+        """Make this thread allocate from a new memory pool, which is freed afterwards.
 
         A graph keeps using the temporaries that were freed while it was captured, so nothing else may be given them.
         """

@@ -22,7 +22,7 @@ Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
 def resolve(count: int, extents: np.ndarray) -> tuple[int, ...] | None:
-    """Return the shape of a reshape, or None if it is illegal. The host must know, as it allocates the result."""
+    """Return the shape of a reshape, or None if it is illegal. This runs on the host, which allocates the result."""
     native, answer = resolver(len(extents), 8 * extents.itemsize).native, np.empty(len(extents) + 1, np.int64)
     Entry(native.address(ENTRY))(count, extents.ctypes.data, answer.ctypes.data)
     *shape, failures = answer.tolist()
@@ -30,21 +30,22 @@ def resolve(count: int, extents: np.ndarray) -> tuple[int, ...] | None:
 
 
 class SizedExecutable:
-    """One loaded kernel that takes one array, of any shape, as flat."""
+    """A loaded kernel with run-time sizes. It takes one array of any shape, and reads it in row-major order."""
 
     def __init__(self, code: Code, backend: Backend) -> None:
-        self.schedule, self.backend = code.schedule, backend
+        self._code, self.backend = code, backend
         self._launch = backend.call(backend.launcher, code)
 
     def __call__(self, value: Any, sizes: Sequence[int]) -> Any:
         """Return an array, or nested tuples of them. They are on the GPU if the argument is."""
-        schedule, backend = self.schedule, self.backend
-        given = Shape.array(schedule.computation.parameters[0].dtype, value.shape)
-        result = shape_at(schedule.computation.root.shape, dict(zip(schedule.sizes, sizes, strict=True)))
+        body, backend = self._code.body, self.backend
+        assert body.specification, "the nesting of the results comes from the HLO"
+        given = Shape.array(body.specification.parameters[0].dtype, value.shape)
+        result = shape_at(body.specification.root.shape, dict(zip(body.sizes, sizes, strict=True)))
         if not within_limits(result):
-            raise LimitError(f"The result, {result}, is past the limit on an array's size.")
-        if (blocks := schedule.launch_for(sizes).blocks) > schedule.device.grid_limit:
-            raise LimitError(f"The result, {result}, needs {blocks:,} blocks, more than {schedule.device.name} takes.")
+            raise LimitError(f"The result, {result}, exceeds the limit on an array's size.")
+        if (blocks := body.launch_for(sizes).blocks) > body.device.grid_limit:
+            raise LimitError(f"The result, {result}, needs {blocks:,} blocks, more than {body.device.name} allows.")
         require_memory(given.bytes + result.bytes, backend)
         try:
             return arguments.nest(result, iter(backend.call(self._call, value, given, result, sizes)))

@@ -1,4 +1,4 @@
-"""Running a buffer assignment on a back end. All that does not depend on the arguments is worked out once."""
+"""Running a buffer assignment on a back end. Whatever does not depend on the arguments is prepared at load time."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
     from xlaviz.codegen.code import Code
 
 Action = Callable[[list[Array], list[Pointer]], None]
-"""A linked task. It takes one call's allocations, as arrays and as pointers."""
+"""A task that is ready to run. It takes one call's allocations, as arrays and as pointers."""
 
 
 def require_memory(needed: int, backend: Backend) -> None:
     if needed > backend.memory:
-        have = "GPU" if backend.xp is not np else "machine"
+        where = "GPU" if backend.xp is not np else "machine"
         raise LimitError(
             f"The program needs {needed / 2**30:,.1f} GiB for its arguments, results and temporaries, "
-            f"and this {have} has {backend.memory / 2**30:,.1f} GiB."
+            f"and this {where} has {backend.memory / 2**30:,.1f} GiB."
         )
 
 
@@ -43,7 +43,7 @@ def out_of_memory(need: str, error: MemoryError, backend: Backend) -> LimitError
 
 
 class Executable:
-    """A program with its kernels loaded. Each call has temporaries of its own, so threads may call at once."""
+    """A program with its kernels loaded. Each call allocates its own temporaries, so calls are thread-safe."""
 
     def __init__(
         self,
@@ -56,6 +56,7 @@ class Executable:
         self.backend = backend
         self.entry, self._assignment, self._codes_of = entry, assignment, codes_of
         self._parameters = arguments.parameters(entry)
+        self._takes_tuples = any(p.shape.is_tuple for p in entry.parameters)
         self._signature = [
             (number, shape.dims if shape.is_row_major else None, shape.dtype.numpy)
             for number, (_, shape) in enumerate(self._parameters)
@@ -63,7 +64,9 @@ class Executable:
         self._scratch_bytes = 0
         self._actions = backend.call(self._link, assignment.tasks)
         constants = backend.call(self._upload_constants)
-        self._fresh = [backend.allocator(*form) if form else lambda: constants for form in self._plan_allocations()]
+        self._allocators = [
+            backend.allocator(*plan) if plan else lambda: constants for plan in self._plan_allocations()
+        ]
         self._results = [self._result(*pair) for pair in zip(assignment.results, entry.root.shape.leaves, strict=True)]
 
     @property
@@ -87,7 +90,8 @@ class Executable:
 
         `passed` is everything that the caller gave, if that is more than `values`: JAX drops unused arguments.
         """
-        values = arguments.flatten(self.entry, values)
+        if self._takes_tuples or len(values) != len(self._parameters):
+            values = arguments.flatten(self.entry, values)
         try:
             results = self.backend.call(self._call, values, values if passed is None else passed)
         except MemoryError as error:  # CuPy's OutOfMemoryError is one.
@@ -98,66 +102,67 @@ class Executable:
         backend, arrays = self.backend, list(values)
         for number, dims, dtype in self._signature:
             value = arrays[number]
-            has_form = type(value) is backend.xp.ndarray and value.shape == dims and value.dtype == dtype
-            if not (has_form and backend.is_usable(value)):
+            matches = type(value) is backend.xp.ndarray and value.shape == dims and value.dtype == dtype
+            if not (matches and backend.is_usable(value)):
                 arrays[number] = arguments.adopt(value, self._parameters[number], backend)
         if self._assignment.overwritten:
-            self._protect(arrays, values, passed)
+            self._copy_unwritable(arrays, values, passed)
         return backend.deliver(self.run(arrays), values)
 
     def adopt(self, values: Sequence[Any]) -> list[Array]:
-        """Return arrays on which `run` may be called again and again, with no change to the caller's."""
+        """Return the arguments as arrays for `run`. Donated ones are copied, so the caller's are never changed."""
         pairs = zip(arguments.flatten(self.entry, values), self._parameters, strict=True)
         arrays = [arguments.adopt(value, parameter, self.backend) for value, parameter in pairs]
         return [array.copy() if n in self._assignment.overwritten else array for n, array in enumerate(arrays)]
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """Run on arrays that are known to be fit for the kernels, and return the leaves of the result."""
-        memory = [*arrays, *map(call, self._fresh)]
+        """Run on arrays that have already been checked and converted, and return the leaves of the result."""
+        memory = [*arrays, *map(call, self._allocators)]
         pointers = list(map(self.backend.pointer, memory))
         for action in self._actions:
             action(memory, pointers)
         return [result(memory) for result in self._results]
 
-    def _protect(self, arrays: list[Array], values: Sequence[Any], passed: Any) -> None:
+    def _copy_unwritable(self, arrays: list[Array], values: Sequence[Any], passed: Any) -> None:
         """Copy each donated array that is read-only, is another library's, or overlaps another argument."""
         aliased = arguments.aliased(passed, self.backend)
         for number in self._assignment.overwritten:
             value = values[number]
-            ours = isinstance(value, self.backend.xp.ndarray) and getattr(value.flags, "writeable", True)
-            if id(value) in aliased or not ours:
+            is_writable = isinstance(value, self.backend.xp.ndarray) and getattr(value.flags, "writeable", True)
+            if id(value) in aliased or not is_writable:
                 arrays[number] = arrays[number].view(storage(self._parameters[number].shape.dtype)).copy()
 
     def _plan_allocations(self) -> list[tuple[tuple[int, ...], np.dtype] | None]:
-        """Return the sizes and type of each allocation after the arguments; None for the constants."""
+        """Return the shape and type of each allocation other than the arguments. The constants' entry is None."""
         assignment = self._assignment
         results = zip(assignment.results, self.entry.root.shape.leaves, strict=True)
-        shapes = {assignment.slots[n].allocation: shape for n, shape in results if _is_plain(shape)}
-        forms: list[tuple[tuple[int, ...], np.dtype] | None] = []
+        shapes = {assignment.slots[n].allocation: shape for n, shape in results if _is_returnable(shape)}
+        plans: list[tuple[tuple[int, ...], np.dtype] | None] = []
         for number, (kind, size) in enumerate(assignment.allocations):
             if kind == "result" and number in shapes:
-                forms.append((shapes[number].dims, shapes[number].dtype.numpy))
+                plans.append((shapes[number].dims, shapes[number].dtype.numpy))
             elif kind != "argument":
-                forms.append(None if kind == "constant" else ((size,), np.dtype(np.uint8)))
-        return forms + [((self._scratch_bytes,), np.dtype(np.uint8))] * (self._scratch_bytes > 0)
+                plans.append(None if kind == "constant" else ((size,), np.dtype(np.uint8)))
+        return plans + [((self._scratch_bytes,), np.dtype(np.uint8))] * (self._scratch_bytes > 0)
 
     def _upload_constants(self) -> Array:
         assignment = self._assignment
-        image = np.zeros(sum(size for kind, size in assignment.allocations if kind == "constant"), np.uint8)
+        packed = np.zeros(sum(size for kind, size in assignment.allocations if kind == "constant"), np.uint8)
         for constant, number in assignment.constants.items():
             _, offset, size = assignment.slots[number]
             if size:
                 physical = np.asarray(constant["literal"], constant.dtype.numpy).transpose(
                     constant.shape.major_to_minor
                 )
-                image[offset : offset + size] = physical.ravel().view(np.uint8)
-        uploaded = self.backend.xp.asarray(image)
-        self.backend.synchronize()  # later calls may be on other streams
+                packed[offset : offset + size] = physical.ravel().view(np.uint8)
+        uploaded = self.backend.xp.asarray(packed)
+        self.backend.synchronize()  # Later calls may be on other streams.
         return uploaded
 
     def _result(self, number: int, shape: Shape) -> Callable[[list[Array]], Array]:
+        """Return a function that takes one result from a call's allocations, as a C-contiguous array."""
         slot = self._assignment.slots[number]
-        if self._assignment.allocations[slot.allocation].kind == "result" and _is_plain(shape):
+        if self._assignment.allocations[slot.allocation].kind == "result" and _is_returnable(shape):
             return itemgetter(slot.allocation)
         if shape.dtype is TOKEN:
             return lambda memory: self.backend.xp.empty(0, bool)
@@ -166,7 +171,7 @@ class Executable:
         )
 
     def _view(self, memory: list[Array], slot: Slot, shape: Shape) -> Array:
-        """Return a slot as an array in logical order, of its type's `storage`."""
+        """Return a view of a slot, with its dimensions in logical order and bf16 as uint16."""
         if not slot.size:
             return self.backend.xp.empty(shape.dims, storage(shape.dtype))
         physical = _bytes(memory, slot).view(storage(shape.dtype)).reshape(shape.physical_dims)
@@ -197,7 +202,7 @@ class Executable:
         return lambda memory, pointers: copyto(_bytes(memory, dest), _bytes(memory, source))
 
     def _fusion(self, task: Run) -> list[Action]:
-        """Link a fusion's kernels. Their scratch buffers lie in one more allocation, which all fusions share."""
+        """Load a fusion's kernels. Their scratch buffers are in the last allocation, which all fusions share."""
         codes, slots = self._codes_of(task.instruction), self._assignment.slots
         sizes = scratch_of(codes)
         offsets, total = pack([Block(size) for size in sizes.values()])
@@ -223,19 +228,21 @@ class Executable:
         operands = [(slots[n], shape) for n, shape in zip(task.operands, shapes, strict=True)]
         results = [(slots[n], shape) for n, shape in zip(task.results, instruction.shape.leaves, strict=True)]
         routine = library.routine(instruction)
-        assert routine, "what cannot run was refused before linking"
+        assert routine, "unsupported instructions are refused before loading"
 
         def call(memory: list[Array], pointers: list[Pointer]) -> None:
             inputs, outputs = ([self._view(memory, *place) for place in places] for places in (operands, results))
             try:
                 with np.errstate(all="ignore"):
-                    made = routine.run(self.backend, instruction, *inputs, *(outputs if routine.takes_output else ()))
+                    computed = routine.run(
+                        self.backend, instruction, *inputs, *(outputs if routine.takes_output else ())
+                    )
             except ImportError as error:  # CuPy loads each CUDA library on first use.
                 raise UnsupportedError(
                     f"%{instruction.name} needs a library that cannot be loaded: {error}. "
                     "`xlaviz doctor` says how to install it."
                 ) from error
-            for output, array in zip(outputs, made, strict=True):
+            for output, array in zip(outputs, computed, strict=True):
                 if array is not output:
                     output[...] = array
 
@@ -279,8 +286,8 @@ def scratch_of(codes: Sequence[Code]) -> dict[tuple[str, int], int]:
     return sizes
 
 
-def _is_plain(shape: Shape) -> bool:
-    """Whether memory in this shape's layout is an array that a caller can be given."""
+def _is_returnable(shape: Shape) -> bool:
+    """Whether a buffer of this shape can be returned to the caller as it is."""
     return shape.is_row_major and shape.dtype is not TOKEN
 
 

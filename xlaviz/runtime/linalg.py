@@ -1,4 +1,4 @@
-"""The routines of `library` for products, factorisations and Fourier transforms."""
+"""HLO's products, factorisations, solves and Fourier transforms, in terms of a back end's libraries."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from xlaviz.hlo.shape import BF16, F16, F32, DType
 from xlaviz.runtime.backend import Array, Backend
 
 _CALLS_PER_ROW = 4
+"""About how many library calls `_substitute` makes for each row."""
 
 
 def _widen(array: Array, dtype: DType) -> Array:
-    """Return 16-bit floats as f32, in which the libraries compute, and anything else as it is."""
+    """Convert 16-bit floats to f32, and return any other type unchanged."""
     if dtype is BF16:
         return (array.astype(np.uint32) << np.uint32(16)).view(np.float32)
     return array.astype(np.float32) if dtype is F16 else array
@@ -39,7 +40,7 @@ def dot(backend: Backend, call: Instruction, lhs: Array, rhs: Array, out: Array)
     """Multiply in the operands' own type if the library can. s8 goes through f64, which holds its sums exactly."""
     types = {operand.dtype for operand in call.operands}
     is_half = any(types == {half} and call.dtype in (half, F32) for half in backend.linalg.half_types)
-    compute = out.dtype if is_half else np.result_type(np.float32, *map(_computed_in, (call.dtype, *types)))
+    compute = out.dtype if is_half else np.result_type(np.float32, *map(_compute_type, (call.dtype, *types)))
     matrices = []
     for side, operand, array in zip(("lhs", "rhs"), call.operands, (lhs, rhs), strict=True):
         batch, contracting = call[f"{side}_batch_dims"], call[f"{side}_contracting_dims"]
@@ -55,7 +56,7 @@ def dot(backend: Backend, call: Instruction, lhs: Array, rhs: Array, out: Array)
     return [_narrow(backend.xp, product.astype(np.int64) if call.dtype.is_integer else product, call.dtype)]
 
 
-def _computed_in(dtype: DType) -> np.dtype:
+def _compute_type(dtype: DType) -> np.dtype:
     return F32.numpy if dtype is BF16 else dtype.numpy
 
 
@@ -63,8 +64,8 @@ def _as_batch(matrices: Array) -> Array:
     return matrices.reshape(math.prod(matrices.shape[:-2]), *matrices.shape[-2:])
 
 
-def _factor(backend: Backend, matrices: Array, lower: bool) -> tuple[Array, Array]:
-    """Return Cholesky factors, and LAPACK's `info`: 0, or the first minor that fails. That factor is all NaN."""
+def _cholesky_with_info(backend: Backend, matrices: Array, lower: bool) -> tuple[Array, Array]:
+    """Return Cholesky factors and LAPACK's `info`. The factor of a matrix that is not positive definite is NaN."""
     xp = backend.xp
     if not matrices.size:
         return matrices, xp.zeros(matrices.shape[:-2], np.int32)
@@ -79,15 +80,15 @@ def _adjoint(matrices: Array) -> Array:
 
 
 def cholesky(backend: Backend, call: Instruction, matrices: Array) -> Sequence[Array]:
-    factors, _ = _factor(backend, _widen(matrices, call.dtype), call["lower"])
+    factors, _ = _cholesky_with_info(backend, _widen(matrices, call.dtype), call["lower"])
     return [_narrow(backend.xp, factors, call.dtype)]
 
 
 def potrf(backend: Backend, call: Instruction, matrices: Array) -> Sequence[Array]:
-    """A custom call leaves the other triangle as it was. Its results end with `info`, after any workspace."""
+    """Cholesky as a custom call, which keeps the other triangle and returns any workspace and then `info`."""
     xp, config = backend.xp, call.get("backend_config", {})
     lower = config["uplo"] == ord("L") if "uplo" in config else config.get("lower") in (True, "true")
-    factors, info = _factor(backend, matrices, lower)
+    factors, info = _cholesky_with_info(backend, matrices, lower)
     triangle = xp.tri(matrices.shape[-1], dtype=bool)
     factors = xp.where(triangle if lower else triangle.T, factors, matrices)
     workspaces = [xp.zeros((), leaf.dtype.numpy) for leaf in call.shape.leaves[1:-1]]
@@ -127,7 +128,7 @@ def triangular_solve(backend: Backend, solve: Instruction, a: Array, b: Array) -
 
 
 def getrf(backend: Backend, call: Instruction, matrices: Array) -> Sequence[Array]:
-    """LAPACK's LU: both factors, the pivots counted from 1, and the number of the first zero pivot or 0."""
+    """Return both LU factors in one matrix, the pivots counted from 1, and LAPACK's `info`."""
     shapes = call.shape.leaves
     if not matrices.size:
         return [backend.xp.zeros(shape.dims, shape.dtype.numpy) for shape in shapes]
@@ -135,7 +136,7 @@ def getrf(backend: Backend, call: Instruction, matrices: Array) -> Sequence[Arra
 
 
 def permutation(backend: Backend, call: Instruction, pivots: Array) -> Sequence[Array]:
-    """Swap each row in turn with its pivot. That is serial, and so is done on the host."""
+    """Convert LU pivots to a permutation. The swaps are sequential, so they are done on the host."""
     swaps, size = backend.to_host(pivots), call.shape.dims[-1]
     orders = np.broadcast_to(np.arange(size, dtype=np.int32), call.shape.dims).copy()
     for index in np.ndindex(swaps.shape[:-1]):

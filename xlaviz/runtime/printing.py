@@ -1,4 +1,4 @@
-"""Show what a kernel printed. Lines come back in a buffer, so they reach the notebook's cell on every back end."""
+"""Printing from kernels. A kernel logs its lines to a buffer and Python prints them, so they appear in notebooks."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def printing_launcher(backend: Backend, code: Code) -> Launcher:
-    """Return a launcher that prints at most `MAX_LINES` lines a launch, by block and thread."""
+    """Return a launcher that prints at most `MAX_LINES` lines for each launch, sorted by block and thread."""
     launch, body = backend.launcher(code), code.body
 
     def launch_and_print(pointers: Sequence[Pointer]) -> None:

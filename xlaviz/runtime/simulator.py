@@ -1,4 +1,4 @@
-"""Run a kernel's code on the host, block after block."""
+"""The simulator, which runs a GPU kernel on the host one block at a time."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ def require_feasible(body: Body) -> None:
     """Refuse a GPU kernel that would take hours here, or whose single block could not be interrupted."""
     if body.device.traits.runs_on_host or body.sizes:
         return
-    launch, longest = body.launch, thread_steps(body)
-    for what, steps, limit in (
+    launch, steps = body.launch, thread_steps(body)
+    for scope, threads, limit in (
         ("a block", launch.threads, MAX_BLOCK_WORK),
         ("all", launch.threads * launch.blocks, MAX_WORK),
     ):
-        if steps * longest > limit:
+        if threads * steps > limit:
             raise LimitError(
-                f"This {body.name} kernel takes {steps * longest:.2g} thread steps in {what}, and the simulator "
+                f"This {body.name} kernel takes {threads * steps:.2g} thread steps in {scope}, and the simulator "
                 f"runs at most {limit:.2g}. Use smaller arrays; report() and verify() work at any size."
             )
 
@@ -56,7 +56,7 @@ class Blocks(BlockQueue):
 
 
 def run(code: Code, addresses: Sequence[int]) -> None:
-    """Run a kernel on arrays at these addresses. One with atomics stays on one core, so that it repeats bit for bit."""
+    """Run a kernel on arrays at these addresses. One with atomics uses one core, so that it is deterministic."""
     require_feasible(code.body)
     blocks = Blocks(code, code.simulated, addresses)
     cores = 1 if code.body.has_atomics else CPU.cores

@@ -1,4 +1,4 @@
-"""What XLA's calls to cuBLAS, cuDNN, CUB and LAPACK compute, in plain HLO. A workspace becomes unread zeros."""
+"""Decomposing XLA's custom calls to cuBLAS, cuDNN, CUB and LAPACK into plain HLO. Workspaces become zeros."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from xlaviz.analysis.library import target
-from xlaviz.analysis.passes.dots import Side, product
+from xlaviz.analysis.passes.dots import DotOperand, product
 from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.errors import ShapeError
 from xlaviz.hlo import build
@@ -39,10 +39,10 @@ def scaled(x: Instruction, factor: complex) -> Instruction:
 
 
 def plus(x: Instruction, term: Instruction, factor: float = 1, along: int | None = None) -> Instruction:
-    """Return `x + factor * term` in the type of x. The term is a vector that runs `along` a dimension, or like x."""
+    """Return `x + factor * term` in the type of x. The term has x's size, or is a vector `along` one dimension."""
     term = scaled(build.convert(term, x.dtype), factor)
-    spread = build.reshape(term, x.shape.dims) if along is None else build.broadcast(term, x.shape.dims, [along])
-    return build.elementwise("add", x, spread)
+    expanded = build.reshape(term, x.shape.dims) if along is None else build.broadcast(term, x.shape.dims, [along])
+    return build.elementwise("add", x, expanded)
 
 
 MATMUL_ACTIVATIONS: dict[str, Callable[[Instruction], Instruction]] = {
@@ -62,7 +62,7 @@ CONVOLUTION_ACTIVATIONS: dict[str, Callable[[Instruction, float], Instruction]] 
 
 
 def matmul(call: Instruction) -> list[Instruction] | None:
-    """`activation(alpha * a @ b + beta * c + bias)`, and with an AUX epilogue also the activation's argument."""
+    """Return `activation(alpha * a @ b + beta * c + bias)`. An AUX epilogue also returns the activation's input."""
     config = call["backend_config"].get("gemm_backend_config", call["backend_config"])
     numbers, result = config["dot_dimension_numbers"], call.shape.leaves[0]
     epilogue = config.get("epilogue", "DEFAULT").split("_")
@@ -73,8 +73,8 @@ def matmul(call: Instruction) -> list[Instruction] | None:
         return tuple(map(int, numbers.get(f"{key}_dimensions", ())))
 
     a, b, *extra = call.operands
-    lhs = Side(a, dimensions("lhs_batch"), dimensions("lhs_contracting"))
-    rhs = Side(b, dimensions("rhs_batch"), dimensions("rhs_contracting"))
+    lhs = DotOperand(a, dimensions("lhs_batch"), dimensions("lhs_contracting"))
+    rhs = DotOperand(b, dimensions("rhs_batch"), dimensions("rhs_contracting"))
     alpha, beta = complex(config.get("alpha_real", 0), config.get("alpha_imag", 0)), config.get("beta", 0)
     is_plain = (alpha, beta, epilogue) == (1, 0, ["DEFAULT"])
     dtype = F32 if result.dtype.bits == 16 and not is_plain else result.dtype
@@ -105,7 +105,7 @@ def swapped(dims: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def forward(call: Instruction) -> list[Instruction] | None:
-    """`activation(scale * conv(x, kernel) + side_scale * side + bias)`."""
+    """Return `activation(scale * conv(x, kernel) + side_scale * side + bias)`."""
     config = call.get("backend_config", {})
     config = config.get("cudnn_conv_backend_config", config)
     activation = CONVOLUTION_ACTIVATIONS.get(config.get("activation_mode", "kNone"))
@@ -123,7 +123,7 @@ def forward(call: Instruction) -> list[Instruction] | None:
 
 
 def backward_input(call: Instruction) -> list[Instruction]:
-    """The call's attributes describe the forward convolution, whose strides here spread the gradient out."""
+    """Return the input's gradient. The attributes are the forward convolution's, so strides become dilations."""
     gradient, kernel = call.operands
     labels, groups = call["dim_labels"], call.get("feature_group_count", 1)
     outputs, inputs, *spatial = build.pick(kernel.shape.dims, labels.kernel)
@@ -140,7 +140,7 @@ def backward_input(call: Instruction) -> list[Instruction]:
 
 
 def backward_filter(call: Instruction) -> list[Instruction] | None:
-    """The input convolved with the gradient, with batch and features exchanged."""
+    """Return the filter's gradient: the input convolved with the output's gradient, batch and features swapped."""
     x, gradient = call.operands
     labels, groups = call["dim_labels"], call.get("feature_group_count", 1)
     if any(w.reversed for w in call["window"]):
@@ -154,7 +154,7 @@ def backward_filter(call: Instruction) -> list[Instruction] | None:
 
 
 def radix_sort(call: Instruction) -> list[Instruction]:
-    """A stable sort by the first operand along the last dimension, in which -0 and 0 are equal."""
+    """Return a stable sort by the first operand along the last dimension, in which -0 and 0 are equal."""
     keys = call.operands[0]
     arguments = [build.parameter(n, Shape(call.operands[n // 2].dtype)) for n in range(2 * len(call.operands))]
     a, b = arguments[:2]
@@ -190,14 +190,14 @@ def cublas_solve(call: Instruction) -> list[Instruction]:
 
 
 def lapack_solve(call: Instruction) -> list[Instruction] | None:
-    """The options are LAPACK's letters. A call that also scales its result is not known."""
+    """Return a triangular solve from LAPACK's option letters, or None for a call that also scales its result."""
     side, triangle, diagonal, form = (chr(call["backend_config"][key]) for key in ("side", "uplo", "diag", "trans_x"))
     form = {"N": "NO_TRANSPOSE", "T": "TRANSPOSE", "C": "ADJOINT"}[form]
     flags = {"left_side": side == "L", "lower": triangle == "L", "unit_diagonal": diagonal == "U"}
     return None if call.operands[2:] else solve(call, **flags, transpose_a=form)
 
 
-MEANINGS: dict[str, Callable[[Instruction], list[Instruction] | None]] = {
+DECOMPOSITIONS: dict[str, Callable[[Instruction], list[Instruction] | None]] = {
     **dict.fromkeys(("__cublas$gemm", "__cublas$lt$matmul"), matmul),
     **dict.fromkeys(("__cudnn$convForward", "__cudnn$convBiasActivationForward"), forward),
     "__cudnn$convBackwardInput": backward_input,
@@ -212,12 +212,12 @@ MEANINGS: dict[str, Callable[[Instruction], list[Instruction] | None]] = {
 
 
 MALFORMED = (ShapeError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-"""What decoding raises if a call's operands, or its free-form configuration, are not as XLA writes them."""
+"""The errors that decomposing raises if a call's operands or configuration are not as XLA writes them."""
 
 
-def decoded(call: Instruction) -> Computation | None:
+def _decompose(call: Instruction) -> Computation | None:
     parameters = tuple(build.parameter(n, x.shape).replace(origin=call.origin) for n, x in enumerate(call.operands))
-    values = MEANINGS[target(call)](call.replace(operands=parameters))
+    values = DECOMPOSITIONS[target(call)](call.replace(operands=parameters))
     if values is None:
         return None
     results = [
@@ -233,6 +233,6 @@ def decoded(call: Instruction) -> Computation | None:
 def meaning(call: Instruction) -> Computation | None:
     """Return a computation that does what a custom call does, or None if the call is unknown or malformed."""
     try:
-        return decoded(call) if target(call) in MEANINGS else None
+        return _decompose(call) if target(call) in DECOMPOSITIONS else None
     except MALFORMED:
         return None

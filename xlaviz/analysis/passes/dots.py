@@ -1,4 +1,4 @@
-"""Bring dots to the matrix form that libraries take. A product with a vector is a reduce, as in XLA."""
+"""Rewriting dots into the matrix form that libraries take. A product with a vector becomes a reduce, as in XLA."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import F32, PRED, S8, S32, DType, Shape
 
 
-class Side(NamedTuple):
-    """An operand of a dot, with its dimensions by role."""
+class DotOperand(NamedTuple):
+    """An operand of a dot, with its batch and contracting dimensions."""
 
     value: Instruction
     batch: tuple[int, ...]
@@ -28,15 +28,15 @@ class Side(NamedTuple):
         return math.prod(pick(self.value.shape.dims, dimensions))
 
 
-def sides(dot: Instruction) -> tuple[Side, Side]:
+def dot_operands(dot: Instruction) -> tuple[DotOperand, DotOperand]:
     lhs, rhs = (
-        Side(x, dot.get(f"{side}_batch_dims", ()), dot.get(f"{side}_contracting_dims", ()))
+        DotOperand(x, dot.get(f"{side}_batch_dims", ()), dot.get(f"{side}_contracting_dims", ()))
         for x, side in zip(dot.operands, ("lhs", "rhs"), strict=False)
     )
     return lhs, rhs
 
 
-def product(lhs: Side, rhs: Side, dtype: DType, like: Instruction) -> Instruction:
+def product(lhs: DotOperand, rhs: DotOperand, dtype: DType, like: Instruction) -> Instruction:
     """Return a dot with the name and precision of `like`."""
     dims = pick(lhs.value.shape.dims, lhs.batch + lhs.free) + pick(rhs.value.shape.dims, rhs.free)
     return build.with_attributes(
@@ -48,8 +48,8 @@ def product(lhs: Side, rhs: Side, dtype: DType, like: Instruction) -> Instructio
     )
 
 
-def as_matrices(side: Side) -> Side:
-    """Merge the free dimensions into one and the contracting ones into another, moving data only where it must."""
+def as_matrices(side: DotOperand) -> DotOperand:
+    """Merge the free dimensions into one and the contracting ones into another, transposing only if necessary."""
     x, batch, contracting = side
     if len(side.free) == len(contracting) == 1 and x.shape.rank - 1 not in batch:
         return side
@@ -57,19 +57,19 @@ def as_matrices(side: Side) -> Side:
     groups = (side.free, contracting) if free_first else (contracting, side.free)
     ordered = build.transpose(x, batch + groups[0] + groups[1])
     merged = build.reshape(ordered, (*pick(x.shape.dims, batch), *map(side.size, groups)))
-    return Side(merged, tuple(range(len(batch))), (len(batch) + free_first,))
+    return DotOperand(merged, tuple(range(len(batch))), (len(batch) + free_first,))
 
 
-def as_reduce(dot: Instruction, wide: Side, narrow: Side) -> Instruction:
-    """Multiply in the shape of one operand, and sum. The other has no free dimension longer than 1."""
+def as_reduce(dot: Instruction, matrix: DotOperand, vector: DotOperand) -> Instruction:
+    """Rewrite a matrix-vector product as a broadcast, a multiply and a sum. `vector` has only free sizes of 1."""
     dtype = F32 if dot.dtype.kind == "float" and dot.dtype.bits < 32 else dot.dtype
-    paired = dict(zip(narrow.batch + narrow.contracting, wide.batch + wide.contracting, strict=True))
-    squeezed = build.reshape(build.convert(narrow.value, dtype), pick(narrow.value.shape.dims, sorted(paired)))
-    spread = build.broadcast(squeezed, wide.value.shape.dims, (paired[d] for d in sorted(paired)))
-    terms = build.elementwise("multiply", build.convert(wide.value, dtype), spread).replace(origin=dot.origin)
-    total = build.reduce([terms], [build.constant(dtype, 0)], wide.contracting, build.binary_reducer("add", dtype))
-    kept = others(wide.value.shape.rank, wide.contracting)
-    ordered = build.transpose(build.named_like(total, dot), map(kept.index, wide.batch + wide.free))
+    paired = dict(zip(vector.batch + vector.contracting, matrix.batch + matrix.contracting, strict=True))
+    squeezed = build.reshape(build.convert(vector.value, dtype), pick(vector.value.shape.dims, sorted(paired)))
+    broadcast = build.broadcast(squeezed, matrix.value.shape.dims, (paired[d] for d in sorted(paired)))
+    terms = build.elementwise("multiply", build.convert(matrix.value, dtype), broadcast).replace(origin=dot.origin)
+    total = build.reduce([terms], [build.constant(dtype, 0)], matrix.contracting, build.binary_reducer("add", dtype))
+    kept = others(matrix.value.shape.rank, matrix.contracting)
+    ordered = build.transpose(build.named_like(total, dot), map(kept.index, matrix.batch + matrix.free))
     return build.convert(build.reshape(ordered, dot.shape.dims), dot.dtype)
 
 
@@ -83,14 +83,16 @@ def operand_type(dot: Instruction) -> DType:
     return max((t for t in (dot.dtype, lhs, rhs) if t.kind == dot.dtype.kind), key=lambda t: t.bits)
 
 
-def without_contraction(side: Side) -> Side:
-    """Drop contracting dimensions of size 1: an outer product is no work for a library."""
+def without_contraction(side: DotOperand) -> DotOperand:
+    """Drop contracting dimensions of size 1. The dot is then an outer product, which a kernel can compute."""
     kept = others(side.value.shape.rank, side.contracting)
-    return Side(build.reshape(side.value, pick(side.value.shape.dims, kept)), tuple(map(kept.index, side.batch)), ())
+    return DotOperand(
+        build.reshape(side.value, pick(side.value.shape.dims, kept)), tuple(map(kept.index, side.batch)), ()
+    )
 
 
 def normalise(dot: Instruction) -> Instruction:
-    lhs, rhs = sides(dot)
+    lhs, rhs = dot_operands(dot)
     if rhs.size(rhs.free) == 1:
         return as_reduce(dot, lhs, rhs)
     if lhs.size(lhs.free) == 1:
@@ -109,9 +111,9 @@ def normalise_dots(computation: Computation) -> Computation:
         if new.opcode == "dot" and new.dtype is not PRED and not narrow_type(new):
             return normalise(new)
         if new.opcode == "transpose" and is_matmul(dot := new.operands[0]):
-            rank, alone = dot.shape.rank, len(computation.users[old.operands[0]]) == 1
-            if alone and new["dimensions"] == (*range(rank - 2), rank - 1, rank - 2):
-                lhs, rhs = sides(dot)
+            rank, is_only_use = dot.shape.rank, len(computation.users[old.operands[0]]) == 1
+            if is_only_use and new["dimensions"] == (*range(rank - 2), rank - 1, rank - 2):
+                lhs, rhs = dot_operands(dot)
                 return product(rhs, lhs, dot.dtype, dot)
         return new
 
