@@ -28,6 +28,13 @@ def _parser() -> argparse.ArgumentParser:
 
     command("doctor", "say what is installed, try the GPU and its libraries, and say how to mend what fails")
 
+    bench = command("bench", "check the kernels on the GPU, and time them beside a copy, the model and other libraries")
+    bench.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all, or eight with --quick")
+    bench.add_argument("--quick", action="store_true", help="finish within five minutes")
+    bench.add_argument("--megabytes", type=float, help="the size of a workload's first argument (default: 256)")
+    bench.add_argument("--output", type=Path, metavar="FOLDER", help="default: a new folder in xlaviz-bench")
+    bench.epilog = "With no GPU, it checks the results on the simulator and gives only modelled times."
+
     actions = command("course", "set and grade the assignments").add_subparsers(dest="action", required=True)
     create = actions.add_parser("create", help="make an nbgrader course folder, with sources and students' copies")
     grade = actions.add_parser("grade", help="grade what was handed in, and write feedback and grades.csv")
