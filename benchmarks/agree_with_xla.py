@@ -1,9 +1,9 @@
 """Compare our launch sizes with the real XLA:GPU's, on random reductions, transposes and loops. No GPU is needed.
 
-    python benchmarks/agree_with_xla.py HELPER.py --python PYTHON_WITH_JAX_CUDA [--count 200] [--dumps FOLDER]
+python -m benchmarks.agree_with_xla [--python PYTHON_WITH_JAX_CUDA] [--count 200] [--dumps FOLDER]
 
-HELPER.py has a function `lower(function, *arrays)` that lowers for an H100. XLA compiles each program in a second
-process, and dumps its fused HLO and its launches; we emit kernels for the same fusions and compare.
+XLA compiles each program for an H100 in a second process, and dumps its fused HLO and its launches. We emit kernels
+for the same fusions and compare.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import math
 import os
 import random
 import re
-import runpy
 import subprocess
 import sys
 import tempfile
@@ -74,9 +73,10 @@ def loop(rng, jnp):
     return rng.choice(functions), dims
 
 
-def compile_with_xla(helper, count, seed):
-    lower = runpy.run_path(str(helper))["lower"]
+def compile_with_xla(count, seed):
     import jax
+
+    from benchmarks.xla_gpu import lower
 
     jax.config.update("jax_enable_x64", True)
     rng = random.Random(seed)
@@ -113,7 +113,6 @@ def compare(dumps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("helper", type=Path)
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has jax[cuda]")
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
@@ -121,11 +120,11 @@ def main():
     parser.add_argument("--compile-only", action="store_true", help="be the second process")
     options = parser.parse_args()
     if options.compile_only:
-        return compile_with_xla(options.helper, options.count, options.seed)
+        return compile_with_xla(options.count, options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         dumps = options.dumps or Path(scratch)
         if not any(dumps.glob("*thunk_sequence.txt")):
-            command = [options.python, __file__, *sys.argv[1:], "--compile-only"]
+            command = [options.python, "-m", "benchmarks.agree_with_xla", *sys.argv[1:], "--compile-only"]
             subprocess.run(command, env={**os.environ, "XLA_FLAGS": f"--xla_dump_to={dumps}"}, check=True)
         return compare(dumps)
 

@@ -1,18 +1,17 @@
-"""Time HLO text to PTX, on shapes that the process has not seen, beside the real XLA:GPU if its helper is given.
+"""Time HLO text to PTX, on shapes that the process has not seen, with --xla beside the real XLA:GPU.
 
-python -m benchmarks.compile WORKLOAD_FILE [--xla xla_gpu_dump.py]
+python -m benchmarks.compile [WORKLOAD_FILE] [--only PATTERN] [--xla] [--each]
 """
 
-import argparse
 import gc
-import runpy
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
+import xlaviz as xv
 from benchmarks.markdown import header, show
+from benchmarks.workloads import JaxWorkload, command_line, load
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -24,25 +23,23 @@ def milliseconds(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--xla", type=Path, help="a module whose lower(function, *arrays) lowers for a GPU")
+    parser = command_line(__doc__)
+    parser.add_argument("--xla", action="store_true", help="also time XLA:GPU, which needs jax[cuda13]")
     parser.add_argument("--each", action="store_true", help="print every workload")
     options = parser.parse_args()
-    xla = runpy.run_path(str(options.xla))["lower"] if options.xla else None  # It must be loaded before JAX.
-
-    import xlaviz as xv
-    from benchmarks.workloads import Workload, load
+    xla = None
+    if options.xla:
+        from benchmarks.xla_gpu import lower as xla
 
     def to_ptx(text: str, policy: str) -> list[str]:
         return [kernel.ptx for kernel in xv.compile(text, policy=policy, device="h100").kernels]
 
-    def time_all(workload: Workload) -> dict[str, float]:
+    def time_all(workload: JaxWorkload) -> dict[str, float]:
         times = {f"xlaviz, {p} policy": milliseconds(partial(to_ptx, workload.hlo, p)) for p in ("tuned", "xla")}
         return times | ({"XLA:GPU": milliseconds(xla(workload.in_jax, *workload.examples).compile)} if xla else {})
 
-    time_all(Workload("warm-up", "", lambda xp, x: xp.tanh(xp.exp(x).sum(0)), [((77, 55), "float32")]))
-    rows = {workload.name: time_all(workload) for workload in load(options.file)}
+    time_all(JaxWorkload("warm-up", lambda xp, x: xp.tanh(xp.exp(x).sum(0)), [((77, 55), "float32")]))
+    rows = {workload.name: time_all(workload) for workload in load(options.file, options.only)}
     for name, times in rows.items() if options.each else ():
         print(f"{name:22}", *(f"{time:6.0f}" for time in times.values()))
     if xla:

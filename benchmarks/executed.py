@@ -1,6 +1,6 @@
 """Count the PTX instructions that each kernel executes, beside the cost model's estimate. No GPU is involved.
 
-python -m benchmarks.executed WORKLOAD_FILE [NAME_PATTERN] [--device h100] [--policy tuned] [--blocks 12]
+python -m benchmarks.executed [WORKLOAD_FILE] [--only PATTERN] [--device h100] [--policy tuned] [--blocks 12]
 
 Some blocks of the full-size launch are interpreted, on arrays of zeros. A warp counts as 32 lanes, busy or idle.
 Moves, parameters and casts of addresses are counted apart, since ptxas removes most of them.
@@ -15,7 +15,7 @@ from benchmarks.workloads import command_line, load
 from tests.ptx import machine, text
 from xlaviz.schedule.validate import field_bytes
 
-APART = 2**40
+ARRAY_SPACING = 2**40
 """The distance between the arrays' made-up addresses."""
 
 
@@ -24,7 +24,7 @@ def executed(kernel: xv.Kernel, blocks: int) -> dict[text.Instruction, float]:
     code, launch, rng = kernel.code, kernel.launch, random.Random(0)
     count = min(blocks, launch.blocks)
     sample = [rng.randrange(n * launch.blocks // count, (n + 1) * launch.blocks // count) for n in range(count)]
-    arrays = {APART * n: field_bytes(buffer)[field] for n, (buffer, field) in enumerate(code.arguments, 1)}
+    arrays = {ARRAY_SPACING * n: field_bytes(buffer)[field] for n, (buffer, field) in enumerate(code.arguments, 1)}
     module, shared = text.parse(kernel.ptx), code.dynamic_shared
     warps = machine.launch(*module, code.entry, launch.grid, launch.threads, arrays, arrays.items(), shared, sample)
     return {instruction: times * machine.WARP * launch.blocks / count for instruction, times in warps.items()}
@@ -47,10 +47,12 @@ def row(name: str, kernel: xv.Kernel, blocks: int) -> tuple[str, ...]:
 
 def main() -> None:
     parser = command_line(__doc__)
+    parser.add_argument("--device", default="h100")
+    parser.add_argument("--policy", default="tuned")
     parser.add_argument("--blocks", type=int, default=12, help="how many blocks of a launch to interpret")
     options = parser.parse_args()
-    header("workload", "emitter", "modelled a byte", "executed a byte", "ratio", "moves a byte", "commonest")
-    for workload in load(options.file, options.names):
+    header("workload", "emitter", "modelled per byte", "executed per byte", "ratio", "moves per byte", "commonest")
+    for workload in load(options.file, options.only):
         for kernel in xv.compile(workload.hlo, policy=options.policy, device=options.device).kernels:
             show(*row(workload.name, kernel, options.blocks))
 

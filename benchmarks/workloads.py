@@ -1,4 +1,7 @@
-"""Read a file of workloads: `WORKLOADS = {name: (group, function(xp, *arrays), [(shape, dtype), ...])}`."""
+"""The workloads of `xlaviz bench`, or those of a file such as drawn.py, as JAX functions.
+
+Such a file defines `WORKLOADS = {name: (group, function(xp, *arrays), [(shape, dtype), ...])}`.
+"""
 
 import argparse
 import re
@@ -11,10 +14,12 @@ from typing import Any, NamedTuple
 
 import jax
 
+import xlaviz as xv
+from xlaviz.bench import workloads
 
-class Workload(NamedTuple):
+
+class JaxWorkload(NamedTuple):
     name: str
-    group: str
     function: Callable[..., Any]
     specs: list[tuple[tuple[int, ...], str]]
 
@@ -28,7 +33,7 @@ class Workload(NamedTuple):
 
     @property
     def precision(self) -> AbstractContextManager[object]:
-        """Outside this, JAX narrows 64-bit types."""
+        """Outside this context, JAX narrows 64-bit types."""
         return jax.enable_x64(any(dtype == "float64" for _, dtype in self.specs))
 
     @property
@@ -37,16 +42,23 @@ class Workload(NamedTuple):
             return jax.jit(self.in_jax).lower(*self.examples).as_text("hlo")
 
 
-def load(file: Path, pattern: str = "") -> list[Workload]:
-    found = runpy.run_path(str(file))["WORKLOADS"]
-    return [Workload(name, *rest) for name, rest in found.items() if re.search(pattern, name)]
+def load(file: Path | None, pattern: str = "") -> list[JaxWorkload]:
+    if file:
+        found = [JaxWorkload(name, *rest[1:]) for name, rest in runpy.run_path(str(file))["WORKLOADS"].items()]
+    else:
+        found = [_from_bench(name) for name in workloads.NAMES]
+    return [workload for workload in found if re.search(pattern, workload.name)]
+
+
+def _from_bench(name: str) -> JaxWorkload:
+    workload = workloads.workload(name)
+    parameters = xv.parse(workload.hlo).entry.parameters
+    return JaxWorkload(name, workload.function, [(p.shape.dims, p.dtype.numpy.name) for p in parameters])
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
-    """Return a parser for a file, a pattern of names in it, and what to compile those workloads for."""
+    """Return a parser for the arguments of `load`."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("names", nargs="?", default="")
-    parser.add_argument("--device", default="h100")
-    parser.add_argument("--policy", default="tuned")
+    parser.add_argument("file", type=Path, nargs="?", help="default: the workloads of `xlaviz bench`")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="a pattern that a workload's name must contain")
     return parser
