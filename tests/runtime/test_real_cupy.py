@@ -128,6 +128,13 @@ def test_an_exported_view_is_compact_and_its_end_is_noticed(dtype):
     assert alive() is None and gpu._in_use.take()[0] is array
 
 
+def test_an_empty_result_is_exported_with_a_pointer():
+    gpu = object.__new__(cuda.Cuda)
+    gpu.xp, gpu._in_use = SimpleNamespace(empty=lambda n, dtype: over(np.empty(n, dtype))), cuda.Leftovers()
+    view = gpu._export(over(np.zeros((2, 3), np.float32))[:0])
+    assert view.shape == (0, 3) and view.data.ptr
+
+
 def test_cupy_reads_a_reinterpreted_capsule_of_jaxs():
     x = jnp.ones((3, 5), jnp.bfloat16, device=jax.devices("cpu")[0])
     capsule = dlpack.Reinterpreted(x, dlpack.TypeCode.UNSIGNED).__dlpack__()

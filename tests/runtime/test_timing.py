@@ -1,6 +1,7 @@
 """How calls are timed, as the fake CuPy sees it."""
 
 import itertools
+import weakref
 
 import jax
 import numpy as np
@@ -89,6 +90,14 @@ def test_another_librarys_function_gets_rotating_copies_and_is_waited_for(cupy):
 
     timing.time_function(negate, [jax.numpy.asarray(X)], 2 * X.nbytes, find_gpu(), wait=waited.append, repeats=1)
     assert len(seen) == len(waited[-1]) == 5
+
+
+def test_the_copies_are_freed_afterwards(cupy, monkeypatch):
+    allocated, alive, empty = [], [], cupy.empty
+    monkeypatch.setattr(cupy, "empty", lambda *a: (array := empty(*a), allocated.append(weakref.ref(array)))[0])
+    monkeypatch.setattr(cupy.MemoryPool, "free_all_blocks", lambda _: alive.append(any(r() for r in allocated)))
+    xv.compile(lambda x: -x, X).benchmark(repeats=1)
+    assert len(allocated) > 5 and alive == [False] * 4
 
 
 def test_a_failed_capture_is_ended(cupy):

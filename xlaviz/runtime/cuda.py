@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -79,6 +80,7 @@ class Cuda:
         self.memory = properties["totalGlobalMem"]
         self._functions: WeakKeyDictionary[Code, Any] = WeakKeyDictionary()
         self._in_use: Leftovers[Any] = Leftovers()
+        self._private_pool, self._private_pool_lock = cupy.cuda.MemoryPool(), Lock()
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], Array]:
         return functools.partial(self.xp.empty, dims, dtype)
@@ -167,17 +169,18 @@ class Cuda:
 
     @contextmanager
     def private_pool(self) -> Iterator[None]:
-        """Make this thread allocate from a new memory pool, which is freed afterwards.
+        """Make this thread allocate from a separate memory pool, and free that pool's idle memory afterwards.
 
         A graph keeps using the temporaries that were freed while it was captured, so nothing else may be given them.
+        One thread at a time has the pool.
         """
-        pool = self.xp.cuda.MemoryPool()
-        self.xp.get_default_memory_pool().free_all_blocks()
-        try:
-            with self.xp.cuda.using_allocator(pool.malloc):
+        with self._private_pool_lock, self.xp.cuda.using_allocator(self._private_pool.malloc):
+            self.xp.get_default_memory_pool().free_all_blocks()
+            try:
                 yield
-        finally:
-            self.synchronize_device()
+            finally:
+                self.synchronize_device()
+                self._private_pool.free_all_blocks()
 
     def capture(self, work: Callable[[], object]) -> Any:
         """Return the launches that `work` makes as a CUDA graph, without running them."""

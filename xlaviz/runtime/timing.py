@@ -143,19 +143,24 @@ def _quartiles(
         return _summary(lambda: _wall_time([call], 1, backend, wait), repeats)
     once = _wall_time([call], 1, backend, wait)
     count = math.ceil(min(L2_MULTIPLE * backend.l2_bytes / max(moved, 1), MAX_CALLS, MAX_SAMPLE_SECONDS / once))
-    with backend.private_pool():
+    rounds = math.ceil(MIN_SAMPLE_SECONDS / (once * count))
+
+    def on_own_buffers(gpu: Cuda) -> list[float]:
         calls = [call, *(partial(function, *map(_copy, arrays)) for _ in range(count - 1))]
         # Writing this evicts what the last sample left in the cache, even if there are too few calls to do so.
-        filler = backend.xp.empty(2 * backend.l2_bytes, np.uint8)
+        filler = gpu.xp.empty(2 * gpu.l2_bytes, np.uint8)
         if graph:
-            return _summary(_graph_samples(calls, filler, backend).__next__, repeats)
+            return _summary(_graph_samples(calls, filler, gpu).__next__, repeats)
 
         def sample() -> float:
             filler.fill(0)
-            return _wall_time(calls, math.ceil(MIN_SAMPLE_SECONDS / (once * count)), backend, wait)
+            return _wall_time(calls, rounds, gpu, wait)
 
         sample()  # The first one allocates the results.
         return _summary(sample, repeats)
+
+    with backend.private_pool():
+        return on_own_buffers(backend)  # Its buffers are dropped as it returns, so the pool can free them.
 
 
 def _copy(array: Array) -> Array:
