@@ -1,11 +1,12 @@
-// A kernel's code at every level, side by side. A line lights up those of its step, and more so those of its instruction.
+// A kernel's code at every level, side by side. Pointing at a line highlights the lines of the same step,
+// and more strongly those of the same instruction.
 
 import { h, press, put } from "./dom.js";
 import { listen } from "./host.js";
 import { css, pick } from "./paint.js";
 
 export function codeView({ panes, aliases }, hues, host) {
-  const shown = new Set(["Python", "HLO", "maps", "CUDA-style", panes.at(-1).title]);
+  const hiddenAtFirst = new Set(["LLVM IR", "SASS"]);
   const namesOf = (name) =>
     new Set(
       name
@@ -76,22 +77,29 @@ export function codeView({ panes, aliases }, hues, host) {
     light(pinned?.step === step ? pinned : { step });
   }
 
-  const toggle = ({ title, element }) => {
-    const button = h("button", { type: "button", "aria-pressed": String(shown.has(title)) }, title);
-    element.hidden = !shown.has(title);
+  // Compiled code starts with declarations, which are of little interest.
+  function scrollToFirstStep({ rows, scroller }) {
+    scroller.scrollTop = (rows.find((row) => row.step >= 0)?.element.offsetTop ?? 0) - 32;
+  }
+
+  const toggle = (view) => {
+    const { title, element } = view;
+    element.hidden = hiddenAtFirst.has(title);
+    const button = h("button", { type: "button", "aria-pressed": String(!element.hidden) }, title);
     button.onclick = () => {
       element.hidden = !element.hidden;
       press(button, !element.hidden);
+      scrollToFirstStep(view);
+      rest();
     };
     return button;
   };
   const hint = h("span.note", "Point at a line to see what it came from and became. The number is its step.");
   const element = h(".code");
   listen(element, "select", rest);
-  // Lines have no places to scroll to until the panes are in the page. The machine's start with declarations.
+  // A pane cannot be scrolled until it is in the page.
   requestAnimationFrame(() => {
-    const { rows, scroller } = views.at(-1);
-    scroller.scrollTop = (rows.find((row) => row.step >= 0)?.element.offsetTop ?? 0) - 32;
+    scrollToFirstStep(views.findLast((view) => !view.element.hidden));
     rest();
   });
   const isSource = ({ title }) => ["Python", "HLO", "maps"].includes(title);

@@ -158,7 +158,7 @@ def test_the_disk_cache_is_optional(cold_ptx, tmp_path):
 
 
 def test_a_missing_or_broken_libdevice_is_explained(cold_ptx, tmp_path, monkeypatch):
-    monkeypatch.setattr(libdevice, "_toolkits", lambda: [tmp_path])
+    monkeypatch.setattr(libdevice, "toolkits", lambda: [tmp_path])
     with pytest.raises(UnsupportedError, match="pip install"):
         cold_ptx()
     assert ".entry" in nvptx.ptx(gpu_module(nvptx, [instruction("sqrt", F32)]), "sm_75")

@@ -17,6 +17,7 @@ from xlaviz.codegen.targets.gpu import dynamic_shared
 from xlaviz.codegen.targets.host import Host
 from xlaviz.codegen.targets.nvptx import Nvptx
 from xlaviz.codegen.toolchain import amdgpu, host, nvptx
+from xlaviz.codegen.toolchain.sass import Cubin, assemble, disassemble
 from xlaviz.errors import ArgumentError
 from xlaviz.schedule.body import Body, field_bytes
 from xlaviz.schedule.expand import expand
@@ -123,6 +124,14 @@ class Code:
         return self._assembly_of("amd", "AMD assembly", "mi300")
 
     @cached_property
+    def cubin(self) -> Cubin:
+        return assemble(self._assembly_of("nvidia", "SASS", "h100"), self.body.device.arch)
+
+    @cached_property
+    def sass(self) -> str:
+        return disassemble(self.cubin)
+
+    @cached_property
     def native(self) -> host.Native:
         """A CPU kernel's own code."""
         return host.jit(self._module)
@@ -133,3 +142,8 @@ class Code:
         sites = Sites(target.function)
         module = lower(target, sites)
         return Traced(str(module), self._assemble(module), sites.table)
+
+    @cached_property
+    def traced_sass(self) -> str:
+        """SASS with the line numbers of `traced`."""
+        return disassemble(assemble(self.traced.assembly, self.body.device.arch))

@@ -1,6 +1,7 @@
 """What a kernel and a reshape program both show of their code."""
 
 from xlaviz.codegen.code import Code
+from xlaviz.codegen.toolchain.sass import ResourceUsage
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 
@@ -29,6 +30,16 @@ class Generated:
     @property
     def ptx(self) -> str:
         return self.code.ptx
+
+    @property
+    def sass(self) -> str:
+        """NVIDIA's machine code: what `nvdisasm` prints of the PTX once `ptxas` has assembled it."""
+        return self.code.sass
+
+    @property
+    def resource_usage(self) -> ResourceUsage:
+        """The registers, stack and spills of one thread, as `ptxas` reports them."""
+        return self.code.cubin.resource_usage
 
     @property
     def gcn(self) -> str:

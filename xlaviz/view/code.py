@@ -10,6 +10,7 @@ from pathlib import PurePath
 from types import ModuleType
 
 from xlaviz.codegen.sites import Site
+from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.printer import format_instruction
 from xlaviz.program import Kernel
 from xlaviz.schedule.listing import Line, cuda_listing
@@ -18,12 +19,15 @@ from xlaviz.view.activity import Activity
 from xlaviz.view.relation import Data, typeset, typeset_guard
 
 LONGEST_PANE, LONGEST_LINE = 3000, 400
+LONGEST_ASSEMBLED = 10_000
+"""With more lines of PTX than this, the view does not wait for `ptxas`."""
 MEANINGS = {
     "Python": "what was written",
     "HLO": "what to compute",
     "maps": "which thread touches which element",
     "CUDA-style": "the steps, as a textbook would write them",
     "LLVM IR": "what is compiled",
+    "PTX": "what NVIDIA's driver is given",
 }
 ASSEMBLIES = {"nvidia": "PTX", "amd": "AMD assembly", "cpu": "assembly"}
 
@@ -45,6 +49,11 @@ def panes(kernel: Kernel, activity: Activity) -> list[Data]:
         "LLVM IR": list(_llvm(traced.llvm, traced.sites)),
         ASSEMBLIES[kernel.device.vendor]: list(_assembly(traced.assembly, traced.sites)),
     }
+    if kernel.device.vendor == "nvidia" and len(found["PTX"]) <= LONGEST_ASSEMBLED:
+        try:
+            found["SASS"] = list(_sass(kernel.code.traced_sass, traced.sites))
+        except UnsupportedError as error:
+            found["SASS"] = [Line(str(error))]
     return [_pane(title, lines) for title, lines in found.items() if lines]
 
 
@@ -145,3 +154,16 @@ def _assembly(text: str, sites: Sequence[Site]) -> Iterator[Line]:
         elif not _NOISE.match(line):
             is_instruction = line[0].isspace() and not line.lstrip().startswith(".")
             yield _tagged(line.replace("\t", "  ", is_instruction), number * is_instruction, sites)
+
+
+def _sass(text: str, sites: Sequence[Site]) -> Iterator[Line]:
+    """Yield the instructions and the labels, without addresses, directives and the padding at the end."""
+    number = 0
+    for line in text.splitlines():
+        if found := re.match(r'\s*//## File ".*", line (\d+)', line):
+            number = int(found[1])
+        elif (found := re.match(r"\s*/\*\w+\*/\s+(.*?)\s*;", line)) and found[1] != "NOP":
+            yield _tagged(f"  {found[1]}", number, sites)
+        elif re.fullmatch(r"(\.L)?[\w$]+:", line):
+            number *= not line.startswith("$")  # A subroutine, such as a division's slow path, belongs to no step.
+            yield Line(line)

@@ -1,4 +1,4 @@
-"""NVIDIA's math library, cut into single functions: reading all of it takes longer than compiling a kernel."""
+"""NVIDIA's math library, split into single functions, since reading all of it takes longer than compiling a kernel."""
 
 import os
 import sys
@@ -34,7 +34,8 @@ off:
 """Answers the library's questions by the letter after `__CUDA_`: ARCH is the oldest, PREC_* are on, and FTZ is off."""
 
 
-def _toolkits() -> Iterator[Path]:
+def toolkits() -> Iterator[Path]:
+    """Yield the folders in which a CUDA toolkit, or part of one, may be installed."""
     for folder in sys.path:
         yield from (Path(folder, "nvidia", wheel) for wheel in ("cuda_nvcc", "cu13"))
     yield Path(sys.prefix)
@@ -44,7 +45,7 @@ def _toolkits() -> Iterator[Path]:
 
 def find() -> Path:
     """Return the library's file, from NVIDIA's wheels, conda or an installed toolkit."""
-    for toolkit in _toolkits():
+    for toolkit in toolkits():
         if (path := toolkit / "nvvm/libdevice/libdevice.10.bc").is_file():
             return path
     raise UnsupportedError(
