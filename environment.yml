@@ -1,4 +1,5 @@
 # From a checkout: `conda env create --file environment.yml`, then `conda activate xlaviz` and `xlaviz lab`.
+# For an NVIDIA GPU, also `conda install --channel conda-forge cupy`, which picks the CUDA that suits the driver.
 name: xlaviz
 channels: [conda-forge, nodefaults]
 dependencies:
