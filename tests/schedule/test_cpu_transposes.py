@@ -2,7 +2,9 @@
 
 import platform
 import re
+from functools import partial
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -122,3 +124,27 @@ def test_a_vector_across_two_lines_counts_both():
     load, _ = (cost for cost in kernel_of("f32", (16, 27), (1, 0), policy="tuned").report().accesses if cost.step == 0)
     starts = 4 * 27 * np.arange(16)
     assert load.cost == sum((starts + 63) // 64 - starts // 64 + 1)
+
+
+ORDERS = [(2, 0, 3, 1), (3, 1, 2, 0), (1, 3, 0, 2)]
+SCALAR_CODE = {
+    "several orders": (lambda np_, x: [x.transpose(order) for order in ORDERS[:2]], [(5, 33, 3, 67)]),
+    "a sum of orders": (lambda np_, x: sum(x.transpose(order).ravel() for order in ORDERS), [(5, 33, 3, 67)]),
+    "a strided operand": (lambda np_, x, y: x.T + y[::3, ::5], [(127, 95), (285, 635)]),
+    "a lookup": (lambda np_, x, table, keys: x.T + table[keys], [(127, 95), (120,), (95, 127)]),
+    "an iota": (lambda np_, x: np_.triu(x.T), [(127, 95)]),
+    "a remainder": (lambda np_, x, y: np_.fmod(x.T, y | 1), [(127, 95), (95, 127)]),
+    "short rows": (
+        lambda np_, x: sum(x.transpose(order).ravel() for order in ORDERS[:2]).reshape(-1, 15).max(axis=1),
+        [(5, 33, 3, 67)],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SCALAR_CODE)
+def test_code_stays_small_where_elements_go_one_by_one(case):
+    function, shapes = SCALAR_CODE[case]
+    arrays = [numbered("s8", dims) for dims in shapes]
+    program = xv.compile(partial(function, jnp), *arrays, device="cpu")
+    assert max(kernel.llvm.count("\n") for kernel in program.kernels) < 7000
+    np.testing.assert_equal(program(*arrays), function(np, *arrays))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from xlaviz.analysis.fusion import Fusion
+from xlaviz.indexing.expr import variables
 from xlaviz.schedule.cpu.sizing import (
     Sizes,
     block_size,
@@ -17,10 +18,12 @@ from xlaviz.schedule.cpu.tiles import TiledDim, store_roots, tiled_schedule
 from xlaviz.schedule.device import STREAMED_BYTES, Device
 from xlaviz.schedule.emitting import Explanation, require, require_no_scatter
 from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.strides import read_pattern
+from xlaviz.schedule.strides import ReadPattern, read_pattern
 
 MIN_TILE_LINES = 4
 """A tile grows to this many cache lines, so that the loops around it cost little."""
+ADDRESS_OPERATIONS = 4
+"""Roughly the scalar operations for a load whose address is not affine, and so takes divisions or another load."""
 
 
 def emit_cpu_blocked(
@@ -30,7 +33,8 @@ def emit_cpu_blocked(
     require_no_scatter(fusion)
     require(len({root.shape.size for root in fusion.roots}) == 1, "the roots differ in size")
     require(input_order := transposed_order(fusion), "every large input is read in memory order")
-    dims = read_pattern(fusion, fusion.sizes[0]).with_separate_views().dims
+    pattern = read_pattern(fusion, fusion.sizes[0]).with_separate_views()
+    dims, limit = pattern.dims, max_tile_size(fusion, _scalar_reads(pattern))
     width, line, why = widest_element(fusion), elements_per_line(fusion), Explanation()
 
     def covering(read: int, written: int) -> Sizes:
@@ -38,10 +42,12 @@ def emit_cpu_blocked(
         return tuple(map(max, contiguous_tile(dims, read, input_order), contiguous_tile(dims, written)))
 
     default = _grown(covering, min(16, line), line, MIN_TILE_LINES * line)
-    while math.prod(covering(*default)) > max_tile_size(fusion):
+    while math.prod(covering(*default)) > limit:
         default = (default[0] // 2, default[1]) if default[0] >= default[1] else (default[0], default[1] // 2)
     runs = (tile, tile) if isinstance(tile, int) else tile or default
     reason = f"input and output rows of these lengths fit in registers together, with {width}-byte elements"
+    if limit < max_tile_size(fusion, 0):
+        reason = f"some inputs are read one element at a time, and a tile of over {limit} would be too much code"
     why.choose("The tile", format_sizes(runs), format_sizes(default), reason)
     reason = "a block's input and output then stay in one core's cache"
     block_bytes = why.choose("The number of bytes per block", block_bytes, width * block_size(fusion, dims), reason)
@@ -60,6 +66,18 @@ def _grown(covering: Callable[[int, int], Sizes], read: int, written: int, limit
         if max(longer) > limit or math.prod(covering(*longer)) > limit:
             return read, written
         read, written = longer
+
+
+def _scalar_reads(pattern: ReadPattern) -> int:
+    """Count the scalar operations that each element needs to read the inputs that have no contiguous dimension."""
+    has_gather = any(instruction.opcode == "gather" for instruction in pattern.fusion.computation.instructions)
+    varying, count = {pattern.position, *(pattern.runtime if has_gather else ())}, 0
+    for key, source in pattern.sources.items():
+        if not (array := pattern.strided.get(key)):
+            count += ADDRESS_OPERATIONS * sum(any(varying & variables(i) for i in read) for read in source.reads)
+        elif array.axes and array.axes[0].stride > 1:
+            count += len(source.reads)
+    return count
 
 
 def transposed_order(fusion: Fusion) -> Sizes:

@@ -40,7 +40,7 @@ def emit_cpu_reduce(fusion: Fusion, device: Device, *, vector_size: int | None =
     reduction, why = MultiPassReduction.of(fusion, device), Explanation()
     shape, widest = reduction.shape, ACCUMULATORS * elements_per_line(fusion)
     reason = f"up to {ACCUMULATORS} cache lines of partial results accumulate independently"
-    lanes = why.choose("The vector size", vector_size, min(widest, max_tile_size(fusion)), reason)
+    lanes = why.choose("The vector size", vector_size, min(widest, _max_tile_size(reduction)), reason)
     outer, reduced, inner = dims = _tiled_dims(reduction, lanes)
     step_bytes = reduction.element_bytes * _batch(reduction) * inner.largest_block
     split = replace(reduced, block=max(SHORTEST_PART, ACCUMULATORS * BLOCK_BYTES // step_bytes))
@@ -146,6 +146,12 @@ def _batch(reduction: MultiPassReduction) -> int:
     return reduction.shape.dims[0] if reduction.shape.is_row else 1
 
 
+def _max_tile_size(reduction: MultiPassReduction) -> int:
+    """An input that is not a parameter, such as a slice or a transpose, may have to be read one element at a time."""
+    views = 0 if reduction.scratch else sum(source.opcode != "parameter" for source in reduction.sweep.sources)
+    return max_tile_size(reduction.fusion, views)
+
+
 def _tiled_dims(reduction: MultiPassReduction, lanes: int) -> TiledDims:
     """Vectorise along the inner dimension if it is long enough, else along the reduced one too, else along all."""
     shape, line = reduction.shape, elements_per_line(reduction.fusion)
@@ -155,7 +161,7 @@ def _tiled_dims(reduction: MultiPassReduction, lanes: int) -> TiledDims:
     elif length * inner >= min(2 * line, lanes):
         tile = 1, round_down(min(length, 2 * lanes // (inner + 1))), inner
     else:
-        tile = round_down(min(outer, line, max_tile_size(reduction.fusion) // (length * inner))), length, inner
+        tile = round_down(min(outer, line, _max_tile_size(reduction) // (length * inner))), length, inner
     rows = BLOCK_BYTES * outer // (reduction.element_bytes * math.prod(shape.dims))
     columns = LOCAL_BYTES // (reduction.partial_bytes * reduction.sweep.passes)
     return TiledDim(outer, tile[0], rows), TiledDim(length, tile[1], length), TiledDim(inner, tile[2], columns)

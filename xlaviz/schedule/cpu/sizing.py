@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 
 from xlaviz.analysis.fusion import Fusion
+from xlaviz.analysis.prices import price
+from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.ops import kind
 from xlaviz.indexing.powers import round_down
 from xlaviz.schedule.device import CACHE_LINE
@@ -16,8 +18,13 @@ TILE_BYTES = 24 * CACHE_LINE
 """The largest tile. It leaves 8 of AVX-512's 32 registers free."""
 TILE_OPERATIONS = 400
 """A tile is straight-line code, with each operation once for every register. More than this is slow to compile."""
-BRANCHING_TILE = 64
-"""The largest tile if its elements may take different branches, and so need code of their own."""
+SCALAR_OPERATIONS = 256
+"""The limit on a tile's elements times the operations that are emitted once for each element, not each register."""
+SCALAR_TILE = 64
+"""A tile of this size is allowed however much scalar code it needs. Its code is then linear in the fusion's size."""
+LIBRARY_CALL_PRICE = 20
+"""An operation of at least this price is a scalar instruction or a library call, unless it is in `VECTORISED_MATH`."""
+VECTORISED_MATH = ("erf", "log")
 
 
 def block_size(fusion: Fusion, dims: Sizes) -> int:
@@ -59,12 +66,27 @@ def may_branch(fusion: Fusion) -> bool:
     return any(kind(i) == "choice" or "window" in i.attributes for i in fusion.computation.instructions)
 
 
-def max_tile_size(fusion: Fusion) -> int:
-    """Return the number of elements in the largest tile that is worth making."""
+def max_tile_size(fusion: Fusion, scalar_reads: int) -> int:
+    """Return the most elements that a tile can have, if each needs `scalar_reads` loads or addresses of its own.
+
+    The limit keeps a tile in registers, and bounds its code, on which LLVM's time is more than linear.
+    """
     if may_branch(fusion):
-        return BRANCHING_TILE
-    registers = max(2, TILE_OPERATIONS // len(fusion.computation.instructions))
-    return min(TILE_BYTES, registers * CACHE_LINE) // widest_element(fusion)
+        return SCALAR_TILE
+    instructions = fusion.computation.instructions
+    registers = max(2, TILE_OPERATIONS // len(instructions))
+    most = min(TILE_BYTES, registers * CACHE_LINE) // widest_element(fusion)
+    scalar_operations = scalar_reads + sum(map(_is_scalarised, instructions))
+    return min(most, max(SCALAR_TILE, SCALAR_OPERATIONS // scalar_operations)) if scalar_operations else most
+
+
+def _is_scalarised(instruction: Instruction) -> bool:
+    """Whether an operation is emitted once for each element. A division by a constant becomes a multiplication."""
+    if instruction.opcode in ("divide", "remainder") and instruction.dtype.is_integer:
+        divisor = instruction.operands[1]
+        return (divisor.operands[0] if divisor.opcode == "broadcast" else divisor).opcode != "constant"
+    is_call = price(instruction) >= LIBRARY_CALL_PRICE and instruction.opcode not in VECTORISED_MATH
+    return is_call or instruction.opcode == "iota"
 
 
 def format_sizes(sizes: Iterable[int]) -> str:
