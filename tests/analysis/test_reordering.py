@@ -17,7 +17,8 @@ REDUCERS = {
     "maximum with NaN": (lambda a, b: jax.lax.select((a > b) | (a != a), a, b), True),
     "maximum that forgets NaN": (lambda a, b: jax.lax.select(a > b, a, b), None),
     "logaddexp": (jnp.logaddexp, None),
-    "add until large": (lambda a, b: jax.lax.select(a > 1000, a, a + b), None),
+    "add until large": (lambda a, b: jax.lax.select(a > 1000, a, a + b), False),
+    "largest magnitude": (lambda a, b: jax.lax.select(abs(a) >= abs(b), a, b), False),
     "subtract": (lambda a, b: a - b, False),
     "last": (lambda a, b: b, False),
     "mean": (lambda a, b: (a + b) / 2, False),
@@ -36,7 +37,7 @@ def test_a_reducer_is_reorderable_only_if_every_order_agrees(name):
     reducer = reducer_of(lambda x: jax.lax.reduce(x, np.float32(0.5), combine, (0,)), np.zeros(8, "float32"))
     assert is_reorderable(reducer) is expected
     if expected is not None:
-        orders = itertools.permutations(np.float32([3, -2, 5]))
+        orders = itertools.permutations(np.float32([2000, -2000, 5]))
         assert (len({float(combine(combine(a, b), c)) for a, b, c in orders}) == 1) is expected
 
 

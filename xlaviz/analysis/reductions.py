@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.hlo.build import others
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
@@ -64,10 +65,10 @@ class ReductionShape:
 def reduction_shape(reduce: Instruction) -> ReductionShape | None:
     """Return a reduce as a row or a column reduction.
 
-    Return None for any other operation, for an empty input, or if neither the kept nor the reduced dimensions are
-    adjacent in memory.
+    Return None for any other operation, and for a reduce that must be a serial loop: one whose input is empty, whose
+    result depends on the order of the elements, or whose kept and reduced dimensions are both not adjacent in memory.
     """
-    if reduce.opcode != "reduce" or not (source := reduce.operands[0].shape).size:
+    if reduce.opcode != "reduce" or not (source := reduce.operands[0].shape).size or depends_on_order(reduce):
         return None
     if reduce.shape.leaves[0].size == 1:
         return ReductionShape("row", (1, 1, source.size))

@@ -14,11 +14,12 @@ import numpy as np
 import sympy
 
 from xlaviz.analysis.reducers import identity, plain_opcodes, results
+from xlaviz.analysis.support import unsupported_in
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.reference.folds import nearly_equal, sample_operands, seems_associative
 from xlaviz.hlo.reference.interpreter import apply_scalar
 from xlaviz.hlo.shape import PRED, DType
 
-SAMPLES = 256
 MAX_ENUMERATED = 1 << 20
 MAX_DEGREE = 8
 """Expanding a reducer that multiplies more often than this could take very long."""
@@ -45,11 +46,29 @@ def is_reorderable(reducer: Computation) -> bool | None:
         return False
     if all(identity(opcode, dtype) is not None for opcode, dtype in zip(plain_opcodes(reducer), dtypes, strict=True)):
         return True
+    if unsupported_in(reducer):
+        return None
     if _holds_for_every_ordering(reducer, dtypes) or _holds_as_polynomials(reducer):
         return True
-    random = np.random.default_rng(0)
-    samples = [[random.integers(0, 5, SAMPLES).astype(dtype.numpy) for dtype in dtypes] for _ in range(3)]
-    return None if _holds_on(reducer, samples) else False
+    return None if _seems_commutative(reducer) and seems_associative(apply_scalar, reducer) else False
+
+
+def depends_on_order(fold: Instruction) -> bool:
+    """Whether a reduce or a reduce-window is known to need its elements in row-major order."""
+    return is_reorderable(fold["to_apply"]) is False
+
+
+def _seems_commutative(reducer: Computation) -> bool:
+    """Try small numbers of either sign, and those around each constant, with which the reducer may compare.
+
+    A reducer of several fields gets only positive numbers, as a field may be a count, as in Welford's algorithm.
+    """
+    constants = (i["literal"] for i in reducer.instructions if i.opcode == "constant" and not i.shape.rank)
+    near = [float(c.real) + step for c in constants for step in (-2, -1, 0, 1, 2) if abs(complex(c)) < 2**62]
+    values = [n for n in (*range(-4, 5), *near) if n > 0 or len(results(reducer)) == 1]
+    with np.errstate(all="ignore"):
+        a, b = sample_operands(reducer, values, 2)
+        return all(map(nearly_equal, apply_scalar(reducer, *a, *b), apply_scalar(reducer, *b, *a)))
 
 
 def _laws(combine: Callable[..., Fields], a: Fields, b: Fields, c: Fields) -> list[tuple[Any, Any]]:
@@ -61,7 +80,7 @@ def _laws(combine: Callable[..., Fields], a: Fields, b: Fields, c: Fields) -> li
 def _holds_on(reducer: Computation, operands: Sequence[Fields]) -> bool:
     with np.errstate(all="ignore"):
         pairs = _laws(lambda *arrays: apply_scalar(reducer, *arrays), *operands)
-        return all(np.allclose(x.astype(complex), y.astype(complex), 0.03, 1e-4, equal_nan=True) for x, y in pairs)
+        return all(nearly_equal(x, y) for x, y in pairs)
 
 
 def _changes_precision(instruction: Instruction) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from xlaviz.analysis.library import LIBRARY_OPS
 from xlaviz.analysis.reducers import identity
+from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.analysis.support import is_emitted, narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.build import argsort, others, pick
@@ -174,6 +175,9 @@ def reduce_of_transpose(i: Instruction) -> Instruction | None:
     if not (found := common_transpose(i.inputs)):
         return None
     inputs, order = found
+    reduced = list(pick(order, sorted(i["dimensions"])))
+    if reduced != sorted(reduced) and depends_on_order(i):
+        return None
     inner = build.named_like(build.reduce(inputs, i.inits, pick(order, i["dimensions"]), i["to_apply"]), i)
     kept = pick(order, others(len(order), i["dimensions"]))
     return build.pack([build.transpose(x, argsort(argsort(kept))) for x in build.unpack(inner)])

@@ -9,6 +9,7 @@ from itertools import groupby
 from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.analysis.reducers import neutral
 from xlaviz.analysis.reductions import BATCH_BOUND, COLUMN_BOUND, ROW_BOUND, reduction_shape
+from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.analysis.support import narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction
@@ -98,7 +99,7 @@ def as_tree(reduce: Instruction, start: list[Instruction]) -> Stages:
 def split(reduce: Instruction, race_free: bool) -> Stages | None:
     shape, start = reduction_shape(reduce), partial_inits(reduce)
     dims, reduced = reduce.operands[0].shape.dims, reduce["dimensions"]
-    if start is None:
+    if start is None or depends_on_order(reduce):
         return None
     if shape is None or not shape.tileable:
         if len(reduced) < 2 or (race_free and reduce.shape.is_tuple):

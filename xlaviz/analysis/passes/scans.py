@@ -6,9 +6,12 @@ from xlaviz.analysis.passes.algebra import splat
 from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.analysis.passes.reduces import apply_reducer, init_may_repeat, map_each_result
 from xlaviz.analysis.reducers import identity
+from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.analysis.support import narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Instruction, PadDim, WindowDim
+from xlaviz.hlo.reference.folds import seems_associative
+from xlaviz.hlo.reference.interpreter import apply_scalar
 
 BLOCK = 16
 """The longest scan that is left as one reduce-window, as in XLA."""
@@ -97,7 +100,9 @@ def parallel_scan(i: Instruction) -> Instruction:
     backwards = i["window"] == cumulative_window(x, moving[0], backwards=True)
     if not backwards and i["window"] != cumulative_window(x, moving[0]):
         return i
-    if i.shape.is_tuple or not init_may_repeat(i):
+    if depends_on_order(i) and not seems_associative(apply_scalar, i["to_apply"]):
+        return i
+    if i.shape.is_tuple or not init_may_repeat(i) or depends_on_order(i):
         return build.pack(hillis_steele_scan(i, moving[0], backwards))
     if not backwards:
         return blocked_scan(i, x, moving[0])

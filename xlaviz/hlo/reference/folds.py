@@ -1,7 +1,7 @@
 """Operations that combine or order elements by a computation on scalars.
 
 HLO leaves the order of a reduction open. A plain sum is taken in double precision and rounded once. Any other reducer
-sees the elements in row-major order, after the init value, which counts once.
+sees the elements in row-major order, after the init value, which counts once. Only an associative one is regrouped.
 """
 
 from __future__ import annotations
@@ -28,6 +28,24 @@ def _is_sum(reducer: Computation) -> bool:
     return reducer.root.opcode == "add" and set(reducer.root.operands) == set(reducer.parameters)
 
 
+def sample_operands(reducer: Computation, values: Sequence[float], count: int) -> list[list[Array]]:
+    """Return `count` operands for a reducer, each with a seeded sample of `values` for every one of its inputs."""
+    random, inputs = np.random.default_rng(0), reducer.parameters[: len(reducer.parameters) // 2]
+    return [[random.choice(values, 1024).astype(x.dtype.numpy) for x in inputs] for _ in range(count)]
+
+
+def nearly_equal(x: Array, y: Array) -> bool:
+    """Whether two results differ by no more than the rounding of a few 16-bit operations."""
+    return np.allclose(x.astype(complex), y.astype(complex), 0.03, 1e-4, equal_nan=True)
+
+
+def seems_associative(apply: Apply, reducer: Computation) -> bool:
+    """Whether regrouping changes no result on small positive numbers, which are in most reducers' domains."""
+    (a, b, c), combine = sample_operands(reducer, range(1, 6), 3), partial(apply, reducer)
+    with np.errstate(all="ignore"):
+        return all(map(nearly_equal, combine(*combine(*a, *b), *c), combine(*a, *combine(*b, *c))))
+
+
 def _results(i: Instruction, arrays: Sequence[Array]) -> Any:
     results = [convert(x, leaf.dtype).reshape(leaf.dims) for x, leaf in zip(arrays, i.shape.leaves, strict=True)]
     return tuple(results) if i.shape.is_tuple else results[0]
@@ -41,7 +59,8 @@ def _reduce(apply: Apply, i: Instruction, *operands: Array) -> Any:
         return _results(i, [np.add.reduce(inputs[0], tuple(axes), init.dtype, initial=init[()])])
     dims = math.prod(inputs[0].shape[d] for d in axes), i.shape.leaves[0].size
     rows = [np.moveaxis(x, axes, range(len(axes))).reshape(dims) for x in inputs]
-    while len(rows[0]) > _LONGEST_SERIAL:
+    may_regroup = len(rows[0]) > _LONGEST_SERIAL and seems_associative(apply, i["to_apply"])
+    while may_regroup and len(rows[0]) > _LONGEST_SERIAL:
         paired = len(rows[0]) // 2 * 2
         merged = combine(*(x[0:paired:2] for x in rows), *(x[1:paired:2] for x in rows))
         rows = [

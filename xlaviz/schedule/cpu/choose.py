@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.schedule.cpu.blocked import emit_cpu_blocked, transposed_order
 from xlaviz.schedule.cpu.dus import emit_cpu_dus
 from xlaviz.schedule.cpu.loop import emit_cpu_loop
@@ -32,6 +33,10 @@ def cpu_rules(fusion: Fusion) -> Iterator[EmitterRule]:
         yield EmitterRule("The root is a scatter.", ("cpu_scatter",))
     if root == "dynamic-update-slice":
         yield EmitterRule("The root is a dynamic-update-slice, which runs in place where that is safe.", ("cpu_dus",))
+    for ordered in (fold for fold in fusion.folds if fold.opcode == "reduce" and depends_on_order(fold)):
+        yield EmitterRule(
+            f"The result of %{ordered.name} depends on the order of its elements, so it is a serial loop."
+        )
     if "reduce" in opcodes:
         yield EmitterRule("The fusion contains a reduce.", ("cpu_reduce",))
     if opcodes & {"transpose", "copy"}:
@@ -41,7 +46,7 @@ def cpu_rules(fusion: Fusion) -> Iterator[EmitterRule]:
 
 def cpu_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
     """Yield what the tuned policy tries first. It differs from XLA's only for transposes."""
-    if next(cpu_rules(fusion)).emitters[0] in ("cpu_transpose", "cpu_loop") and transposed_order(fusion):
+    if next(cpu_rules(fusion)).emitters in (("cpu_transpose",), ("cpu_loop",)) and transposed_order(fusion):
         observation = "A large input has a different order in memory from the output."
         yield Candidate("cpu_blocked", observation)
         for size in (BLOCK_BYTES // 4, 4 * BLOCK_BYTES):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.reductions import reduction_shape
+from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.analysis.transposes import transpose_shape
 from xlaviz.hlo.module import Instruction
 from xlaviz.schedule.emitting import Emitter, EmitterRule
@@ -46,6 +47,8 @@ def _reduction_rules(fusion: Fusion) -> Iterator[EmitterRule]:
 def _why_serial(fusion: Fusion, reduce: Instruction) -> str:
     if not reduce.operands[0].shape.size:
         return "has an empty input"
+    if depends_on_order(reduce):
+        return "has a result that depends on the order of its elements, so it must not be reordered"
     if not (shape := reduction_shape(reduce)):
         return "has neither its kept nor its reduced dimensions adjacent in memory"
     if not shape.tileable:
