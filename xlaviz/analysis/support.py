@@ -65,7 +65,7 @@ def unsupported_in(computation: Computation) -> list[tuple[Instruction, str]]:
 
 
 def unsupported(module: Module) -> list[tuple[Instruction, str]]:
-    """Return what keeps a prepared module from running, each with the reason. `effects` finds the rest."""
+    """Return what keeps a prepared module from running, with reasons. `effects` finds the rest."""
     return [(i, reason) for i, reason in unsupported_in(module.entry) if not has_side_effect(i)]
 
 

@@ -17,7 +17,7 @@ _MLIR = re.compile(r"^[ \t]*+(?:module\b[^=\n]*\{|module @|func\.func\b|#loc\d* 
 _HLO_START = re.compile(r"^[ \t]*+(?:HloModule|ENTRY)\s", re.MULTILINE)
 _TEXT_PROTO = re.compile(r'\s*+(?:hlo_module \{|name: ")')
 _JAXPR = re.compile(r"\s*+\{ lambda ")
-_ESCAPED = re.compile(r"[^\n]*?HloModule [^\n]*\\nENTRY ")
+_ESCAPED = re.compile(r"(?>[^\n]*?HloModule )[^\n]*\\nENTRY ")
 _HEADER = re.compile(r"^([^\n]{0,500}?)\bHloModule [\w.\-]++[ \t]*+(?:,|$)", re.MULTILINE)
 _ENTRY = re.compile(r"^([^\n{}]{0,500}?)\bENTRY %?[\w.\-]++ ?[({]", re.MULTILINE)
 _STARTS_AS_HLO = re.compile(rf"{GAP}(?:HloModule|ENTRY)\s")

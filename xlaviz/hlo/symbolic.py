@@ -85,7 +85,7 @@ def _symbolic_size(length: int, examples: Mapping[Size, int], parameter: Instruc
 
 def _ambiguous(parameter: Instruction, problem: str) -> ShapeError:
     return ShapeError(
-        f"{parameter.place}: the example {plain(parameter.shape)} {problem}. Write it with distinct primes for sizes."
+        f"{parameter.place}: the example {plain(parameter.shape)} {problem}. Use distinct primes for its sizes."
     )
 
 
