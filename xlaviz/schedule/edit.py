@@ -1,4 +1,4 @@
-"""Changed copies of a schedule: other knobs, other maps, other steps. Nothing is repaired; the proofs judge."""
+"""`kernel.replace`: a copy of a schedule with other knobs, maps or steps. It is validated, but may be wrong."""
 
 import numbers
 from collections.abc import Collection, Iterable, Mapping
@@ -29,12 +29,12 @@ def edit(schedule: Schedule, /, **changes: Any) -> Schedule:
 
     | keyword                       | effect                                                                    |
     | ----------------------------- | ------------------------------------------------------------------------- |
-    | steps                         | new steps; the schedule is then custom, and `threads` sets its launch     |
-    | emitter, device, knobs        | the emitter runs again                                                    |
-    | blocks                        | another number of blocks, with the same formulas                          |
-    | drop, insert                  | by the numbers that printing shows: `drop=1`, `insert={1: Barrier()}`     |
-    | shared_shape                  | other sizes for the shared buffers, with the same formulas                |
-    | thread_to_input, shared_read… | a whole map: text, an IndexingMap, or a function of the step's variables  |
+    | steps                         | Replaces all steps. The emitter becomes "custom".                         |
+    | emitter, device, knobs        | Runs the emitter again. For custom steps, it only sets these values.      |
+    | blocks                        | Changes the number of blocks, and keeps the formulas.                     |
+    | drop, insert                  | Removes or adds steps, by printed number: `insert={1: Barrier()}`.        |
+    | shared_shape                  | Resizes the shared buffers, and keeps the formulas.                       |
+    | thread_to_input, shared_read… | Replaces a map with text, an IndexingMap or a function of its variables.  |
     """
     by_hand = {name: changes.pop(name) for name in (*STRUCTURE, *SITES) if name in changes}
     if "steps" in by_hand:
@@ -43,7 +43,7 @@ def edit(schedule: Schedule, /, **changes: Any) -> Schedule:
     if "device" in changes:
         changes["device"] = _device(changes["device"])
     if changes:
-        schedule = _turn_knobs(schedule, changes)
+        schedule = _set_knobs(schedule, changes)
     if "blocks" in by_hand:
         groups = schedule.launch.grid[2]
         if (blocks := positive("blocks", by_hand["blocks"])) % groups:
@@ -55,7 +55,7 @@ def edit(schedule: Schedule, /, **changes: Any) -> Schedule:
         schedule = _resize_shared(schedule, by_hand["shared_shape"])
     schedule = remap(schedule, {name: by_hand[name] for name in SITES if name in by_hand})
     validate(schedule)
-    return _noted(schedule, "Then changed by hand", by_hand)
+    return _with_note(schedule, "These were then changed by hand", by_hand)
 
 
 def _device(device: object) -> Device:
@@ -66,37 +66,39 @@ def _device(device: object) -> Device:
     raise ArgumentError(f"device={shown(device)} is neither a Device nor one of {', '.join(DEVICES)}.")
 
 
-def _turn_knobs(schedule: Schedule, changes: dict[str, Any]) -> Schedule:
-    """Run the emitter again. A changed shared shape carries over; any other change by hand forbids this."""
+def _set_knobs(schedule: Schedule, changes: dict[str, Any]) -> Schedule:
+    """Run the emitter again, and keep a changed shared shape. Refuse if other changes by hand would be lost."""
     known = {"emitter", "device", *(name for emitter in EMITTERS for name in knobs_of(emitter))}
     if unknown := changes.keys() - known:
         allowed = ", ".join((*sorted(known), *STRUCTURE, *SITES))
         raise ArgumentError(f"A schedule has no {', '.join(sorted(unknown))} to replace. It has: {allowed}.")
     before = _emitted(schedule)
-    place = next((n for n, original in enumerate(before) if _same_but_for_shared_shape(schedule, original)), None)
-    if place is None:
+    number = next((n for n, original in enumerate(before) if _same_but_for_shared_shape(schedule, original)), None)
+    if number is None:
         return _set_directly(schedule, changes)
 
     after = _emit_again(schedule, **changes)
-    others = [[other.steps for n, other in enumerate(kernels) if n != place] for kernels in (before, after)]
+    others = [[other.steps for n, other in enumerate(kernels) if n != number] for kernels in (before, after)]
     if len(after) != len(before) or others[0] != others[1]:
-        raise ScheduleError(f"This change alters other kernels of %{schedule.computation.name} too, and not just this.")
+        raise ScheduleError(
+            f"%{schedule.computation.name} has several kernels, and this change would alter the others too."
+        )
 
-    result, reshaped = after[place], shared_shape(schedule) != shared_shape(before[place])
+    result, reshaped = after[number], shared_shape(schedule) != shared_shape(before[number])
     if result.emitter == schedule.emitter:
         return edit(result, shared_shape=shared_shape(schedule)) if reshaped else result
-    left = [*schedule.knobs, *(["shared_shape"] if reshaped else [])]
-    return _noted(result, f"Left behind with the {schedule.emitter} emitter", left)
+    dropped = [*schedule.knobs, *(["shared_shape"] if reshaped else [])]
+    return _with_note(result, f"These settings of the {schedule.emitter} emitter were dropped", dropped)
 
 
-def _noted(schedule: Schedule, words: str, names: Collection[str]) -> Schedule:
+def _with_note(schedule: Schedule, words: str, names: Collection[str]) -> Schedule:
     return replace(schedule, why=(*schedule.why, f"{words}: {', '.join(names)}.")) if names else schedule
 
 
 def _emit_again(
     schedule: Schedule, device: Device | None = None, emitter: str | None = None, **knobs: Any
 ) -> tuple[Schedule, ...]:
-    """Earlier knobs stay unless the emitter changes, and None resets one. On a new device, XLA chooses afresh."""
+    """Keep earlier knobs unless the emitter changes; None resets one. If XLA chose the emitter, it chooses again."""
     if not isinstance(emitter, str | None):
         raise ArgumentError(f"emitter={shown(emitter)} must be a name: {', '.join(EMITTERS)}.")
     if emitter in (None, schedule.emitter):
@@ -108,6 +110,7 @@ def _emit_again(
 
 
 def _emitted(schedule: Schedule) -> tuple[Schedule, ...]:
+    """Return the kernels that the schedule's emitter writes with its knobs, before any change by hand."""
     if schedule.emitter not in EMITTERS:
         return ()
     try:
@@ -127,7 +130,7 @@ def _same_but_for_shared_shape(schedule: Schedule, original: Schedule) -> bool:
 
 
 def _set_directly(schedule: Schedule, changes: dict[str, Any]) -> Schedule:
-    """Change a schedule that no emitter would write, keeping its formulas."""
+    """Set the device, block size or vector size of a hand-written or edited schedule, and keep its formulas."""
     if lost := changes.keys() - ({"device", "threads", "vector_size"} if schedule.emitter == "custom" else {"device"}):
         raise ScheduleError(
             f"Setting {', '.join(sorted(lost))} runs an emitter, which would lose what was changed by hand. Start from"
@@ -140,14 +143,14 @@ def _set_directly(schedule: Schedule, changes: dict[str, Any]) -> Schedule:
 
 
 def _launch_of_steps(schedule: Schedule) -> Launch:
-    """Return the launch that the steps were written for. Variables of another launch look like loops in this one."""
+    """Return the launch that the steps were written for. Another launch's variables appear here as loops."""
     foreign = {variable.name: variable for placed in schedule.actions for variable in placed.loops}
     threads, _, _, x, y, z = (foreign.get(v.name, v).extent for v in schedule.launch.variables)
     return Launch(threads, (x, y, z))
 
 
 def _relaunch(schedule: Schedule, launch: Launch) -> Schedule:
-    """Give the thread and block variables, known by their names, the ranges of a launch."""
+    """Return the schedule with a new launch. Thread and block variables are matched by name, and get its ranges."""
     named = {variable.name: variable for variable in launch.variables}
     used = {*schedule.launch.variables, *(v for placed in schedule.actions for v in placed.loops)}
     used.update(v for placed in schedule.actions for guard in placed.guards for v in variables(guard.expr))
@@ -156,13 +159,13 @@ def _relaunch(schedule: Schedule, launch: Launch) -> Schedule:
 
 
 def _resize_shared(schedule: Schedule, dims: object) -> Schedule:
-    """Resize the first shared buffer, and those of its siblings that have its sizes."""
+    """Resize the first shared buffer, and every other shared buffer that has the same shape."""
     if (old := shared_shape(schedule)) is None:
         raise ScheduleError(
             f"This {schedule.emitter} kernel has no shared memory, so it has no shared_shape to replace."
         )
     if not isinstance(dims, tuple | list):
-        raise ArgumentError(f"shared_shape={shown(dims)} must be a tuple of sizes, as {old} is.")
+        raise ArgumentError(f"shared_shape={shown(dims)} must be a tuple of sizes, such as {old}.")
     sizes = [positive("each size in shared_shape", n) for n in dims]
 
     def resize(named: Element) -> Element:
@@ -175,7 +178,7 @@ def _resize_shared(schedule: Schedule, dims: object) -> Schedule:
 
 
 def _drop_and_insert(schedule: Schedule, drop: object, insert: object) -> Schedule:
-    """Numbers are those from before the change. A new step goes outside the loops that begin at its number."""
+    """Step numbers are those from before the change. A new step goes before any loops that begin at its number."""
     total = len(schedule.actions)
     dropped = {
         n for one in (drop if isinstance(drop, tuple | list | set | range) else [drop]) for n in _select(schedule, one)
@@ -183,7 +186,7 @@ def _drop_and_insert(schedule: Schedule, drop: object, insert: object) -> Schedu
     if isinstance(insert, tuple) and len(insert) == 2 and isinstance(insert[0], int):
         insert = {insert[0]: insert[1]}
     if not isinstance(insert, Mapping) or not all(n in range(total + 1) for n in insert):
-        raise ArgumentError(f"insert= takes {{number: step}}, and puts the step before that number, 0 to {total}.")
+        raise ArgumentError(f"insert= takes {{number: step}}, where the number of the next step is 0 to {total}.")
     pending = {number: as_steps(steps) for number, steps in insert.items()}
 
     def change(numbers: range, step: Step, offset: int = 0) -> Iterable[Step] | None:
@@ -198,7 +201,7 @@ def _drop_and_insert(schedule: Schedule, drop: object, insert: object) -> Schedu
 
 
 def _select(schedule: Schedule, which: object) -> list[int]:
-    """Return the numbers of the steps that a number, a kind such as "barrier" or `Barrier`, or a step picks out."""
+    """Return the numbers of the steps that match a number, a step, or a kind such as "barrier" or `Barrier`."""
     kind = which.__name__ if isinstance(which, type) else which
     steps = leaves(which) if isinstance(which, Loop) else [which]
     found = [

@@ -8,12 +8,12 @@ from xlaviz.analysis.fusion import Fusion, analyse
 from xlaviz.analysis.policy import require_policy
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError, shown
 from xlaviz.hlo.module import Computation
+from xlaviz.schedule.body import bytes_in
 from xlaviz.schedule.cpu.choose import CPU_EMITTERS, cpu_candidates, cpu_rules
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Emitter, Refusal, require
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, tuned_candidates
-from xlaviz.schedule.validate import bytes_in
 from xlaviz.schedule.xla.choose import XLA_EMITTERS, xla_rules
 
 _EMITTERS = {"gpu": XLA_EMITTERS | TUNED_EMITTERS, "cpu": CPU_EMITTERS}

@@ -1,4 +1,4 @@
-"""A schedule's maps from threads to its input, its output and shared memory, read off its steps."""
+"""The indexing maps from a schedule's threads to its input, its output and shared memory, derived from its steps."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,8 +17,8 @@ from xlaviz.schedule.guards import legible
 from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Placed, Schedule, inputs
 
 
-class Site(NamedTuple):
-    """An element that a step names."""
+class StepAccess(NamedTuple):
+    """An element that a step reads or writes."""
 
     placed: Placed
     step: Move | Accumulate
@@ -26,11 +26,11 @@ class Site(NamedTuple):
 
     @property
     def map(self) -> IndexingMap:
-        return _tidy(self.placed.map(self.element.index))
+        return _simplified(self.placed.map(self.element.index))
 
 
-def _tidy(whole: IndexingMap) -> IndexingMap:
-    """Simplify the formulas, but keep each variable's range: idle threads stay part of the launch."""
+def _simplified(whole: IndexingMap) -> IndexingMap:
+    """Simplify the formulas, but keep each variable's range, so that idle threads stay part of the launch."""
     return replace(whole, results=tuple(map(simplify, whole.results)), constraints=legible(whole.constraints))
 
 
@@ -71,15 +71,15 @@ def first_shared(schedule: Schedule) -> Buffer | None:
     return next((buffer for buffer in schedule.buffers if buffer.space == "shared"), None)
 
 
-def shared_write_site(schedule: Schedule) -> Site | None:
+def shared_write_site(schedule: Schedule) -> StepAccess | None:
     return next((site for site in _written(schedule) if site.element.array == first_shared(schedule)), None)
 
 
-def shared_read_site(schedule: Schedule) -> Site | None:
+def shared_read_site(schedule: Schedule) -> StepAccess | None:
     return next((site for site in _read(schedule) if site.element.array == first_shared(schedule)), None)
 
 
-def stores(schedule: Schedule, root: int) -> Iterator[Site]:
+def stores(schedule: Schedule, root: int) -> Iterator[StepAccess]:
     number = _root(schedule, root).number
     return (site for site in _written(schedule) if output_of(site.step) == number)
 
@@ -90,29 +90,29 @@ def output_of(step: Move | Accumulate) -> int | None:
     return buffer.number if isinstance(buffer, Buffer) and buffer.space == "output" else None
 
 
-def input_site(schedule: Schedule, root: int, operand: int) -> Site | None:
-    """Return where a step names the hero's operand, if one does."""
+def input_site(schedule: Schedule, root: int, operand: int) -> StepAccess | None:
+    """Return the first step that reads the hero's operand explicitly, if there is one."""
     hero, operands = hero_operands(schedule, root)
     if not isinstance(operand, int) or not 0 <= operand < max(1, len(operands)):
         raise ArgumentError(f"There is no operand {shown(operand)}: the hero %{hero.name} has {len(operands)}.")
     if not operands:
         return None
-    # A variadic reduce reads all its inputs where the step names the first.
+    # A step mentions only a variadic reduce's first input, and reads the others at the same index.
     value = operands[0 if hero.opcode == "reduce" and operand < len(operands) // 2 else operand]
     arrays = (value, inputs(schedule.computation)[value["number"]]) if value.opcode == "parameter" else (value,)
     sites = (site for site in _read(schedule) if site.element.array in arrays)
     return next((site for site in sites if output_of(site.step) in (None, root)), None)
 
 
-def derived_inputs(schedule: Schedule, root: int, operand: int) -> Iterator[tuple[Site, IndexingMap]]:
-    """Yield each store that computes the hero, with the map to the operand that its own map leads to."""
+def derived_inputs(schedule: Schedule, root: int, operand: int) -> Iterator[tuple[StepAccess, IndexingMap]]:
+    """Yield each store that computes the hero, and its map composed with the hero's map to the operand."""
     found, (hero, _) = _root(schedule, root), hero_operands(schedule, root)
     for site in stores(schedule, root):
         if site.step.source.array is not found.value or hero in site.step.bindings:
             continue
         shape = found.hero_shape if hero is found.hero else found.shape
         to_hero = site.placed.map(map(as_expr, bitcast(site.step.source.index, found.shape, shape)))
-        composed = _tidy(to_hero.then(reads(hero)[operand].map) if hero.operands else to_hero)
+        composed = _simplified(to_hero.then(reads(hero)[operand].map) if hero.operands else to_hero)
         if not composed.is_empty:
             yield site, composed
 
@@ -146,12 +146,12 @@ def _transfers(schedule: Schedule) -> Iterator[tuple[Placed, Move | Accumulate]]
     return ((placed, placed.step) for placed in schedule.actions if isinstance(placed.step, Move | Accumulate))
 
 
-def _written(schedule: Schedule) -> Iterator[Site]:
-    return (Site(placed, step, step.dest) for placed, step in _transfers(schedule))
+def _written(schedule: Schedule) -> Iterator[StepAccess]:
+    return (StepAccess(placed, step, step.dest) for placed, step in _transfers(schedule))
 
 
-def _read(schedule: Schedule) -> Iterator[Site]:
+def _read(schedule: Schedule) -> Iterator[StepAccess]:
     for placed, step in _transfers(schedule):
         yield from (
-            Site(placed, step, named) for named in (step.source, *step.bindings.values(), *step.runtime.values())
+            StepAccess(placed, step, named) for named in (step.source, *step.bindings.values(), *step.runtime.values())
         )

@@ -1,4 +1,4 @@
-"""`kernel.printf`: have chosen threads print indices and values as they pass a step."""
+"""`kernel.printf`: selected threads print indices and values when they reach a step."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def promoted(dtype: DType) -> DType:
 
 
 def printed_dtypes(placed: Placed, items: Sequence[Item]) -> list[DType]:
-    """Return the promoted types of the arguments. A complex value makes two, and a partial result one a field."""
+    """Return the promoted types of the arguments. A complex value gives two, and each field gives its own."""
     found = []
     for item in items:
         dtypes = (
@@ -48,7 +48,10 @@ def with_printf(
     schedule: Schedule, where: int | str, format: str | None, arguments: Sequence[str], block: Threads, thread: Threads
 ) -> Schedule:
     placed, named = _find(schedule, where)
-    guards = (*_among("block", block, schedule.launch.number), *_among("thread", thread, schedule.launch.thread))
+    guards = (
+        *_selection_guards("block", block, schedule.launch.number),
+        *_selection_guards("thread", thread, schedule.launch.thread),
+    )
     if format is None:
         if arguments:
             raise ArgumentError("printf needs a format before its arguments.")
@@ -60,10 +63,10 @@ def with_printf(
 
 
 def _find(schedule: Schedule, where: int | str) -> tuple[Placed, Element | None]:
-    """Return a step, and the element whose index is meant: the named map's, or else the one that the step writes."""
+    """Return a step, and the element that "index" refers to: that of the named map, or else the one that is written."""
     if isinstance(where, str) and where in SITES:
         if (site := SITES[where](schedule)) is None:
-            raise ArgumentError(f"No step of this {schedule.emitter} kernel has a {where} map of its own.")
+            raise ArgumentError(f"No step of this {schedule.emitter} kernel has a separate {where} map.")
         return site.placed, site.element
     if type(where) is not int or where not in range(len(schedule.actions)):
         raise ArgumentError(
@@ -80,21 +83,23 @@ def _source(placed: Placed) -> Element:
     return placed.step.cell if isinstance(placed.step, Shuffle) else placed.step.source
 
 
-def _among(name: str, chosen: Threads, number: Index) -> tuple[Constraint, ...]:
+def _selection_guards(name: str, chosen: Threads, number: Index) -> tuple[Constraint, ...]:
     if chosen is None:
         return ()
     span = range(chosen, chosen + 1) if type(chosen) is int else chosen
     last = bounds(number.expr)[1]
     if not isinstance(span, range) or not span or span.step < 0 or not 0 <= span[0] <= last:
         raise ArgumentError(
-            f"{name}={shown(chosen)} must be a number from 0 to {last}, a rising range, or None for all."
+            f"{name}={shown(chosen)} must be a number from 0 to {last}, an increasing range, or None for all."
         )
     return number.within(span[0], span[-1]), (number % span.step).equals(span[0] % span.step)
 
 
 def _items(placed: Placed, named: Element | None, argument: str) -> Sequence[Item]:
     if not isinstance(argument, str):
-        raise ArgumentError(f'What is printed is text: "index", "value" or a formula, not {shown(argument)}.')
+        raise ArgumentError(
+            f'Each argument of printf must be "index", "value" or a formula as text, not {shown(argument)}.'
+        )
     if argument == "value":
         return ["value"]
     if argument == "index":
@@ -103,7 +108,7 @@ def _items(placed: Placed, named: Element | None, argument: str) -> Sequence[Ite
 
 
 def _default(placed: Placed, named: Element | None) -> tuple[str, list[Item]]:
-    """Print the loop variables, the index and the value."""
+    """Return a format and items that print the loop variables, the index and the value."""
     loops = [v for v in placed.loops if v.extent > 1]
     words = [f"{v.name.replace('%', '%%')}=%d" for v in loops]
     if named is None:
@@ -123,8 +128,8 @@ def _check_format(format: str, dtypes: Sequence[DType]) -> None:
     conversions = [found for found in CONVERSION.finditer(format) if found[0] != "%%"]
     if len(conversions) != len(dtypes):
         raise ArgumentError(
-            f"The format has {len(conversions)} conversions, but the arguments make {len(dtypes)} numbers. "
-            '"index" makes one for each dimension.'
+            f"The format has {len(conversions)} conversions, but the arguments give {len(dtypes)} numbers. "
+            '"index" gives one for each dimension.'
         )
     for conversion, dtype in zip(conversions, dtypes, strict=True):
         letters = ("f", "e", "g", "E", "G") if dtype is F64 else ("d", "i", "u", "x", "X", "o")

@@ -1,4 +1,4 @@
-"""Putting a user's map in the place of one of a schedule's own."""
+"""Replacing one of a schedule's indexing maps with a map that the user gives."""
 
 import inspect
 import re
@@ -17,7 +17,7 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule import maps
 from xlaviz.schedule.emitting import bitcast
-from xlaviz.schedule.maps import Site
+from xlaviz.schedule.maps import StepAccess
 from xlaviz.schedule.rewrite import splice, with_variables
 from xlaviz.schedule.steps import (
     LAUNCH_NAMES,
@@ -34,7 +34,7 @@ from xlaviz.schedule.steps import (
     own_loops,
 )
 
-SITES: dict[str, Callable[[Schedule], Site | None]] = {
+SITES: dict[str, Callable[[Schedule], StepAccess | None]] = {
     "thread_to_input": lambda schedule: maps.input_site(schedule, 0, 0),
     "thread_to_output": lambda schedule: next(maps.stores(schedule, 0), None),
     "shared_write": maps.shared_write_site,
@@ -46,8 +46,8 @@ ALIASES |= dict.fromkeys(("b", "block"), "bl_x")
 
 
 @dataclass(frozen=True, slots=True)
-class Formula:
-    """A user's map in a step's variables. What it does not state is None, and then stays as the step has it."""
+class UserMap:
+    """A user's map, in a step's variables. If `guards` or `loops` is None, the step keeps its own."""
 
     index: tuple[Expr, ...]
     guards: tuple[Constraint, ...] | None = None
@@ -55,7 +55,7 @@ class Formula:
 
 
 def remap(schedule: Schedule, new: Mapping[str, object]) -> Schedule:
-    """Replace maps by name. The guards that those of one step state, taken together, become that step's guards."""
+    """Replace maps by name. If several maps of one step have guards, the step gets all of them."""
     if "thread_to_input" in new and not SITES["thread_to_input"](schedule):
         schedule = _read_operand_first(schedule)
     guarded: set[int] = set()
@@ -63,22 +63,26 @@ def remap(schedule: Schedule, new: Mapping[str, object]) -> Schedule:
         site = SITES[name](schedule)
         if site is None:
             raise ScheduleError(f"This {schedule.emitter} kernel has no {name} to replace.")
-        numbers, domain = _domain(schedule, site.placed.number)
-        own = domain.variables if isinstance(domain, Loop) else own_loops(site.step, _outer(schedule, numbers.start))
+        numbers, domain = _iteration_domain(schedule, site.placed.number)
+        own = (
+            domain.variables
+            if isinstance(domain, Loop)
+            else own_loops(site.step, _bound_variables(schedule, numbers.start))
+        )
         try:
-            formula = _formula(given, site.placed, own)
+            user_map = _parse_user_map(given, site.placed, own)
         except Error as error:
             raise type(error)(f"{name}: {error}") from None
-        if len(formula.index) != (shape := _shape(site.element)).rank:
+        if len(user_map.index) != (shape := _shape(site.element)).rank:
             indexed = f"{site.element.array.name} is {shape}"
-            raise ArgumentError(f"{name} has {len(formula.index)} results, but {indexed}, and takes {shape.rank}.")
-        changed = _apply(domain, site, name, formula, own, keep_guards=numbers.start in guarded)
-        guarded |= set() if formula.guards is None else {numbers.start}
-        schedule = _swap(schedule, domain, numbers, changed)
+            raise ArgumentError(f"{name} has {len(user_map.index)} results, but {indexed}, and takes {shape.rank}.")
+        changed = _apply(domain, site, name, user_map, own, keep_guards=numbers.start in guarded)
+        guarded |= set() if user_map.guards is None else {numbers.start}
+        schedule = _replace_step(schedule, domain, numbers, changed)
     return schedule
 
 
-def _swap(schedule: Schedule, old: Step, numbers: range, new: Step) -> Schedule:
+def _replace_step(schedule: Schedule, old: Step, numbers: range, new: Step) -> Schedule:
     return replace(schedule, steps=splice(schedule.steps, lambda n, s: [new] if s is old and n == numbers else None))
 
 
@@ -86,49 +90,51 @@ def _shape(named: Element) -> Shape:
     return named.array.shape.leaves[named.part]
 
 
-def _place(named: Element) -> Expr:
+def _position(named: Element) -> Expr:
     return simplify(position(_shape(named), named.index).expr)
 
 
-def _around(schedule: Schedule, number: int) -> list[tuple[range, Step]]:
+def _enclosing(schedule: Schedule, number: int) -> list[tuple[range, Step]]:
     """Return the loops around an action, outermost first, and then the action."""
     found: list[tuple[range, Step]] = []
     splice(schedule.steps, lambda numbers, step: found.append((numbers, step)) if number in numbers else ())
     return found
 
 
-def _domain(schedule: Schedule, number: int) -> tuple[range, Step]:
-    """Return the step that holds an action's loops and guards: the loop that it shares with its siblings, or itself."""
-    *outer, action = _around(schedule, number)
+def _iteration_domain(schedule: Schedule, number: int) -> tuple[range, Step]:
+    """Return the step that has an action's loops and guards: the loop that it shares with other steps, or itself."""
+    *outer, action = _enclosing(schedule, number)
     if outer and isinstance(parent := outer[-1][1], Loop):
-        bound = _outer(schedule, number)
-        if all(isinstance(s, Move | Accumulate) and not own_loops(s, bound) and not _static(s) for s in parent.steps):
+        bound = _bound_variables(schedule, number)
+        if all(
+            isinstance(s, Move | Accumulate) and not own_loops(s, bound) and not _static_guards(s) for s in parent.steps
+        ):
             return outer[-1]
     return action
 
 
-def _outer(schedule: Schedule, number: int) -> tuple[Var, ...]:
-    loops = (step for _, step in _around(schedule, number) if isinstance(step, Loop))
+def _bound_variables(schedule: Schedule, number: int) -> tuple[Var, ...]:
+    loops = (step for _, step in _enclosing(schedule, number) if isinstance(step, Loop))
     return schedule.launch.variables + tuple(v for step in loops for v in step.variables)
 
 
-def _static(step: Move | Accumulate) -> list[Constraint]:
+def _static_guards(step: Move | Accumulate) -> list[Constraint]:
     """Return a step's guards that need no run-time variable."""
     return [guard for guard in step.guards if variables(guard.expr).isdisjoint(step.runtime)]
 
 
-def _formula(given: object, placed: Placed, own: Sequence[Var]) -> Formula:
+def _parse_user_map(given: object, placed: Placed, own: Sequence[Var]) -> UserMap:
     whole = placed.map(())
     known = {v.name: v for v in (*whole.dims, *whole.ranges, *whole.runtime)}
     if isinstance(given, str) and "domain" not in given and "->" in given:
         stated = {name: _lookup(name, known) for name in re.findall(r"\w+", given.partition("->")[0])}
         domain = ", ".join(f"{name} in [{v.lo}, {v.hi}]" for name, v in stated.items())
-        return Formula(_from_map(IndexingMap.parse(f"{given}, domain: {domain}"), known, own).index)
+        return UserMap(_from_map(IndexingMap.parse(f"{given}, domain: {domain}"), known, own).index)
     if isinstance(given, str | IndexingMap):
         return _from_map(IndexingMap.parse(given) if isinstance(given, str) else given, known, own)
     if callable(given):
         return _from_function(given, known)
-    raise ArgumentError(f"a map is text, an IndexingMap or a function, not {shown(given)}.")
+    raise ArgumentError(f"a map must be text, an IndexingMap or a function, not {shown(given)}.")
 
 
 def _lookup(name: str, known: Mapping[str, Var]) -> Var:
@@ -137,8 +143,8 @@ def _lookup(name: str, known: Mapping[str, Var]) -> Var:
     return found
 
 
-def _from_function(function: Callable[..., Any], known: Mapping[str, Var]) -> Formula:
-    """Call it on the variables that its parameters name. It returns indices and, if it sets the guards, those too."""
+def _from_function(function: Callable[..., Any], known: Mapping[str, Var]) -> UserMap:
+    """Call a function with the variables that its parameters name. It returns indices, and optionally guards."""
     try:
         parameters = inspect.signature(function).parameters.values()
         names = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
@@ -151,16 +157,16 @@ def _from_function(function: Callable[..., Any], known: Mapping[str, Var]) -> Fo
     guards = tuple(part for part in parts if isinstance(part, Constraint))
     index = tuple(as_expr(part) for part in parts if not isinstance(part, Constraint))
     _refuse_sizes(IndexingMap((), results=index, constraints=guards))
-    return Formula(index, guards or None)
+    return UserMap(index, guards or None)
 
 
 def _refuse_sizes(given: IndexingMap) -> None:
     if given.sizes:
-        raise ArgumentError(f"a kernel's sizes are numbers, but the map has the symbol {given.sizes[0].name}.")
+        raise ArgumentError(f"a kernel's sizes must be numbers, but the map has the symbol {given.sizes[0].name}.")
 
 
-def _from_map(given: IndexingMap, known: Mapping[str, Var], own: Sequence[Var]) -> Formula:
-    """Match variables by name. The map sets the step's own loops; it can only narrow the others, by a guard."""
+def _from_map(given: IndexingMap, known: Mapping[str, Var], own: Sequence[Var]) -> UserMap:
+    """Match variables by name. The map sets the step's own loops. Narrowing any other range adds a guard."""
     _refuse_sizes(given)
     new, loops, guards = {}, [], []
     for variable in (*given.dims, *given.ranges, *given.runtime):
@@ -177,24 +183,26 @@ def _from_map(given: IndexingMap, known: Mapping[str, Var], own: Sequence[Var]) 
         if ours.extent != variable.extent:
             guards.append(Constraint(ours, variable.lo, variable.hi))
     guards += put_in(given.constraints, new)
-    return Formula(tuple(substitute(e, new) for e in given.results), tuple(guards), tuple(loops))
+    return UserMap(tuple(substitute(e, new) for e in given.results), tuple(guards), tuple(loops))
 
 
-def _apply(domain: Step, site: Site, name: str, formula: Formula, own: Sequence[Var], *, keep_guards: bool) -> Step:
+def _apply(
+    domain: Step, site: StepAccess, name: str, user_map: UserMap, own: Sequence[Var], *, keep_guards: bool
+) -> Step:
     members = domain.steps if isinstance(domain, Loop) else (domain,)
-    steps = [_follow(step, site, name, formula.index) for step in members if isinstance(step, Move | Accumulate)]
+    steps = [_with_index(step, site, name, user_map.index) for step in members if isinstance(step, Move | Accumulate)]
     guards = domain.guards if isinstance(domain, Loop) else ()
-    if formula.guards is not None:
+    if user_map.guards is not None:
         edited = members.index(site.step)
-        late = tuple(g for g in formula.guards if not variables(g.expr).isdisjoint(site.step.runtime))
+        runtime_guards = tuple(g for g in user_map.guards if not variables(g.expr).isdisjoint(site.step.runtime))
         if not keep_guards:
             guards, steps[edited] = (), replace(steps[edited], guards=())
-        guards += tuple(g for g in formula.guards if g not in late and g not in guards)
-        steps[edited] = replace(steps[edited], guards=steps[edited].guards + late)
+        guards += tuple(g for g in user_map.guards if g not in runtime_guards and g not in guards)
+        steps[edited] = replace(steps[edited], guards=steps[edited].guards + runtime_guards)
     changed = Loop(tuple(own), tuple(steps), guards)
-    if formula.loops is None:
+    if user_map.loops is None:
         return changed if isinstance(domain, Loop) or guards else steps[0]
-    stated = {variable.name: variable for variable in formula.loops}
+    stated = {variable.name: variable for variable in user_map.loops}
     formulas = [e for step in steps for named in elements(step) for e in named.index] + [g.expr for g in guards]
     used = set().union(*map(variables, formulas))
     loops = {variable.name: variable for variable in own if variable in used or variable.name in stated}
@@ -203,15 +211,15 @@ def _apply(domain: Step, site: Site, name: str, formula: Formula, own: Sequence[
     return with_variables(changed, {variable: stated[variable.name] for variable in own if variable.name in stated})
 
 
-def _follow(step: Move | Accumulate, site: Site, name: str, index: tuple[Expr, ...]) -> Move | Accumulate:
-    """Move the edited element, and those of its siblings that stand for the same place.
+def _with_index(step: Move | Accumulate, site: StepAccess, name: str, index: tuple[Expr, ...]) -> Move | Accumulate:
+    """Give the new index to the edited element, and to the elements of `step` that were at the same position.
 
-    So a thread that is given another output computes that one, and side outputs stay with the input.
+    A thread that is given another output therefore computes that output, and side outputs follow the input.
     """
     shape, old = _shape(site.element), site.element
 
     def moved(named: Element) -> Element:
-        if _shape(named).size != shape.size or _place(named) != _place(old):
+        if _shape(named).size != shape.size or _position(named) != _position(old):
             return named
         return element(named.array, bitcast(index, shape, _shape(named)), named.part)
 
@@ -235,7 +243,7 @@ def _follow(step: Move | Accumulate, site: Site, name: str, index: tuple[Expr, .
 
 
 def _read_operand_first(schedule: Schedule) -> Schedule:
-    """Give the hero's first operand a step of its own, where it was read as part of computing the root."""
+    """Split the step that computes the root into a load of the hero's first operand and a store, so each has a map."""
     hero, operands = maps.hero_operands(schedule, 0)
     found = next(maps.derived_inputs(schedule, 0, 0), None)
     is_one_to_one = operands and kind(hero) in ("elementwise", "movement") and not reads(hero)[0].sources
@@ -245,8 +253,10 @@ def _read_operand_first(schedule: Schedule) -> Schedule:
         or schedule.computation.users[operands[0]] != (hero,)
         or len(schedule.actions) > 1
     ):
-        reason = "it follows from the output that a thread computes: change thread_to_output"
-        raise ScheduleError(f"The thread_to_input of this {schedule.emitter} kernel cannot be set apart, for {reason}.")
+        reason = "it is derived from the output that each thread computes. Replace thread_to_output instead"
+        raise ScheduleError(
+            f"The thread_to_input of this {schedule.emitter} kernel cannot be replaced, because {reason}."
+        )
     site, value = found[0], operands[0]
     lanes = site.placed.loops[-1:]
     cell = element(Buffer("operand", "local", Shape.array(value.dtype, [v.hi + 1 for v in lanes])), lanes)

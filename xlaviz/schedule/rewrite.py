@@ -1,4 +1,4 @@
-"""Changed copies of steps: other elements, other variables, or another step in a numbered place."""
+"""Functions that rewrite steps: their elements, their variables, or the step that has a given number."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from xlaviz.schedule.steps import Accumulate, Action, Element, Loop, Move, Shuff
 
 
 def with_elements(step: Step, change: Callable[[Element], Element]) -> Step:
-    """Apply a change to every element that a step names."""
+    """Apply a change to every element that a step accesses."""
     match step:
         case Loop():
             return replace(step, steps=tuple(with_elements(inner, change) for inner in step.steps))
@@ -22,7 +22,7 @@ def with_elements(step: Step, change: Callable[[Element], Element]) -> Step:
 
 
 def with_variables(step: Step, new: Mapping[Var, Var]) -> Step:
-    """Put other variables, as a rule of the same names and other ranges, in the place of some."""
+    """Substitute variables throughout a step, usually to give them new ranges."""
     step = replace(step, guards=put_in(step.guards, new))
     if isinstance(step, Loop):
         steps = tuple(with_variables(inner, new) for inner in step.steps)
@@ -39,7 +39,10 @@ def leaves(step: Step) -> list[Action]:
 
 
 def splice(steps: Iterable[Step], change: Callable[[range, Step], Iterable[Step] | None]) -> tuple[Step, ...]:
-    """Offer each step, outermost first and with the numbers of its actions, to be replaced. None looks inside it."""
+    """Replace each step by `change(numbers, step)`, outermost first, where `numbers` are those of its actions.
+
+    If `change` returns None, the step is kept and its inner steps are visited. Loops that become empty are removed.
+    """
 
     def walk(steps: Iterable[Step], first: int) -> tuple[Step, ...]:
         result: list[Step] = []

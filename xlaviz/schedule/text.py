@@ -1,4 +1,4 @@
-"""Steps and schedules as Python-like text. Formulas are simplified, and what cannot vary is left out."""
+"""Steps and schedules as Python-like text. Formulas are simplified, and trivial loops and guards are left out."""
 
 from collections.abc import Iterable, Iterator
 from itertools import count

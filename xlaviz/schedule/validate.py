@@ -1,4 +1,4 @@
-"""Refuse a schedule that is malformed or too large for its device. Whether it is right is for the proofs to say."""
+"""Refuse a schedule that is malformed or too large for its device. This does not check that its result is right."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ MAX_GRID_YZ = 65535
 
 
 def validate(schedule: Schedule) -> None:
-    for problem in (*_limits(schedule), *_loose_guards(schedule.steps, schedule.launch.variables)):
+    for problem in (*_limits(schedule), *_unbound_guard_variables(schedule.steps, schedule.launch.variables)):
         raise ScheduleError(f"The schedule of %{schedule.computation.name} {problem}.")
     arrays: set[Buffer | Instruction] = {*schedule.computation.instructions, *schedule.buffers}
     arrays.update(inputs(schedule.computation), outputs(schedule.computation))
@@ -48,24 +48,24 @@ def validate(schedule: Schedule) -> None:
 def _limits(schedule: Schedule) -> Iterator[str]:
     launch, device = schedule.launch, schedule.device
     if not 1 <= launch.threads <= device.threads_per_block:
-        yield f"has {launch.threads} threads a block, but {device.name} takes 1 to {device.threads_per_block}"
+        yield f"has {launch.threads} threads per block, but {device.name} allows 1 to {device.threads_per_block}"
     limits = (device.grid_limit, MAX_GRID_YZ, MAX_GRID_YZ)
     if not all(is_symbolic(n) or 1 <= n <= limit for n, limit in zip(launch.grid, limits, strict=True)):
-        yield f"has a grid of {launch.grid} blocks, but {device.name} takes (1, 1, 1) to {limits}"
+        yield f"has a grid of {launch.grid} blocks, but {device.name} allows (1, 1, 1) to {limits}"
     if not 1 <= schedule.vector_size <= device.max_vector:
         yield f"has a vector size of {schedule.vector_size}, but that must be 1 to {device.max_vector}"
     if (shared := bytes_in(schedule, "shared")) > device.shared_opt_in:
         yield f"needs {shared} bytes of shared memory a block, but {device.name} has {device.shared_opt_in}"
     if (local := bytes_in(schedule, "local")) > MAX_LOCAL_BYTES:
-        yield f"needs {local} bytes of local buffers a thread, but the limit is {MAX_LOCAL_BYTES}"
+        yield f"needs {local} bytes of local buffers per thread, but the limit is {MAX_LOCAL_BYTES}"
 
 
-def _loose_guards(steps: Iterable[Step], bound: tuple[Var, ...]) -> Iterator[str]:
+def _unbound_guard_variables(steps: Iterable[Step], bound: tuple[Var, ...]) -> Iterator[str]:
     for loop in (step for step in steps if isinstance(step, Loop)):
         inner = bound + loop.variables
         for v in (v for guard in loop.guards for v in variables(guard.expr) if v not in inner and v.lo != v.hi):
-            yield f"has a loop whose guard names {v.name}, which neither the launch nor a loop around the guard counts"
-        yield from _loose_guards(loop.steps, inner)
+            yield f"has a loop whose guard names {v.name}, which neither the launch nor an enclosing loop defines"
+        yield from _unbound_guard_variables(loop.steps, inner)
 
 
 def element_dtypes(named: Element) -> tuple[DType, ...]:
@@ -78,11 +78,11 @@ def _problems(placed: Placed, arrays: set[Buffer | Instruction]) -> Iterator[str
     step = placed.step
     for name, uses in Counter(v.name for v in placed.launch.variables + placed.loops).items():
         if uses > 1:
-            yield f"has two variables named {name}: take thread and block from the launch, and name each loop apart"
+            yield f"has two variables named {name}: use the launch's thread and block, and give each loop its own name"
     for named in elements(step):
         array, leaves = named.array, named.array.shape.leaves
         if array not in arrays:
-            yield f"names {array.name}, which belongs to another fusion"
+            yield f"accesses {array.name}, which belongs to another fusion"
         if not 0 <= named.part < len(leaves):
             yield f"asks for part {named.part} of {array.name}, which has {len(leaves)}"
         if len(named.index) != leaves[named.part].rank:
@@ -91,7 +91,7 @@ def _problems(placed: Placed, arrays: set[Buffer | Instruction]) -> Iterator[str
     if isinstance(step, Shuffle):
         cell = step.cell.array
         if not isinstance(cell, Buffer) or cell.space != "local":
-            yield f"shuffles {cell.name}, but only local buffers are shuffled"
+            yield f"shuffles {cell.name}, but only local buffers can be shuffled"
         elif step.combine and cell.reduce is None:
             yield f"combines cells of {cell.name}, which holds no partial results: give it reduce=, or combine=False"
     elif not isinstance(step, Barrier):
@@ -99,7 +99,7 @@ def _problems(placed: Placed, arrays: set[Buffer | Instruction]) -> Iterator[str
 
 
 def atomic_reducer(step: Accumulate, computation: Computation) -> Computation | None:
-    """Return what an atomic step combines with. `atomic=True` means the reducer of the operation behind its output."""
+    """Return an atomic step's reducer. `atomic=True` means that of the reduce or scatter that produces the output."""
     if step.atomic is not True:
         return step.atomic or None
     assert isinstance(step.dest.array, Buffer)
@@ -111,7 +111,7 @@ def _atomic_problems(step: Step, computation: Computation) -> Iterator[str]:
         return
     reducer, scalar = atomic_reducer(step, computation), Shape(element_dtypes(step.dest)[0])
     if reducer is None:
-        yield f"has atomic=True, but {step.dest.array.name} is the result of no reduce or scatter: give the reducer"
+        yield f"has atomic=True, but {step.dest.array.name} does not come from a reduce or scatter: pass a reducer"
     elif not isinstance(reducer, Computation):
         yield f"has atomic={shown(reducer)}, which is neither True nor an HLO computation"
     elif [i.shape for i in (*reducer.parameters, reducer.root)] != [scalar] * 3:
@@ -119,13 +119,13 @@ def _atomic_problems(step: Step, computation: Computation) -> Iterator[str]:
 
 
 def _zero_divisors(placed: Placed) -> Iterator[str]:
-    """The simplifier assumes that no divisor is zero. Else a proof could be about another index than the code."""
+    """The simplifier assumes that no divisor is zero. Otherwise a proof and the code could use different indices."""
     formulas = [e for named in elements(placed.step) for e in named.index] + [guard.expr for guard in placed.guards]
     for node in operations([*formulas, getattr(placed.step, "lane", 0)]):
         if isinstance(node, FloorDiv | Mod) and variables(divisor := node.args[1]):
             least, most = bounds(divisor)
             if least <= 0 <= most:
-                yield f"divides by {format_expr(divisor):.200}, which may be zero: divide by its maximum with 1"
+                yield f"divides by {format_expr(divisor):.200}, which may be zero: use the maximum of it and 1"
 
 
 def _transfer_problems(step: Move | Accumulate) -> Iterator[str]:
@@ -140,16 +140,19 @@ def _transfer_problems(step: Move | Accumulate) -> Iterator[str]:
         yield f"puts {source.name}, which holds {list(have)}, into {dest.name}, which holds {list(want)}"
     if isinstance(step, Accumulate):
         if step.atomic and (dest.space != "output"):
-            yield f"updates {dest.name} atomically, but only outputs can be"
+            yield f"updates {dest.name} atomically, but only outputs can be updated atomically"
         if not step.atomic and dest.reduce is None:
             yield f"accumulates into {dest.name}, which holds no partial results: give it reduce="
     for value, cell in step.bindings.items():
         if not isinstance(cell.array, Buffer):
-            yield f"binds {value.name} to {cell.array.name}, which is no buffer"
+            yield f"binds {value.name} to {cell.array.name}, which is not a buffer"
         elif cell.array.reduce not in (None, value):
             yield f"binds {value.name} to {cell.array.name}, which holds partial results of another reduce"
         elif cell.array.reduce is None and element_dtypes(cell) != tuple(leaf.dtype for leaf in value.shape.leaves):
             yield f"binds {value.name}, which is {value.shape}, to {cell.array.name}, which is {cell.array.shape}"
-    for variable, start in step.runtime.items():
+    for n, (variable, start) in enumerate(step.runtime.items()):
+        for later in list(step.runtime)[n:]:
+            if any(later in variables(e) for e in start.index):
+                yield f"takes {variable.name} from an element whose index needs {later.name}, which is not yet defined"
         if len(element_dtypes(start)) != 1 or not element_dtypes(start)[0].is_integer:
-            yield f"takes {variable.name} from {start.array.name}, which is no integer"
+            yield f"takes {variable.name} from {start.array.name}, which is not an integer"

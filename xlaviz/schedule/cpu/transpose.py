@@ -9,7 +9,7 @@ from xlaviz.schedule.emitting import Explanation, Refusal, require
 from xlaviz.schedule.steps import Schedule
 
 EDGE = 8
-"""Eight floats fill one of AVX2's registers."""
+"""Eight floats fill an AVX2 register."""
 PLAIN = ("parameter", "transpose", "copy", "bitcast", "reshape")
 
 

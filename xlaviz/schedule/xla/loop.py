@@ -33,7 +33,7 @@ def emit_loop(
 
 
 @dataclass(frozen=True, slots=True)
-class Lineup:
+class LinearMapping:
     """Consecutive threads take consecutive vectors of an array. `lane` is the loop over the elements of a vector."""
 
     launch: Launch
@@ -48,7 +48,7 @@ class Lineup:
         return repeat([self.lane], steps, [self.position < size, *guards])
 
 
-def linear_mapping(size: int, u: int, threads: int | None, device: Device, why: Explanation) -> Lineup:
+def linear_mapping(size: int, u: int, threads: int | None, device: Device, why: Explanation) -> LinearMapping:
     """Choose the launch in which each thread takes `u` of `size` elements."""
     needed = cdiv(size, u)
     reason = (
@@ -57,7 +57,7 @@ def linear_mapping(size: int, u: int, threads: int | None, device: Device, why: 
     threads = why.choose("The block size", threads, min(128, needed), reason)
     launch, s0 = Launch(threads, grid(cdiv(needed, threads), device)), loop("s0", u)
     why.append(f"The grid has {counted(launch.blocks, 'block')}, which is enough for {counted(needed, 'thread')}.")
-    return Lineup(launch, s0, (launch.block * threads + launch.thread) * u + s0)
+    return LinearMapping(launch, s0, (launch.block * threads + launch.thread) * u + s0)
 
 
 def unroll_factor(fusion: Fusion, device: Device, size: int) -> tuple[int, str]:
