@@ -30,7 +30,7 @@ test: $(DEV)
 conformance: $(DEV)
 	$(BIN)/python $(SHARED)/conformance.py
 	$(BIN)/python -m benchmarks.proofs $(SHARED)/programs '^(?!model_)' --devices h100
-	$(WITH_PTXAS) $(BIN)/python -m benchmarks.assemble $(SHARED)/programs '^(?!model_|edge_)'
+	$(BIN)/python -m benchmarks.assemble $(SHARED)/programs '^(?!model_|edge_)'
 
 # Each of these scripts, also kept outside the project, reproduces a fault that has been mended.
 FAULTS := atomics_misjudged batch_norm_refused classroom donated_view_changed dump_overwritten dynamic_size_ignored \

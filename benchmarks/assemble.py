@@ -6,24 +6,9 @@ python -m benchmarks.assemble FOLDER [NAME_PATTERN]
 import argparse
 import itertools
 import re
-import subprocess
-import tempfile
 from pathlib import Path
 
 import xlaviz as xv
-
-
-def ptxas(kernel: xv.Kernel) -> dict[str, int]:
-    """Return what NVIDIA's assembler says of a kernel's registers, stack frame and spills."""
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "kernel.ptx")
-        source.write_text(kernel.ptx)
-        command = ["ptxas", "-v", f"-arch={kernel.device.arch}", source, "-o", source.with_suffix(".cubin")]
-        said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    return {
-        what: max(map(int, re.findall(rf"(\d+) (?:bytes )?{what}", said)))
-        for what in ("registers", "stack frame", "spill stores")
-    }
 
 
 def main() -> None:
@@ -38,7 +23,7 @@ def main() -> None:
     unresolved = [kernel.name for text, kernel in kernels.items() if ".extern .func" in text]
     if unresolved or not kernels:
         parser.exit(1, f"{len(kernels)} kernels, with unresolved symbols in: {unresolved}\n")
-    spilling = sum(ptxas(kernel)["spill stores"] > 0 for kernel in kernels.values())
+    spilling = sum(kernel.resource_usage.spill_store_bytes > 0 for kernel in kernels.values())
     print(f"ptxas accepted {len(kernels)} different kernels for sm_75 and sm_90. {spilling} spill registers.")
 
 

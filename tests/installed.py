@@ -1,4 +1,4 @@
-"""Use an installed copy of xlaviz that has no extras: the command, a kernel's PTX, its widget and the notebooks."""
+"""Use an installed copy of xlaviz that has no extras: the commands, a kernel's code, its widget and the notebooks."""
 
 import subprocess
 import sys
@@ -28,8 +28,10 @@ def main(folder):
     np.testing.assert_allclose(np.load(folder / "y.npz")["out0"], np.exp(x).T, rtol=1e-6)
     command("lab", "--copy-only", "course")
     assert (folder / "course" / "tour.ipynb").exists()
+    command("bench", "--quick", "softmax", "--output", "bench")
+    assert "| softmax" in (folder / "bench" / "results.md").read_text("utf-8")
     kernel = xv.compile(HLO, policy="xla").kernels[0]
-    assert ".entry" in kernel.ptx and kernel.verify()
+    assert ".entry" in kernel.ptx and "LDG" in kernel.sass and kernel.verify()
     shown, _ = kernel._repr_mimebundle_()
     assert {"image/png", "application/vnd.jupyter.widget-view+json"} <= shown.keys()
     assert "render" in kernel.explore().widget._esm

@@ -1,6 +1,7 @@
 """The benchmark's programs mean the same to xlaviz and to each peer, and its comparison notices a wrong result."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,11 +9,9 @@ import pytest
 import xlaviz as xv
 from xlaviz.bench import jobs, peers
 from xlaviz.bench.checks import CHECKS, arguments, require_agreement
-from xlaviz.bench.workloads import NAMES, QUICK, workload
+from xlaviz.bench.workloads import NAMES, workload
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.reference import evaluate
-from xlaviz.runtime.backend import Host
-from xlaviz.runtime.timing import time_function
 from xlaviz.schedule.tuned.choose import TUNED_EMITTERS
 from xlaviz.schedule.xla.choose import XLA_EMITTERS
 
@@ -46,13 +45,8 @@ def test_numpy_computes_what_the_hlo_means(name):
     require_agreement(np.asarray(work.function(np, *arrays)), reference)
 
 
-@pytest.mark.parametrize(
-    ("peer", "name"),
-    [
-        *((peer, name) for peer in ("XLA", "PyTorch") for name in NAMES),
-        *(("torch.compile", name) for name in NAMES),
-    ],
-)
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("peer", ["XLA", "PyTorch", "torch.compile"])
 def test_the_real_peers_compute_the_same_on_the_cpu(peer, name, monkeypatch):
     """torch.compile traces the whole function, but generates no code here, which takes seconds for each."""
     if peer != "XLA":
@@ -65,8 +59,14 @@ def test_the_real_peers_compute_the_same_on_the_cpu(peer, name, monkeypatch):
     result = np.asarray(function(*own))
     assert result.flags.c_contiguous
     require_agreement(result, reference)
-    if name == QUICK[0]:
-        assert time_function(function, own, result.nbytes, Host(), wait=library.wait, repeats=1).median > 0
+
+
+@pytest.mark.parametrize("peer", ["XLA", "PyTorch"])
+def test_a_peers_own_arrays_go_through_the_timing_for_a_gpu(peer, cupy, monkeypatch):
+    pytest.importorskip("torch" if peer == "PyTorch" else "jax")
+    monkeypatch.setitem(peers.PEERS, peer, partial(peers.PEERS[peer], "cpu"))
+    record = jobs.measure_peer("row_sum_5", peer, megabytes=0.0001)
+    assert 0 < record["quartiles"][0] <= record["seconds"] <= record["quartiles"][1]
 
 
 @pytest.mark.parametrize("name", NAMES)

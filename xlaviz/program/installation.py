@@ -6,12 +6,13 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 
-from xlaviz.codegen.toolchain import libdevice
+from xlaviz.codegen.toolchain import libdevice, sass
 from xlaviz.errors import UnsupportedError, summarize
 from xlaviz.program.compiler import compile
 from xlaviz.runtime import driver
@@ -95,10 +96,11 @@ def doctor() -> Installation:
     notes += dict.fromkeys(_remedy(name, error) for name, error in trials.items() if error)
     if not trials:
         notes.append(_no_driver())
-    try:
-        libdevice.find()
-    except UnsupportedError as missing:
-        notes.append(str(missing))
+    for find in (libdevice.find, partial(sass.find_tool, "ptxas"), partial(sass.find_tool, "nvdisasm")):
+        try:
+            find()
+        except UnsupportedError as missing:
+            notes.append(str(missing))
     if sys.platform == "win32":
         notes.append("islpy has no wheel for Windows. Use WSL.")
     return Installation(versions, "cuda" if gpu else "simulator", trials, tuple(notes))
