@@ -22,6 +22,9 @@ T = TypeVar("T", int, str)
 Emitter = Callable[..., Schedule | tuple[Schedule, ...]]
 """A pure function of a fusion, a device and keyword-only knobs. It raises `Refusal` for what it cannot write."""
 
+IndexIn = Callable[[Shape], Sequence[Index]]
+"""A position in memory, as the function that gives its index in an array of any shape."""
+
 
 class EmitterRule(NamedTuple):
     """An observation about a fusion, and the emitters to try because of it.
@@ -130,6 +133,11 @@ def output(fusion: Fusion, root: Root, index: Iterable[IndexLike]) -> Element:
 def store(fusion: Fusion, root: Root, index: Sequence[IndexLike], bindings: Bindings | None = None) -> Move:
     """Return the step that computes one element of a root and writes it to its output."""
     return Move(output(fusion, root, index), element(root.value, index, root.part), bindings=bindings or {})
+
+
+def store_roots(fusion: Fusion, size: int, index_in: IndexIn) -> list[Move]:
+    """Return the steps that compute and store one element of each root that has `size` elements."""
+    return [store(fusion, root, index_in(root.shape)) for root in fusion.roots if root.shape.size == size]
 
 
 def names(values: Iterable[Instruction]) -> str:

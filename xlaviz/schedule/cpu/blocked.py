@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.expr import variables
@@ -14,9 +15,9 @@ from xlaviz.schedule.cpu.sizing import (
     max_tile_size,
     widest_element,
 )
-from xlaviz.schedule.cpu.tiles import TiledDim, store_roots, tiled_schedule
+from xlaviz.schedule.cpu.tiles import TiledDim, tiled_schedule
 from xlaviz.schedule.device import STREAMED_BYTES, Device
-from xlaviz.schedule.emitting import Explanation, require, require_no_scatter
+from xlaviz.schedule.emitting import Explanation, require, require_no_scatter, store_roots
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.strides import ReadPattern, read_pattern
 
@@ -56,7 +57,8 @@ def emit_cpu_blocked(
     if fusion.roots[0].shape.bytes >= STREAMED_BYTES:
         why.append("The output is too large for the cache, so the tiles follow the input, which the CPU prefetches.")
         order = (*(d for d in range(len(dims)) if d not in input_order), *reversed(input_order))
-    return tiled_schedule("cpu_blocked", fusion, device, tiled, store_roots(fusion, dims), why, order)
+    body = partial(store_roots, fusion, fusion.sizes[0])
+    return tiled_schedule("cpu_blocked", fusion, device, tiled, body, why, order)
 
 
 def _grown(covering: Callable[[int, int], Sizes], read: int, written: int, limit: int) -> tuple[int, int]:

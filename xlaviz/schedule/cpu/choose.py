@@ -6,12 +6,11 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts
 from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.schedule.cpu.blocked import emit_cpu_blocked, transposed_order
-from xlaviz.schedule.cpu.dus import emit_cpu_dus
 from xlaviz.schedule.cpu.loop import emit_cpu_loop
 from xlaviz.schedule.cpu.reduce import emit_cpu_reduce
-from xlaviz.schedule.cpu.scatter import emit_cpu_scatter
 from xlaviz.schedule.cpu.sizing import BLOCK_BYTES
 from xlaviz.schedule.cpu.transpose import emit_cpu_transpose
+from xlaviz.schedule.cpu.updates import emit_cpu_dus, emit_cpu_scatter
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, Emitter, EmitterRule
 

@@ -1,10 +1,12 @@
 """The CPU's loop emitter: it computes the output in memory order, one cache line at a time."""
 
+from functools import partial
+
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.cpu.sizing import Sizes, block_size, contiguous_tile, elements_per_line, may_branch, widest_element
-from xlaviz.schedule.cpu.tiles import ElementSteps, TiledDim, store_roots, tiled_schedule
+from xlaviz.schedule.cpu.tiles import ElementSteps, TiledDim, tiled_schedule
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Explanation, require_no_scatter
+from xlaviz.schedule.emitting import Explanation, require_no_scatter, store_roots
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.strides import read_pattern
 
@@ -15,10 +17,11 @@ FOLD_BLOCK = 256
 def emit_cpu_loop(fusion: Fusion, device: Device, *, vector_size: int | None = None) -> tuple[Schedule, ...]:
     """Return one kernel for each size of root."""
     require_no_scatter(fusion)
-    return tuple(
-        row_major_schedule("cpu_loop", fusion, device, dims, store_roots(fusion, dims), vector_size, Explanation())
-        for dims in (_loop_dims(fusion, size) for size in reversed(fusion.sizes))
-    )
+    kernels = []
+    for size in reversed(fusion.sizes):
+        dims, body = _loop_dims(fusion, size), partial(store_roots, fusion, size)
+        kernels.append(row_major_schedule("cpu_loop", fusion, device, dims, body, vector_size, Explanation()))
+    return tuple(kernels)
 
 
 def _loop_dims(fusion: Fusion, size: int) -> Sizes:

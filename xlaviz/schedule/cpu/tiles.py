@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, unravel
-from xlaviz.schedule.cpu.sizing import Sizes, format_sizes
+from xlaviz.schedule.cpu.sizing import format_sizes
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Explanation, grid, reindex, require, store
+from xlaviz.schedule.emitting import Explanation, IndexIn, grid, reindex, require
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
 from xlaviz.tables import counted
 
-ElementSteps = Callable[[Sequence[Index]], Iterable[Step]]
-"""A function that returns the steps for the element at an index."""
+ElementSteps = Callable[[IndexIn], Iterable[Step]]
+"""A function that returns the steps for one element."""
 
 
 class TileRange(NamedTuple):
@@ -106,23 +107,18 @@ def tiled_schedule(
     The loops over blocks and tiles are nested in `order`, outermost first. The default is row-major.
     """
     dims = list(dims)
-    order, tile = order or range(len(dims)), [dim.tile for dim in dims]
+    order, sizes, tile = order or range(len(dims)), [dim.size for dim in dims], [dim.tile for dim in dims]
     launch, block = launch_blocks([dims[d] for d in order], device)
 
     def nest(outer: tuple[TileRange, ...]) -> list[Step]:
         if (depth := len(outer)) < len(dims):
             return dims[order[depth]].over_tiles(f"s{depth}", block[depth], lambda extent: nest((*outer, extent)))
-        return [vector_loop(f"s{depth}", [outer[order.index(d)] for d in range(depth)], lambda index, _: body(index))]
+        ranges = [outer[order.index(d)] for d in range(depth)]
+        return [vector_loop(f"s{depth}", ranges, lambda index, _: body(partial(reindex, index, sizes)))]
 
-    sizes, tiles = format_sizes(dim.size for dim in dims), format_sizes(dim.tiles_per_block for dim in dims)
-    why.append(f"The {sizes} elements are divided into {counted(launch.blocks, 'block')} for the cores to share.")
+    blocks, tiles = counted(launch.blocks, "block"), format_sizes(dim.tiles_per_block for dim in dims)
+    why.append(f"The {format_sizes(sizes)} elements are divided into {blocks} for the cores to share.")
     why.append(f"A block has up to {tiles} tiles of {format_sizes(tile)}.")
     if remainders := [f"the last {dim.remainder} of {dim.size}" for dim in dims if dim.remainder]:
         why.append(f"Remainders are peeled into smaller tiles, so no lane needs a guard: {' and '.join(remainders)}.")
     return Schedule(fusion.computation, device, launch, tuple(nest(())), emitter, math.prod(tile), tuple(why))
-
-
-def store_roots(fusion: Fusion, dims: Sizes) -> ElementSteps:
-    """Return the body that computes and stores each root that has as many elements as `dims`, in memory order."""
-    roots = [root for root in fusion.roots if root.shape.size == math.prod(dims)]
-    return lambda index: [store(fusion, root, reindex(index, dims, root.shape)) for root in roots]

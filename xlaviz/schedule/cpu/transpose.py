@@ -1,11 +1,13 @@
 """XLA's CPU transpose: 8 by 8 tiles over the input's and the output's minor dimension, or 1 by 8 if they coincide."""
 
+from functools import partial
+
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import keeps_positions, transposition
 from xlaviz.schedule.cpu.sizing import Sizes, block_size, contiguous_tile, format_sizes
-from xlaviz.schedule.cpu.tiles import TiledDim, store_roots, tiled_schedule
+from xlaviz.schedule.cpu.tiles import TiledDim, tiled_schedule
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Explanation, Refusal, require
+from xlaviz.schedule.emitting import Explanation, Refusal, require, store_roots
 from xlaviz.schedule.steps import Schedule
 
 EDGE = 8
@@ -29,7 +31,7 @@ def emit_cpu_transpose(fusion: Fusion, device: Device, *, tile: int | tuple[int,
     sizes = [1] * len(dims)
     sizes[input_minor], sizes[minor] = min(extents[0], dims[input_minor]), min(extents[1], dims[minor])
     tiled = map(TiledDim, dims, sizes, contiguous_tile(dims, block_size(fusion, dims)))
-    return tiled_schedule("cpu_transpose", fusion, device, tiled, store_roots(fusion, dims), why)
+    return tiled_schedule("cpu_transpose", fusion, device, tiled, partial(store_roots, fusion, fusion.sizes[0]), why)
 
 
 def _plain_transpose(fusion: Fusion) -> tuple[Sizes, int]:

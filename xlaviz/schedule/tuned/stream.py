@@ -1,9 +1,11 @@
 """The stream emitter: a loop over the output in 16-byte vectors. A thread may take several, one block size apart."""
 
+from functools import partial
+
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Explanation, grid, reindex, require_pure_map, store
+from xlaviz.schedule.emitting import Explanation, grid, reindex, require_pure_map, store_roots
 from xlaviz.schedule.hardware import ALIGNMENT
 from xlaviz.schedule.steps import Launch, Schedule, loop, repeat
 from xlaviz.schedule.strides import SMALL_RATIO
@@ -36,13 +38,13 @@ def emit_stream(
     if tail := largest % v:
         why.append(f"The last vector has only {counted(tail, 'element')}, so it uses scalar accesses.")
 
-    s0, s1, steps = loop("s0", k), loop("s1", v), []
+    s0, s1 = loop("s0", k), loop("s1", v)
     position = ((launch.block * k + s0) * threads + launch.thread) * v + s1
-    for size in fusion.sizes:
-        roots = [root for root in fusion.roots if root.shape.size == size]
-        moves = [store(fusion, root, reindex((position,), (size,), root.shape)) for root in roots]
-        steps.append(repeat((s0, s1), moves, [position < size]))
-    return Schedule(fusion.computation, device, launch, tuple(steps), "stream", v, tuple(why))
+    steps = tuple(
+        repeat((s0, s1), store_roots(fusion, size, partial(reindex, (position,), (size,))), [position < size])
+        for size in fusion.sizes
+    )
+    return Schedule(fusion.computation, device, launch, steps, "stream", v, tuple(why))
 
 
 def stream_vector_size(fusion: Fusion, device: Device) -> tuple[int, str]:

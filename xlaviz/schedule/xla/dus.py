@@ -1,14 +1,14 @@
 """The in-place dynamic-update-slice emitter: output[start + index] = update[index], with threads along the update."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 
-from xlaviz.analysis.fusion import Fusion, Root
+from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts, in_place_obstacle
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Var
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Explanation, bitcast, output, require
+from xlaviz.schedule.emitting import Explanation, IndexIn, bitcast, output, require
 from xlaviz.schedule.steps import Move, Schedule, element
 from xlaviz.schedule.xla.loop import linear_mapping, unroll_factor
 
@@ -22,7 +22,7 @@ def emit_dus(
         return ()
     u = why.choose("The vector size", vector_size, *unroll_factor(fusion, device, size))
     mapping = linear_mapping(size, u, threads, device, why)
-    step = mapping.over(size, [update_step(fusion, root, mapping.index) for root in fusion.roots])
+    step = mapping.over(size, update_steps(fusion, mapping.index))
     return (Schedule(fusion.computation, device, mapping.launch, (step,), "dus", u, tuple(why)),)
 
 
@@ -37,12 +37,13 @@ def in_place_update(fusion: Fusion, why: Explanation) -> Shape:
     return update
 
 
-def update_step(fusion: Fusion, root: Root, index_in: Callable[[Shape], Sequence[Index]]) -> Move:
-    """Return the step that writes one element of a root's update. `index_in` gives its index in the update's shape."""
-    hero = behind_bitcasts(root.value)
-    _, update, *starts = hero.operands
-    index = index_in(update.shape)
-    start = [Var(f"rt{d}", 0, n - m) for d, (n, m) in enumerate(zip(hero.shape.dims, update.shape.dims, strict=True))]
-    target = [Index(s) + i for s, i in zip(start, index, strict=True)]
-    runtime = {s: element(value, ()) for s, value in zip(start, starts, strict=True)}
-    return Move(output(fusion, root, bitcast(target, hero.shape, root.shape)), element(update, index), runtime=runtime)
+def update_steps(fusion: Fusion, index_in: IndexIn) -> Iterator[Move]:
+    """Yield the steps that write one element of each root's update."""
+    for root in fusion.roots:
+        hero = behind_bitcasts(root.value)
+        _, update, *starts = hero.operands
+        index = index_in(update.shape)
+        start = [Var(f"rt{d}", 0, hero.shape.dims[d] - n) for d, n in enumerate(update.shape.dims)]
+        target = bitcast([Index(s) + i for s, i in zip(start, index, strict=True)], hero.shape, root.shape)
+        runtime = {s: element(value, ()) for s, value in zip(start, starts, strict=True)}
+        yield Move(output(fusion, root, target), element(update, index), runtime=runtime)

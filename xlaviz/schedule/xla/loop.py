@@ -10,7 +10,7 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, cdiv
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Explanation, grid, reindex, require_no_scatter, store
+from xlaviz.schedule.emitting import Explanation, grid, reindex, require_no_scatter, store_roots
 from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
 from xlaviz.tables import counted
 
@@ -25,11 +25,8 @@ def emit_loop(
     if folds := fusion.folds:
         why.append(f"Each thread computes the elements of %{folds[0].name} that it needs in a serial loop.")
 
-    steps = []
-    for size in fusion.sizes:
-        roots = [root for root in fusion.roots if root.shape.size == size]
-        steps.append(mapping.over(size, [store(fusion, root, mapping.index(root.shape)) for root in roots]))
-    return Schedule(fusion.computation, device, mapping.launch, tuple(steps), "loop", u, tuple(why))
+    steps = tuple(mapping.over(size, store_roots(fusion, size, mapping.index)) for size in fusion.sizes)
+    return Schedule(fusion.computation, device, mapping.launch, steps, "loop", u, tuple(why))
 
 
 @dataclass(frozen=True, slots=True)

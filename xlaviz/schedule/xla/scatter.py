@@ -1,32 +1,33 @@
 """The scatter emitter: each thread combines one element of the updates into the output atomically."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import behind_bitcasts, in_place_obstacle
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import ZERO, Constraint, Var
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emitting import Explanation, bitcast, output, require
+from xlaviz.schedule.emitting import Explanation, IndexIn, bitcast, output, require
 from xlaviz.schedule.steps import Accumulate, Element, Move, Schedule, element
 from xlaviz.schedule.xla.loop import linear_mapping, unroll_factor
 
 
 def emit_scatter(fusion: Fusion, device: Device, *, threads: int | None = None) -> tuple[Schedule, ...]:
     """Return the kernel that scatters. If it cannot run in place, a kernel that initialises the output comes first."""
-    scatter = root_scatter(fusion)
-    updates = scatter.operands[2]
-    obstacle = in_place_obstacle(fusion.computation)
-    fill = (_fill(fusion, device, scatter, obstacle),) if obstacle else ()
-    if not updates.shape.size:
-        return fill
-
-    why = Explanation(["Updates may collide, so each is applied atomically. Out-of-bounds windows are skipped."])
-    mapping = linear_mapping(updates.shape.size, 1, threads, device, why)
-    step = mapping.over(updates.shape.size, [scatter_step(fusion, scatter, mapping.index(updates.shape))])
-    return (*fill, Schedule(fusion.computation, device, mapping.launch, (step,), "scatter", 1, tuple(why)))
+    scatter, kernels = root_scatter(fusion), []
+    if obstacle := in_place_obstacle(fusion.computation):
+        why, size = explain_fill(obstacle), scatter.shape.size
+        u = why.choose("The vector size", None, *unroll_factor(fusion, device, size))
+        mapping = linear_mapping(size, u, None, device, why)
+        step = mapping.over(size, fill_steps(fusion, scatter, mapping.index))
+        kernels.append(Schedule(fusion.computation, device, mapping.launch, (step,), "scatter", u, tuple(why)))
+    if size := scatter.operands[2].shape.size:
+        why = Explanation(["Updates may collide, so each is applied atomically. Out-of-bounds windows are skipped."])
+        mapping = linear_mapping(size, 1, threads, device, why)
+        step = mapping.over(size, scatter_steps(fusion, scatter, mapping.index))
+        kernels.append(Schedule(fusion.computation, device, mapping.launch, (step,), "scatter", 1, tuple(why)))
+    return tuple(kernels)
 
 
 def root_scatter(fusion: Fusion) -> Instruction:
@@ -36,11 +37,12 @@ def root_scatter(fusion: Fusion) -> Instruction:
     return scatter
 
 
-def scatter_step(fusion: Fusion, scatter: Instruction, index: Sequence[Index]) -> Accumulate:
-    """Return the step that combines one element of the updates into the output."""
+def scatter_steps(fusion: Fusion, scatter: Instruction, index_in: IndexIn) -> Iterator[Accumulate]:
+    """Yield the step that combines one element of the updates into the output."""
+    index = index_in(scatter.operands[2].shape)
     root, (target, starts, in_bounds) = fusion.roots[0], landing(scatter, index)
     dest = output(fusion, root, bitcast(target, scatter.shape, root.shape))
-    return Accumulate(dest, element(scatter.operands[2], index), in_bounds, runtime=starts, atomic=scatter["to_apply"])
+    yield Accumulate(dest, element(scatter.operands[2], index), in_bounds, runtime=starts, atomic=scatter["to_apply"])
 
 
 def landing(
@@ -77,18 +79,10 @@ def landing(
     return target, starts, tuple(in_bounds)
 
 
-def _fill(fusion: Fusion, device: Device, scatter: Instruction, obstacle: str) -> Schedule:
-    why, size = explain_fill(obstacle), scatter.shape.size
-    u = why.choose("The vector size", None, *unroll_factor(fusion, device, size))
-    mapping = linear_mapping(size, u, None, device, why)
-    step = mapping.over(size, [fill_step(fusion, scatter, mapping.index)])
-    return Schedule(fusion.computation, device, mapping.launch, (step,), "scatter", u, tuple(why))
-
-
-def fill_step(fusion: Fusion, scatter: Instruction, index_in: Callable[[Shape], Sequence[Index]]) -> Move:
-    """Return the step that copies one element of the scatter's operand to the output."""
+def fill_steps(fusion: Fusion, scatter: Instruction, index_in: IndexIn) -> Iterator[Move]:
+    """Yield the step that copies one element of the scatter's operand to the output."""
     root = fusion.roots[0]
-    return Move(output(fusion, root, index_in(root.shape)), element(scatter.operands[0], index_in(scatter.shape)))
+    yield Move(output(fusion, root, index_in(root.shape)), element(scatter.operands[0], index_in(scatter.shape)))
 
 
 def explain_fill(obstacle: str) -> Explanation:
