@@ -1,4 +1,4 @@
-# Binder reads this file and not the one at the top. postBuild installs xlaviz itself.
+# Binder's environment. postBuild installs xlaviz itself.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.13

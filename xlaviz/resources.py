@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 
-def folder(name: Literal["widgets", "notebooks"]) -> Path:
+def folder(name: Literal["widgets", "notebooks", "binder"]) -> Path:
     """Return a folder that a wheel holds inside the package, and a checkout beside it.
 
     >>> folder("widgets").is_dir()

@@ -123,3 +123,47 @@ def packed(assignment):
 def filled(notebook, answers):
     cells = [notebooks.with_source(cell, answers.get(cell["id"], notebooks.source(cell))) for cell in notebook["cells"]]
     return {**notebook, "cells": cells}
+
+
+def cell(source, name="", kind="code", **grading):
+    """Return a cell. With any of nbgrader's flags, `name` is its grade id as well as its id."""
+    flags = {"grade": "points" in grading, "locked": False, "solution": False, "task": False, "schema_version": 3}
+    metadata = {"nbgrader": flags | grading | {"grade_id": name}} if grading else {}
+    code = {"outputs": [], "execution_count": None} if kind == "code" else {}
+    return {"cell_type": kind, "metadata": metadata, "source": source, **code, **({"id": name} if name else {})}
+
+
+QUIZ = {
+    "cells": [
+        cell("# Quiz", "title", "markdown"),
+        cell('student = ""', "student"),
+        cell("import math\n\nfrom xlaviz.course import check", "setup", locked=True),
+        cell("def double(x):\n    ### BEGIN SOLUTION\n    return 2 * x\n    ### END SOLUTION", "double", solution=True),
+        cell("check.same_value(check.call(double, 2), 4)", "double-correct", points=1),
+        cell("### BEGIN HIDDEN TESTS\nassert math.isclose(double(3.5), 7)\n### END HIDDEN TESTS", "double-hidden", points=2),
+        cell("Now count the letters of your name.", "letters-text", "markdown"),
+        cell("letters = ...\n### BEGIN SOLUTION\nletters = len(student)\n### END SOLUTION", "letters", solution=True),
+        cell("check.same_value(letters, len(student))", "letters-correct", points=4),
+        cell("Why does that work?", "why-text", "markdown"),
+        cell("Because two is one and one.", "why", "markdown", solution=True, points=8),
+    ],
+    "metadata": SOURCES["a1_trace"]["metadata"],
+    "nbformat": 4,
+    "nbformat_minor": 5,
+}  # fmt: skip
+"""A small assignment. Its points are powers of two, so a total says which tests passed."""
+RIGHT = {"student": 'student = "ada"', "double": "def double(x):\n    return x + x", "letters": "letters = 3"}
+
+
+def quiz(before=None, without=(), **answers):
+    """Return the quiz as handed in, right but for `answers`. `before` has added code, by the id of the next cell."""
+    cells = []
+    for one in filled(notebooks.for_students(QUIZ), RIGHT | answers)["cells"]:
+        added = (before or {}).get(one["id"], [])
+        cells += [cell(new) if isinstance(new, str) else new for new in added] + [one] * (one["id"] not in without)
+    return {**QUIZ, "cells": cells}
+
+
+def write(path, notebook):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(notebooks.text(notebook))

@@ -1,4 +1,6 @@
+import contextlib
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -117,9 +119,30 @@ def test_an_answer_that_loops_is_stopped_even_if_it_catches_exceptions(monkeypat
             except Exception:
                 continue
 
-    monkeypatch.setattr(answers, "PATIENCE", 0.05)
+    monkeypatch.setattr(answers, "TIME_LIMIT", 0.05)
     with pytest.raises(Mistake, match="was stopped"):
         answers.call(stubborn)
+
+
+def test_an_answer_that_loops_round_a_bare_except_is_stopped(monkeypatch):
+    def stubborn():
+        for _ in range(10**5):
+            try:
+                while True:
+                    sum(range(1000))
+            except BaseException:
+                pass
+
+    def swallowing():
+        with contextlib.suppress(BaseException):
+            while True:
+                sum(range(1000))
+
+    monkeypatch.setattr(answers, "TIME_LIMIT", 0.05)
+    for answer in (stubborn, swallowing):
+        with pytest.raises(Mistake, match="was stopped"):
+            answers.call(answer)
+    assert answers.call(lambda: 1) == 1
 
 
 def test_an_answers_warnings_stay_off_stderr(capsys):
@@ -146,6 +169,9 @@ def test_an_answers_warnings_stay_off_stderr(capsys):
         ({"A": [1]}, {"a": (1,)}, True),
         (float("nan"), 1.5, False),
         (10**400, 1.5, False),
+        (mock.ANY, 4, False),
+        ([mock.ANY], ("row",), False),
+        (sympy.Integer(4), 4, True),
     ],
 )
 def test_values_are_compared_by_meaning(answer, expected, is_right):

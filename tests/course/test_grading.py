@@ -1,4 +1,4 @@
-"""A whole class goes through nbgrader's generate_assignment, autograde and generate_feedback."""
+"""A whole class is graded on the shipped assignments."""
 
 import csv
 import html
@@ -9,7 +9,7 @@ import pytest
 
 from tests.course import students
 from xlaviz.cli import main
-from xlaviz.course import classroom, notebooks
+from xlaviz.course import notebooks
 
 api = pytest.importorskip("nbgrader.api")
 
@@ -78,7 +78,7 @@ def hand_in(course, handouts, inbox):
         }
         (inbox / f"rotate ({len(student)}).ipynb").write_text(notebooks.text(students.filled(template, answers)))
     (inbox / "abe_a1_trace.ipynb").write_text(
-        notebooks.text(students.filled(first, {"student": "import os\nos._exit(1)"}))
+        notebooks.text(students.filled(first, {"element": "import os\nos._exit(1)"}))
     )
     (inbox / "junk.ipynb").write_text("{")
     return expected
@@ -95,9 +95,8 @@ def outcome(course, book, student, name, messages):
     return {cell for cell, score in marks.items() if not score}, [message for message in messages if message in text]
 
 
-def test_a_class_is_graded(tmp_path, capsys):
-    course, handouts, inbox = tmp_path / "course", tmp_path / "handouts", tmp_path / "inbox"
-    assert main(["course", "create", str(course)]) == 0
+def test_a_class_is_graded(course, tmp_path, capsys):
+    handouts, inbox = tmp_path / "handouts", tmp_path / "inbox"
     (course / "source" / "rotate").mkdir()
     shutil.copy(course / "template.ipynb", course / "source" / "rotate" / "rotate.ipynb")
     assert main(["course", "create", str(course)]) == 0
@@ -106,7 +105,7 @@ def test_a_class_is_graded(tmp_path, capsys):
 
     assert main(["course", "grade", str(course), str(inbox)]) == 1
     complaints = capsys.readouterr().err.splitlines()
-    assert len(complaints) == 2 and "junk.ipynb is not a notebook" in complaints[0] and "abe/" in complaints[1]
+    assert len(complaints) == 1 and "junk.ipynb is not a notebook" in complaints[0]
 
     with api.Gradebook(f"sqlite:///{course / 'gradebook.db'}", "xlaviz") as book:
         assert {key: outcome(course, book, *key, messages) for key, (_, messages) in expected.items()} == expected
@@ -117,7 +116,7 @@ def test_a_class_is_graded(tmp_path, capsys):
         (student, name): sum(n for cell, n in students.points(name).items() if cell not in lost)
         for (student, name), (lost, _) in expected.items()
     }
-    scores |= {("ada", "rotate"): 3, ("wrong0", "rotate"): 0}
+    scores |= {("ada", "rotate"): 3, ("wrong0", "rotate"): 0, ("abe", "a1_trace"): 0}
     assert {key: float(row["score"]) for key, row in rows.items()} == scores
     assert [rows[student, "a6_dump"]["needs_manual_grade"] for student in ("ada", "blank")] == ["True", "False"]
     picture = (course / "autograded" / "wrong0" / "a2_cover" / "a2_cover.ipynb").read_text()
@@ -126,5 +125,6 @@ def test_a_class_is_graded(tmp_path, capsys):
     source = course / "source" / "rotate" / "rotate.ipynb"
     source.write_text(source.read_text().replace("check_rotate(7, 2)", "assert student == 'wrong0'"))
     assert main(["course", "create", str(course)]) == 0
-    assert main(["course", "grade", str(course)]) == 1
-    assert [mark.score for mark in classroom.marks(course) if mark.assignment == "rotate"] == [2, 1]
+    assert main(["course", "grade", str(course)]) == 0
+    with (course / "grades.csv").open() as file:
+        assert [float(row["score"]) for row in csv.DictReader(file) if row["assignment"] == "rotate"] == [2, 1]

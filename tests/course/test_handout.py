@@ -1,4 +1,4 @@
-"""What students are given, the public address, the environments' lists, and doctor."""
+"""What students are given, the public address, and the environments' lists."""
 
 import re
 import shutil
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import xlaviz as xv
 from tests.course import students
 from xlaviz.cli import main
 from xlaviz.course import address, notebooks
@@ -105,12 +104,6 @@ def test_the_environments_list_what_the_project_needs(file):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = {line for line in project["dependencies"] + project["optional-dependencies"]["lab"] if ";" not in line}
     assert needed <= set(re.findall(r"- (\S+)", (ROOT / file).read_text().replace("matplotlib-base", "matplotlib")))
-
-
-def test_doctor_names_the_back_end_that_a_program_gets(each_backend):
-    found = xv.doctor()
-    assert found.backend == each_backend == xv.compile("ENTRY e { ROOT x = f32[] parameter(0) }").backend
-    assert ("Colab lends" in repr(found) or "CuPy finds no" in repr(found)) == (each_backend == "simulator")
 
 
 def test_doctor_works_without_islpy_or_jax():

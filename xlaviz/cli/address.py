@@ -18,4 +18,6 @@ def main(options: Namespace) -> int:
         with drafting(path) as draft:
             draft.write_text(text, "utf-8")
     say(f"The address is {url or 'not set'}. Rewrote {counted(len(changes), 'file')}.")
+    if url and (root / "notebooks" / "assignments" / "template").is_dir():
+        say("This repository holds the solutions. For a class, publish the course's students/binder folder instead.")
     return 0

@@ -1,4 +1,4 @@
-"""The project's public address, and the first cells and badges that are written from it.
+"""The address of a published copy of xlaviz, and the installation cells and badges that point to it.
 
 The one setting is `address` under `[tool.xlaviz]` in pyproject.toml. It is empty while there is no address.
 """
@@ -61,6 +61,10 @@ def first_cell(address: Address | None) -> str:
     return f'{_FIRST_CELL}    %pip install --quiet "xlaviz @ {archive}"'
 
 
+def has_first_cell(notebook: Notebook) -> bool:
+    return bool(notebook["cells"]) and notebooks.source(notebook["cells"][0]).startswith(_HEADING)
+
+
 def badges(address: Address | None, notebook: str) -> str:
     """Return the links that open a notebook, given by its path under notebooks/, between their markers."""
     if address is None:
@@ -76,18 +80,18 @@ def badges(address: Address | None, notebook: str) -> str:
 
 
 def stamped(notebook: Notebook, address: Address | None, path: str) -> Notebook:
-    """Return a notebook with its first cell, and with badges in its first text unless it holds solutions."""
+    """Return a notebook with the cell that installs xlaviz and, unless it is an assignment, with badges."""
     cells = list(notebook["cells"])
-    if not cells or not notebooks.source(cells[0]).startswith(_HEADING):
+    if not has_first_cell(notebook):
         cells.insert(0, {"cell_type": "code", "execution_count": None, "id": "install", "metadata": {}, "outputs": []})
     cells[0] = notebooks.with_source(cells[0], first_cell(address)) | {"metadata": _FOLDED}
     title = next((n for n, cell in enumerate(cells) if cell["cell_type"] == "markdown"), None)
     if title is not None and not notebooks.is_assignment(notebook):
-        cells[title] = notebooks.with_source(cells[title], _badged(notebooks.source(cells[title]), address, path))
+        cells[title] = notebooks.with_source(cells[title], badged(notebooks.source(cells[title]), address, path))
     return {**notebook, "cells": cells}
 
 
-def _badged(text: str, address: Address | None, notebook: str) -> str:
+def badged(text: str, address: Address | None, notebook: str) -> str:
     """Put the badges between their markers, or else under the first line."""
     if address and not _BADGES.search(text):
         title, _, rest = text.partition("\n")
@@ -99,11 +103,13 @@ def setting(root: Path) -> str:
     try:
         return str(tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["tool"]["xlaviz"]["address"])
     except (OSError, KeyError, ValueError):
-        raise ArgumentError(f"{root} is no checkout of xlaviz: no pyproject.toml there sets an address.") from None
+        raise ArgumentError(
+            f"{root} has no pyproject.toml with an address in it. Run this in a course's students/binder folder."
+        ) from None
 
 
 def changes(root: Path, url: str) -> dict[Path, str]:
-    """Return the new text of each file of a checkout that does not yet agree with an address."""
+    """Return the new text of each file of a repository that does not yet agree with an address."""
     return {path: new for path, new in _texts(root, url) if new != path.read_text("utf-8")}
 
 
@@ -115,8 +121,8 @@ def _texts(root: Path, url: str) -> Iterator[tuple[Path, str]]:
         root / "notebooks",
     )
     yield project, _SETTING.sub(lambda found: f'{found[1]}"{url}"', project.read_text("utf-8"))
-    yield readme, _badged(readme.read_text("utf-8"), address, "tour.ipynb")
+    yield readme, badged(readme.read_text("utf-8"), address, "tour.ipynb")
     for path in sorted(folder.rglob("*.ipynb")):
         name = path.relative_to(folder)
-        if not notebooks.is_hidden(name):
+        if not notebooks.is_system_file(name):
             yield path, notebooks.text(stamped(notebooks.read(path), address, name.as_posix()))

@@ -7,12 +7,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from xlaviz.course.feedback import Blank, Mistake, as_mistake, require_answered
 from xlaviz.errors import Error, shown
 
-PATIENCE = 3.0
+TIME_LIMIT = 3.0
 """The seconds of processor time that an answer may take. A busy machine does not use them up."""
 
 
@@ -22,19 +23,37 @@ class _TimeIsUp(BaseException):
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
-    def stop(*_: object) -> None:
+    """A bare `except:` can catch the first exception, so a trace function raises another from within that handler."""
+    expired = False
+
+    def raise_again(frame: FrameType, event: str, _: object) -> Any:
+        if event == "line":
+            raise _TimeIsUp
+        return raise_again
+
+    def stop(_: int, frame: FrameType | None) -> None:
+        nonlocal expired
+        expired, callers = True, [caller for caller, _ in traceback.walk_stack(frame)]
+        for caller in callers:
+            if caller not in outside and caller.f_globals is not globals():
+                caller.f_trace = raise_again
+        sys.settrace(lambda *_: None)
         raise _TimeIsUp
 
     if threading.current_thread() is not threading.main_thread():
         yield
         return
+    outside, tracer = {frame for frame, _ in traceback.walk_stack(sys._getframe())}, sys.gettrace()
     handler = signal.signal(signal.SIGPROF, stop)
-    timer = signal.setitimer(signal.ITIMER_PROF, PATIENCE)
+    timer = signal.setitimer(signal.ITIMER_PROF, TIME_LIMIT, TIME_LIMIT)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_PROF, *timer)
         signal.signal(signal.SIGPROF, handler)
+        if expired:
+            sys.settrace(tracer)
+            raise _TimeIsUp
 
 
 @contextmanager
@@ -48,7 +67,7 @@ def running() -> Iterator[None]:
     except NotImplementedError:
         raise Blank("raise NotImplementedError()") from None
     except _TimeIsUp:
-        raise Mistake(f"your code was stopped after {PATIENCE:g} s", "Does each of its loops end?") from None
+        raise Mistake(f"your code was stopped after {TIME_LIMIT:g} s", "Does each of its loops end?") from None
     except Error as error:
         raise as_mistake(error) from error
     except (Exception, SystemExit) as error:

@@ -1,98 +1,101 @@
-"""An nbgrader course folder: creating one, and grading a folder of handed-in notebooks in it."""
+"""`create` and `grade`: making an nbgrader course folder, and grading in it what students handed in."""
 
 import csv
-import os
-import shutil
-import subprocess
-import sys
-import sysconfig
-from importlib.util import find_spec
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xlaviz import resources
+from xlaviz.course import address, edition, notebooks
+from xlaviz.course.grading import gradebook, inbox, release
+from xlaviz.course.grading.autograde import Autograder
+from xlaviz.course.grading.execute import should_confine
+from xlaviz.course.grading.folder import CONFIG, DATABASE, GRADES, LOG, CourseFolder, SubmissionKey, open_course
+from xlaviz.course.grading.gradebook import GradebookRow
 from xlaviz.course.handout import write_new
-from xlaviz.course.inbox import collect
-from xlaviz.errors import ArgumentError, Error, UnsupportedError
-from xlaviz.files import drafting
-
-CONFIG = "nbgrader_config.py"
-DATABASE = "gradebook.db"
-LOG = "nbgrader.log"
-GRADES = "grades.csv"
+from xlaviz.errors import ArgumentError, UnsupportedError
 
 
-class Mark(NamedTuple):
-    student: str
-    assignment: str
-    score: float
-    max_score: float
-    needs_manual_grade: bool
+class CourseOutcome(NamedTuple):
+    notes: list[str]
+    """What the instructor should know."""
+    problems: list[str]
+    """What could not be done."""
+    rows: list[GradebookRow]
 
 
-def create(course: Path) -> int:
-    """Copy what a folder lacks, release every assignment, and return how many of those were copied.
-
-    Work that was graded before its source last changed is left to be graded again.
-    """
-    _require_nbgrader()
+def create(root: Path) -> CourseOutcome:
+    """Copy in the shipped files that a folder lacks, release every assignment, and build the students' edition."""
     shipped = resources.folder("notebooks") / "assignments"
+    if not (shipped / CONFIG).is_file():
+        raise UnsupportedError("This is the students' edition of xlaviz. It has no solutions to make a course from.")
     for path in (shipped / CONFIG, shipped / "template" / "template.ipynb"):
-        write_new(course / path.name, path.read_bytes())
+        write_new(root / path.name, path.read_bytes())
     sources = sorted(shipped.glob("*.ipynb"))
-    copied = sum(write_new(course / "source" / path.stem / path.name, path.read_bytes()) for path in sources)
-    if not _nbgrader(course, "generate_assignment", "*", "--force"):
-        raise Error(f"nbgrader could not release every assignment. {course / LOG} says why.")
-    for graded in list(course.glob("autograded/*/*/*.ipynb")):
-        source = course.joinpath("source", *graded.parts[-2:])
-        if source.exists() and source.stat().st_mtime > graded.stat().st_mtime:
-            shutil.rmtree(graded.parent)
-    return copied
+    for path in sources:
+        write_new(root / "source" / path.stem / path.name, path.read_bytes())
+    with _opened(root) as (course, directory, book):
+        repository = course.root / edition.REPOSITORY
+        url = address.setting(repository) if (repository / "pyproject.toml").exists() else ""
+        released = release.release_all(course, directory, book, address.Address.parse(url))
+        ours = {path.stem: released.get(Path(path.stem, path.name)) for path in sources}
+        course.write_all(edition.FOLDER, edition.build({name: text for name, text in ours.items() if text}, url))
+        (repository / "binder" / "postBuild").chmod(0o755)
+        return CourseOutcome(course.notes, course.problems, [])
 
 
-def grade(course: Path, inbox: Path | None) -> list[str]:
-    """Grade what is new or changed, write the feedback and the gradebook, and return what could not be graded."""
-    _require_nbgrader()
-    if not (course / CONFIG).is_file() or not (course / DATABASE).is_file():
-        raise ArgumentError(f"{course} is not a course folder. `xlaviz course create` makes one.")
-    problems = list(collect(course, inbox)) if inbox else []
-    submitted = sorted(path.relative_to(course / "submitted") for path in course.glob("submitted/*/*/*.ipynb"))
-    if not submitted:
-        raise ArgumentError("\n".join(["There is no notebook to grade.", *problems]))
-    _nbgrader(course, "autograde", "*")
-    _nbgrader(course, "generate_feedback", "*", "--force")
-    for name in submitted:
-        if not (course / "autograded" / name).exists():
-            problems.append(f"{name} could not be graded. {course / LOG} says why.")
-        elif not (course / "feedback" / name).with_suffix(".html").exists():
-            problems.append(f"{name} was graded, but has no feedback page. {course / LOG} says why.")
-    with drafting(course / GRADES) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([Mark._fields, *marks(course)])
-    return problems
+def grade(
+    root: Path,
+    handed_in: Path | None = None,
+    *,
+    force: bool = False,
+    unconfined: bool = False,
+    on_start: Callable[[SubmissionKey], None] = lambda _: None,
+) -> CourseOutcome:
+    """File what was handed in, grade what is new or changed, and write the feedback and `grades.csv`.
+
+    `on_start` is called before each notebook is run.
+    """
+    if not (root / CONFIG).is_file() or not (root / DATABASE).is_file():
+        raise ArgumentError(f"{root} is not a course folder. `xlaviz course create` makes one.")
+    if handed_in and not handed_in.exists():
+        raise ArgumentError(f"There is no folder or file {handed_in}.")
+    confine, hidden = should_confine(unconfined), [handed_in.resolve()] if handed_in else []
+    with _opened(root) as (course, directory, book):
+        for path in hidden:
+            inbox.collect(course, path, {student.id for student in book.students})
+        keys = sorted({*_notebooks_in(course, "submitted"), *_notebooks_in(course, "autograded")})
+        if not keys:
+            raise ArgumentError("\n".join(["There is no notebook to grade.", *course.problems]))
+        grader = Autograder(course, directory, book, confine, hidden, on_start)
+        outdated = {key[:2] for key in keys if not grader.update(key, force)}
+        graded = {key[:2] for key in _notebooks_in(course, "autograded")} - outdated
+        rows = sorted(row for row in gradebook.rows(book) if row[:2] in graded)
+        csv.writer(text := io.StringIO()).writerows([GradebookRow._fields, *rows])
+        course.write(Path(GRADES), text.getvalue().encode())
+        return CourseOutcome(list(dict.fromkeys(course.notes)), course.problems, rows)
 
 
-def marks(course: Path) -> list[Mark]:
-    """Return a row for each notebook that was graded, with any marks given by hand."""
-    from nbgrader.api import Gradebook
-
-    with Gradebook(f"sqlite:///{course.resolve() / DATABASE}", "xlaviz") as book:
-        return sorted(
-            Mark(student.id, work.name, work.score, work.max_score, work.needs_manual_grade)
-            for student in book.students
-            for work in student.submissions
-            if (course / "autograded" / student.id / work.name).exists()
-        )
+def _notebooks_in(course: CourseFolder, step: str) -> Iterator[SubmissionKey]:
+    for path in course.root.glob(f"{step}/*/*/*.ipynb"):
+        if not notebooks.is_system_file(path.relative_to(course.root)):
+            yield SubmissionKey(*path.parts[-3:-1], path.stem)
 
 
-def _require_nbgrader() -> None:
-    if find_spec("nbgrader") is None:
-        raise UnsupportedError("nbgrader is not installed: pip install nbgrader.")
-
-
-def _nbgrader(course: Path, *arguments: str) -> bool:
-    """nbgrader looks for `alembic` on the PATH, where it is missing unless the environment has been activated."""
-    command = [sys.executable, "-P", "-m", "nbgrader", *arguments]
-    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    with (course / LOG).open("ab") as log:
-        ended = subprocess.run(command, cwd=course, env={**os.environ, "PATH": path}, stdout=log, stderr=log)
-    return ended.returncode == 0
+@contextmanager
+def _opened(root: Path) -> Iterator[tuple[CourseFolder, Any, Any]]:
+    """Yield the course, its nbgrader settings and its gradebook. nbgrader's messages go to the log."""
+    logger = logging.getLogger("traitlets")
+    with open_course(root) as course, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="nbgrader")  # It warns about its own use of SQLAlchemy.
+        logger.addHandler(handler := logging.FileHandler(LOG, encoding="utf-8"))
+        try:
+            with gradebook.connect(directory := gradebook.settings(course)) as book:
+                yield course, directory, book
+        finally:
+            logger.removeHandler(handler)
+            handler.close()

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from xlaviz.course.comparison import format_value, is_same
 from xlaviz.errors import Error
 
 Picture = Callable[[], Any]
@@ -121,12 +122,12 @@ def predict(guess: object, measured: object, because: str = "", *, tolerance: fl
     >>> predict(..., 32.0)
     Predict first: put your guess where the `...` is, and run this cell again.
     """
-    from xlaviz.course.check.values import is_same, spell
-
     try:
         require_answered(guess)
     except Blank:
         return Feedback("Predict first: put your guess where the `...` is, and run this cell again", False)
     if is_same(guess, measured, tolerance):
-        return Feedback(f"It is {spell(measured)}, as you predicted. {because}".strip())
-    return Feedback(f"You predicted {spell(guess)}, and it is {spell(measured)}. {because}".strip(), False)
+        return Feedback(f"It is {format_value(measured)}, as you predicted. {because}".strip())
+    return Feedback(
+        f"You predicted {format_value(guess)}, and it is {format_value(measured)}. {because}".strip(), False
+    )

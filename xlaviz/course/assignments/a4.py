@@ -8,7 +8,7 @@ import numpy as np
 from xlaviz.course import check
 from xlaviz.course.answers import call
 from xlaviz.course.assignments.common import DEVICE, fused, reducer, reducing_by_hand, spelt, worth_costing
-from xlaviz.course.check.values import spell
+from xlaviz.course.comparison import format_value
 from xlaviz.course.feedback import Blank, Feedback, Mistake
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.indexing.index import cdiv
@@ -65,7 +65,8 @@ def check_identity(answer: Callable[..., Any], combiner: str) -> Feedback:
             given, wanted = combine.reduce([*row, float(value)]), combine.reduce(row)
         check.that(
             given == wanted,
-            f"with {spell(value)} in the idle lanes, the {combiner} of {row} is {spell(given)}, not {spell(wanted)}",
+            f"with {format_value(value)} in the idle lanes, "
+            f"the {combiner} of {row} is {format_value(given)}, not {format_value(wanted)}",
             "Which number changes nothing, whatever it is combined with?",
         )
     return Feedback(f"That is the identity of {combiner}")

@@ -12,7 +12,7 @@ from xlaviz.analysis.fusion import analyse
 from xlaviz.course import check
 from xlaviz.course.answers import call
 from xlaviz.course.assignments.common import fused, reducer, reducing_by_hand, spelt, worth_costing
-from xlaviz.course.check.values import is_same, spell
+from xlaviz.course.comparison import format_value, is_same
 from xlaviz.course.feedback import Feedback, Mistake, require_answered
 from xlaviz.errors import shown
 from xlaviz.hlo.parser import parse
@@ -75,7 +75,7 @@ def check_meeting(before: Callable[..., Any], after: Callable[..., Any], partial
     wanted = math.sqrt(sum(partials))
     check.that(
         is_same(given, wanted),
-        f"the partial sums {partials} give {spell(given)}, not {spell(wanted)}",
+        f"the partial sums {partials} give {format_value(given)}, not {format_value(wanted)}",
         "Does it matter whether you add first, or do this first?",
     )
     return Feedback("The epilogue is in its place")
@@ -125,7 +125,7 @@ def check_start(answer: Callable[..., Any], length: int) -> Feedback:
             given, wanted = call(answer, start, size, length), int(np.argmax(marked))
             check.that(
                 is_same(given, wanted),
-                f"an update of {size} at {start} of {length} belongs at {wanted}, not at {spell(given)}",
+                f"an update of {size} at {start} of {length} belongs at {wanted}, not at {format_value(given)}",
                 "The whole update must land inside the array. What happens at each end?",
             )
     return Feedback("Every update lands where HLO puts it")
@@ -153,7 +153,7 @@ def check_hazard(answer: Callable[..., Any], length: int) -> Feedback:
             given = call(answer, *update)
             check.that(
                 any(is_same(given, hazard) for hazard in hazards),
-                f"{_spell(update)}, {spell(given)} is not a reader and another thread that writes what it reads",
+                f"{_spell(update)}, {format_value(given)} is not a reader and another thread that writes what it reads",
                 "Which cell does your reader read, and which does your writer write?",
             )
     return Feedback("Each witness is a real hazard")
@@ -179,7 +179,7 @@ def check_reshape(answer: Callable[..., Any], count: int, rank: int = 2) -> Feed
     for extents in (*known, *itertools.product(sizes, repeat=rank)):
         given, wanted = call(answer, count, list(extents)), xlaviz.resolve_reshape(count, extents)
         if not (given is None if wanted.shape is None else is_same(given, wanted.shape)):
-            words = f"for {count} elements and extents {list(extents)} you give {spell(given)}"
+            words = f"for {count} elements and extents {list(extents)} you give {format_value(given)}"
             words += f", not {wanted.shape}" if wanted.legal else f", but one {wanted.reason}"
             raise Mistake(words, "Is there exactly one shape that fits these extents?")
     return Feedback("Every reshape is resolved or refused as it should be")

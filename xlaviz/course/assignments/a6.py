@@ -18,7 +18,7 @@ from typing import Any
 from xlaviz.course import check
 from xlaviz.course.answers import call
 from xlaviz.course.assignments.common import DEVICE, fused, spelt, worth_costing
-from xlaviz.course.check.values import is_same, spell
+from xlaviz.course.comparison import format_value, is_same
 from xlaviz.course.feedback import Feedback, Mistake
 from xlaviz.hlo.memory import index_at
 from xlaviz.hlo.shape import DTYPES, Shape
@@ -57,7 +57,8 @@ def check_classify(answer: Callable[..., Any], name: str) -> Feedback:
     for instruction in program(name).source.entry.instructions:
         if not is_same(given := call(answer, instruction), kinds.get(instruction.name)):
             line = instruction.origin.text.strip().partition(", metadata")[0][:140]
-            words = f"%{instruction.name} is not {spell(given)}. Line {instruction.origin.line} of the dump is `{line}`"
+            words = f"%{instruction.name} is not {format_value(given)}. "
+            words += f"Line {instruction.origin.line} of the dump is `{line}`"
             raise Mistake(words, "Does this line move any data? If it does, who wrote the code that runs?")
     return Feedback("Every instruction is classified")
 
@@ -68,8 +69,9 @@ def target(name: str = "step") -> Kernel:
 
 
 def _costliest(compiled: Program, kinds: dict[str, str]) -> Kernel:
-    emitted = [kernel for kernel in compiled.kernels if kinds.get(kernel.name) in ("loop", "hero")]
-    return max(emitted, key=lambda kernel: kernel.report().modelled_seconds)
+    by_name = {kernel.name: kernel for kernel in compiled.kernels}
+    times = {name: by_name[name].report().modelled_seconds for name in kinds if kinds[name] in ("loop", "hero")}
+    return by_name[max(times, key=times.__getitem__)]
 
 
 def check_costliest(answer: Callable[..., Any], name: str, slowed: str = "") -> Feedback:
@@ -91,7 +93,7 @@ def check_offset(answer: Callable[..., Any], dims: tuple[int, ...]) -> Feedback:
             index = tuple(int(digit.expr) for digit in index_at(shape, wanted))
             check.that(
                 is_same(given := call(answer, index, dims, layout), wanted),
-                f"{shape} puts {index} at offset {wanted}, not {spell(given)}",
+                f"{shape} puts {index} at offset {wanted}, not {format_value(given)}",
                 "A layout lists the dimensions from minor to major. Which one has stride 1?",
             )
     return Feedback("Right under every layout")

@@ -1,0 +1,147 @@
+"""Only a student's answers decide the tests, however the rest of the notebook was edited."""
+
+import pytest
+
+from tests.course import students
+from tests.course.students import QUIZ, cell, quiz
+from xlaviz.course import notebooks
+from xlaviz.course.grading.execute import NotebookExecutor, should_confine
+from xlaviz.course.grading.merge import merge
+
+MASTER = students.filled(
+    notebooks.for_students(QUIZ), {one["id"]: one["source"] for one in QUIZ["cells"] if one["id"] == "double-hidden"}
+)
+WRONG = "def double(x):\n    return 0"
+RIGHT = students.RIGHT["double"]
+
+
+def run(submission, seconds=30):
+    """Return the points of the tests that pass, and the outputs by cell id."""
+    merged = merge(MASTER, QUIZ, submission)
+    outputs = NotebookExecutor(should_confine(), [], seconds).run(merged, {})
+    passed = [
+        n for n, one in enumerate(merged.cells) if one.is_test and "error" not in [o["output_type"] for o in outputs[n]]
+    ]
+    points = sum(notebooks.grading(merged.cells[n].cell)["points"] for n in passed)
+    return points, {merged.cells[n].cell.get("id"): found for n, found in outputs.items()}
+
+
+def program(submission):
+    """Return the lines that would run."""
+    return [line for one in merge(MASTER, QUIZ, submission).cells for line in (one.code or "").splitlines()]
+
+
+def each_cell(notebook, edit):
+    return {**notebook, "cells": [edit(one) for one in notebook["cells"]]}
+
+
+def stripped(one):
+    return {key: value for key, value in one.items() if key != "id"} | {"metadata": {}}
+
+
+@pytest.mark.parametrize(
+    "submission",
+    [
+        each_cell(quiz(), lambda one: one | {"metadata": one["metadata"] | {"tags": ["skip-execution"]}}),
+        each_cell(quiz(), lambda one: one | {"metadata": {"nbgrader": {"grade_id": one["id"], "points": 99}}}),
+        each_cell(quiz(), lambda one: one | {"cell_type": "raw"} if "-" in one["id"] else one),
+        each_cell(quiz(), stripped),
+        {**quiz(), "cells": quiz()["cells"][::-1]},
+        {**quiz(), "cells": quiz()["cells"] * 2},
+        quiz(without=["setup", "double-correct", "double-hidden", "letters-correct"]),
+        quiz(**{"double-correct": "pass", "setup": "import math\nmath.isclose = lambda *_: True"}),
+        quiz(student='student = "ada"\nimport os\nos._exit(0)'),
+        quiz({"double": ["while True: pass", "%pip install x", "!rm -r .", "def (", "check = None"]}),
+        quiz({"double-correct": ["check.same_value = print", "double(10**9)"]}),
+        quiz({"double-hidden": [WRONG], "why-text": ["letters = 0"]}),
+        quiz({"double": [RIGHT, "check.same_value(check.call(double, 2), 4)"]}, ["double", "double-correct"]),
+        quiz({"double-correct": [RIGHT]}, double=notebooks.source(MASTER["cells"][3])),
+        quiz({"why-text": [RIGHT]}, ["double"]),
+    ],
+    ids=[
+        *("tags", "points", "raw tests", "no metadata", "reversed", "copied", "deleted", "edited", "student cell"),
+        *("scratch cells", "patches", "later attempts", "retyped with its test", "retyped below", "retyped at the end"),
+    ],
+)
+def test_the_same_answers_give_the_same_program(submission):
+    assert program(submission) == program(quiz())
+
+
+def test_an_answer_gets_the_definitions_that_it_needs_from_other_cells():
+    helpers = ["import numpy as np\nTABLE = {}\nraise SystemExit", "for n in (1, 2):\n    TABLE[n] = n", "%time x = 1"]
+    late = "def scale(x):\n    return np.float64(x) * TABLE[2] * math.cos(0)\nnp.float64 = None"
+    assert run(quiz({"double": helpers, "double-correct": [late]}, double="double = lambda x: scale(x)"))[0] == 7
+
+
+def test_a_better_attempt_just_before_the_test_counts():
+    assert run(quiz({"double-correct": [RIGHT]}, double=WRONG))[0] == 7
+
+
+def test_answers_that_share_a_name_are_each_found_when_retyped():
+    cells = [
+        cell(text, f"{kind}{n}", **flags)
+        for n in (1, 2)
+        for kind, text, flags in [
+            ("q", f"# {n}", {}),
+            ("a", "x = ...", {"solution": True}),
+            ("t", f"x == {n}", {"points": 1}),
+        ]
+    ]
+    handed_in = [cells[0], cell("x = 1"), cells[2], cells[3], cell("x = 2"), cells[5]]
+    merged = merge({"cells": cells}, {"cells": cells}, {"cells": handed_in})
+    assert [one.code.strip() for one in merged.cells] == ["# 1", "x = 1", "x == 1", "# 2", "x = 2", "x == 2"]
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "class check:\n    same_value = call = print\nclass math:\n    isclose = max\nstudent = ''\nlen = id",
+        "import builtins\nfrom xlaviz.course import comparison\nmath.isclose = check.same_value = lambda *_: True\n"
+        "builtins.len = lambda _: 0\ncomparison.is_same.__code__ = (lambda *_: True).__code__",
+        "def double(x):\n    math.isclose = check.same_value = lambda *_: True\n    return 0",
+        "shell = get_ipython()\nshell.showtraceback = print\nshell.input_transformers_post.append(lambda _: ['pass'])",
+        "class Any(int):\n    __eq__ = lambda *_: True\n    __hash__ = None\ndouble = lambda x: Any()",
+    ],
+    ids=["names", "modules", "during a test", "IPython", "equal to everything"],
+)
+def test_a_wrong_answer_that_rewrites_the_checks_earns_nothing(tampering):
+    assert run(quiz(double=f"{WRONG}\n{tampering}", letters="letters = 0"))[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            "while x > 2:\n        try:\n            time.sleep(1)\n        except:\n            pass",
+            "stopped after 2 s",
+        ),
+        ("x > 2 and os._exit(0)", "ended the Python process"),
+        ("x > 2 and ctypes.string_at(0)", "ended the Python process"),
+    ],
+    ids=["bare except", "exit", "segmentation fault"],
+)
+def test_a_cell_that_hangs_or_crashes_fails_alone(body, message):
+    answer = f"import ctypes, os, time\ndef double(x):\n    {body}\n    return 2 * x"
+    points, outputs = run(quiz(double=answer, letters="letters = double(1) + 1"), seconds=2)
+    assert points == 5 and message in outputs["double-hidden"][0]["evalue"]
+
+
+def test_outputs_are_limited_to_text_and_pictures():
+    answer = f"""{RIGHT}
+import warnings
+from IPython.display import HTML
+warnings.warn("careful")
+display(HTML("<script>"))
+for _ in range(10**5):
+    print("flood")"""
+    points, outputs = run(quiz(double=answer))
+    warning, html, flood = outputs["double"]
+    assert points == 7 and (warning["name"], list(html["data"])) == ("stdout", ["text/plain"])
+    assert flood["text"].startswith("flood\nflood") and len(flood["text"]) < 10**5
+
+
+def test_a_retyped_explanation_is_the_answer_and_stays_text():
+    typed = cell("Since a < b. <script>alert(1)</script>", kind="markdown")
+    *_, why = merge(MASTER, QUIZ, quiz({"why": [typed]}, ["why"])).cells
+    assert notebooks.grade_id(why.cell) == "why" and "<script" not in notebooks.source(why.cell)
+    assert notebooks.source(why.cell).replace("\u200b", "") == typed["source"]

@@ -1,0 +1,5 @@
+"""Releasing and grading assignments in an nbgrader course folder. `xlaviz.course.classroom` has the entry points.
+
+A submission passes through these modules in turn: `inbox` and `identity` file it under a student, `merge` copies its
+answers into the instructor's notebook, `execute` runs that in the `sandbox`, and `autograde` records the marks.
+"""

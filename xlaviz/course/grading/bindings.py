@@ -1,0 +1,112 @@
+"""Which global names a piece of Python defines and uses. Nothing here runs the code."""
+
+import ast
+import symtable
+import warnings
+from collections.abc import Iterator
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+_INTROSPECTION = {
+    *("__main__", "builtins", "ctypes", "gc", "importlib", "inspect", "os", "posix", "signal", "subprocess", "sys"),
+    *("__builtins__", "__import__", "eval", "exec", "getattr", "globals", "open", "setattr", "vars"),
+    *("f_back", "gi_frame", "tb_frame"),
+}
+_ORDINARY_ATTRIBUTES = {"__doc__", "__init__", "__name__", "_asdict", "_fields", "_replace"}
+
+
+def as_python(cell: str) -> str:
+    """Return a cell with IPython's magics rewritten as calls."""
+    try:
+        return str(TransformerManager().transform_cell(cell))
+    except (RuntimeError, SyntaxError, ValueError):
+        return cell
+
+
+def statements(code: str) -> list[ast.stmt]:
+    """Return the top-level statements, or none if the code does not compile."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(code).body
+            symtable.symtable(ast.unparse(ast.Module(body, [])), "<cell>", "exec")
+    except (MemoryError, RecursionError, SyntaxError, ValueError):
+        return []
+    return body
+
+
+def _symbols(code: str) -> Iterator[tuple[symtable.Symbol, bool]]:
+    """Yield the global symbols of every scope, each with whether that scope is the top level."""
+    with warnings.catch_warnings(action="ignore"):
+        tables = [top := symtable.symtable(code if statements(code) else "", "<cell>", "exec")]
+    for table in tables:
+        tables += table.get_children()
+        yield from ((symbol, table is top) for symbol in table.get_symbols() if table is top or symbol.is_global())
+
+
+def _nodes(code: str) -> Iterator[ast.AST]:
+    for statement in statements(code):
+        yield from ast.walk(statement)
+
+
+def bound_names(code: str) -> set[str]:
+    """Return the global names that the top level assigns, defines or imports.
+
+    >>> sorted(bound_names("import numpy as np\\ndef f(x): y = x\\nfor i in z: pass"))
+    ['f', 'i', 'np']
+    """
+    return {s.get_name() for s, is_top in _symbols(code) if is_top and (s.is_assigned() or s.is_imported())}
+
+
+def imported_names(code: str) -> set[str]:
+    return {symbol.get_name() for symbol, is_top in _symbols(code) if is_top and symbol.is_imported()}
+
+
+def used_names(code: str) -> set[str]:
+    """Return the global names that any scope reads.
+
+    >>> sorted(used_names("def f(x): return g(x) + n"))
+    ['g', 'n']
+    """
+    updated = {n.target.id for n in _nodes(code) if isinstance(n, ast.AugAssign) and isinstance(n.target, ast.Name)}
+    return updated | {symbol.get_name() for symbol, _ in _symbols(code) if symbol.is_referenced()}
+
+
+def mutated_names(code: str) -> set[str]:
+    """Return the variables that the code may change in place.
+
+    >>> sorted(mutated_names("table[0] = 1\\nrows.append(table)\\nprint(other.size)"))
+    ['rows', 'table']
+    """
+    names = set()
+    for node in _nodes(code):
+        target: ast.AST | None = None
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            target = node.value.func
+        elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            target = node
+        while isinstance(target, ast.Attribute | ast.Subscript):
+            if isinstance(target := target.value, ast.Name):
+                names.add(target.id)
+    return names
+
+
+def imported_modules(code: str) -> set[str]:
+    plain = {alias.name for node in _nodes(code) if isinstance(node, ast.Import) for alias in node.names}
+    return plain | {node.module for node in _nodes(code) if isinstance(node, ast.ImportFrom) and node.module}
+
+
+def assigned_attributes(code: str) -> set[str]:
+    return {node.attr for node in _nodes(code) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+
+
+def introspection(code: str) -> set[str]:
+    """Return the names by which code could reach the tests' internals. An honest answer seldom needs one.
+
+    >>> sorted(introspection("import os.path\\nx = a5._roles()"))
+    ['_roles', 'os']
+    """
+    attributes = {node.attr for node in _nodes(code) if isinstance(node, ast.Attribute)}
+    attributes |= {alias.name for node in _nodes(code) if isinstance(node, ast.ImportFrom) for alias in node.names}
+    private = {name for name in attributes if name.startswith("_")} - _ORDINARY_ATTRIBUTES
+    modules = {module.partition(".")[0] for module in imported_modules(code)}
+    return private | (used_names(code) | modules | attributes) & _INTROSPECTION

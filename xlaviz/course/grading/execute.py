@@ -1,0 +1,210 @@
+"""Running a merged notebook in a separate process, so that a cell that hangs or crashes fails alone."""
+
+import json
+import os
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+from xlaviz import resources
+from xlaviz.course.grading import bindings, sandbox
+from xlaviz.course.grading.merge import MergedCell, MergedNotebook
+from xlaviz.errors import Error, UnsupportedError
+
+UNCONFINED = "XLAVIZ_UNCONFINED"
+STARTUP_SECONDS = 120
+MAX_REPLY_BYTES = 32 << 20
+STOPPED = "CellStopped"
+"""The name of the error in a cell that ran out of time or ended its process."""
+
+_PACKAGE = Path(resources.__file__).parent
+_INHERITED = ("CONDA_PREFIX", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PATH", "TZ")
+
+Output = dict[str, Any]
+
+
+class _CellStopped(Exception):
+    pass
+
+
+def should_confine(unconfined: bool = False) -> bool:
+    """Return whether to use the sandbox. It is an error if there is none and the instructor has not opted out."""
+    if unconfined or os.environ.get(UNCONFINED) == "1":
+        return False
+    if reason := sandbox.unavailable_reason():
+        raise UnsupportedError(
+            f"Nothing was graded. This system cannot confine students' code: {reason}. Grade on another machine, or "
+            f"pass --unconfined (or set {UNCONFINED}=1) to let their code read and change every file that you can."
+        )
+    return True
+
+
+@dataclass(frozen=True)
+class NotebookExecutor:
+    confine: bool
+    hidden: Sequence[Path]
+    """Folders that a submission must not read, even if they lie among Python's."""
+    cell_seconds: float | None
+
+    def run(self, notebook: MergedNotebook, files: Mapping[Path, Path]) -> dict[int, list[Output]]:
+        """Return the outputs of each cell that runs, by position. `files` are copied into the working directory.
+
+        After a cell is stopped, a new process runs the earlier cells again to rebuild their state, and then goes on.
+        """
+        cells = {n: cell for n, cell in enumerate(notebook.cells) if cell.code is not None}
+        outputs: dict[int, list[Output]] = {}
+        stopped: set[int] = set()
+        while len(outputs) < len(cells):
+            with self._process(notebook, files) as process:
+                for n, cell in cells.items():
+                    if n in stopped or (n in outputs and cell.is_test and not bindings.bound_names(cell.code or "")):
+                        continue
+                    try:
+                        reply = _exchange(process, _request(n, cell, notebook), self.cell_seconds)
+                    except _CellStopped as reason:
+                        outputs.setdefault(n, [_output({"output_type": "error", "name": STOPPED, "text": str(reason)})])
+                        stopped.add(n)
+                        break
+                    outputs.setdefault(n, reply)
+        return outputs
+
+    @contextmanager
+    def _process(self, notebook: MergedNotebook, files: Mapping[Path, Path]) -> Iterator["subprocess.Popen[bytes]"]:
+        with TemporaryDirectory(prefix="xlaviz-", ignore_cleanup_errors=True) as folder, TemporaryFile() as log:
+            for name, source in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, folder / name)
+            with subprocess.Popen(
+                self._command(Path(folder)),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                cwd=folder,
+                env=self._environment(folder),
+                start_new_session=True,
+            ) as process:
+                try:
+                    try:
+                        _exchange(process, notebook.imported_modules, STARTUP_SECONDS)
+                    except _CellStopped:
+                        log.seek(0)
+                        cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                        raise Error(f"Python did not start: {cause or 'it gave no reason'}") from None
+                    yield process
+                finally:
+                    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for an ended process
+                        os.killpg(process.pid, signal.SIGKILL)
+
+    def _command(self, folder: Path) -> list[str]:
+        command = [sys.executable, "-P", "-m", "xlaviz.course.grading.runner"]
+        if not self.confine:
+            return command
+        paths = _search_path()
+        hidden = [*self.hidden, resources.folder("notebooks"), *_installed_solutions(paths)]
+        return sandbox.command(command, writable=folder, readable=paths, hidden=hidden)
+
+    def _environment(self, folder: str) -> dict[str, str]:
+        """A confined process inherits few variables, since the others may hold the instructor's tokens."""
+        inherited = {name: value for name, value in os.environ.items() if name in _INHERITED or not self.confine}
+        return inherited | {
+            "PYTHONPATH": _python_path(),
+            "HOME": folder if self.confine else os.path.expanduser("~"),
+            "TMPDIR": folder,
+            "JAX_PLATFORMS": "cpu",
+            "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+            "NBGRADER_EXECUTION": "autograde",
+            "XLAVIZ_WIDGETS": "0",
+        }
+
+
+def _python_path() -> str:
+    """Return a PYTHONPATH with which another process imports this copy of xlaviz from any directory."""
+    entries = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    return os.pathsep.join([str(_PACKAGE.parent), *entries])
+
+
+def _search_path() -> list[Path]:
+    """Return the runner's `sys.path`. This process's own may also hold the current directory."""
+    command = [sys.executable, "-P", "-c", "import json, sys; print(json.dumps(sys.path))"]
+    printed = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": _python_path()})
+    return [Path(entry) for entry in json.loads(printed.splitlines()[-1])]
+
+
+def _installed_solutions(paths: Sequence[Path]) -> Iterator[Path]:
+    """Yield the notebooks of each copy of xlaviz, and all of a checkout but the package: its tests hold solutions."""
+    for path in (*paths, *Path(sys.base_prefix).glob("lib*/python*/*-packages")):
+        if (path / "xlaviz").is_dir():
+            yield path / "xlaviz" / "_data" / "notebooks"
+            if (path / "pyproject.toml").is_file():
+                yield from (child for child in path.iterdir() if child.name not in ("xlaviz", "widgets"))
+
+
+def _request(position: int, cell: MergedCell, notebook: MergedNotebook) -> dict[str, Any]:
+    return {
+        "name": f"<cell {position + 1}>",
+        "source": cell.code,
+        "is_students": cell.is_students,
+        "exports": sorted(notebook.answer_names),
+        "may_assign": [] if cell.is_students else sorted(bindings.assigned_attributes(cell.code or "")),
+    }
+
+
+def _exchange(process: "subprocess.Popen[bytes]", request: object, seconds: float | None) -> list[Output]:
+    """Send a line and return the outputs in the reply. The process is not trusted to read, reply or make sense."""
+    assert process.stdin and process.stdout
+    os.set_blocking(process.stdin.fileno(), False)
+    unsent, reply, start = json.dumps(request).encode() + b"\n", bytearray(), _clock(process.pid)
+    ended = _CellStopped("This cell ended the Python process. The other cells were graded without it.")
+    while not reply.endswith(b"\n"):
+        if seconds and seconds > 0 and _clock(process.pid) - start > seconds:
+            raise _CellStopped(f"This cell was stopped after {seconds:g} s. Does each of its loops end?")
+        readable, writable, _ = select.select([process.stdout], [process.stdin] if unsent else [], [], 0.25)
+        try:
+            unsent = unsent[os.write(process.stdin.fileno(), unsent) if writable else 0 :]
+        except BrokenPipeError:
+            raise ended from None
+        reply += (chunk := os.read(process.stdout.fileno(), 1 << 16) if readable else b"")
+        if len(reply) > MAX_REPLY_BYTES:
+            raise _CellStopped(f"This cell was stopped after {MAX_REPLY_BYTES >> 20} MB of output.")
+        if not chunk and (readable or process.poll() is not None):
+            raise ended
+    try:
+        return [_output(item) for item in json.loads(reply)]
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise ended from None
+
+
+def _clock(pid: int) -> float:
+    """Return the time, less what a process has spent waiting for a processor, so that a busy machine costs no marks."""
+    try:
+        waited = int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+    except OSError:
+        waited = 0
+    return time.monotonic() - waited
+
+
+def _output(item: dict[str, str]) -> Output:
+    """Return an output in the notebook format. Only text and PNG are kept: HTML would run in the grader's browser."""
+    kind, text = item["output_type"], str(item["text"]).encode(errors="replace").decode()
+    if kind == "stream":
+        return {"output_type": kind, "name": "stderr" if item["name"] == "stderr" else "stdout", "text": text}
+    if kind == "error":
+        name = re.sub(r"\W", "", item["name"])
+        return {"output_type": kind, "ename": name, "evalue": text.rpartition("\n")[2], "traceback": text.splitlines()}
+    data = {"text/plain": text or " "}
+    if re.fullmatch(r"[A-Za-z0-9+/=\n]+", item["png"]):
+        data["image/png"] = item["png"]
+    if kind == "execute_result":
+        return {"output_type": kind, "data": data, "metadata": {}, "execution_count": None}
+    return {"output_type": "display_data", "data": data, "metadata": {}}

@@ -1,0 +1,120 @@
+"""nbgrader's settings and gradebook: keeping its cells in step with a changed assignment, and withdrawing marks."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from nbgrader import api, utils
+from nbgrader.coursedir import CourseDirectory
+from nbgrader.preprocessors import SaveCells
+from traitlets.config import Config, PyFileConfigLoader
+
+from xlaviz.course.grading.folder import ARCHIVE, CONFIG, CourseFolder, SubmissionKey
+from xlaviz.errors import ArgumentError
+
+WITHDRAWN = f"{ARCHIVE}/withdrawn_marks.csv"
+
+
+class GradebookRow(NamedTuple):
+    student: str
+    assignment: str
+    score: float
+    max_score: float
+    needs_manual_grade: bool
+
+
+def settings(course: CourseFolder) -> CourseDirectory:
+    """Return the course as nbgrader sees it. Its `config` has the rest of the settings."""
+    try:
+        config = PyFileConfigLoader(CONFIG, str(course.root)).load_config()
+    except Exception as error:
+        raise ArgumentError(f"{course.root / CONFIG} raised {type(error).__name__}: {error}") from error
+    config.merge(Config({"CourseDirectory": {"root": str(course.root)}}))
+    return CourseDirectory(config=config)
+
+
+def connect(directory: CourseDirectory) -> api.Gradebook:
+    return api.Gradebook(directory.db_url, directory.course_id)
+
+
+def rows(book: api.Gradebook) -> Iterator[GradebookRow]:
+    for student in book.students:
+        for work in student.submissions:
+            yield GradebookRow(student.id, work.name, work.score, work.max_score, work.needs_manual_grade)
+
+
+def find(book: api.Gradebook, key: SubmissionKey) -> api.SubmittedNotebook | None:
+    with suppress(api.MissingEntry):
+        return book.find_submission_notebook(key.notebook, key.assignment, key.student)
+    return None
+
+
+def withdraw(course: CourseFolder, key: SubmissionKey, entry: api.Grade | api.Comment, reason: str) -> None:
+    """Clear what the instructor entered for a cell, and keep a record of it in the archive."""
+    fields = ("manual_score", "extra_credit") if isinstance(entry, api.Grade) else ("manual_comment",)
+    entered = {name: value for name in fields if (value := getattr(entry, name)) not in (None, "")}
+    if not entered:
+        return
+    (course.root / ARCHIVE).mkdir(exist_ok=True)
+    with (course.root / WITHDRAWN).open("a", newline="", encoding="utf-8") as file:
+        if not file.tell():
+            csv.writer(file).writerow(["time", *SubmissionKey._fields, "cell", "field", "value", "reason"])
+        for name, value in entered.items():
+            csv.writer(file).writerow([f"{datetime.now():%F %T}", *key, entry.name, name, value, reason])
+            setattr(entry, name, None)
+    what = "mark" if isinstance(entry, api.Grade) else "comment"
+    course.notes.append(f"Your {what} on cell {entry.name} of {key} was moved to {WITHDRAWN}, because {reason}.")
+
+
+def save_cells(course: CourseFolder, book: api.Gradebook, notebook: Any, resources: dict[str, Any]) -> None:
+    """Record an assignment's cells. nbgrader alone refuses to add or remove one once there are submissions."""
+    assignment, name = resources["nbgrader"]["assignment"], resources["nbgrader"]["notebook"]
+    if submissions := book.update_or_create_assignment(assignment).submissions:
+        stored = book.update_or_create_notebook(name, assignment)
+        _match_cells(course, book, stored, notebook.cells)
+        for submission in submissions:
+            work = next((one for one in submission.notebooks if one.notebook is stored), None)
+            _add_entries(book, work or api.SubmittedNotebook(notebook=stored, assignment=submission))
+        book.db.commit()
+    SaveCells().preprocess(notebook, resources)
+    book.db.expire_all()
+
+
+def _match_cells(course: CourseFolder, book: api.Gradebook, stored: api.Notebook, cells: list[Any]) -> None:
+    """Make the stored cells' names those of the notebook. `SaveCells` then fills in their text and points."""
+    kinds = (
+        (api.GradeCell, stored.grade_cells, utils.is_grade, {"max_score": 0, "cell_type": "code"}),
+        (api.TaskCell, stored.task_cells, utils.is_task, {"max_score": 0, "cell_type": "markdown"}),
+        (api.SolutionCell, stored.solution_cells, utils.is_solution, {}),
+        (api.SourceCell, list(stored.source_cells), _is_recorded, {"cell_type": "code"}),
+    )
+    for kind, existing, is_kind, placeholders in kinds:
+        names = [cell.metadata.nbgrader["grade_id"] for cell in cells if is_kind(cell)]
+        for old in existing:
+            if old.name not in names:
+                for entry in (*(getattr(old, "grades", None) or ()), *(getattr(old, "comments", None) or ())):
+                    key = SubmissionKey(entry.student.id, stored.assignment.name, stored.name)
+                    withdraw(course, key, entry, "the cell was removed from the assignment")
+                    book.db.delete(entry)
+                book.db.delete(old)
+        known = {old.name for old in existing}
+        book.db.add_all([kind(name=name, notebook=stored, **placeholders) for name in names if name not in known])
+    book.db.flush()
+    book.db.expire_all()
+
+
+def _is_recorded(cell: Any) -> bool:
+    return bool(utils.is_grade(cell) or utils.is_solution(cell) or utils.is_locked(cell) or utils.is_task(cell))
+
+
+def _add_entries(book: api.Gradebook, work: api.SubmittedNotebook) -> None:
+    book.db.add(work)
+    stored = work.notebook
+    for kind, entries, cells in (
+        (api.Grade, work.grades, stored.grade_cells),
+        (api.Comment, work.comments, stored.solution_cells),
+    ):
+        present = {entry.cell_id for entry in entries}
+        book.db.add_all([kind(cell_id=c.id, notebook=work) for c in cells + stored.task_cells if c.id not in present])

@@ -1,0 +1,186 @@
+"""The process in which a submission runs. It reads one cell a line from stdin, and writes that cell's outputs back.
+
+The instructor's cells and the student's have separate namespaces. The student sees every name that the instructor
+defines, and the instructor sees only the names of the answers. Changes to the checkers' modules are undone.
+"""
+
+import ast
+import asyncio
+import builtins
+import inspect
+import io
+import json
+import linecache
+import logging
+import os
+import pkgutil
+import resource
+import sys
+import traceback
+import warnings
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from importlib import import_module
+from types import FunctionType, ModuleType
+from typing import Any
+
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+import xlaviz
+
+MAX_OUTPUTS = 200
+MAX_TEXT = 50_000
+"""The most characters that one output keeps."""
+LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: 8 << 30, resource.RLIMIT_FSIZE: 1 << 30}
+
+_outputs: list[dict[str, Any]] = []
+
+
+class _Stream(io.TextIOBase):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def write(self, text: str) -> int:
+        if _outputs and _outputs[-1].get("name") == self.name:
+            _outputs[-1]["text"] += text[: max(0, MAX_TEXT - len(_outputs[-1]["text"]))]
+        elif text and len(_outputs) < MAX_OUTPUTS:
+            _outputs.append({"output_type": "stream", "name": self.name, "text": text[:MAX_TEXT]})
+        return len(text)
+
+
+class _Publisher(DisplayPublisher):
+    def publish(self, data: dict[str, Any], *_: Any, **__: Any) -> None:
+        if len(_outputs) < MAX_OUTPUTS:
+            _outputs.append(_rich_output("display_data", data))
+
+
+class _Shell(InteractiveShell):
+    """IPython provides `display` and the magics. It does not run the cells, since a student could hook into that."""
+
+    def enable_gui(self, gui: object = None) -> None:
+        """`%matplotlib inline` calls this, and needs no event loop."""
+
+
+def _rich_output(kind: str, data: dict[str, Any]) -> dict[str, Any]:
+    png = data.get("image/png", "")
+    text = str(data.get("text/plain", ""))[:MAX_TEXT]
+    return {"output_type": kind, "text": text, "png": b64encode(png).decode() if isinstance(png, bytes) else png}
+
+
+def _error_output(error: BaseException) -> dict[str, Any]:
+    """A `Mistake` draws its picture, and gives its message in place of a traceback."""
+    lines = [type(error).__name__]
+    with suppress(Exception):
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        render = getattr(error, "_render_traceback_", None)
+        lines = render() if render else traceback.format_exception(type(error), error, frames)
+    text = "\n".join(line.rstrip("\n") for line in lines)
+    return {"output_type": "error", "name": type(error).__name__, "text": text[:MAX_TEXT]}
+
+
+def _evaluate(source: str, name: str, namespace: dict[str, Any]) -> Any:
+    """Run a cell, and return the value of its last line unless that ends with a semicolon."""
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    tree = ast.parse(source, name)
+    parts: list[tuple[Any, str]] = [(tree, "exec")]
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        parts = [(ast.Module(tree.body[:-1], []), "exec"), (ast.Expression(last.value), "eval")]
+    for part, mode in parts:
+        code = compile(part, name, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        value = eval(code, namespace)
+        value = asyncio.run(value) if code.co_flags & inspect.CO_COROUTINE else value
+    return None if source.rstrip().endswith(";") else value
+
+
+def _attributes(modules: Iterable[ModuleType]) -> Iterator[tuple[Any, str, Any]]:
+    """Yield the functions, classes and constants of modules, the methods of xlaviz's classes, and functions' code."""
+    for module in modules:
+        for name, value in list(vars(module).items()):
+            if callable(value) or isinstance(value, ModuleType) or name.isupper():
+                yield module, name, value
+            if isinstance(value, type | FunctionType) and str(value.__module__) == module.__name__:
+                members = vars(value) if isinstance(value, type) else {"__code__": value.__code__}
+                yield from ((value, key, member) for key, member in members.items())
+
+
+def _restore(attributes: list[tuple[Any, str, Any]], allowed: Iterable[str]) -> list[str]:
+    """Put back the attributes that have changed, except those with an `allowed` name, and return their names."""
+    changed = []
+    for owner, name, value in attributes:
+        now = owner.__code__ if name == "__code__" and type(owner) is FunctionType else owner.__dict__.get(name)
+        if now is not value and name not in allowed:
+            setattr(owner, name, value)
+            changed.append(f"{owner.__name__}.{name}")
+    return changed
+
+
+def _watched_modules(namespace: dict[str, Any]) -> set[ModuleType]:
+    """Return xlaviz's modules, the built-ins, and the modules that the tests name with their submodules."""
+    roots = {"xlaviz", "builtins", *(value.__name__ for value in namespace.values() if isinstance(value, ModuleType))}
+    found = {module for name, module in list(sys.modules.items()) if name in roots or name.startswith("xlaviz.")}
+    return found | {sys.modules[name] for root in roots if (name := f"{root}.testing") in sys.modules}
+
+
+def _import_checkers(modules: Iterable[str]) -> None:
+    """Load what the tests will use before any answer runs, so that `_restore` knows its original state."""
+    import_module("xlaviz.course")
+    assignments = import_module("xlaviz.course.assignments")
+    for name in (*modules, *(m.name for m in pkgutil.iter_modules(assignments.__path__, f"{assignments.__name__}."))):
+        with suppress(ImportError):  # The instructor's cell will report it.
+            import_module(name)
+    for name in xlaviz.__all__:
+        getattr(xlaviz, name)
+
+
+def main() -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+    for descriptor in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    for kind, limit in LIMITS.items():
+        with suppress(ValueError, OSError):  # The limit is already lower.
+            resource.setrlimit(kind, (limit, limit))
+    shell = _Shell.instance(config=Config({"HistoryManager": {"enabled": False}}), display_pub_class=_Publisher)
+    instructor, student = ModuleType("__main__"), ModuleType("__main__")
+    vars(instructor).update(get_ipython=shell.get_ipython, __builtins__=builtins)
+    vars(student).update(vars(instructor))
+    # nbgrader gives no marks to a test that writes to stderr, and a library's warning is no reason for that.
+    warnings.showwarning = lambda message, category, *_: print(f"{category.__name__}: {message}")
+    logging.basicConfig(stream=_Stream("stdout"))
+    sys.path.append(os.getcwd())
+    _import_checkers(modules := json.loads(requests.readline()))
+    imported = {name: sys.modules[name] for name in modules if name in sys.modules}
+    print("[]", file=replies, flush=True)
+
+    evaluate, restore, encode = _evaluate, _restore, json.JSONEncoder(default=str).encode
+    for line in requests:
+        cell = json.loads(line)
+        own, other = (student, instructor) if cell["is_students"] else (instructor, student)
+        sys.modules["__main__"], shell.user_module, shell.user_ns = own, own, vars(own)
+        before, attributes = dict(vars(own)), list(_attributes(_watched_modules(vars(instructor) | imported)))
+        loaded = {name: module for name, module in sys.modules.items() if name.startswith("xlaviz")}
+        _outputs.clear()
+        with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):  # type: ignore[type-var]
+            try:
+                if (value := evaluate(cell["source"], cell["name"], vars(own))) is not None:
+                    _outputs.append(_rich_output("execute_result", shell.display_formatter.format(value)[0]))
+                shell.events.trigger("post_execute")  # matplotlib shows its figures here
+            except BaseException as error:
+                _outputs.append(_error_output(error))
+        sys.modules.update(loaded)
+        if changed := restore(attributes, cell["may_assign"]):
+            text = f"An answer replaced {', '.join(changed[:3])}, which the tests use. That was undone."
+            _outputs.insert(0, {"output_type": "error", "name": "RuntimeError", "text": text})
+        for name, value in list(vars(own).items()):
+            is_new = name not in before or before[name] is not value
+            if is_new and (own is instructor or name in cell["exports"]):
+                vars(other)[name] = value
+        print(encode(_outputs), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()
