@@ -3,6 +3,8 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.13
   - anywidget>=0.9.21
+  - cuda-nvcc-tools  # ptxas
+  - cuda-nvdisasm
   - cuda-nvvm-tools  # libdevice, for the PTX of kernels that call math functions
   - hatchling>=1.27
   - ipywidgets>=7.7.1

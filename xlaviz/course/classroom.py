@@ -83,7 +83,7 @@ def grade(
 def _notebooks_in(course: CourseFolder, step: str) -> Iterator[SubmissionKey]:
     for path in course.root.glob(f"{step}/*/*/*.ipynb"):
         if not notebooks.is_system_file(path.relative_to(course.root)):
-            yield SubmissionKey(*path.parts[-3:-1], path.stem)
+            yield SubmissionKey(path.parts[-3], path.parts[-2], path.stem)
 
 
 @contextmanager

@@ -234,7 +234,7 @@ def _require_working_setup(merged: MergedNotebook, outputs: dict[int, list[Outpu
                 raise Error(f"the assignment's own cell {notebooks.grade_id(one.cell)} failed: {output['evalue']}")
 
 
-class GradeInSandbox(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
+class GradeInSandbox(preprocessors.NbGraderPreprocessor):
     """Makes `nbgrader autograde` and Formgrader grade as `xlaviz course grade` does. nbgrader_config.py names it."""
 
     def preprocess(self, notebook: Any, resources: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -84,7 +84,7 @@ def save_cells(course: CourseFolder, book: api.Gradebook, notebook: Any, resourc
 
 def _match_cells(course: CourseFolder, book: api.Gradebook, stored: api.Notebook, cells: list[Any]) -> None:
     """Make the stored cells' names those of the notebook. `SaveCells` then fills in their text and points."""
-    kinds = (
+    kinds: tuple[Any, ...] = (
         (api.GradeCell, stored.grade_cells, utils.is_grade, {"max_score": 0, "cell_type": "code"}),
         (api.TaskCell, stored.task_cells, utils.is_task, {"max_score": 0, "cell_type": "markdown"}),
         (api.SolutionCell, stored.solution_cells, utils.is_solution, {}),

@@ -28,7 +28,7 @@ def release_all(
 
     An assignment that has an error keeps its earlier release, and is added to the course's problems.
     """
-    released = {}
+    released: dict[Path, bytes] = {}
     for folder in sorted({path.parent for path in course.root.glob("source/[!.]*/*.ipynb")}):
         try:
             files = _release(course, directory, book, folder, published)

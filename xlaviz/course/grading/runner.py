@@ -145,6 +145,7 @@ def main() -> None:
         with suppress(ValueError, OSError):  # The limit is already lower.
             resource.setrlimit(kind, (limit, limit))
     shell = _Shell.instance(config=Config({"HistoryManager": {"enabled": False}}), display_pub_class=_Publisher)
+    assert shell.display_formatter
     instructor, student = ModuleType("__main__"), ModuleType("__main__")
     vars(instructor).update(get_ipython=shell.get_ipython, __builtins__=builtins)
     vars(student).update(vars(instructor))
@@ -164,7 +165,7 @@ def main() -> None:
         before, attributes = dict(vars(own)), list(_attributes(_watched_modules(vars(instructor) | imported)))
         loaded = {name: module for name, module in sys.modules.items() if name.startswith("xlaviz")}
         _outputs.clear()
-        with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):  # type: ignore[type-var]
+        with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):
             try:
                 if (value := evaluate(cell["source"], cell["name"], vars(own))) is not None:
                     _outputs.append(_rich_output("execute_result", shell.display_formatter.format(value)[0]))
