@@ -66,11 +66,12 @@ test-install:
 	$(PIP) install --force-reinstall --no-deps "git+file://$(CURDIR)"
 	$(USE)
 
-# As Binder would: copy the checkout, make the environment, run postBuild. Then run the tour and a lesson.
+# As Binder would: copy the students' edition, make the environment, run postBuild. Then run the tour and a lesson.
 test-binder: IN_BINDER = cd build/binder/home && micromamba run --prefix $(CURDIR)/build/binder/env
-test-binder:
-	rm -rf build/binder && mkdir -p build/binder/home
-	git ls-files -z | xargs -0 cp --parents --target-directory build/binder/home
+test-binder: $(DEV)
+	rm -rf build/binder && mkdir -p build/binder
+	$(BIN)/xlaviz course create build/binder/course
+	cp -r build/binder/course/students/binder build/binder/home
 	micromamba create --yes --prefix $(CURDIR)/build/binder/env --file binder/environment.yml
 	$(IN_BINDER) binder/postBuild
 	$(IN_BINDER) jupyter execute xlaviz-course/tour.ipynb xlaviz-course/lessons/01_*.ipynb
