@@ -206,8 +206,8 @@ class Machine:
             visitors.add((self.block, at["th_x"], self.phase, verb))
         return key
 
-    def held(self, key, unwritten=None):
-        content = self.memory.get(key, Bag() if key[0].space == "local" and key[0].reduce else unwritten)
+    def held(self, key):
+        content = self.memory.get(key, Bag() if key[0].space == "local" and key[0].reduce else None)
         if content is None:
             raise Fault("unwritten")
         return content
@@ -224,7 +224,7 @@ class Machine:
             if count < min(self.warp, self.count - warp * self.warp):
                 raise Fault("divergent shuffle")
         keys = {t: self.key(step.cell, {**common, "th_x": t}, "shuffle") for t in active}
-        offers = {t: self.held(key, GARBAGE) for t, key in keys.items()}
+        offers = {t: self.held(key) for t, key in keys.items()}
         for t, key in keys.items():
             (lane,) = function((step.lane,))({**common, "th_x": t})
             got = offers.get(t - t % self.warp + lane, GARBAGE) if 0 <= lane < self.warp else GARBAGE

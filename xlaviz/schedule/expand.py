@@ -10,6 +10,7 @@ from itertools import count
 from xlaviz.analysis.fusion import results
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.reducers import partial_reducer
+from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import S32, S64
 from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, bounds, put_in, substitute, variables
@@ -153,6 +154,11 @@ class _Expansion:
         reduce = dest[0].buffer.reduce
         if reduce and source and isinstance(step.source.array, Instruction):
             siblings = (step.source.array, *reduce.inputs[1:])
+            if siblings[1:] and len(source.index) != siblings[1].shape.rank:
+                raise ScheduleError(
+                    f"Step {number} puts {siblings[0].name}, which is {siblings[0].shape}, into a partial result of "
+                    f"%{reduce.name}, which also needs {siblings[1].name}, a {siblings[1].shape}, at the same index."
+                )
             nodes = values.partial(reduce, finish(values.each(siblings, source.index)))
         elif source and isinstance(step.source.array, Instruction):
             nodes = (values.of(source),)

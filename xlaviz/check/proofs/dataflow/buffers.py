@@ -30,8 +30,9 @@ def followed_buffers(bodies: Sequence[Body], search: Search) -> set[Buffer]:
     for output in bodies[0].buffers_in("output"):
         accesses = _accesses(bodies, output)
         if _is_reused(output, accesses) or (bodies[0].specification is None and _may_overlap(accesses, search)):
-            _require_simple(output, accesses)
             found.add(output)
+    for buffer in dict.fromkeys(buffer for body in bodies for buffer in body.buffers if buffer in found):
+        _require_simple(buffer, _accesses(bodies, buffer))
     return found
 
 
@@ -54,11 +55,11 @@ def _may_overlap(writes: Sequence[Access], search: Search) -> bool:
     return bool(search.repeated(maps))
 
 
-def _require_simple(output: Buffer, accesses: Sequence[Access]) -> None:
+def _require_simple(buffer: Buffer, accesses: Sequence[Access]) -> None:
     is_read, is_updated = not all(a.is_write for a in accesses), any(a.atomic for a in accesses)
     bodies = {access.body for access in accesses}
-    if (is_read or is_updated) and any(output in body.aliases.values() for body in bodies):
-        raise Undecided(f"{words.describe(output)} is updated in place, and its contents are used")
-    atomics = (s for b in bodies for s in b.leaves if isinstance(s, Store) and s.atomic and s.cells[0].buffer == output)
+    if (is_read or is_updated) and any(buffer in body.aliases.values() for body in bodies):
+        raise Undecided(f"{words.describe(buffer)} is updated in place, and its contents are used")
+    atomics = (s for b in bodies for s in b.leaves if isinstance(s, Store) and s.atomic and s.cells[0].buffer == buffer)
     if any(is_read or (s.reducer and s.reducer.root is s.reducer.parameters[1]) for s in atomics):
-        raise Undecided(f"{words.describe(output)} is updated atomically, and is also read or overwritten atomically")
+        raise Undecided(f"{words.describe(buffer)} is updated atomically, and is also read or overwritten atomically")

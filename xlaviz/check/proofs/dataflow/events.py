@@ -57,11 +57,14 @@ class Dependency:
 
 @dataclass(frozen=True, eq=False)
 class Event:
-    """A store, a shuffle or a barrier. `dest` is None for an output whose contents are not followed."""
+    """A store, a shuffle, a barrier, or a load that no store beside it uses.
+
+    `dest` is None for an output whose contents are not followed.
+    """
 
     kernel: int
     body: Body
-    statement: ir.Leaf
+    statement: ir.Leaf | ir.Let
     nests: tuple[LoopLevel, ...]
     time: Expr
     guards: Guards
@@ -152,10 +155,18 @@ class _EventLister:
         time: Expr,
         scope: dict[Node, _Definition],
     ) -> Iterator[Event]:
+        simplified = simplify_constraints(
+            tuple(g for g in guards if ex.variables(g.expr).isdisjoint(self.body.runtime))
+        )
+        if simplified is None:
+            return
+        unused: dict[int, tuple[ir.Let, _Definition]] = {}
         for statement in statements:
             match statement:
                 case ir.Let():
-                    scope[statement.node] = _define(statement, time, scope)
+                    definition = scope[statement.node] = _define(statement, time, scope)
+                    if definition.loads:
+                        unused[id(definition)] = statement, definition
                     continue
                 case ir.If(more, inner):
                     yield from self.statements(inner, nests, guards + more, time, dict(scope))
@@ -165,24 +176,27 @@ class _EventLister:
                     nest, ticks = LoopLevel(self.kernel, variable, _is_fenced(inner)), _duration(inner)
                     begins = ex.combine([(time, 1), (variable, ticks)], -variable.lo * ticks)
                     yield from self.statements(inner, (*nests, nest), guards, begins, dict(scope))
-                case ir.Store() | ir.Exchange() | ir.Sync():
-                    static = (g for g in guards if ex.variables(g.expr).isdisjoint(self.body.runtime))
-                    if (simplified := simplify_constraints(tuple(static))) is not None:
-                        event = Event(self.kernel, self.body, statement, nests, simplify(time), simplified)
-                        if isinstance(statement, ir.Store):
-                            yield self.store(event, statement, guards, scope)
-                        else:
-                            yield (
-                                replace(event, dest=statement.cells[0]) if isinstance(statement, ir.Exchange) else event
-                            )
+                case ir.Store():
+                    event = Event(self.kernel, self.body, statement, nests, simplify(time), simplified)
+                    clamps = ir.clamps_of([statement.cells[0].offset, *(g.expr for g in guards)], self.body.runtime)
+                    used = _used_by((*statement.values, *clamps), scope)
+                    for definition in used:
+                        unused.pop(id(definition), None)
+                    yield self.store(event, statement, bool(clamps), used)
+                case ir.Exchange() | ir.Sync():
+                    dest = statement.cells[0] if isinstance(statement, ir.Exchange) else None
+                    yield Event(self.kernel, self.body, statement, nests, simplify(time), simplified, dest)
             if ir.is_collective(statement):
                 scope = {}
             time = ex.add(time, _duration([statement]))
+        # These loads are made all the same: for a print, or for a store that fewer threads reach.
+        for let, definition in unused.values():
+            event = Event(self.kernel, self.body, let, nests, simplify(definition.time), simplified)
+            yield replace(event, reads=tuple(self.reads(event, [definition])))
 
-    def store(self, event: Event, store: ir.Store, guards: Guards, scope: Mapping[Node, _Definition]) -> Event:
+    def store(self, event: Event, store: ir.Store, depends_on_data: bool, used: Sequence[_Definition]) -> Event:
         cell, output, claim = store.cells[0], self.stores.get(id(store)), store.claim
-        clamps = ir.clamps_of([cell.offset, *(guard.expr for guard in guards)], self.body.runtime)
-        reads, value = list(self.reads(event, (*store.values, *clamps), scope)), claim and claim.element
+        reads, value = list(self.reads(event, used)), claim and claim.element
         is_followed = cell.buffer in self.followed
         if output and value is None:  # It copies a cell to an output.
             reads = reads * is_followed + [replace(read, want=output.want) for read in reads]
@@ -194,7 +208,7 @@ class _EventLister:
                 for e in (*formulas, *(value.index if value and is_followed else ()))
             )
             or (claim and any(start is None for _, start in claim.starts))
-            or (is_followed and clamps)
+            or (is_followed and depends_on_data)
         ):
             raise Undecided(f"the data decide which cells {event.location} uses")
         if store.atomic:
@@ -206,15 +220,9 @@ class _EventLister:
             event, dest=cell if is_followed else None, value=value, reads=tuple(reads), is_store=bool(output)
         )
 
-    def reads(self, event: Event, roots: Iterable[Node], scope: Mapping[Node, _Definition]) -> Iterator[Dependency]:
-        """Yield the loads of followed buffers that some nodes depend on, and what is assumed of each."""
-        reached = {id(scope[node]): scope[node] for node in roots if node in scope}
-        pending = list(reached.values())
-        for definition in pending:
-            fresh = {id(used): used for used in definition.uses.values() if id(used) not in reached}
-            reached |= fresh
-            pending += fresh.values()
-        loads = [load for definition in reversed(pending) for load in definition.loads]
+    def reads(self, event: Event, definitions: Sequence[_Definition]) -> Iterator[Dependency]:
+        """Yield the loads of followed buffers in some definitions, and what is assumed of each."""
+        loads = [load for definition in reversed(definitions) for load in definition.loads]
         assumed = {node.load for _, node, _ in loads if isinstance(node, ir.Assume)}
         found: dict[object, Dependency] = {}
         for place, node, time in loads:
@@ -247,3 +255,14 @@ def _define(let: ir.Let, time: Expr, scope: Mapping[Node, _Definition]) -> _Defi
         elif isinstance(node, ir.Load) and node.cell.buffer.space != "input":
             definition.loads.append((place, node, time))
     return definition
+
+
+def _used_by(roots: Iterable[Node], scope: Mapping[Node, _Definition]) -> list[_Definition]:
+    """Return the definitions of some nodes, followed by all those that they depend on."""
+    reached = {id(scope[node]): scope[node] for node in roots if node in scope}
+    found = list(reached.values())
+    for definition in found:
+        fresh = {id(used): used for used in definition.uses.values() if id(used) not in reached}
+        reached |= fresh
+        found += fresh.values()
+    return found

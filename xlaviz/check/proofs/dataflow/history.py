@@ -145,22 +145,22 @@ class _Log:
                 yield race(site, rows[n], *self._write(writes[rows[n]]))
 
     def unwritten_updates(self) -> Iterator[Counterexample]:
+        """An accumulation reads the cell that it writes, and so does a shuffle, to offer it to the other lanes."""
         for n, site in enumerate(self.sites):
-            if site.event.adds and (self._sample.iteration(site) is not None or not site.cell.buffer.starts_empty):
+            verb = "shuffles" if isinstance(site.event.statement, Exchange) else "adds to" * site.event.adds
+            if verb and (self._sample.iteration(site) is not None or not site.cell.buffer.starts_empty):
                 own, last = self.owners == n, np.empty(len(site.grid), np.int64)
                 last[self.rows[own]] = self.previous[own]
-                yield from self.unwritten_reads(site._replace(verb="adds to"), last, np.zeros_like(last))
+                yield from self.unwritten_reads(site._replace(verb=verb), last, np.zeros_like(last))
 
     def unwritten_reads(self, site: SampledAccess, last: np.ndarray, following: np.ndarray) -> Iterator[Counterexample]:
-        """Yield a read that no write precedes. A shuffle may fetch such a cell, which is a fault only if the value
-        reaches an output.
-        """
+        """Yield a read that no write precedes. What a shuffle fetches is judged in the lane that offers it."""
         is_unwritten = last == _NONE
         if (iterations := self._sample.iteration(site)) is not None:
             is_stale = iterations[~is_unwritten] != self._iteration_numbers[last[~is_unwritten]]
             if is_stale.any() or (following[is_unwritten] != _NONE).any():
                 raise LoopCarriedDependence
-        if is_unwritten.any() and not site.cell.buffer.starts_empty and not isinstance(site.event.statement, Exchange):
+        if is_unwritten.any() and not site.cell.buffer.starts_empty and site.verb != "fetches":
             yield site.witness(int(np.argmax(is_unwritten)), "unwritten", "which nothing has written")
 
     @cached_property

@@ -8,14 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlaviz.analysis.reducers import neutral
+from xlaviz.analysis.reducers import is_idempotent, neutral
 from xlaviz.analysis.reordering import is_reorderable
 from xlaviz.check.proofs import words
 from xlaviz.check.proofs.dataflow.events import Event
 from xlaviz.check.proofs.dataflow.history import History
 from xlaviz.check.proofs.dataflow.progressions import Progressions, first_miscount
 from xlaviz.check.proofs.dataflow.sample import COUNT, SampledAccess
-from xlaviz.check.proofs.elements import axes, instruction_of, origins, row_and_rank, row_of, row_space, validity
+from xlaviz.check.proofs.elements import (
+    axes,
+    common_offsets,
+    instruction_of,
+    origins,
+    row_and_rank,
+    row_of,
+    row_space,
+    validity,
+)
 from xlaviz.check.proofs.grid import distinct, is_new, joined, ranges
 from xlaviz.check.proofs.limits import Deadline, Undecided, require_listable
 from xlaviz.check.verdict import Actor, Counterexample
@@ -138,6 +147,8 @@ class PartialResults:
         """Return the fault of the first use that has one. A piece of a row need not be complete."""
         history, faults, found, row_spaces = self._history, list(self._initial_contents()), [], set()
         for event, own in history.by_event(self.parts):
+            if event.value and self._is_identity(event.value):
+                continue
             inputs = self._inputs(event, self._uses[own], history.row[self.parts[own] - history.count])
             if isinstance(inputs, _Fault):
                 faults.append(inputs)
@@ -149,12 +160,13 @@ class PartialResults:
         if not faults and not self._read.producers:
             array, gone = row_spaces.pop() if row_spaces else row_space(self._reduce, self._reduce)
             faults += [*self._miscounted(Progressions.of(found), array, gone), *self._without_init()]
+        # A reducer that depends on the order may also ignore elements, as one that keeps the last does.
+        if (reorderable := is_reorderable(self._reduce["to_apply"])) is False or not (reorderable or faults):
+            raise Undecided(
+                f"the reducer of %{self._reduce.name} is not known to be associative and commutative, for NaN too, "
+                "so its result may depend on the order of the elements"
+            )
         if not faults:
-            if not is_reorderable(self._reduce["to_apply"]):
-                raise Undecided(
-                    f"the reducer of %{self._reduce.name} is not known to be associative and commutative, for NaN too, "
-                    "so its result may depend on the order of the elements"
-                )
             return None
         if not _has_distinct_inputs(self._reduce):
             doubted, faults = faults[0], [fault for fault in faults if fault.is_certain or fault.kind == "garbage"]
@@ -167,6 +179,15 @@ class PartialResults:
         row = self._rows[use]
         text = f"which should hold {words.value(self._result, self._site.grid.point(row))} but {text}"
         return self._site.witness(row, kind, text, other)
+
+    def _is_identity(self, value: Element) -> bool:
+        """Whether a value is an init value that the reducer ignores, as is the 0 with which a step clears a sum."""
+        reduce = self._reduce
+        if row_and_rank(value, reduce) or not common_offsets(value, element(reduce.inits[0], ())):
+            return False
+        if len(reduce.inits) > 1 or neutral(reduce) == "init" or not empty_holds_init(reduce):
+            raise Undecided(f"a step puts the init value of %{reduce.name} into a partial result")
+        return True
 
     def _foreign(self) -> Undecided:
         return Undecided(f"partial results of another reduce go into %{self._reduce.name}")
@@ -223,7 +244,8 @@ class PartialResults:
 
     def _miscounted(self, inputs: Progressions, array: Instruction, dimensions: Sequence[int]) -> Iterator[_Fault]:
         dims, (kept, gone) = array.shape.dims, axes(array, dimensions)
-        if found := first_miscount(inputs, distinct(self._uses), math.prod(dims[d] for d in gone)):
+        length, may_repeat = math.prod(dims[d] for d in gone), is_idempotent(self._reduce["to_apply"])
+        if found := first_miscount(inputs, distinct(self._uses), length, may_repeat=may_repeat):
             use, rank, times = found
             index = [0] * len(dims)
             for order, number in ((kept, self._keys[use]), (gone, rank)):

@@ -24,11 +24,13 @@ class Progressions(NamedTuple):
         return Progressions(*(joined([part[n] for part in parts]) for n in range(4)))
 
 
-def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[int, int, int] | None:
+def first_miscount(
+    found: Progressions, rows: np.ndarray, length: int, *, may_repeat: bool = False
+) -> tuple[int, int, int] | None:
     """Return the first row and position that is not in exactly one progression, and the number that it is in.
 
     If a row is reordered by each position's remainder modulo the common step, every progression becomes an interval,
-    and these must follow each other without gap or overlap.
+    and these must follow each other without gap or overlap. With `may_repeat`, only a gap counts.
 
     >>> evens, odds = (0, 0, 2, 5), (0, 1, 2, 4)
     >>> first_miscount(Progressions(*np.array([evens, odds]).T), np.array([0]), 10)
@@ -43,7 +45,7 @@ def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[
     starts = np.searchsorted(rows, found.row) * length + place(found.rank)
     starts, stops = np.sort(starts), np.sort(starts + found.size)
     begun, reached = np.append(starts, len(rows) * length), np.append(0, stops)
-    if not (wrong := begun != reached).any():
+    if not (wrong := begun > reached if may_repeat else begun != reached).any():
         return None
     n = min(begun[wrong][0], reached[wrong][0]) // length
     own = found.row == rows[n]
@@ -51,7 +53,7 @@ def first_miscount(found: Progressions, rows: np.ndarray, length: int) -> tuple[
     ranks = np.sort(joined([np.arange(min(step, length)), found.rank[own], (found.rank + found.size * step)[own]]))
     at = n * length + place(ranks := ranks[ranks < length])
     times = np.searchsorted(starts, at, "right") - np.searchsorted(stops, at, "right")
-    first = np.argmax(times != 1)
+    first = np.argmax(times == 0 if may_repeat else times != 1)
     return int(rows[n]), int(ranks[first]), int(times[first])
 
 
