@@ -10,7 +10,7 @@ import pytest
 
 import xlaviz as xv
 from xlaviz.cli import main
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 
 NEGATE = "x = f32[300] parameter(0) \n y = negate(x)"
 
@@ -52,7 +52,7 @@ def test_a_file_stays_as_it_was_until_the_new_one_is_complete(name, monkeypatch)
 def test_a_link_and_the_permissions_stay():
     Path("m.hlo").chmod(0o600)
     Path("link").symlink_to("m.hlo")
-    with drafting(Path("link")) as draft:
+    with atomic_write(Path("link")) as draft:
         draft.write_text("new")
     assert (Path("link").is_symlink(), Path("m.hlo").read_text()) == (True, "new")
     assert Path("m.hlo").stat().st_mode & 0o777 == 0o600

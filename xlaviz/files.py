@@ -33,7 +33,7 @@ def require_replaceable(path: Path, is_earlier_output: Callable[[Path], bool], *
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path, whose file replaces `path` when the block ends. After an error, `path` is unchanged."""
     require_writable(path)
     try:

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from xlaviz.analysis.assignment import Copy, While
+from xlaviz.analysis.assignment import CopyTask, WhileTask
 from xlaviz.analysis.buffers import assign
 from xlaviz.analysis.packing import ALIGNMENT, Block, pack
 from xlaviz.hlo.parser import parse
@@ -24,7 +24,7 @@ def buffers(entry, donated=(), computations=""):
 
 
 def copies(tasks):
-    return sum(isinstance(task, Copy) for task in tasks)
+    return sum(isinstance(task, CopyTask) for task in tasks)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -92,7 +92,7 @@ def test_a_loop_updates_its_state_in_place_and_never_copies_what_it_only_reads()
           ROOT next = {state} tuple(new, table)
         }}""",
     )
-    (loop,) = (task for task in found.tasks if isinstance(task, While))
+    (loop,) = (task for task in found.tasks if isinstance(task, WhileTask))
     assert (copies(found.tasks), copies(loop.body)) == (1, 0)
     assert found["table"].kind == "argument"
     assert found["new"][2:] == found["y"][2:]

@@ -10,8 +10,8 @@ from jax import lax
 
 from tests.indexing.formulas import grid, random_factors, relation
 from xlaviz.analysis.propagation import input_to_output, output_to_input
-from xlaviz.hlo import ops
 from xlaviz.hlo.parser import parse
+from xlaviz.hlo.reads import operand_reads
 from xlaviz.indexing.evaluate import evaluate, holds
 
 
@@ -34,7 +34,7 @@ def single(text, *shapes):
 
 def fetch(instruction, operand, arrays):
     """Return what a rule reads, as an array over the result's index and the ranges. It is 0 where nothing is read."""
-    read = ops.reads(instruction)[operand]
+    read = operand_reads(instruction)[operand]
     m = read.map
     assert [(v.lo, v.extent) for v in m.dims] == [(0, n) for n in instruction.shape.dims]
     values = grid(m.dims + m.ranges)

@@ -46,12 +46,12 @@ class Row(NamedTuple):
 # Tasks name slots by their number in `Assignment.slots`.
 
 
-class Copy(NamedTuple):
+class CopyTask(NamedTuple):
     source: int
     dest: int
 
 
-class Run(NamedTuple):
+class LaunchTask(NamedTuple):
     """A fusion or a library call, with a slot for each leaf of its operands and of its result."""
 
     instruction: Instruction
@@ -59,14 +59,14 @@ class Run(NamedTuple):
     results: tuple[int, ...]
 
 
-class While(NamedTuple):
+class WhileTask(NamedTuple):
     instruction: Instruction
     condition: tuple[Task, ...]
     predicate: int
     body: tuple[Task, ...]
 
 
-class Conditional(NamedTuple):
+class ConditionalTask(NamedTuple):
     """The branches are in the instruction's order: for a predicate, true comes first."""
 
     instruction: Instruction
@@ -74,7 +74,7 @@ class Conditional(NamedTuple):
     branches: tuple[tuple[Task, ...], ...]
 
 
-Task = Copy | Run | While | Conditional
+Task = CopyTask | LaunchTask | WhileTask | ConditionalTask
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Assignment:
     @property
     def copied_bytes(self) -> int:
         """The size of what is copied outside loops and branches, such as an updated argument that is not donated."""
-        return sum(self.slots[task.dest].size for task in self.tasks if isinstance(task, Copy))
+        return sum(self.slots[task.dest].size for task in self.tasks if isinstance(task, CopyTask))
 
     def runs(self) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
         """Yield what runs, in launch order, each with the loops and branches that it is inside."""
@@ -121,11 +121,11 @@ class Assignment:
 def _runs(tasks: Sequence[Task], inside: tuple[str, ...]) -> Iterator[tuple[Instruction, tuple[str, ...]]]:
     for task in tasks:
         match task:
-            case Run():
+            case LaunchTask():
                 yield task.instruction, inside
-            case While():
+            case WhileTask():
                 yield from _runs(task.condition, (*inside, f"condition of %{task.instruction.name}"))
                 yield from _runs(task.body, (*inside, f"body of %{task.instruction.name}"))
-            case Conditional():
+            case ConditionalTask():
                 for number, branch in enumerate(task.branches):
                     yield from _runs(branch, (*inside, f"branch {number} of %{task.instruction.name}"))

@@ -6,7 +6,18 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from xlaviz.analysis.assignment import Allocation, Assignment, Conditional, Copy, Kind, Row, Run, Slot, Task, While
+from xlaviz.analysis.assignment import (
+    Allocation,
+    Assignment,
+    ConditionalTask,
+    CopyTask,
+    Kind,
+    LaunchTask,
+    Row,
+    Slot,
+    Task,
+    WhileTask,
+)
 from xlaviz.analysis.dataflow import ArrayValue, Dataflow
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.packing import Block, pack
@@ -143,7 +154,7 @@ class _ComputationPlanner:
                 results.append(self._reuse_or_copy(operands[updated[value.leaf]], value, reads))
             else:
                 results.append(self._define(value, leaves[value.leaf].bytes))
-        self.tasks.append(Run(instruction, tuple(self._buffers(operands)), tuple(results)))
+        self.tasks.append(LaunchTask(instruction, tuple(self._buffers(operands)), tuple(results)))
         self.pool.advance(*self._buffers(operands), *results)
 
     def _copy(self, instruction: Instruction) -> None:
@@ -163,7 +174,7 @@ class _ComputationPlanner:
         (predicate,) = condition.run()
         self.pool.advance(predicate)
         repeated = _ComputationPlanner(self.pool, body, state, set(changing)).run_into(state)
-        self.tasks.append(While(instruction, tuple(condition.tasks), predicate, repeated))
+        self.tasks.append(WhileTask(instruction, tuple(condition.tasks), predicate, repeated))
         self.pool.advance(*state)
 
     def _conditional(self, instruction: Instruction) -> None:
@@ -174,7 +185,7 @@ class _ComputationPlanner:
             _ComputationPlanner(self.pool, Dataflow(branch), buffers).run_into(results)
             for branch, buffers in zip(instruction.branches, arguments, strict=True)
         )
-        self.tasks.append(Conditional(instruction, selector[0], branches))
+        self.tasks.append(ConditionalTask(instruction, selector[0], branches))
         self.pool.advance(*results, *self._buffers(self.flow.operands(instruction)))
 
     def _define(self, value: ArrayValue, size: int) -> int:
@@ -206,7 +217,7 @@ class _ComputationPlanner:
         return copy
 
     def _move(self, source: int, dest: int) -> None:
-        self.tasks.append(Copy(source, dest))
+        self.tasks.append(CopyTask(source, dest))
         self.pool.advance(source, dest)
 
     def _buffers(self, values: Sequence[ArrayValue]) -> list[int]:

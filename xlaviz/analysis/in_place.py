@@ -5,7 +5,7 @@ from xlaviz.analysis.transposes import keeps_positions, same_order
 from xlaviz.hlo.module import Computation, Instruction, post_order
 
 
-def behind_bitcasts(value: Instruction) -> Instruction:
+def skip_bitcasts(value: Instruction) -> Instruction:
     """Return the value that this one is a bitcast of, through any number of bitcasts, or else this one."""
     while value.opcode == "bitcast" and keeps_positions(value, value.operands[0]):
         value = value.operands[0]
@@ -20,26 +20,26 @@ def in_place_operands(computation: Computation) -> dict[int, int]:
     """
     if in_place_obstacle(computation):
         return {}
-    updates = (behind_bitcasts(value) for value, _ in results(computation))
-    return {leaf: behind_bitcasts(update.operands[0])["number"] for leaf, update in enumerate(updates)}
+    updates = (skip_bitcasts(value) for value, _ in results(computation))
+    return {leaf: skip_bitcasts(update.operands[0])["number"] for leaf, update in enumerate(updates)}
 
 
 def in_place_obstacle(computation: Computation) -> str | None:
     """Return why the fusion cannot run as an in-place dynamic-update-slice or scatter, or None if it can."""
-    updates = [behind_bitcasts(value) for value, _ in results(computation)]
+    updates = [skip_bitcasts(value) for value, _ in results(computation)]
     opcodes = [update.opcode for update in updates]
     if opcodes != ["scatter"] and set(opcodes) != {"dynamic-update-slice"}:
         return "not every root is a dynamic-update-slice, or a bitcast of one"
     if len({update.operands[1].shape.dims for update in updates}) > 1:
         return "the updates have different shapes"
-    if len({behind_bitcasts(update.operands[0]) for update in updates}) < len(updates):
+    if len({skip_bitcasts(update.operands[0]) for update in updates}) < len(updates):
         return "two roots update the same array"
     return next(filter(None, (_obstacle(update, updates) for update in updates)), None)
 
 
 def _obstacle(update: Instruction, updates: list[Instruction]) -> str | None:
     array = update.operands[0]
-    parameter = behind_bitcasts(array)
+    parameter = skip_bitcasts(array)
     if parameter.opcode != "parameter":
         return f"the array that %{update.name} updates is computed, not a parameter"
     if not same_order(array.shape, update.shape):

@@ -17,7 +17,7 @@ from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError, LimitError, UnsupportedError, flag, shown
 from xlaviz.hlo import ops
 from xlaviz.hlo.module import Computation, Instruction, Module, post_order
-from xlaviz.hlo.reads import Read, operand_reads
+from xlaviz.hlo.reads import OperandRead, operand_reads
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr
@@ -245,7 +245,7 @@ def _forwarded_operand(instruction: Instruction, leaf: int) -> tuple[int, int] |
     return None
 
 
-def _with_known_offsets(instruction: Instruction, read: Read) -> IndexingMap:
+def _with_known_offsets(instruction: Instruction, read: OperandRead) -> IndexingMap:
     """Replace each run-time variable whose source is a constant or an iota by its clamped value."""
     values = {
         v: ex.minimum(ex.maximum(value, v.lo), v.hi)

@@ -65,11 +65,11 @@ def unsupported_in(computation: Computation) -> list[tuple[Instruction, str]]:
 
 
 def unsupported(module: Module) -> list[tuple[Instruction, str]]:
-    """Return what keeps a prepared module from running, with reasons. `effects` finds the rest."""
+    """Return what keeps a prepared module from running, with reasons. `unsupported_in_source` finds the rest."""
     return [(i, reason) for i, reason in unsupported_in(module.entry) if not has_side_effect(i)]
 
 
-def effects(source: Module) -> list[tuple[Instruction, str]]:
+def unsupported_in_source(source: Module) -> list[tuple[Instruction, str]]:
     """Return what keeps a module from running but does not survive the passes, each with the reason.
 
     The passes drop a side effect whose result is unused, and rewrite an instruction without its unknown attributes.

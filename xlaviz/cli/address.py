@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xlaviz.cli.terminal import say
 from xlaviz.course import address
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 from xlaviz.tables import counted
 
 
@@ -15,7 +15,7 @@ def main(options: Namespace) -> int:
     url = current if options.url is None else options.url
     changes = address.changes(root, url)
     for path, text in changes.items():
-        with drafting(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(text, "utf-8")
     say(f"The address is {url or 'not set'}. Rewrote {counted(len(changes), 'file')}.")
     if url and (root / "notebooks" / "assignments" / "template").is_dir():

@@ -14,7 +14,7 @@ from xlaviz.bench.peers import PEERS
 from xlaviz.bench.results import Results, chart, markdown, problem
 from xlaviz.cli.terminal import say
 from xlaviz.errors import ArgumentError, shown
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 
 QUICK_SECONDS = 280
 """This leaves time to start and to draw the chart within five minutes."""
@@ -47,7 +47,7 @@ def main(options: Namespace) -> int:
     finally:
         signal.signal(signal.SIGTERM, handler)
         _write(folder, results)
-        with drafting(folder / _CHART) as draft:
+        with atomic_write(folder / _CHART) as draft:
             chart(results).savefig(draft, dpi=130)
         say(f"\n{markdown(results)}\nWrote {', '.join(_FILES)} to {folder}.")
     return int(has_failed or any(results["installation"].get("trials", {}).values()))
@@ -55,5 +55,5 @@ def main(options: Namespace) -> int:
 
 def _write(folder: Path, results: Results) -> None:
     for name, text in ((_JSON, json.dumps(results, indent=1)), (_TABLES, markdown(results))):
-        with drafting(folder / name) as draft:
+        with atomic_write(folder / name) as draft:
             draft.write_text(text, encoding="utf-8")

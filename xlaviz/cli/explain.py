@@ -10,7 +10,7 @@ from typing import Any
 
 from xlaviz.cli.terminal import say
 from xlaviz.errors import Error
-from xlaviz.files import drafting, require_replaceable
+from xlaviz.files import atomic_write, require_replaceable
 from xlaviz.hlo.dumps import find_dump
 from xlaviz.program import Kernel, LibraryCall, Program, compile
 from xlaviz.program.findings import Finding, rank
@@ -79,7 +79,7 @@ def _write_page(path: Path, title: str, programs: list[Program]) -> None:
     from xlaviz.view.handle import export
 
     page = export(title, programs)
-    with drafting(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
 

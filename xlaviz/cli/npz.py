@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xlaviz.errors import ArgumentError
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.shape import BF16, FROM_NUMPY
 from xlaviz.runtime.arguments import nest
@@ -82,5 +82,5 @@ def write_results(path: Path, results: Sequence[np.ndarray]) -> None:
         arrays[f"out{number}.bfloat16" if is_bf16 else f"out{number}"] = (
             result.astype(np.float32) if is_bf16 else result
         )
-    with drafting(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)

@@ -74,7 +74,7 @@ def _native() -> host.Native:
     for kind in get_args(AccessKind):
         _Routine(module, f"watch.{kind}").access(kind)
     _Routine(module, "watch.meet").meet()
-    return host.jit_for_good(module)
+    return host.jit_permanently(module)
 
 
 def symbols() -> dict[str, int]:

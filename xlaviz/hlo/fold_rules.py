@@ -17,9 +17,9 @@ from xlaviz.hlo.rule_checks import (
     dimension_numbers,
     one_or_tuple,
     per_dimension,
-    plain,
     required,
     scalars,
+    shape_text,
 )
 from xlaviz.hlo.shape import PRED, Shape
 from xlaviz.hlo.shape_rules import INTEGER, fits
@@ -149,7 +149,7 @@ def gather(i: Instruction) -> Shape:
         i, operand, indices, ("start_index_map", "operand_batching_dims", "start_indices_batching_dims")
     )
     if not fits(required(i, "slice_sizes"), operand.dims):
-        raise attribute_error(i, "slice_sizes", f"does not fit in {plain(operand)}")
+        raise attribute_error(i, "slice_sizes", f"does not fit in {shape_text(operand)}")
     dropped = dimension_numbers(i, operand.rank, "collapsed_slice_dims", "operand_batching_dims")
     window = _without(i["slice_sizes"], dropped)
     for axis, size in zip(_window_axes(i, "offset_dims", len(window), len(dims) + len(window)), window, strict=True):
@@ -177,7 +177,7 @@ def scatter(i: Instruction) -> Shape:
     dims = updates[0].dims
     window = _window_axes(i, "update_window_dims", len(window_limits), len(dims))
     if not fits([dims[d] for d in window], window_limits):
-        raise attribute_error(i, "update_window_dims", f"picks a window that does not fit in {plain(inputs[0])}")
+        raise attribute_error(i, "update_window_dims", f"picks a window that does not fit in {shape_text(inputs[0])}")
     if _without(dims, window) != batch:
         raise ShapeRuleError(f"apart from their window, the updates must have the sizes {batch} of the indices.")
     for target, update in zip(inputs, updates, strict=True):

@@ -13,9 +13,9 @@ from xlaviz.hlo.rule_checks import (
     check_signature,
     declared_shape,
     one_or_tuple,
-    plain,
     required,
     scalars,
+    shape_text,
     single_dimension,
 )
 from xlaviz.hlo.shape import C64, C128, PRED, S32, U64, Shape
@@ -34,14 +34,14 @@ def topk(i: Instruction) -> Shape:
     (operand,) = array_shapes(i, 1)
     check_kind(operand, ORDERED, "the operand of topk")
     if not fits([required(i, "k")], operand.dims[-1:]):
-        raise attribute_error(i, "k", f"does not fit in the last dimension of {plain(operand)}")
+        raise attribute_error(i, "k", f"does not fit in the last dimension of {shape_text(operand)}")
     return Shape.tuple_of(Shape.array(dtype, (*operand.dims[:-1], i["k"])) for dtype in (operand.dtype, S32))
 
 
 def _check_square(i: Instruction, matrix: Shape) -> None:
     check_kind(matrix, INEXACT, f"the matrix of {i.opcode}")
     if matrix.rank < 2 or matrix.dims[-1] != matrix.dims[-2]:
-        raise ShapeRuleError(f"{i.opcode} needs square matrices, not {plain(matrix)}.")
+        raise ShapeRuleError(f"{i.opcode} needs square matrices, not {shape_text(matrix)}.")
 
 
 def cholesky(i: Instruction) -> Shape:
@@ -88,7 +88,7 @@ def _batch_norm_shapes(i: Instruction, count: int, vectors: tuple[str, ...]) -> 
     check_kind(operand, FLOAT, f"the operand of {i.opcode}")
     required(i, "epsilon")
     if not 0 <= required(i, "feature_index") < operand.rank:
-        raise attribute_error(i, "feature_index", f"is not a dimension of {plain(operand)}")
+        raise attribute_error(i, "feature_index", f"is not a dimension of {shape_text(operand)}")
     vector = Shape.array(operand.dtype, [operand.dims[i["feature_index"]]])
     for found, name in zip(others, vectors, strict=False):
         check_shape(found, vector, f"the {name}")
@@ -115,7 +115,7 @@ def batch_norm_grad(i: Instruction) -> Shape:
 def rng_bit_generator(i: Instruction) -> Shape:
     (state,), bits = array_shapes(i, 1), declared_shape(i).at([1])
     if state.dtype is not U64 or state.dims not in ((2,), (3,)):
-        raise ShapeRuleError(f"the state of rng-bit-generator must be u64[2] or u64[3], not {plain(state)}.")
+        raise ShapeRuleError(f"the state of rng-bit-generator must be u64[2] or u64[3], not {shape_text(state)}.")
     if i["algorithm"] == "rng_three_fry":
         check_shape(state, Shape.array(U64, [2]), "the state of rng_three_fry")
     if bits is None or not bits.dtype.is_integer:

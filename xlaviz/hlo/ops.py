@@ -6,19 +6,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from xlaviz.errors import LimitError, ShapeError, brief
 from xlaviz.hlo import fold_rules, library_rules, shape_rules, structure_rules
 from xlaviz.hlo.limits import within_limits
 from xlaviz.hlo.module import Computation, Instruction
-from xlaviz.hlo.rule_checks import UNDECLARED, ShapeRuleError, plain
+from xlaviz.hlo.rule_checks import UNDECLARED, ShapeRuleError, shape_text
 from xlaviz.hlo.scanner import point_at
 from xlaviz.hlo.shape import PRED
 from xlaviz.hlo.shape_rules import ANY, BITS, FLOAT, INEXACT, INTEGER, NUMBER, REAL, ShapeRule, part_type, uniform
-
-if TYPE_CHECKING:
-    from xlaviz.hlo.reads import Read
 
 Kind = Literal["leaf", "elementwise", "movement", "choice", "fold", "structure", "other", "unknown"]
 """How an element of the result is made. A movement copies one element of its first operand, a choice copies from one
@@ -58,12 +55,6 @@ def has_side_effect(instruction: Instruction) -> bool:
         return instruction.opcode in ("infeed", "outfeed", "send", "recv")
     is_marked = instruction.get("custom_call_has_side_effect", False)
     return is_marked and instruction["custom_call_target"] not in structure_rules.ANNOTATIONS
-
-
-def reads(instruction: Instruction) -> tuple[Read, ...]:
-    from xlaviz.hlo.reads import operand_reads
-
-    return operand_reads(instruction)
 
 
 def unknown_attributes(instruction: Instruction) -> list[str]:
@@ -112,7 +103,7 @@ def check(instruction: Instruction) -> Instruction:
             raise LimitError(f"{instruction.place}: the result is past the limits on rank, size or nesting.")
         return instruction.replace(shape=shape)
     if shape is not instruction.shape and not shape.matches(instruction.shape):
-        given, declared = brief(plain(shape)), brief(plain(instruction.shape))
+        given, declared = brief(shape_text(shape)), brief(shape_text(instruction.shape))
         raise _error(instruction, f"{instruction.opcode} gives {given}, not the declared {declared}.")
     return instruction
 
@@ -129,7 +120,7 @@ def _error(instruction: Instruction, problem: str, at: str = "", fix: str = "") 
     position = found.end() if found else 0
     start = text.rfind("\n", 0, position) + 1
     operands = dict.fromkeys(instruction.operands[:6])
-    facts = ", ".join(f"%{brief(operand.name)} is {brief(plain(operand.shape))}" for operand in operands)
+    facts = ", ".join(f"%{brief(operand.name)} is {brief(shape_text(operand.shape))}" for operand in operands)
     lines = (
         f"{instruction.place}: {problem}",
         point_at(text[start:].partition("\n")[0], position - start),

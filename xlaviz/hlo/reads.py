@@ -32,74 +32,74 @@ class OffsetSource:
     index: tuple[Expr, ...] = ()
 
 
-class Read(NamedTuple):
+class OperandRead(NamedTuple):
     """The map from a result's index to an operand's, with one source for each of its run-time variables."""
 
     map: IndexingMap
     sources: tuple[OffsetSource, ...] = ()
 
 
-def operand_reads(instruction: Instruction) -> tuple[Read, ...]:
+def operand_reads(instruction: Instruction) -> tuple[OperandRead, ...]:
     """Return, for each operand, which of its elements an element of the result reads."""
     if instruction.opcode not in _RULES:
         raise UnsupportedError(f"{instruction.place}: there is no indexing rule for {instruction.opcode}.")
     return _RULES[instruction.opcode](instruction)
 
 
-def elementwise(instruction: Instruction) -> tuple[Read, ...]:
+def elementwise(instruction: Instruction) -> tuple[OperandRead, ...]:
     """Each operand is read at the result's index, except for the scalar operands that select and clamp allow."""
     dims = _dims(instruction)
     return tuple([_read(dims, dims if operand.shape.dims else ()) for operand in instruction.operands])
 
 
-def broadcast(instruction: Instruction) -> tuple[Read, ...]:
+def broadcast(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims = _dims(instruction)
     mapped = zip(instruction.get("dimensions", ()), instruction.operands[0].shape.dims, strict=True)
     return (_read(dims, [dims[d] if size == dims[d].extent else 0 for d, size in mapped]),)
 
 
-def transpose(instruction: Instruction) -> tuple[Read, ...]:
+def transpose(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims = _dims(instruction)
     return (_read(dims, _by_dimension(zip(instruction.get("dimensions", ()), dims, strict=True))),)
 
 
-def reverse(instruction: Instruction) -> tuple[Read, ...]:
+def reverse(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, flipped = _dims(instruction), instruction.get("dimensions", ())
     return (_read(dims, [v.hi - Index(v) if d in flipped else v for d, v in enumerate(dims)]),)
 
 
-def reshape(instruction: Instruction) -> tuple[Read, ...]:
+def reshape(instruction: Instruction) -> tuple[OperandRead, ...]:
     """Elements keep their row-major position, whatever the layouts."""
     return (same_memory(instruction.shape.row_major(), instruction.operands[0].shape.row_major()),)
 
 
-def bitcast(instruction: Instruction) -> tuple[Read, ...]:
+def bitcast(instruction: Instruction) -> tuple[OperandRead, ...]:
     """Elements keep their position in memory."""
     return (same_memory(instruction.shape, instruction.operands[0].shape),)
 
 
-def bitcast_convert(instruction: Instruction) -> tuple[Read, ...]:
+def bitcast_convert(instruction: Instruction) -> tuple[OperandRead, ...]:
     """The side with the narrower type has one more dimension, which counts the pieces of a wide element."""
     dims, operand = _dims(instruction), instruction.operands[0].shape
     pieces = numbered("s", operand.dims[len(dims) :])
     return (_read(dims, (*dims[: operand.rank], *pieces), ranges=pieces),)
 
 
-def slice_(instruction: Instruction) -> tuple[Read, ...]:
+def slice_(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims = _dims(instruction)
     return (
         _read(dims, [Index(v) * s.step + s.start for v, s in zip(dims, instruction.get("slice", ()), strict=True)]),
     )
 
 
-def pad(instruction: Instruction) -> tuple[Read, ...]:
+def pad(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, sizes = _dims(instruction), instruction.operands[0].shape.dims
     padded = zip(dims, instruction.get("padding", ()), sizes, strict=True)
     axes = [_undilate(Index(v) - p.low, p.interior + 1, size) for v, p, size in padded]
     return _read(dims, [i for i, _ in axes], [c for _, found in axes for c in found]), _read(dims, ())
 
 
-def concatenate(instruction: Instruction) -> tuple[Read, ...]:
+def concatenate(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, (axis,) = _dims(instruction), instruction["dimensions"]
     reads, start = [], 0
     for operand in instruction.operands:
@@ -110,7 +110,7 @@ def concatenate(instruction: Instruction) -> tuple[Read, ...]:
     return tuple(reads)
 
 
-def reduce(instruction: Instruction) -> tuple[Read, ...]:
+def reduce(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, shape = _dims(instruction), instruction.operands[0].shape
     reduced = sorted(instruction.get("dimensions", ()))
     ranges = numbered("s", [shape.dims[d] for d in reduced])
@@ -118,14 +118,14 @@ def reduce(instruction: Instruction) -> tuple[Read, ...]:
     return _inputs_and_inits(instruction, _read(dims, index, ranges=ranges))
 
 
-def reduce_window(instruction: Instruction) -> tuple[Read, ...]:
+def reduce_window(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, window = _dims(instruction), instruction.get("window", ())
     ranges = numbered("s", [w.size for w in window])
     index, constraints = _window_index(dims, ranges, window, instruction.operands[0].shape.dims)
     return _inputs_and_inits(instruction, _read(dims, index, constraints, ranges))
 
 
-def dot(instruction: Instruction) -> tuple[Read, ...]:
+def dot(instruction: Instruction) -> tuple[OperandRead, ...]:
     """The result has the batch dimensions, then the left operand's free dimensions, then the right operand's."""
     dims, lhs = _dims(instruction), instruction.operands[0].shape
     ranges = numbered("s", [lhs.dims[d] for d in instruction.get("lhs_contracting_dims", ())])
@@ -138,7 +138,7 @@ def dot(instruction: Instruction) -> tuple[Read, ...]:
     return tuple(reads)
 
 
-def convolution(instruction: Instruction) -> tuple[Read, ...]:
+def convolution(instruction: Instruction) -> tuple[OperandRead, ...]:
     """The ranges are the window's dimensions, then the input features of one group."""
     dims, labels, window = _dims(instruction), instruction["dim_labels"], instruction.get("window", ())
     image, kernel = (operand.shape.dims for operand in instruction.operands)
@@ -161,7 +161,7 @@ def convolution(instruction: Instruction) -> tuple[Read, ...]:
     )
 
 
-def gather(instruction: Instruction) -> tuple[Read, ...]:
+def gather(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, (operand, indices) = _dims(instruction), (operand.shape for operand in instruction.operands)
     offset_dims, started = instruction.get("offset_dims", ()), instruction.get("start_index_map", ())
     vector_dim, batching = instruction["index_vector_dim"], instruction.get("operand_batching_dims", ())
@@ -182,14 +182,14 @@ def gather(instruction: Instruction) -> tuple[Read, ...]:
     return _read(dims, index, runtime=starts, sources=sources), _read(dims, in_indices(component), ranges=(component,))
 
 
-def dynamic_slice(instruction: Instruction) -> tuple[Read, ...]:
+def dynamic_slice(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims = _dims(instruction)
     starts, sources, offsets = _dynamic_starts(instruction, instruction.shape, first=1)
     index = [Index(v) + start for v, start in zip(dims, starts, strict=True)]
     return _read(dims, index, runtime=starts, sources=sources), *offsets
 
 
-def dynamic_update_slice(instruction: Instruction) -> tuple[Read, ...]:
+def dynamic_update_slice(instruction: Instruction) -> tuple[OperandRead, ...]:
     """The operand's map covers the whole result. It is read wherever the update's constraints fail."""
     dims, update = _dims(instruction), instruction.operands[1].shape
     starts, sources, offsets = _dynamic_starts(instruction, update, first=2)
@@ -197,7 +197,7 @@ def dynamic_update_slice(instruction: Instruction) -> tuple[Read, ...]:
     return _read(dims, dims), _read(dims, index, inside(index, update.dims), runtime=starts, sources=sources), *offsets
 
 
-def all_gather(instruction: Instruction) -> tuple[Read, ...]:
+def all_gather(instruction: Instruction) -> tuple[OperandRead, ...]:
     """The index is into the operand of whichever replica supplies that part of the result."""
     if instruction.shape.is_tuple or [operand.shape.rank for operand in instruction.operands] != [
         instruction.shape.rank
@@ -207,7 +207,7 @@ def all_gather(instruction: Instruction) -> tuple[Read, ...]:
     return (_read(dims, [simplify((Index(v) % max(n, 1)).expr) for v, n in zip(dims, part.dims, strict=True)]),)
 
 
-_RULES: dict[str, Callable[[Instruction], tuple[Read, ...]]] = {
+_RULES: dict[str, Callable[[Instruction], tuple[OperandRead, ...]]] = {
     **{opcode: elementwise for opcode, op in OPS.items() if op.kind == "elementwise"},
     "all-gather": all_gather,
     "bitcast": bitcast,
@@ -230,7 +230,7 @@ _RULES: dict[str, Callable[[Instruction], tuple[Read, ...]]] = {
 
 
 @lru_cache(maxsize=4096)
-def same_memory(result: Shape, operand: Shape) -> Read:
+def same_memory(result: Shape, operand: Shape) -> OperandRead:
     """Return the map from an element of one array to those that it overlaps in another at the same address."""
     dims = numbered("d", result.dims)
     at = position(result, dims)
@@ -254,9 +254,9 @@ def _read(
     ranges: tuple[Var, ...] = (),
     runtime: tuple[Var, ...] = (),
     sources: tuple[OffsetSource, ...] = (),
-) -> Read:
+) -> OperandRead:
     needed = tuple([constraint for constraint in constraints if not always_holds(constraint)])
-    return Read(IndexingMap(dims, ranges, runtime, tuple(map(as_expr, index)), needed), sources)
+    return OperandRead(IndexingMap(dims, ranges, runtime, tuple(map(as_expr, index)), needed), sources)
 
 
 def _others(rank: int, chosen: Sequence[int]) -> list[int]:
@@ -267,7 +267,7 @@ def _by_dimension(placed: Iterable[tuple[int, IndexLike]]) -> list[IndexLike]:
     return [coordinate for _, coordinate in sorted(placed, key=lambda pair: pair[0])]
 
 
-def _inputs_and_inits(instruction: Instruction, read: Read) -> tuple[Read, ...]:
+def _inputs_and_inits(instruction: Instruction, read: OperandRead) -> tuple[OperandRead, ...]:
     count = len(instruction.inputs)
     return (read,) * count + (_read(read.map.dims, ()),) * count
 
@@ -289,7 +289,7 @@ def _window_index(
 
 def _dynamic_starts(
     instruction: Instruction, part: Shape, first: int
-) -> tuple[tuple[Var, ...], tuple[OffsetSource, ...], list[Read]]:
+) -> tuple[tuple[Var, ...], tuple[OffsetSource, ...], list[OperandRead]]:
     """Return the start variables, their sources, and the reads of the offsets: one scalar each, or one vector."""
     dims, offsets = _dims(instruction), instruction.operands[first:]
     starts = numbered("rt", [n - m + 1 for n, m in zip(instruction.operands[0].shape.dims, part.dims, strict=True)])

@@ -22,10 +22,10 @@ class ShapeRuleError(Exception):
         self.at, self.fix = at, fix
 
 
-def plain(shape: Shape) -> str:
+def shape_text(shape: Shape) -> str:
     """Return the text of a shape without its layout."""
     if shape.is_tuple:
-        return f"({', '.join(map(plain, shape.parts))})"
+        return f"({', '.join(map(shape_text, shape.parts))})"
     return f"{shape.dtype}[{','.join(map(str, shape.dims))}]"
 
 
@@ -76,7 +76,7 @@ def declared_array(instruction: Instruction) -> Shape:
 
 def check_shape(found: Shape, wanted: Shape, what: str, at: str = "") -> None:
     if not found.matches(wanted):
-        raise ShapeRuleError(f"{what} must be {brief(plain(wanted))}, not {brief(plain(found))}.", at)
+        raise ShapeRuleError(f"{what} must be {brief(shape_text(wanted))}, not {brief(shape_text(found))}.", at)
 
 
 def check_same_dims(group: Sequence[Shape], what: str) -> None:

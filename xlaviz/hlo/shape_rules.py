@@ -22,9 +22,9 @@ from xlaviz.hlo.rule_checks import (
     dimension_numbers,
     operand_shapes,
     per_dimension,
-    plain,
     required,
     scalars,
+    shape_text,
     single_dimension,
 )
 from xlaviz.hlo.shape import C64, C128, F32, F64, PRED, S32, DType, Shape
@@ -81,7 +81,7 @@ def unchanged(i: Instruction) -> Shape:
 def iota(i: Instruction) -> Shape:
     operand_shapes(i, 0)
     if not 0 <= required(i, "iota_dimension") < declared_array(i).rank:
-        raise attribute_error(i, "iota_dimension", f"is not a dimension of {plain(i.shape)}")
+        raise attribute_error(i, "iota_dimension", f"is not a dimension of {shape_text(i.shape)}")
     return i.shape
 
 
@@ -156,7 +156,7 @@ def broadcast(i: Instruction) -> Shape:
     for size, axis in zip(operand.dims, dimension_numbers(i, result.rank, "dimensions"), strict=True):
         if size != result.dims[axis]:
             raise attribute_error(
-                i, "dimensions", f"puts a size of {size} where {plain(result)} has {result.dims[axis]}"
+                i, "dimensions", f"puts a size of {size} where {shape_text(result)} has {result.dims[axis]}"
             )
     return result.with_dtype(operand.dtype)
 
@@ -182,7 +182,7 @@ def transpose(i: Instruction) -> Shape:
         result = Shape.array(operand.dtype, (operand.dims[d] for d in order))
         if result.dims == i.shape.dims or sorted(result.dims) != sorted(i.shape.dims):
             return result
-        raise attribute_error(i, "dimensions", f"gives {plain(result)}", _permutation_hint(operand, i.shape))
+        raise attribute_error(i, "dimensions", f"gives {shape_text(result)}", _permutation_hint(operand, i.shape))
     faults = {
         "repeats": [d for d in range(operand.rank) if order.count(d) > 1],
         "omits": [d for d in range(operand.rank) if d not in order],
@@ -198,7 +198,7 @@ def _permutation_hint(operand: Shape, result: Shape) -> str:
     order: list[int] = []
     for size in result.dims:
         order.append(next(d for d in range(operand.rank) if operand.dims[d] == size and d not in order))
-    return f"Write dimensions={braces(order)} to get the declared {plain(result)}."
+    return f"Write dimensions={braces(order)} to get the declared {shape_text(result)}."
 
 
 def reverse(i: Instruction) -> Shape:
@@ -230,7 +230,7 @@ def dynamic_slice(i: Instruction) -> Shape:
     operand, *starts = array_shapes(i)
     _check_starts(i, starts, operand.rank)
     if not fits(required(i, "dynamic_slice_sizes"), operand.dims):
-        raise attribute_error(i, "dynamic_slice_sizes", f"does not fit in {plain(operand)}")
+        raise attribute_error(i, "dynamic_slice_sizes", f"does not fit in {shape_text(operand)}")
     return Shape.array(operand.dtype, i["dynamic_slice_sizes"])
 
 
@@ -238,7 +238,7 @@ def dynamic_update_slice(i: Instruction) -> Shape:
     operand, update, *starts = array_shapes(i, least=2)
     _check_starts(i, starts, operand.rank)
     if update.dtype is not operand.dtype or not fits(update.dims, operand.dims):
-        raise ShapeRuleError(f"the update {plain(update)} does not fit in {plain(operand)}.")
+        raise ShapeRuleError(f"the update {shape_text(update)} does not fit in {shape_text(operand)}.")
     return operand
 
 

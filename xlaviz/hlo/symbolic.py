@@ -15,7 +15,7 @@ import numpy as np
 from xlaviz.errors import ShapeError, UnsupportedError
 from xlaviz.hlo import build, ops
 from xlaviz.hlo.module import Computation, Instruction
-from xlaviz.hlo.rule_checks import plain
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Bound, Expr, Size
@@ -85,7 +85,7 @@ def _symbolic_size(length: int, examples: Mapping[Size, int], parameter: Instruc
 
 def _ambiguous(parameter: Instruction, problem: str) -> ShapeError:
     return ShapeError(
-        f"{parameter.place}: the example {plain(parameter.shape)} {problem}. Use distinct primes for its sizes."
+        f"{parameter.place}: the example {shape_text(parameter.shape)} {problem}. Use distinct primes for its sizes."
     )
 
 

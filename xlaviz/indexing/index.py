@@ -11,7 +11,7 @@ import sympy
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, Expr, Node, Size
+from xlaviz.indexing.expr import Constraint, Expr, ExprNode, Size
 
 MAX_BITS = 4096
 
@@ -205,7 +205,7 @@ def _pairs(index: Iterable[IndexLike], dims: Sequence[IndexLike]) -> Iterable[tu
 @ex.cached
 def _checked(e: Expr) -> Expr:
     def check(leaf: Expr) -> Expr:
-        if isinstance(leaf, Node):
+        if isinstance(leaf, ExprNode):
             return leaf
         if leaf.is_Symbol:
             return Size(leaf.name)

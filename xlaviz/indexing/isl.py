@@ -30,7 +30,7 @@ def to_isl(
         for n, v in enumerate(group)
     }
     outputs = [f"o{n}" for n in range(len(results))]
-    formula = Formula(names)
+    formula = IslFormula(names)
     facts = [f"{output} = {formula.affine(result)}" for output, result in zip(outputs, results, strict=True)]
     facts += [formula.condition(c) for c in (*(Constraint(v, v.lo, v.hi) for v in (*dims, *hidden)), *constraints)]
     body = formula.closed([*facts, *(f"{names[size]} >= 0" for size in sizes)], [names[v] for v in hidden])
@@ -42,7 +42,7 @@ def to_isl(
     return relation
 
 
-class Formula:
+class IslFormula:
     """Writes expressions in isl's syntax. Each operation becomes one existential variable, however often it is used.
 
     `names` are the isl names of variables and sizes. The user's own names never reach isl's parser.

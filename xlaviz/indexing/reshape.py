@@ -40,7 +40,7 @@ class Condition(NamedTuple):
     complaint: str
 
 
-class Line(NamedTuple):
+class FormulaLine(NamedTuple):
     """One formula of a rule, written out, with the words that go beside it."""
 
     formula: str
@@ -64,7 +64,7 @@ class ReshapeRule:
             known[name] = evaluate(formula, known)
         return known
 
-    def lines(self, notation: Notation = XLA) -> Iterator[Line]:
+    def lines(self, notation: Notation = XLA) -> Iterator[FormulaLine]:
         """Yield the definitions, the shape, then the conditions."""
         at_most, at_least = (r"\leq", r"\geq") if notation is LATEX else "≤≥"
 
@@ -72,12 +72,12 @@ class ReshapeRule:
             return format_expr(e, notation).replace(str(LARGEST), "2^{63} - 1" if notation is LATEX else "(2⁶³ - 1)")
 
         for name, formula, meaning in self.definitions:
-            yield Line(f"{written(name)} = {written(formula)}", meaning)
+            yield FormulaLine(f"{written(name)} = {written(formula)}", meaning)
         for size, formula in zip(sizes(len(self.extents)), self.shape, strict=True):
-            yield Line(f"{written(size)} = {written(formula)}", "")
+            yield FormulaLine(f"{written(size)} = {written(formula)}", "")
         for _, (formula, lo, hi), demand, _ in self.conditions:
             relation, end = ("=", lo) if lo == hi else (at_least, lo) if hi == math.inf else (at_most, hi)
-            yield Line(f"{written(formula)} {relation} {end}", demand)
+            yield FormulaLine(f"{written(formula)} {relation} {end}", demand)
 
     def _repr_latex_(self) -> str:
         rows = (rf"\displaystyle {formula} & \text{{{words}}}" for formula, words in self.lines(LATEX))

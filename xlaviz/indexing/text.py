@@ -102,7 +102,7 @@ def format_expr(e: Bound, notation: Notation = XLA) -> str:
         return product if abs(weight) == 1 else notation.scaled.format(term=product, weight=abs(weight))
 
     def whole(e: Expr) -> str:
-        if isinstance(e, ex.Node):
+        if isinstance(e, ex.ExprNode):
             return written[e] if isinstance(e, Operation) else notation.name(e.name)
         parts, constant = ex.terms(e)
         alone = len(parts) == 1 and not constant

@@ -22,9 +22,9 @@ from xlaviz.errors import ArgumentError, LimitError, UnsupportedError, shown
 from xlaviz.hlo import build
 from xlaviz.hlo.jax_bridge import Loaded, load, require_any_size
 from xlaviz.hlo.limits import MAX_RANK
-from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.printer import fingerprint
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.hlo.shape import F32, FROM_NUMPY, DType, Shape
 from xlaviz.hlo.symbolic import generalise, specialise
 from xlaviz.indexing.index import is_integer
@@ -69,7 +69,7 @@ def compile_reshape(
         general, unflatten = _generalised(loaded), loaded.unflatten_results
         shape = loaded.module.entry.parameters[0].shape
         if rank not in (None, shape.rank) or (dtype is not None and _dtype(dtype) is not shape.dtype):
-            raise ArgumentError(f"rank= and dtype= must be left out, or agree with the parameter, {plain(shape)}.")
+            raise ArgumentError(f"rank= and dtype= must be left out, or agree with the parameter, {shape_text(shape)}.")
     rank = general.parameters[0].shape.rank
     return ReshapeProgram(reshape_rule(rank), Code(emit_dynamic(_with_reshape(general), hardware)), unflatten)
 
@@ -223,5 +223,5 @@ class ReshapeProgram(Generated):
 
     def __repr__(self) -> str:
         computation = self.schedule.computation
-        signature = f"{plain(computation.parameters[0].shape)} -> {plain(computation.root.shape)}"
+        signature = f"{shape_text(computation.parameters[0].shape)} -> {shape_text(computation.root.shape)}"
         return f"<reshape program {signature} for {self.device.name}, back end {self.backend}\n{self.schedule}>"

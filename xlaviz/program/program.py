@@ -85,7 +85,11 @@ class Program(Viewable):
     @cached_property
     def unsupported(self) -> tuple[tuple[Instruction, str], ...]:
         """The instructions that cannot run, each with the reason. The rest of the program can still be inspected."""
-        return (*support.effects(self.source), *support.unsupported(self.module), *sorting.unsupported(self.module))
+        return (
+            *support.unsupported_in_source(self.source),
+            *support.unsupported(self.module),
+            *sorting.unsupported(self.module),
+        )
 
     @cached_property
     def launches(self) -> tuple[Kernel | LibraryCall, ...]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlaviz.errors import ArgumentError, shown
-from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.hlo.shape import BF16, FROM_NUMPY, PRED, TOKEN, Shape
 from xlaviz.runtime import dlpack
 from xlaviz.runtime.backend import Array, Backend, storage
@@ -48,7 +48,7 @@ def parameters(entry: Computation) -> list[Parameter]:
 def flatten(entry: Computation, arguments: Sequence[Any]) -> list[Any]:
     """Return one value for each of `parameters(entry)`. A tuple parameter takes a tuple or a list."""
     if len(arguments) != len(entry.parameters):
-        wanted = ", ".join(f"%{p.name}: {plain(p.shape)}" for p in entry.parameters) or "none"
+        wanted = ", ".join(f"%{p.name}: {shape_text(p.shape)}" for p in entry.parameters) or "none"
         raise ArgumentError(f"Got {len(arguments)} arguments, but the program takes {len(entry.parameters)}: {wanted}.")
     leaves = []
     stack = [(p, p.shape, value) for p, value in zip(entry.parameters, arguments, strict=True)][::-1]
@@ -59,7 +59,7 @@ def flatten(entry: Computation, arguments: Sequence[Any]) -> list[Any]:
         elif isinstance(value, tuple | list) and len(value) == len(shape.parts):
             stack += [(parameter, part, item) for part, item in zip(shape.parts, value, strict=True)][::-1]
         else:
-            raise ArgumentError(f"{_label(parameter)} must be a tuple shaped like {plain(parameter.shape)}.")
+            raise ArgumentError(f"{_label(parameter)} must be a tuple shaped like {shape_text(parameter.shape)}.")
     return leaves
 
 
@@ -209,4 +209,4 @@ def _mismatch(array: Array, parameter: Parameter) -> str:
 
 
 def _must_be(parameter: Parameter) -> str:
-    return f"{parameter.label} must be {plain(parameter.shape)}"
+    return f"{parameter.label} must be {shape_text(parameter.shape)}"

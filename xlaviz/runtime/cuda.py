@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from xlaviz.codegen.toolchain.leftovers import Leftovers
+from xlaviz.codegen.toolchain.deferred import DeferredRelease
 from xlaviz.errors import UnsupportedError
 from xlaviz.runtime import dlpack
 from xlaviz.runtime.cublas import Cublas
@@ -79,7 +79,7 @@ class Cuda:
         self.linalg = Cublas(cupy, int(gpu.compute_capability))
         self.memory = properties["totalGlobalMem"]
         self._functions: WeakKeyDictionary[Code, Any] = WeakKeyDictionary()
-        self._in_use: Leftovers[Any] = Leftovers()
+        self._in_use: DeferredRelease[Any] = DeferredRelease()
         self._private_pool, self._private_pool_lock = cupy.cuda.MemoryPool(), Lock()
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], Array]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xlaviz.analysis.assignment import Assignment, Conditional, Copy, Run, Slot, Task, While
+from xlaviz.analysis.assignment import Assignment, ConditionalTask, CopyTask, LaunchTask, Slot, Task, WhileTask
 from xlaviz.analysis.packing import Block, pack
 from xlaviz.errors import LimitError, UnsupportedError
 from xlaviz.hlo.module import Computation, Instruction
@@ -78,11 +78,11 @@ class Executable:
     def is_capturable(self) -> bool:
         """Whether a call can be a CUDA graph: it only copies and launches kernels, and none of those prints."""
         return all(
-            isinstance(task, Run)
+            isinstance(task, LaunchTask)
             and task.instruction.opcode == "fusion"
             and not any(code.body.prints for code in self._codes_of(task.instruction))
             for task in self._assignment.tasks
-            if not isinstance(task, Copy)
+            if not isinstance(task, CopyTask)
         )
 
     def __call__(self, values: Sequence[Any], passed: Any = None) -> Any:
@@ -181,19 +181,19 @@ class Executable:
         actions: list[Action] = []
         for task in tasks:
             match task:
-                case Copy():
+                case CopyTask():
                     actions += [self._copy(task)] if self._assignment.slots[task.dest].size else []
-                case Run() if not task.instruction.shape.bytes:
+                case LaunchTask() if not task.instruction.shape.bytes:
                     pass
-                case Run():
+                case LaunchTask():
                     actions += self._fusion(task) if task.instruction.opcode == "fusion" else [self._library(task)]
-                case While():
+                case WhileTask():
                     actions.append(self._while(task))
-                case Conditional():
+                case ConditionalTask():
                     actions.append(self._conditional(task))
         return actions
 
-    def _copy(self, task: Copy) -> Action:
+    def _copy(self, task: CopyTask) -> Action:
         source, dest, copyto = (
             self._assignment.slots[task.source],
             self._assignment.slots[task.dest],
@@ -201,7 +201,7 @@ class Executable:
         )
         return lambda memory, pointers: copyto(_bytes(memory, dest), _bytes(memory, source))
 
-    def _fusion(self, task: Run) -> list[Action]:
+    def _fusion(self, task: LaunchTask) -> list[Action]:
         """Load a fusion's kernels. Their scratch buffers are in the last allocation, which all fusions share."""
         codes, slots = self._codes_of(task.instruction), self._assignment.slots
         sizes = scratch_of(codes)
@@ -222,7 +222,7 @@ class Executable:
 
         return [launch(code) for code in codes]
 
-    def _library(self, task: Run) -> Action:
+    def _library(self, task: LaunchTask) -> Action:
         instruction, slots = task.instruction, self._assignment.slots
         shapes = [leaf for operand in instruction.operands for leaf in operand.shape.leaves]
         operands = [(slots[n], shape) for n, shape in zip(task.operands, shapes, strict=True)]
@@ -248,7 +248,7 @@ class Executable:
 
         return call
 
-    def _while(self, task: While) -> Action:
+    def _while(self, task: WhileTask) -> Action:
         condition, body = self._link(task.condition), self._link(task.body)
         predicate = self._assignment.slots[task.predicate]
 
@@ -263,7 +263,7 @@ class Executable:
 
         return repeat
 
-    def _conditional(self, task: Conditional) -> Action:
+    def _conditional(self, task: ConditionalTask) -> Action:
         branches = [self._link(branch) for branch in task.branches]
         slot, shape = self._assignment.slots[task.selector], task.instruction.operands[0].shape
 

@@ -13,7 +13,7 @@ from xlaviz.analysis.reducers import partial_reducer
 from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import S32, S64
-from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, bounds, put_in, substitute, variables
+from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, bounds, substitute, substitute_guards, variables
 from xlaviz.indexing.simplify import simplify
 from xlaviz.schedule import body as ir
 from xlaviz.schedule.body import Body, Buffer, Cell, Element, Statement
@@ -145,7 +145,7 @@ class _Expansion:
             index = define(node, start.array.shape.leaves[start.part].dtype, variable)
             claimed.append((index, self.as_value(start, starts)))
             starts[variable] = index
-        if (guards := undecided(put_in(tested, starts), facts)) is None:
+        if (guards := undecided(substitute_guards(tested, starts), facts)) is None:
             return ()
         dest, source = _cells(step.dest, starts), self.as_value(step.source, starts)
         if step.bindings and source:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Root, analyse
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.ops import reads
+from xlaviz.hlo.reads import operand_reads
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
@@ -112,7 +112,7 @@ def derived_inputs(schedule: Schedule, root: int, operand: int) -> Iterator[tupl
             continue
         shape = found.hero_shape if hero is found.hero else found.shape
         to_hero = site.placed.map(map(as_expr, bitcast(site.step.source.index, found.shape, shape)))
-        composed = _simplified(to_hero.then(reads(hero)[operand].map) if hero.operands else to_hero)
+        composed = _simplified(to_hero.then(operand_reads(hero)[operand].map) if hero.operands else to_hero)
         if not composed.is_empty:
             yield site, composed
 
@@ -126,7 +126,7 @@ def hero_operands(schedule: Schedule, root: int) -> tuple[Instruction, tuple[Ins
     if first and first.step.source.array is found.value:
         hero = found.hero if schedule.emitter == "concatenate" else found.value
     else:
-        hero = behind_bitcasts(found.hero)
+        hero = skip_bitcasts(found.hero)
     return hero, hero.operands
 
 

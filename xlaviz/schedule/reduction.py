@@ -18,8 +18,8 @@ from typing import NamedTuple, Protocol
 
 from xlaviz.analysis.fusion import Fusion, Root
 from xlaviz.analysis.reducers import partial_dtypes
+from xlaviz.analysis.reduction_passes import ReductionPasses, find_reduction_passes
 from xlaviz.analysis.reductions import ReductionShape, reduction_shape
-from xlaviz.analysis.sweeps import Sweep, find_sweep
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
@@ -179,30 +179,30 @@ class Reduction:
 
 
 @lru_cache(maxsize=256)
-def sweep_of(fusion: Fusion) -> Sweep | None:
+def pass_plan_of(fusion: Fusion) -> ReductionPasses | None:
     """Return a fusion's passes over its input, unless they leave out a reduce that is long enough to parallelise."""
     instructions = fusion.computation.instructions
-    sweep = find_sweep(instructions, (root.value for root in fusion.roots))
+    pass_plan = find_reduction_passes(instructions, (root.value for root in fusion.roots))
     long = (i for i in instructions if (shape := reduction_shape(i)) and shape.tileable)
-    return sweep if sweep and all(i in sweep.reduces for i in long) else None
+    return pass_plan if pass_plan and all(i in pass_plan.reduces for i in long) else None
 
 
 @dataclass(frozen=True)
 class MultiPassReduction(Reduction):
     """A reduction in which a reduce or a root may need the results of earlier reduces, as in a softmax."""
 
-    sweep: Sweep
+    pass_plan: ReductionPasses
 
     @staticmethod
     def of(fusion: Fusion, device: Device) -> MultiPassReduction:
-        if not (sweep := sweep_of(fusion)):
+        if not (pass_plan := pass_plan_of(fusion)):
             raise Refusal(
                 "the fusion must be built around reduces that have one shape and may be reordered, "
                 "and each root must have the shape of their input or of their result"
             )
-        results = tuple(root for root in fusion.roots if not sweep.is_wide(root.value))
-        side_outputs = tuple(root for root in fusion.roots if sweep.is_wide(root.value))
-        return MultiPassReduction(fusion, device, sweep.shape, sweep.reduces, results, side_outputs, sweep)
+        results = tuple(root for root in fusion.roots if not pass_plan.has_input_size(root.value))
+        side_outputs = tuple(root for root in fusion.roots if pass_plan.has_input_size(root.value))
+        return MultiPassReduction(fusion, device, pass_plan.shape, pass_plan.reduces, results, side_outputs, pass_plan)
 
     def second_kernel(self, shape: ReductionShape) -> MultiPassReduction:
         """Return the reduction that finishes this one, from partial results of this shape in global memory."""
@@ -210,12 +210,12 @@ class MultiPassReduction(Reduction):
 
     @property
     def is_one_pass(self) -> bool:
-        return self.sweep.passes == 1
+        return self.pass_plan.passes == 1
 
     @property
     def element_bytes(self) -> int:
         """The size of the widest element that the kernel streams to or from global memory."""
-        return self.widest_field_bytes if self.scratch else self.sweep.element_bytes
+        return self.widest_field_bytes if self.scratch else self.pass_plan.element_bytes
 
     @cached_property
     def _field_bytes(self) -> list[int]:
@@ -237,15 +237,15 @@ class MultiPassReduction(Reduction):
 
     def steps(self, mapping: ReductionMapping) -> Iterator[Step]:
         """Yield the whole kernel: each pass and the combining of its partial results, and then the epilogue."""
-        sweep, totals = self.sweep, ValueBuffers()
-        for number in range(sweep.passes):
-            reduces = [reduce for reduce in self.reduces if sweep.ready[reduce] == number + 1]
+        pass_plan, totals = self.pass_plan, ValueBuffers()
+        for number in range(pass_plan.passes):
+            reduces = [reduce for reduce in self.reduces if pass_plan.ready[reduce] == number + 1]
             partials = self.partials("partial", mapping.partial_dims, of=reduces)
             yield from mapping.over_inputs(partials, partial(self._visit_in_pass, number, partials, totals))
             if partials:
                 totals |= yield from mapping.combine(partials)
             # A value such as a mean is computed once for each result, rather than once for each element.
-            for value in (value for value in sweep.spread if sweep.ready[value] == number + 1):
+            for value in (value for value in pass_plan.per_row_values if pass_plan.ready[value] == number + 1):
                 buffer = Buffer(value.name, "local", Shape.array(value.dtype, mapping.total_dims))
                 yield from mapping.over_results(partial(self._compute, value, buffer, totals), once=False)
                 totals |= ValueBuffers({value: buffer})
@@ -255,10 +255,10 @@ class MultiPassReduction(Reduction):
     def _visit_in_pass(
         self, number: int, partials: ValueBuffers, totals: ValueBuffers, point: InputPoint
     ) -> Iterator[Step]:
-        index, lifetimes = point.input_index, self.sweep.kept
+        index, lifetimes = point.input_index, self.pass_plan.kept
         reused = {value: cell for value, cell in point.cached.items() if number in lifetimes[value][1:]}
         bindings = {**totals[point.total_index], **point.staged_inputs, **reused}
-        side_outputs = (root for root in self.side_outputs if self.sweep.ready[root.value] == number)
+        side_outputs = (root for root in self.side_outputs if self.pass_plan.ready[root.value] == number)
         yield from self.visit(index, partials[point.partial_index], side_outputs, bindings, point.staged_outputs)
         # Values are cached last, because one may overwrite the cell of a value that the steps above read.
         for value, cell in point.cached.items():

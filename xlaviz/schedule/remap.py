@@ -9,9 +9,10 @@ from typing import Any
 from xlaviz.errors import ArgumentError, Error, ScheduleError, shown
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.ops import kind, reads
+from xlaviz.hlo.ops import kind
+from xlaviz.hlo.reads import operand_reads
 from xlaviz.hlo.shape import Shape
-from xlaviz.indexing.expr import Constraint, Expr, Var, put_in, substitute, variables
+from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, substitute_guards, variables
 from xlaviz.indexing.index import Index, as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
@@ -182,7 +183,7 @@ def _from_map(given: IndexingMap, known: Mapping[str, Var], own: Sequence[Var]) 
             raise ArgumentError(f"{variable.name} is in {ranges}. Pass threads= or blocks= to change the launch.")
         if ours.extent != variable.extent:
             guards.append(Constraint(ours, variable.lo, variable.hi))
-    guards += put_in(given.constraints, new)
+    guards += substitute_guards(given.constraints, new)
     return UserMap(tuple(substitute(e, new) for e in given.results), tuple(guards), tuple(loops))
 
 
@@ -246,7 +247,7 @@ def _read_operand_first(schedule: Schedule) -> Schedule:
     """Split the step that computes the root into a load of the hero's first operand and a store, so each has a map."""
     hero, operands = maps.hero_operands(schedule, 0)
     found = next(maps.derived_inputs(schedule, 0, 0), None)
-    is_one_to_one = operands and kind(hero) in ("elementwise", "movement") and not reads(hero)[0].sources
+    is_one_to_one = operands and kind(hero) in ("elementwise", "movement") and not operand_reads(hero)[0].sources
     if (
         not found
         or not is_one_to_one
@@ -260,7 +261,7 @@ def _read_operand_first(schedule: Schedule) -> Schedule:
     site, value = found[0], operands[0]
     lanes = site.placed.loops[-1:]
     cell = element(Buffer("operand", "local", Shape.array(value.dtype, [v.hi + 1 for v in lanes])), lanes)
-    read = dict(zip(reads(hero)[0].map.dims, site.step.source.index, strict=True))
-    load = Move(cell, element(value, [substitute(e, read) for e in reads(hero)[0].map.results]))
+    read = dict(zip(operand_reads(hero)[0].map.dims, site.step.source.index, strict=True))
+    load = Move(cell, element(value, [substitute(e, read) for e in operand_reads(hero)[0].map.results]))
     store = replace(site.step, guards=(), bindings={**site.step.bindings, value: cell})
     return replace(schedule, steps=(Loop(site.placed.loops, (load, store), site.placed.guards),))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from xlaviz.indexing.expr import Var, put_in, substitute
+from xlaviz.indexing.expr import Var, substitute, substitute_guards
 from xlaviz.schedule.steps import Accumulate, Action, Element, Loop, Move, Shuffle, Step
 
 
@@ -23,7 +23,7 @@ def with_elements(step: Step, change: Callable[[Element], Element]) -> Step:
 
 def with_variables(step: Step, new: Mapping[Var, Var]) -> Step:
     """Substitute variables throughout a step, usually to give them new ranges."""
-    step = replace(step, guards=put_in(step.guards, new))
+    step = replace(step, guards=substitute_guards(step.guards, new))
     if isinstance(step, Loop):
         steps = tuple(with_variables(inner, new) for inner in step.steps)
         return Loop(tuple(new.get(v, v) for v in step.variables), steps, step.guards)

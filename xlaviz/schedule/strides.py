@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import keeps_positions
-from xlaviz.hlo import ops
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.reads import operand_reads
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var
@@ -203,7 +203,7 @@ def read_pattern(fusion: Fusion, size: int, views: tuple[Instruction, ...] = ())
 
 
 def _through_view(view: Instruction, index: Point) -> SourceReads:
-    read = ops.reads(view)[0].map
+    read = operand_reads(view)[0].map
     in_operand = ex.substitute_all(read.results, dict(zip(read.dims, index, strict=True)))
     return SourceReads(view.operands[0], (tuple(map(simplify, in_operand)),))
 

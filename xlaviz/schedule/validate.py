@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from xlaviz.analysis.fusion import results
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.errors import ScheduleError, shown
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType, Shape
@@ -103,7 +103,7 @@ def atomic_reducer(step: Accumulate, computation: Computation) -> Computation | 
     if step.atomic is not True:
         return step.atomic or None
     assert isinstance(step.dest.array, Buffer)
-    return behind_bitcasts(results(computation)[step.dest.array.number][0]).get("to_apply")
+    return skip_bitcasts(results(computation)[step.dest.array.number][0]).get("to_apply")
 
 
 def _atomic_problems(step: Step, computation: Computation) -> Iterator[str]:

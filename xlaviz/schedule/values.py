@@ -12,9 +12,9 @@ from xlaviz.errors import UnsupportedError
 from xlaviz.hlo import ops
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Computation, Instruction
-from xlaviz.hlo.reads import Read
+from xlaviz.hlo.reads import OperandRead, operand_reads
 from xlaviz.hlo.shape import BF16, F16, F32, PRED, DType
-from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, put_in, substitute
+from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, substitute, substitute_guards
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule import body
@@ -133,7 +133,7 @@ class Values:
         return ((yield self.at(whole, index))[part],)
 
     def _movement(self, instruction: Instruction, index: Point) -> Task[Nodes]:
-        source, _ = yield from self._follow(instruction, ops.reads(instruction)[0], index)
+        source, _ = yield from self._follow(instruction, operand_reads(instruction)[0], index)
         operand = instruction.operands[0]
         (value,) = yield self.at(operand, source)
         if operand.dtype is not instruction.dtype:
@@ -145,7 +145,7 @@ class Values:
         order = {"pad": (0, 1), "dynamic-update-slice": (1, 0)}.get(
             instruction.opcode, range(len(instruction.operands))
         )
-        reads = ops.reads(instruction)
+        reads = operand_reads(instruction)
         cases: list[tuple[Guards, Node]] = []
         for n in order:
             if not instruction.operands[n].shape.size:
@@ -171,7 +171,7 @@ class Values:
         return self.graph.node(body.Choose, dtype, first, *sides, branches=sides, formulas=[g.expr for g in first])
 
     def _fold(self, instruction: Instruction, index: Point) -> Task[Nodes]:
-        graph, reads = self.graph, ops.reads(instruction)
+        graph, reads = self.graph, operand_reads(instruction)
         is_product = instruction.opcode in ("dot", "convolution")
         count = 2 if is_product else len(instruction.inputs)
         total = F32 if instruction.dtype in (F16, BF16) else instruction.dtype
@@ -202,7 +202,7 @@ class Values:
         return (graph.convert(results[0], total, instruction.dtype),) if is_product else results
 
     def _follow(
-        self, instruction: Instruction, read: Read, index: Point, serial: Mapping[Var, Expr] | None = None
+        self, instruction: Instruction, read: OperandRead, index: Point, serial: Mapping[Var, Expr] | None = None
     ) -> Task[tuple[Point, Guards | None]]:
         """Return where an operation's map takes an index, and the guards under which it does: None for never."""
         values = {**dict(zip(read.map.dims, index, strict=True)), **(serial or {})}
@@ -211,7 +211,7 @@ class Values:
             (start,) = yield self.at(operand, tuple(simplify(substitute(e, values)) for e in source.index))
             values[variable] = self.graph.clamped(start, operand.dtype, variable)
         results = tuple(simplify(substitute(e, values)) for e in read.map.results)
-        return results, undecided(put_in(read.map.constraints, values), self.facts)
+        return results, undecided(substitute_guards(read.map.constraints, values), self.facts)
 
 
 def undecided(guards: Sequence[Constraint], facts: Guards) -> Guards | None:

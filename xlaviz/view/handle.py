@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaviz.errors import ArgumentError, shown
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 from xlaviz.view import bundle
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.table import scene_of
@@ -112,7 +112,7 @@ class View:
         writers = {".png": self.png, ".svg": lambda: self.svg().encode(), ".html": lambda: self.html().encode()}
         if not isinstance(path, str | os.PathLike) or (file := Path(path)).suffix.lower() not in writers:
             raise ArgumentError(f"Cannot save to {shown(path)}: the name must end in .png, .svg or .html.")
-        with drafting(file) as draft:
+        with atomic_write(file) as draft:
             draft.write_bytes(writers[file.suffix.lower()]())
         return file
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xlaviz.hlo.misfit import plain
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.indexing.index import cdiv
 from xlaviz.schedule.steps import Buffer
 from xlaviz.view.arrays import Array
@@ -35,7 +35,7 @@ class Panel(NamedTuple):
     @property
     def shape(self) -> str:
         shape = self.buffer.shape
-        return plain(shape) if shape.is_row_major else str(shape)
+        return shape_text(shape) if shape.is_row_major else str(shape)
 
     def data(self) -> Data:
         words = {"role": self.role, "shape": self.shape, "source": self.source}

@@ -10,8 +10,9 @@ from typing import Any
 from xlaviz.errors import ArgumentError, Error, LimitError
 from xlaviz.hlo import ops
 from xlaviz.hlo.limits import within_limits
-from xlaviz.hlo.misfit import UNDECLARED
 from xlaviz.hlo.module import Computation, Instruction, SliceDim
+from xlaviz.hlo.reads import operand_reads
+from xlaviz.hlo.rule_checks import UNDECLARED
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.simplify import simplify
 
@@ -175,7 +176,7 @@ def _ties(instruction: Instruction) -> Iterator[tuple[Axis, Axis]]:
         yield from _scatter_ties(instruction)
     if ops.kind(instruction) not in ("elementwise", "movement", "choice", "fold"):
         return
-    reads = ops.reads(instruction)
+    reads = operand_reads(instruction)
     seen = {variable: (instruction, d) for d, variable in enumerate(reads[0].map.dims)}
     for operand, read in zip(instruction.operands, reads, strict=True):
         for d, result in enumerate(read.map.results):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.passes.merging import Cluster, merge
 from xlaviz.analysis.passes.placement import FusionOptions, place
 from xlaviz.hlo import build
@@ -73,9 +73,7 @@ def fuse(computation: Computation, options: FusionOptions, names: build.Names) -
     def stored(value: Instruction) -> Instruction:
         """Return a value as it appears outside fusions. Bitcasts and scalar constants are added there on demand."""
         if value not in new:
-            new[value] = (
-                value if value is behind_bitcasts(value) else value.replace(operands=(stored(*value.operands),))
-            )
+            new[value] = value if value is skip_bitcasts(value) else value.replace(operands=(stored(*value.operands),))
         return new[value]
 
     for step in merge(computation, place(computation, options), options):

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.passes.contraction import Dag
 from xlaviz.analysis.passes.estimates import is_fusible
 from xlaviz.analysis.passes.placement import AT_INPUT, AT_ROOT, MAX_CODE_SIZE, MAX_OPERANDS, FusionGroup, FusionOptions
+from xlaviz.analysis.reduction_passes import ReductionPasses, find_reduction_passes
 from xlaviz.analysis.reductions import ReductionShape, reduction_shape
-from xlaviz.analysis.sweeps import Sweep, find_sweep
 from xlaviz.analysis.transposes import Transposition, transpose_shape
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
@@ -133,7 +133,7 @@ def combine_as_multi_pass(
     folds = [i for i in members if kind(i) == "fold"]
     if not 0 < len(folds) <= MAX_REDUCES or a.code_size + b.code_size > MAX_CODE_SIZE or len(reads) > MAX_OPERANDS:
         return None
-    reduction = find_sweep(sorted(members, key=order), roots)
+    reduction = find_reduction_passes(sorted(members, key=order), roots)
     if (
         not reduction
         or not {*folds, *a.heroes, *b.heroes} <= {*reduction.reduces}
@@ -145,7 +145,7 @@ def combine_as_multi_pass(
     )
 
 
-def is_profitable(reduction: Sweep, options: FusionOptions) -> bool:
+def is_profitable(reduction: ReductionPasses, options: FusionOptions) -> bool:
     """Whether a multi-pass reduction is worth fusing.
 
     With several passes, one block handles a whole row or strip of columns. That must either fit on chip, or be one of
@@ -169,12 +169,12 @@ class MultiOutputFusion:
     def __init__(
         self, computation: Computation, groups: dict[Instruction, FusionGroup], options: FusionOptions
     ) -> None:
-        self.options, self.result = options, behind_bitcasts(computation.root)
+        self.options, self.result = options, skip_bitcasts(computation.root)
         self.node = {instruction: n for n, instruction in enumerate(computation.instructions)}
         self.parent = list(range(len(self.node)))
         self.readers: dict[Instruction, list[int]] = defaultdict(list)
         for i, n in self.node.items():
-            inputs = groups[i].reads if i in groups else () if is_fusible(i) else map(behind_bitcasts, i.operands)
+            inputs = groups[i].reads if i in groups else () if is_fusible(i) else map(skip_bitcasts, i.operands)
             for value in inputs:
                 self.readers[value].append(n)
         self.dag = Dag(len(self.node), ((self.node[v], n) for v, nodes in self.readers.items() for n in nodes))

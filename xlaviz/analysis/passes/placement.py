@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.passes.algebra import ANNOTATION_ATTRIBUTES
 from xlaviz.analysis.passes.estimates import (
     MAX_DUPLICATED,
@@ -112,7 +112,7 @@ class FusionGroup:
     def updates(self) -> Instruction | None:
         """The array that the root would overwrite if it ran in place."""
         is_update = self.root.opcode in ("dynamic-update-slice", "scatter")
-        return behind_bitcasts(self.root.operands[0]) if is_update else None
+        return skip_bitcasts(self.root.operands[0]) if is_update else None
 
 
 Uses = dict[tuple[FusionGroup, int], ValueUse]
@@ -177,7 +177,7 @@ class Placement:
                 group.hero = i
             for number, operand in enumerate(i.operands):
                 if i.opcode == "scatter" and number == 0:
-                    group.reads[behind_bitcasts(operand)] = {self.extend(path, i, number)}
+                    group.reads[skip_bitcasts(operand)] = {self.extend(path, i, number)}
                     continue
                 if keeps_positions(i, operand):
                     next_path, next_use = path, self.through_elementwise(i, use)
@@ -248,7 +248,7 @@ class Placement:
             return False
         if i is array:
             return i.opcode == "dynamic-update-slice"
-        if not i.operands or behind_bitcasts(i.operands[0]) is not array or kind(i) != "movement":
+        if not i.operands or skip_bitcasts(i.operands[0]) is not array or kind(i) != "movement":
             return False
         same_place = i.opcode == "dynamic-slice" and i.operands[1:] == group.root.operands[2:]
         return not (same_place and i.shape.dims == group.root.operands[1].shape.dims)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xlaviz.analysis.fusion import results
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.library import is_matmul
 from xlaviz.analysis.passes.argmax import with_first_nan
 from xlaviz.analysis.passes.expansions import expand
@@ -42,7 +42,7 @@ def must_split(fusion: Instruction) -> bool:
         return False
     if is_triton(fusion) or any(operand.shape.is_tuple for operand in fusion.operands):
         return True
-    roots = [behind_bitcasts(value) for value, _ in results(body)]
+    roots = [skip_bitcasts(value) for value, _ in results(body)]
     for i in body.instructions:
         if not (is_emitted(i) or i.opcode in TUPLE_OPS) or (i.opcode == "scatter" and roots != [i]):
             return True

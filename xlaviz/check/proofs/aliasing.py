@@ -12,7 +12,7 @@ from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, Var, put_in
+from xlaviz.indexing.expr import Constraint, Var, substitute_guards
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.schedule.accesses import Access, trace
 from xlaviz.schedule.body import Body, Sync
@@ -71,7 +71,7 @@ def _conflict(load: _Ordered, store: _Ordered, search: Search) -> Counterexample
     copies = {v: v if v in is_common else Var(f"{v.name}_other", v.lo, v.hi) for v in theirs}
     variables = tuple(dict.fromkeys((*ours, *copies.values())))
     same_element = equal([read.cell.offset], [ex.substitute(write.cell.offset, copies)])
-    guards = (*read.place.guards, *put_in(write.place.guards, copies), *same_element)
+    guards = (*read.place.guards, *substitute_guards(write.place.guards, copies), *same_element)
     unless, launch = read.place.unless, words.in_order(read.body.launch)
     if load.kernel == store.kernel:
         has_barrier = any(isinstance(leaf, Sync) for leaf in read.body.leaves)

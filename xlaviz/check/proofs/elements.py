@@ -10,6 +10,7 @@ from xlaviz.analysis.transposes import keeps_positions
 from xlaviz.hlo import ops
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.reads import operand_reads
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.expr import Constraint, Expr, Var, substitute_all
@@ -61,7 +62,7 @@ def origins(named: Element) -> Iterator[Element]:
             continue
         if ops.kind(value) != "movement" and value.opcode != "copy":
             return
-        read = ops.reads(value)[0].map
+        read = operand_reads(value)[0].map
         if read.runtime or read.ranges or value.operands[0].dtype is not value.dtype:
             return
         index = substitute_all(read.results, dict(zip(read.dims, named.index, strict=True)))

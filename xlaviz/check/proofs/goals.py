@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import results
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.check.proofs import words
 from xlaviz.check.proofs.elements import compute, origins
 from xlaviz.check.proofs.grid import Point
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.check.verdict import Actor
-from xlaviz.hlo import ops
 from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.reads import operand_reads
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Var
@@ -75,7 +75,7 @@ def goals(bodies: Sequence[Body]) -> tuple[Goal, ...]:
     if specification is None or any(body.specification is not specification for body in bodies):
         raise Undecided("the kernels were written for different copies of their fusion")
     for output, (value, part) in zip(bodies[0].buffers_in("output"), results(specification), strict=True):
-        stores, updater = list(_stores(bodies, output, value, part)), behind_bitcasts(value)
+        stores, updater = list(_stores(bodies, output, value, part)), skip_bitcasts(value)
         if updater.opcode == "scatter":
             found += _scattered(output, updater, stores, in_place)
         elif atomic := next((store for store in stores if store.statement.atomic), None):
@@ -99,7 +99,7 @@ def _stores(bodies: Sequence[Body], output: Buffer, value: Instruction, part: in
 
 def starts(update_slice: Instruction) -> Iterator[tuple[Var, Element]]:
     """Yield a variable for each start of a dynamic-update-slice, and the element that it is clamped from."""
-    read = ops.reads(update_slice)[1]
+    read = operand_reads(update_slice)[1]
     for variable, source in zip(read.map.runtime, read.sources, strict=True):
         yield variable, Element(update_slice.operands[source.operand], source.index)
 

@@ -14,7 +14,7 @@ from xlaviz.check.proofs.terms import Terms
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Expr, Var, put_in
+from xlaviz.indexing.expr import Expr, Var, substitute_guards
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.schedule.body import Element, Load
@@ -45,7 +45,7 @@ def _offsets(goal: Goal, store: OutputStore) -> IndexingMap:
     """Map a step's points to the offsets in the goal, with each run-time variable as near to 0 as it can be."""
     nearest = {v: ex.wrap(min(max(0, v.lo), v.hi)) for v in store.starts}
     offset = simplify(ex.substitute(position(goal.shape, store.want.index).expr, nearest))
-    guards = put_in((*(store.guards if goal.updater else store.place.guards), *exists(store.want)), nearest)
+    guards = substitute_guards((*(store.guards if goal.updater else store.place.guards), *exists(store.want)), nearest)
     return IndexingMap(store.variables, results=(offset,), constraints=tuple(guards))
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from xlaviz.check.proofs.grid import Grid, distinct, distinct_rows
 from xlaviz.check.proofs.limits import Deadline, require_listable
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var, put_in
+from xlaviz.indexing.expr import Constraint, Expr, Max, Min, Var, substitute_guards
 from xlaviz.indexing.intervals import ceil
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import period
@@ -46,8 +46,8 @@ class Observed(NamedTuple):
     def together(parts: Iterable[Observed]) -> Observed:
         return Observed(*(sum(column, ()) for column in zip(*parts, strict=True)))
 
-    def put_in(self, values: dict[Var, Expr]) -> Observed:
-        needs, guards = (put_in(some, values) for some in (self.needs, self.guards))
+    def substitute_guards(self, values: dict[Var, Expr]) -> Observed:
+        needs, guards = (substitute_guards(some, values) for some in (self.needs, self.guards))
         return Observed(needs, guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values))
 
     def restricted_to(self, coordinates: frozenset[Var]) -> Observed:
@@ -83,7 +83,7 @@ class Region(NamedTuple):
         return Region(tuple(map(simplify, point)), free, tuple(dict.fromkeys(filter(any, left))))
 
     def substitute(self, variable: Var, value: Expr) -> Region:
-        observed = (one.put_in({variable: value}) for one in self.observed)
+        observed = (one.substitute_guards({variable: value}) for one in self.observed)
         return Region.of(
             ex.substitute_all(self.point, {variable: value}), self.free - {variable} | ex.variables(value), observed
         )

@@ -7,7 +7,7 @@ from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.verdict import Counterexample
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Constraint, put_in
+from xlaviz.indexing.expr import Constraint, substitute_guards
 from xlaviz.indexing.index import inside
 from xlaviz.schedule.accesses import Place, trace
 from xlaviz.schedule.body import Body, Buffer, Cell, Exchange, Lookup, Sync
@@ -55,7 +55,7 @@ def reached_by_all(bodies: Sequence[Body], search: Search) -> Counterexample | N
                 continue
             has_next = [Constraint(thread, 0, thread.hi - 1)]
             has_next += [Constraint(ex.mod(thread, warp), 0, warp - 2)] if isinstance(action, Exchange) else []
-            ours, theirs = guards, put_in(guards, {thread: ex.add(thread, 1)})
+            ours, theirs = guards, substitute_guards(guards, {thread: ex.add(thread, 1)})
             for arrives, stays_away, shift in ((ours, theirs, 0), (theirs, ours, 1)):
                 if point := search.least((*words.in_order(body.launch), *loops), [*has_next, *arrives], [stays_away]):
                     first = words.actor(body, place.step, point, loops)

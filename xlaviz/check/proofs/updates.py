@@ -17,7 +17,7 @@ from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import Expr, Var, put_in
+from xlaviz.indexing.expr import Expr, Var, substitute_guards
 from xlaviz.indexing.index import Index
 from xlaviz.schedule.body import Body, Constant, Element, Node
 from xlaviz.schedule.graph import Graph
@@ -93,7 +93,7 @@ def _disagreement(
     target, wanted_starts, fits = _place(goal.updater, store.want)
     data, (ours, theirs) = _clamps(store, [store.starts, wanted_starts], point)
     here = (*store.guards, *equal(point, point.values()))
-    goes, fits = put_in(store.place.guards, ours), put_in(fits, theirs)
+    goes, fits = substitute_guards(store.place.guards, ours), substitute_guards(fits, theirs)
     have = ex.substitute(position(goal.output.shape, store.dest_index).expr, ours)
     want = ex.substitute(position(goal.updater.shape, target).expr, theirs)
     for guards, needed, verb in (

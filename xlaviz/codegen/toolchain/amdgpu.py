@@ -46,7 +46,7 @@ def on_device_memory(atomic: ir.AtomicRMW) -> ir.AtomicRMW:
     return atomic
 
 
-@llvm.undisturbed()
+@llvm.signals_deferred()
 def gcn(module: ir.Module, arch: str) -> str:
     with llvm.parsed(str(module)) as parsed, _machine(arch) as machine:
         llvm.optimize(parsed, machine, level=2)

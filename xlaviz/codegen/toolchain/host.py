@@ -7,13 +7,13 @@ from functools import cache, cached_property
 from llvmlite import binding, ir
 
 from xlaviz.codegen.toolchain import half, llvm
-from xlaviz.codegen.toolchain.leftovers import Leftovers
+from xlaviz.codegen.toolchain.deferred import DeferredRelease
 
 _JITLINK = llvm.VERSION >= 19
 """JITLink keeps code and constants together, but before LLVM 19 it never unmaps them. The older linker does, but may
 map them over 2 GB apart, and so needs code with 64-bit addresses."""
 
-_loaded: Leftovers[tuple[binding.ResourceTracker, binding.LLJIT]] = Leftovers()
+_loaded: DeferredRelease[tuple[binding.ResourceTracker, binding.LLJIT]] = DeferredRelease()
 
 
 @cache
@@ -68,13 +68,13 @@ class Native:
         return self._library[name]
 
     @cached_property
-    @llvm.undisturbed()
+    @llvm.signals_deferred()
     def assembly(self) -> str:
         with llvm.parsed(self._bitcode) as parsed, _machine() as machine:
             return machine.emit_assembly(parsed)
 
 
-@llvm.undisturbed()
+@llvm.signals_deferred()
 def jit(module: ir.Module, symbols: Mapping[str, int] | None = None, level: int = 2) -> Native:
     """Optimize and load a module. What it only declares is looked up in `symbols`, then in the process."""
     for library, engine in _loaded.take():
@@ -83,7 +83,7 @@ def jit(module: ir.Module, symbols: Mapping[str, int] | None = None, level: int 
     return Native(module, symbols or {}, level)
 
 
-def jit_for_good(module: ir.Module, level: int = 2) -> Native:
+def jit_permanently(module: ir.Module, level: int = 2) -> Native:
     """Load code that is never unloaded, so that its addresses may be handed out.
 
     A cache is not enough to keep it: threads that miss at once each make a copy, and the cache keeps only one.

@@ -11,7 +11,7 @@ from llvmlite import binding
 
 from xlaviz.codegen.toolchain import llvm
 from xlaviz.errors import Error, UnsupportedError
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 
 PREFIX = "__nv_"
 
@@ -71,7 +71,7 @@ def _remembered(name: str, make: Callable[[], bytes]) -> bytes:
     made = make()
     with suppress(OSError, Error):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with drafting(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_bytes(sha256(made).digest() + made)
     return made
 

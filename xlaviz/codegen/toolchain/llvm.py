@@ -22,7 +22,7 @@ str(ir.ArrayType(I8, 1)(bytearray(1)))
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
+def signals_deferred() -> Iterator[None]:
     """Defer Ctrl-C and timer signals to the end of the block. If interrupted, llvmlite can free a module twice."""
     held: list[int] = []
     signals = (signal.SIGINT, signal.SIGALRM, signal.SIGPROF) if current_thread() is main_thread() else ()

@@ -137,7 +137,7 @@ def _link_math(parsed: binding.ModuleRef, text: str) -> None:
         parsed.get_function(name).linkage = "internal"
 
 
-@llvm.undisturbed()
+@llvm.signals_deferred()
 def ptx(module: ir.Module, arch: str) -> str:
     """Return the PTX of a module, with the math functions that it calls linked in."""
     text = str(module)

@@ -14,7 +14,7 @@ from xlaviz.hlo.reference.elementwise import ELEMENTWISE
 from xlaviz.hlo.reference.folds import FOLDS
 from xlaviz.hlo.reference.linalg import LINALG
 from xlaviz.hlo.reference.movement import MOVEMENT
-from xlaviz.hlo.rule_checks import plain
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.hlo.shape import TOKEN, Shape
 from xlaviz.hlo.structure_rules import ANNOTATIONS
 
@@ -66,7 +66,7 @@ def _argument(value: Value, shape: Shape, parameter: Instruction) -> Value:
     elif (array := np.asarray(value)).shape == shape.dims and array.dtype == shape.dtype.numpy:
         return array
     found = f"{value.dtype}{list(value.shape)}" if hasattr(value, "dtype") else f"a {type(value).__name__}"
-    raise ArgumentError(f"Argument {parameter['number']} (%{parameter.name}) must be {plain(shape)}, not {found}.")
+    raise ArgumentError(f"Argument {parameter['number']} (%{parameter.name}) must be {shape_text(shape)}, not {found}.")
 
 
 def _deep_copy(value: Value) -> Value:

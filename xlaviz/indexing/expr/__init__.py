@@ -5,7 +5,7 @@ operations are interned, so hashing and comparing never look below the top sum. 
 may be far deeper and more shared than a tree could be: walk them with `operations`, not by recursion.
 """
 
-from xlaviz.indexing.expr.constraints import Constraint, Guards, put_in
+from xlaviz.indexing.expr.constraints import Constraint, Guards, substitute_guards
 from xlaviz.indexing.expr.nodes import (
     Bound,
     Equal,
@@ -36,7 +36,7 @@ from xlaviz.indexing.expr.polynomials import (
     ONE,
     ZERO,
     Expr,
-    Node,
+    ExprNode,
     Terms,
     add,
     cached,
@@ -58,12 +58,12 @@ __all__ = [
     "Constraint",
     "Equal",
     "Expr",
+    "ExprNode",
     "FloorDiv",
     "Guards",
     "Max",
     "Min",
     "Mod",
-    "Node",
     "Operation",
     "Size",
     "Terms",
@@ -87,10 +87,10 @@ __all__ = [
     "operations",
     "outermost",
     "product",
-    "put_in",
     "replace_nodes",
     "substitute",
     "substitute_all",
+    "substitute_guards",
     "subtract",
     "symbols",
     "terms",

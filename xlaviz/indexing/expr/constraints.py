@@ -29,6 +29,6 @@ Guards: TypeAlias = tuple[Constraint, ...]
 """Conditions that all have to hold."""
 
 
-def put_in(guards: Iterable[Constraint], values: Mapping[Expr, Expr | int]) -> Guards:
+def substitute_guards(guards: Iterable[Constraint], values: Mapping[Expr, Expr | int]) -> Guards:
     """Return the guards with `values` substituted into their expressions."""
     return tuple([Constraint(substitute(e, values), lo, hi) for e, lo, hi in guards])

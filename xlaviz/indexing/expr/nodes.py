@@ -16,7 +16,7 @@ from sympy import Integer
 from sympy.printing.precedence import PRECEDENCE
 
 from xlaviz.indexing import intervals
-from xlaviz.indexing.expr.polynomials import ZERO, Expr, Node, Terms, cached, factors, order_of, terms, wrap
+from xlaviz.indexing.expr.polynomials import ZERO, Expr, ExprNode, Terms, cached, factors, order_of, terms, wrap
 from xlaviz.indexing.intervals import Interval
 
 Bound: TypeAlias = Any
@@ -26,7 +26,7 @@ _interned: weakref.WeakValueDictionary[tuple, Any] = weakref.WeakValueDictionary
 _interning = threading.Lock()
 
 
-class Size(Node, sympy.Symbol):
+class Size(ExprNode, sympy.Symbol):
     """A size that is known only at run time. It is never negative."""
 
     def __new__(cls, name: str) -> Size:
@@ -40,7 +40,7 @@ class Size(Node, sympy.Symbol):
         return Size, (self.name,)
 
 
-class Var(Node, sympy.Symbol):
+class Var(ExprNode, sympy.Symbol):
     """An integer variable with its inclusive range. The range is part of its identity:
 
     >>> Var("i", 0, 7) is Var("i", 0, 7), Var("i", 0, 7) == Var("i", 0, 8)
@@ -69,7 +69,7 @@ class Var(Node, sympy.Symbol):
         return max(count, 0) if type(count) is int else as_bound(count)
 
 
-class Operation(Node, sympy.Function):
+class Operation(ExprNode, sympy.Function):
     """An integer function of two expressions. Building one folds constants and does nothing else."""
 
     is_integer = True
@@ -205,7 +205,7 @@ def bounds(e: Bound) -> Interval:
 def bounds_of_terms(parts: Terms, constant: int = 0) -> Interval:
     lo = hi = constant
     for atom, coefficient in parts.items():
-        least, most = atom.interval if isinstance(atom, Node) else _product_bounds(atom)
+        least, most = atom.interval if isinstance(atom, ExprNode) else _product_bounds(atom)
         if coefficient < 0:
             least, most = most, least
         lo += least * coefficient
@@ -253,7 +253,7 @@ def outermost(e: Expr) -> tuple[Operation, ...]:
     return tuple([f for atom in terms(e)[0] for f in factors(atom) if isinstance(f, Operation)])
 
 
-def _intern(key: tuple, node: Node) -> Any:
+def _intern(key: tuple, node: ExprNode) -> Any:
     with _interning:
         return _interned.setdefault(key, node)
 

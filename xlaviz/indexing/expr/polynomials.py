@@ -25,7 +25,7 @@ cached = lru_cache(maxsize=1 << 12)
 """The cache of functions of expressions. It holds a whole model's; a larger one would keep hundreds of megabytes."""
 
 
-class Node:
+class ExprNode:
     """The base of variables, sizes and operations. Nodes are interned, so equal ones are the same object."""
 
     name: str
@@ -88,14 +88,14 @@ def factors(atom: Expr) -> tuple[Expr, ...]:
 
 @cached
 def terms(e: Expr | int) -> tuple[Terms, int]:
-    """Read an expression as a weighted sum of atoms and a constant. An atom is a `Node`, or a `Mul` of several.
+    """Read an expression as a weighted sum of atoms and a constant. An atom is a `ExprNode`, or a `Mul` of several.
 
     >>> from xlaviz.indexing.expr import Var, mod
     >>> i = Var("i", 0, 9)
     >>> terms(3 * (i + 2) - mod(i, 4))
     ({Mod(i, 4): -1, i: 3}, 6)
     """
-    if isinstance(e, Node):
+    if isinstance(e, ExprNode):
         return {e: 1}, 0
     if not isinstance(e, sympy.Basic) or e.is_Integer:
         return {}, operator.index(e)
@@ -114,7 +114,7 @@ def terms(e: Expr | int) -> tuple[Terms, int]:
 
 def order_of(factor: Expr) -> tuple:
     """Return a factor's sort key. It may be a plain symbol, which sympy's `subs` puts into expressions temporarily."""
-    return factor.order if isinstance(factor, Node) else ("", str(factor), 0)
+    return factor.order if isinstance(factor, ExprNode) else ("", str(factor), 0)
 
 
 _integer = cached(Integer)

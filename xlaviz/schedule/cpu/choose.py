@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.schedule.cpu.blocked import emit_cpu_blocked, transposed_order
 from xlaviz.schedule.cpu.loop import emit_cpu_loop
@@ -26,7 +26,7 @@ CPU_EMITTERS: dict[str, Emitter] = {
 
 def cpu_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     """Yield the emitters to try under either policy, best first."""
-    root = behind_bitcasts(fusion.roots[0].value).opcode
+    root = skip_bitcasts(fusion.roots[0].value).opcode
     opcodes = {instruction.opcode for instruction in fusion.computation.instructions}
     if root == "scatter":
         yield EmitterRule("The root is a scatter.", ("cpu_scatter",))

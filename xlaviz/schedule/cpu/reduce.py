@@ -64,7 +64,7 @@ def _schedule(
     )
     if not reduction.is_one_pass:
         between = f"keeps {names(cached)} between them" if cached else "reads the input again in each"
-        why.append(f"The kernel makes {reduction.sweep.passes} passes, and {between}.")
+        why.append(f"The kernel makes {reduction.pass_plan.passes} passes, and {between}.")
 
     def rows(outer: TileRange) -> Iterable[Step]:
         return reduction.steps(VectorMapping(reduction, dims, block, outer, cached, scratch or ValueBuffers()))
@@ -148,7 +148,7 @@ def _batch(reduction: MultiPassReduction) -> int:
 
 def _max_tile_size(reduction: MultiPassReduction) -> int:
     """An input that is not a parameter, such as a slice or a transpose, may have to be read one element at a time."""
-    views = 0 if reduction.scratch else sum(source.opcode != "parameter" for source in reduction.sweep.sources)
+    views = 0 if reduction.scratch else sum(source.opcode != "parameter" for source in reduction.pass_plan.sources)
     return max_tile_size(reduction.fusion, views)
 
 
@@ -163,13 +163,13 @@ def _tiled_dims(reduction: MultiPassReduction, lanes: int) -> TiledDims:
     else:
         tile = round_down(min(outer, line, _max_tile_size(reduction) // (length * inner))), length, inner
     rows = BLOCK_BYTES * outer // (reduction.element_bytes * math.prod(shape.dims))
-    columns = LOCAL_BYTES // (reduction.partial_bytes * reduction.sweep.passes)
+    columns = LOCAL_BYTES // (reduction.partial_bytes * reduction.pass_plan.passes)
     return TiledDim(outer, tile[0], rows), TiledDim(length, tile[1], length), TiledDim(inner, tile[2], columns)
 
 
 def _cached_values(reduction: MultiPassReduction, dims: TiledDims) -> ValueBuffers:
     """Return buffers for the computed values that a later pass needs, such as a softmax's exponentials, if they fit."""
-    sweep, sizes = reduction.sweep, (_batch(reduction), dims[0].tile, dims[1].size, dims[2].largest_block)
-    values = [value for value in sweep.kept if value not in sweep.sources]
+    pass_plan, sizes = reduction.pass_plan, (_batch(reduction), dims[0].tile, dims[1].size, dims[2].largest_block)
+    values = [value for value in pass_plan.kept if value not in pass_plan.sources]
     fits = math.prod(sizes) * sum(value.dtype.bytes for value in values) <= LOCAL_BYTES
     return ValueBuffers({v: Buffer(f"kept_{v.name}", "local", Shape.array(v.dtype, sizes)) for v in values if fits})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.analysis.in_place import behind_bitcasts, in_place_operands
+from xlaviz.analysis.in_place import in_place_operands, skip_bitcasts
 from xlaviz.analysis.staging import Staging, stage_parameters
 from xlaviz.hlo.memory import position
 from xlaviz.indexing import expr as ex
@@ -41,7 +41,7 @@ def movement_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
 
 
 def _update_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
-    array, update = (operand.shape for operand in behind_bitcasts(fusion.roots[0].value).operands[:2])
+    array, update = (operand.shape for operand in skip_bitcasts(fusion.roots[0].value).operands[:2])
     v = ALIGNMENT // array.dtype.bytes
     if array.rank < 2 or 4 * update.size < v * device.resident_threads:
         return

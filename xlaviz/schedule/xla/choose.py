@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.reductions import reduction_shape
 from xlaviz.analysis.reordering import depends_on_order
 from xlaviz.analysis.transposes import transpose_shape
@@ -87,7 +87,7 @@ def _why_untiled(transpose: Instruction) -> str:
 
 def _single_root_rules(fusion: Fusion) -> Iterator[EmitterRule]:
     root = fusion.roots[0]
-    if behind_bitcasts(root.value).opcode == "scatter":
+    if skip_bitcasts(root.value).opcode == "scatter":
         yield EmitterRule("The root is a scatter.", ("scatter",))
     elif root.hero.opcode == "concatenate":
         fact = f"%{root.hero.name} concatenates {len(root.hero.operands)} operands"
@@ -98,7 +98,7 @@ def _single_root_rules(fusion: Fusion) -> Iterator[EmitterRule]:
 
 
 def _update_rules(fusion: Fusion) -> Iterator[EmitterRule]:
-    if behind_bitcasts(fusion.roots[0].value).opcode == "dynamic-update-slice":
+    if skip_bitcasts(fusion.roots[0].value).opcode == "dynamic-update-slice":
         yield EmitterRule("The root is a dynamic-update-slice, which runs in place where that is safe.", ("dus",))
     elif update := _find(fusion, "dynamic-update-slice"):
         yield EmitterRule(f"Not the dus emitter: %{update.name} is not at the root, so the whole output is written.")

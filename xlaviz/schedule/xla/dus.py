@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.analysis.in_place import behind_bitcasts, in_place_obstacle
+from xlaviz.analysis.in_place import skip_bitcasts, in_place_obstacle
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Var
 from xlaviz.indexing.index import Index
@@ -28,7 +28,7 @@ def emit_dus(
 
 def in_place_update(fusion: Fusion, why: Explanation) -> Shape:
     """Return the shape of the update, or refuse if the fusion cannot run in place."""
-    hero = behind_bitcasts(fusion.roots[0].value)
+    hero = skip_bitcasts(fusion.roots[0].value)
     require(hero.opcode == "dynamic-update-slice", "the root is not a dynamic-update-slice")
     obstacle = in_place_obstacle(fusion.computation)
     require(obstacle is None, str(obstacle))
@@ -40,7 +40,7 @@ def in_place_update(fusion: Fusion, why: Explanation) -> Shape:
 def update_steps(fusion: Fusion, index_in: IndexIn) -> Iterator[Move]:
     """Yield the steps that write one element of each root's update."""
     for root in fusion.roots:
-        hero = behind_bitcasts(root.value)
+        hero = skip_bitcasts(root.value)
         _, update, *starts = hero.operands
         index = index_in(update.shape)
         start = [Var(f"rt{d}", 0, hero.shape.dims[d] - n) for d, n in enumerate(update.shape.dims)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.analysis.in_place import behind_bitcasts, in_place_obstacle
+from xlaviz.analysis.in_place import in_place_obstacle, skip_bitcasts
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import ZERO, Constraint, Var
 from xlaviz.indexing.index import Index
@@ -31,7 +31,7 @@ def emit_scatter(fusion: Fusion, device: Device, *, threads: int | None = None) 
 
 
 def root_scatter(fusion: Fusion) -> Instruction:
-    scatter = behind_bitcasts(fusion.roots[0].value)
+    scatter = skip_bitcasts(fusion.roots[0].value)
     require(scatter.opcode == "scatter", "the root is not a scatter")
     require(len(fusion.roots) == 1 and len(scatter.operands) == 3, "an atomic operation can update only one array")
     return scatter

@@ -6,8 +6,8 @@ import math
 from statistics import fmean
 
 from xlaviz.analysis.fusion import analyse
-from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.view.figure import EMPTY, INK, MARGIN, MUTED, PAPER, RULE, Figure
 from xlaviz.view.palette import HUES
 
@@ -71,7 +71,7 @@ def draw_fusion(figure: Figure, computation: Computation) -> None:
         end = figure.text(left + 10, y + 10, name, 11, face="bold", room=width - 14)
         if instruction in role and width + left - end > 40:
             figure.text(left + width - 4, y + 10, role[instruction], 10, MUTED, align=1, room=width + left - end - 8)
-        facts = [f"%{instruction.name}"] * (name != instruction.name) + [plain(instruction.shape)]
+        facts = [f"%{instruction.name}"] * (name != instruction.name) + [shape_text(instruction.shape)]
         facts += [f"→ {'; '.join(tags[instruction])}"] if instruction in tags else []
         figure.text(left + 10, y + 25, " ".join(facts), 9, MUTED, room=width - 12)
     figure.height += len(rows) * ROW - 8

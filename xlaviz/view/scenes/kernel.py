@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.check.report import Report
 from xlaviz.codegen.code import Code
@@ -42,7 +42,7 @@ class KernelScene(Scene):
     def __init__(self, kernel: Kernel, *arrays: Any) -> None:
         self.value: Any = kernel
         self.kernel = kernel
-        sources = tuple(behind_bitcasts(operand).name for operand in kernel.fusion.operands)
+        sources = tuple(skip_bitcasts(operand).name for operand in kernel.fusion.operands)
         self.activity, self.knobs = Activity(kernel.schedule, bool(arrays), sources), Knobs(kernel)
         self.given = self.arrays = checked(kernel.schedule.computation, arrays) if arrays else []
         self._replay: Data | None = None

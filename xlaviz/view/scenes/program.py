@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from xlaviz.errors import ArgumentError, shown
-from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.program import Kernel, LibraryCall, Program
 from xlaviz.tables import counted, format_bytes
 from xlaviz.view.figure import BAD, EMPTY, MARGIN, MUTED, WIDTH, Figure
@@ -89,7 +89,7 @@ class ProgramScene(Scene):
         homes: dict[str, list[str]] = {}
         for row in self.program.buffers:
             place = f"{row.kind} {row.allocation}" + f" at {row.offset:,}" * bool(row.offset)
-            homes.setdefault(row.name.partition("{")[0], []).append(f"{plain(row.shape)} in {place}")
+            homes.setdefault(row.name.partition("{")[0], []).append(f"{shape_text(row.shape)} in {place}")
         rows = []
         for n, launch in enumerate(launches):
             instruction = _instruction(launch)
@@ -109,7 +109,7 @@ class ProgramScene(Scene):
                 "what": launch.emitter if isinstance(launch, Kernel) else f"{launch.instruction.opcode} (library)",
                 "color": FAMILIES[family],
                 "isKernel": isinstance(launch, Kernel),
-                "shape": plain(instruction.shape)[:80],
+                "shape": shape_text(instruction.shape)[:80],
                 "bytes": size,
                 "size": format_bytes(size),
                 "roles": ", ".join(parts),

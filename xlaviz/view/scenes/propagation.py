@@ -11,8 +11,8 @@ import numpy as np
 from xlaviz.analysis.propagation import Propagation, output_to_input
 from xlaviz.errors import ArgumentError, UnsupportedError, shown
 from xlaviz.hlo import ops
-from xlaviz.hlo.misfit import plain
 from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.view.arrays import Array
@@ -60,7 +60,7 @@ class PropagationScene(Scene):
             return selection | options
         parts, dims = at if isinstance(at, tuple | list) else (at,), self.result.dims
         if len(parts) != len(dims):
-            raise ArgumentError(f"at={shown(at)} needs {len(dims)} parts, for the result is {plain(self.result)}.")
+            raise ArgumentError(f"at={shown(at)} needs {len(dims)} parts, for the result is {shape_text(self.result)}.")
         ends = [_ends(part, size) for part, size in zip(parts, dims, strict=True)]
         return selection | {"at": {"lo": [lo for lo, _ in ends], "hi": [hi for _, hi in ends]}}
 
@@ -92,7 +92,7 @@ class PropagationScene(Scene):
             {
                 "array": self._array(i).data(),
                 "role": _role(i),
-                "shape": plain(self._shape(i)),
+                "shape": shape_text(self._shape(i)),
                 "maps": [r.data() for r in maps],
             }
             for i, maps in self.relations.items()
@@ -123,7 +123,7 @@ class PropagationScene(Scene):
                 grid.paint(points.index, *self.coloring.of(points))
             for points in chosen:
                 grid.outline(points.index, points.size)
-            x, name = MARGIN + n % across * room, f"{instruction.name}  {plain(self._shape(instruction))}"
+            x, name = MARGIN + n % across * room, f"{instruction.name}  {shape_text(self._shape(instruction))}"
             y = grid.draw(figure, x, top, _role(instruction), name, room - 12)
             for line in (line for relation in relations[:3] for line in _formula_lines(relation, room - 10)):
                 figure.text(x, (y := y + 14) - 4, line, 10, room=room - 10)

@@ -7,7 +7,7 @@ import re
 from xlaviz.errors import ArgumentError
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import FloorDiv, Mod, Size
-from xlaviz.indexing.reshape import Line
+from xlaviz.indexing.reshape import FormulaLine
 from xlaviz.indexing.text import XLA
 from xlaviz.program.reshape import Reshape, resolve_reshape
 from xlaviz.view.figure import BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, WIDTH, Figure, text_width
@@ -127,7 +127,7 @@ def _draw_rule(figure: Figure, reshape: Reshape) -> None:
     """List the definitions with their values, then the conditions up to the one that fails."""
     rule = reshape.rule
     lines = list(rule.lines(PLAIN))
-    rows: list[tuple[str, Color, Line, int | None]] = [
+    rows: list[tuple[str, Color, FormulaLine, int | None]] = [
         ("", MUTED, line, reshape.values[d.name]) for d, line in zip(rule.definitions, lines, strict=False)
     ]
     is_reached = True

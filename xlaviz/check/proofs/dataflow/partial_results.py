@@ -31,7 +31,7 @@ from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.hlo import ops
 from xlaviz.hlo.module import Instruction, post_order
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.expr import put_in
+from xlaviz.indexing.expr import substitute_guards
 from xlaviz.indexing.index import unravel
 from xlaviz.schedule.body import Element, Store, element
 from xlaviz.schedule.graph import Graph
@@ -221,7 +221,7 @@ class PartialResults:
         if (place := self._place(event, event.value)) is None:
             return blame(uses >= 0, "wrong value", f"which is no input of %{self._reduce.name}")
         for end in [{}] if loop is None else [{}, {loop: ex.add(loop, COUNT, -1)}]:
-            if (outside := ~grid.holds(put_in(validity(event.value), end))[rows]).any():
+            if (outside := ~grid.holds(substitute_guards(validity(event.value), end))[rows]).any():
                 return blame(outside, "wrong row", "which lies outside its array", bool(end))
         if (astray := grid[place[0]][rows] != self._keys[uses]).any():
             return blame(astray, "wrong row", "which belongs to another output")

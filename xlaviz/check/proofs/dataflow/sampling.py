@@ -80,7 +80,7 @@ class Sampling:
         aliases = {nest: Var(f"{n}loop", nest.variable.lo, nest.variable.hi) for n, nest in enumerate(nests)}
         if free or aliases:
             observed = (
-                Observed.together(self._observed[event]).put_in(
+                Observed.together(self._observed[event]).substitute_guards(
                     {n.variable: aliases[n] for n in event.nests if n in aliases}
                 )
                 for event in events

@@ -63,7 +63,7 @@ def _pieces(m: IndexingMap, deadline: Deadline) -> Iterator[tuple[np.ndarray, np
             ex.terms(ex.add(*Observed.together(region.observed).affine))[0],
         )
         grid = Grid({v: v.lo for v in region.free}).times([*region.listed, *small])
-        grid = grid.where(ex.put_in(m.constraints, values))
+        grid = grid.where(ex.substitute_guards(m.constraints, values))
         numbers = np.sort(grid[result])
         firsts = np.flatnonzero(np.diff(numbers, prepend=numbers[:1]) != 1)
         starts, lengths = numbers[firsts], np.diff(firsts, append=len(numbers))

@@ -24,7 +24,7 @@ from xlaviz.check.proofs.limits import MAX_POINTS, Deadline, Undecided
 from xlaviz.errors import UnsupportedError
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Size, Var
-from xlaviz.indexing.isl import Formula
+from xlaviz.indexing.isl import IslFormula
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify_constraints
 
@@ -223,7 +223,7 @@ def _as_result(number: int | None) -> Result | None:
 def _two_points(a: IndexingMap, b: IndexingMap, is_same: bool) -> Iterator[IndexingMap]:
     """Yield maps from the pairs of different points with one result, to that result."""
     twins = {v: Var(f"{v.name} again", v.lo, v.hi) for v in b.variables}
-    guards = ex.put_in(b.constraints, twins)
+    guards = ex.substitute_guards(b.constraints, twins)
     agree = (*a.constraints, *guards, *equal(a.results, ex.substitute_all(b.results, twins)))
     both = IndexingMap((*a.variables, *twins.values()), results=a.results, constraints=agree)
     if not is_same:
@@ -252,7 +252,7 @@ def _first(rows: np.ndarray) -> Result | None:
 def _image(m: IndexingMap, sizes: Sequence[Size]) -> str:
     """Return, in isl's syntax, the set of a map's results, each after the sizes for which it is one."""
     hidden, shown = {v: f"h{n}" for n, v in enumerate(m.variables)}, {s: f"n{n}" for n, s in enumerate(sizes)}
-    formula, results = Formula(hidden | shown), [f"o{n}" for n in range(len(m.results))]
+    formula, results = IslFormula(hidden | shown), [f"o{n}" for n in range(len(m.results))]
     facts = [f"{name} = {formula.affine(e)}" for name, e in zip(results, m.results, strict=True)]
     facts += [f"{name} >= 0" for name in shown.values()]
     for v, name in hidden.items():

@@ -45,7 +45,7 @@ def untile(m: IndexingMap) -> IndexingMap | None:
         values, new = change
         variables = (*(v for v in variables if v not in values), *new)
         results = ex.substitute_all(results, values)
-        constraints = ex.put_in(constraints, values)
+        constraints = ex.substitute_guards(constraints, values)
     return IndexingMap(variables, results=results, constraints=constraints)
 
 

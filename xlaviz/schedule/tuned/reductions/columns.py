@@ -81,7 +81,7 @@ def reduce_columns(
     splits: int | None = None,
     vector_size: int | None = None,
 ) -> tuple[Schedule, ...]:
-    (matrices, _, columns), original, device = reduction.shape.dims, reduction.sweep.shape, reduction.device
+    (matrices, _, columns), original, device = reduction.shape.dims, reduction.pass_plan.shape, reduction.device
     v, merged, strips, group, per_block = sizes = _sizes(reduction, width, height, splits, vector_size)
     blocks = cdiv(matrices * group.splits * strips, per_block)
     launch = Launch(per_block * group.width * group.height, grid(blocks, device))
@@ -169,7 +169,7 @@ def _vector_size(reduction: MultiPassReduction) -> int:
     """
     (_, length, columns), widest = reduction.shape.dims, widest_vector(reduction)
     aligned = math.gcd(columns, widest)
-    waves = reduction.sweep.size / (widest * reduction.device.resident_threads)
+    waves = reduction.pass_plan.size / (widest * reduction.device.resident_threads)
     needed_waves = LOADS_IN_FLIGHT if length <= 64 * MAX_SERIAL_LOADS else 1
     if not reduction.is_one_pass or reduction.scratch or waves < needed_waves:
         return aligned

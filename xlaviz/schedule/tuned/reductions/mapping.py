@@ -80,14 +80,14 @@ class GroupMapping:
 
 def with_caches(loops: Sequence[InputLoop], group: ThreadGroup, shared_bytes: int, why: list[str]) -> list[InputLoop]:
     """Add cells for the values that a later pass needs again: in registers, else in `shared_bytes`, else nowhere."""
-    sweep, launch = group.reduction.sweep, group.launch
-    values = [value for value in sweep.kept if value not in loops[0].point.staged_inputs]
+    pass_plan, launch = group.reduction.pass_plan, group.launch
+    values = [value for value in pass_plan.kept if value not in loops[0].point.staged_inputs]
     if not values:
         return list(loops)
-    owners = _share_buffers(values, sweep.kept)
+    owners = _share_buffers(values, pass_plan.kept)
     elements = sum(math.prod(nest.extents) for nest in loops)
     thread_bytes = elements * sum(value.dtype.bytes for value in set(owners.values()))
-    block_bytes, passes = thread_bytes * launch.threads, f"The kernel makes {sweep.passes} passes"
+    block_bytes, passes = thread_bytes * launch.threads, f"The kernel makes {pass_plan.passes} passes"
     space: Space
     if elements <= MAX_CACHED_ELEMENTS + 2 and thread_bytes <= _spare_register_bytes(launch.threads):
         space = "local"

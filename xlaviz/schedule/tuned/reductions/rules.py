@@ -6,7 +6,7 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
 from xlaviz.schedule.hardware import SECTOR
-from xlaviz.schedule.reduction import MultiPassReduction, sweep_of
+from xlaviz.schedule.reduction import MultiPassReduction, pass_plan_of
 from xlaviz.schedule.tuned.reductions.sizing import widest_vector
 
 WARP_BYTES = 512
@@ -15,10 +15,10 @@ WARP_BYTES = 512
 
 def reduction_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
     """The rows and columns emitters accept every multi-pass reduction, since the loop emitter would repeat reduces."""
-    if not sweep_of(fusion):
+    if not pass_plan_of(fusion):
         return
     reduction = MultiPassReduction.of(fusion, device)
-    if reduction.is_one_pass and not reduction.shape.tileable and not reduction.sweep.sources:
+    if reduction.is_one_pass and not reduction.shape.tileable and not reduction.pass_plan.sources:
         return
     observation = f"The fusion computes {names(reduction.reduces)} as a {reduction.shape}."
     for emitter, reason, knobs in (_row_candidates if reduction.shape.is_row else _column_candidates)(reduction):

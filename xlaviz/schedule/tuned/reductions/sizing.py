@@ -16,7 +16,7 @@ MAX_SERIAL_LOADS = 16
 def widest_vector(reduction: MultiPassReduction) -> int:
     """Return the number of elements in 16 bytes, or 1 if each needs a serial loop and there are threads to spare."""
     has_serial_loops = any(fold not in reduction.reduces for fold in reduction.fusion.folds)
-    if has_serial_loops and reduction.sweep.size < reduction.device.resident_threads:
+    if has_serial_loops and reduction.pass_plan.size < reduction.device.resident_threads:
         return 1
     return ALIGNMENT // reduction.element_bytes
 

@@ -69,7 +69,9 @@ def _kernel(group: ThreadGroup, slabs: Slabs, why: list[str]) -> Iterator[Step]:
     def shared(name: str, dtype: DType) -> Buffer:
         return Buffer(name, "shared", Shape.array(dtype, (slabs.per_block, slabs.pitch)))
 
-    inputs = ValueBuffers({source: shared(f"tile_{source.name}", source.dtype) for source in reduction.sweep.sources})
+    inputs = ValueBuffers(
+        {source: shared(f"tile_{source.name}", source.dtype) for source in reduction.pass_plan.sources}
+    )
     outputs = {root: shared(f"result{root.number}", root.shape.dtype) for root in reduction.side_outputs}
     totals = reduction.partials("results", (slabs.per_block, slabs.columns), "shared")
 
@@ -179,7 +181,10 @@ def _pitch(reduction: MultiPassReduction, slabs: Slabs) -> int:
 def _slabs_per_block(reduction: MultiPassReduction, slabs: Slabs) -> int:
     """Take enough slabs to fill whole vectors and to give a warp a result for each lane, and more if limits allow."""
     device, v = reduction.device, widest_vector(reduction)
-    staged = (*(source.dtype for source in reduction.sweep.sources), *(r.shape.dtype for r in reduction.side_outputs))
+    staged = (
+        *(source.dtype for source in reduction.pass_plan.sources),
+        *(r.shape.dtype for r in reduction.side_outputs),
+    )
     slab_bytes = sum(dtype.bytes for dtype in staged) * slabs.pitch
     slab_bytes += slabs.columns * reduction.partial_bytes if reduction.results else 0
     aligned = v // math.gcd(slabs.size, v)

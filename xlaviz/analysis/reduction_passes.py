@@ -13,27 +13,27 @@ from functools import cached_property
 from itertools import groupby
 from typing import Literal
 
-from xlaviz.analysis.in_place import behind_bitcasts
+from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.reductions import ReductionShape, kept_shape, reduction_shape
 from xlaviz.analysis.transposes import keeps_positions, same_order
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 
-ReductionIndex = Literal["wide", "narrow", "elsewhere"]
-"""The index at which a value is needed: "wide" is that of the reduces' input, and "narrow" that of their result."""
+ReductionIndex = Literal["input", "result", "other"]
+"""The index at which a value is needed: "input" is that of the reduces' input, and "result" that of their result."""
 
-AT_INPUT, AT_RESULT = frozenset(["wide"]), frozenset(["narrow"])
+AT_INPUT, AT_RESULT = frozenset(["input"]), frozenset(["result"])
 GENERATED = ("broadcast", "iota", "constant")
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class ReductionPasses:
     """Reduces of one shape, where each thread needs only the results of the row or column that it works on."""
 
     shape: ReductionShape
     reduces: tuple[Instruction, ...]
     roots: tuple[Instruction, ...]
-    places: Mapping[Instruction, frozenset[ReductionIndex]]
+    needed_at: Mapping[Instruction, frozenset[ReductionIndex]]
     """The indices at which each instruction is needed, with operands before their users."""
 
     @cached_property
@@ -44,15 +44,17 @@ class Sweep:
     def ready(self) -> Mapping[Instruction, int]:
         """How many passes must be over before each value can be computed."""
         found: dict[Instruction, int] = {}
-        for i in self.places:
+        for i in self.needed_at:
             found[i] = max((found.get(operand, 0) for operand in i.operands), default=0) + (i in self.reduces)
         return found
 
     @cached_property
     def passes(self) -> int:
-        return max(*(self.ready[r] for r in self.reduces), *(self.ready[r] + self.is_wide(r) for r in self.roots))
+        return max(
+            *(self.ready[r] for r in self.reduces), *(self.ready[r] + self.has_input_size(r) for r in self.roots)
+        )
 
-    def is_wide(self, value: Instruction) -> bool:
+    def has_input_size(self, value: Instruction) -> bool:
         """Whether a value has as many elements as the reduces' input."""
         return value.shape.leaves[0].size == self.size
 
@@ -66,38 +68,38 @@ class Sweep:
     @cached_property
     def element_bytes(self) -> int:
         """The widest element of the arrays that are read or written whole."""
-        arrays = (*self.sources, *filter(self.is_wide, self.roots)) or (self.reduces[0].operands[0],)
+        arrays = (*self.sources, *filter(self.has_input_size, self.roots)) or (self.reduces[0].operands[0],)
         return max(array.dtype.bytes for array in arrays)
 
     @cached_property
     def kept(self) -> Mapping[Instruction, range]:
         """The values that one pass computes and a later one needs, each with the passes in which it is live."""
         wanted: dict[Instruction, set[int]] = defaultdict(set)
-        for root in filter(self.is_wide, self.roots):
-            wanted[behind_bitcasts(root)].add(self.ready[root])
-        for i in reversed(list(self.places)):
+        for root in filter(self.has_input_size, self.roots):
+            wanted[skip_bitcasts(root)].add(self.ready[root])
+        for i in reversed(list(self.needed_at)):
             if i in self.reduces or i in wanted:
                 first = self.ready[i] - 1 if i in self.reduces else min(wanted[i])
                 for operand in i.inputs if i in self.reduces else self._aligned_operands(i):
-                    wanted[behind_bitcasts(operand)].add(first)
+                    wanted[skip_bitcasts(operand)].add(first)
         return {i: range(min(wanted[i]), max(wanted[i]) + 1) for i in self._loaded if len(wanted[i]) > 1}
 
     @cached_property
-    def spread(self) -> tuple[Instruction, ...]:
+    def per_row_values(self) -> tuple[Instruction, ...]:
         """The values that are computed from a finished reduce and then broadcast, such as a mean.
 
         They need to be computed only once for each row or column.
         """
-        broadcasts = (i for i, places in self.places.items() if i.opcode == "broadcast" and places == AT_INPUT)
-        values = dict.fromkeys(behind_bitcasts(i.operands[0]) for i in broadcasts if self.ready[i])
-        return tuple(i for i in self.places if i in values and i.opcode not in ("reduce", "get-tuple-element"))
+        broadcasts = (i for i, needed_at in self.needed_at.items() if i.opcode == "broadcast" and needed_at == AT_INPUT)
+        values = dict.fromkeys(skip_bitcasts(i.operands[0]) for i in broadcasts if self.ready[i])
+        return tuple(i for i in self.needed_at if i in values and i.opcode not in ("reduce", "get-tuple-element"))
 
     @cached_property
     def _loaded(self) -> Mapping[Instruction, None]:
         """The values that are needed only at the input's index, and that depend on a load from memory."""
         found: dict[Instruction, None] = {}
-        for i, places in self.places.items():
-            if places == AT_INPUT and i.opcode not in GENERATED and not i.shape.is_tuple:
+        for i, needed_at in self.needed_at.items():
+            if needed_at == AT_INPUT and i.opcode not in GENERATED and not i.shape.is_tuple:
                 operands = self._aligned_operands(i)
                 if not operands or any(operand in found for operand in operands):
                     found[i] = None
@@ -107,7 +109,7 @@ class Sweep:
         return [operand for operand in i.operands if i.opcode != "parameter" and _is_aligned(i, operand)]
 
 
-def find_sweep(instructions: Sequence[Instruction], roots: Iterable[Instruction]) -> Sweep | None:
+def find_reduction_passes(instructions: Sequence[Instruction], roots: Iterable[Instruction]) -> ReductionPasses | None:
     """Return the multi-pass reduction around the largest reduce, or None if the roots do not fit its shape.
 
     `instructions` lists operands first. A reduce of another shape, or one that is needed at another index, is not
@@ -119,17 +121,17 @@ def find_sweep(instructions: Sequence[Instruction], roots: Iterable[Instruction]
     hero = max(reversed(shapes), key=lambda i: (shapes[i].tileable, i.operands[0].shape.size))
     pattern, inside, roots = _reduced_runs(hero), set(instructions), tuple(dict.fromkeys(roots))
     index_for_size: dict[int, ReductionIndex] = {
-        hero.operands[0].shape.size: "wide",
-        hero.shape.leaves[0].size: "narrow",
+        hero.operands[0].shape.size: "input",
+        hero.shape.leaves[0].size: "result",
     }
     if len(index_for_size) == 1 or any(root.shape.leaves[0].size not in index_for_size for root in roots):
         return None
-    places: dict[Instruction, set[ReductionIndex]] = defaultdict(
+    needed_at: dict[Instruction, set[ReductionIndex]] = defaultdict(
         set, {r: {index_for_size[r.shape.leaves[0].size]} for r in roots}
     )
     reduces = []
     for i in reversed(instructions):
-        here = places.get(i)
+        here = needed_at.get(i)
         if not here:
             continue
         is_included = i in shapes and here == AT_RESULT and _reduced_runs(i) == pattern and _keeps_order(i)
@@ -137,15 +139,15 @@ def find_sweep(instructions: Sequence[Instruction], roots: Iterable[Instruction]
             reduces.append(i)
         for number, operand in enumerate(i.operands):
             if is_included:
-                places[operand].add("wide" if number < len(i.inputs) else "elsewhere")
+                needed_at[operand].add("input" if number < len(i.inputs) else "other")
             elif i.opcode == "get-tuple-element" or _is_aligned(i, operand):
-                places[operand] |= here
+                needed_at[operand] |= here
             else:
-                places[operand].add("narrow" if here == AT_INPUT and _broadcast_runs(i) == pattern else "elsewhere")
+                needed_at[operand].add("result" if here == AT_INPUT and _broadcast_runs(i) == pattern else "other")
     if hero not in reduces:
         return None
-    ordered = (*(i for i in places if i not in inside), *(i for i in instructions if i in places))
-    return Sweep(shapes[hero], tuple(reversed(reduces)), roots, {i: frozenset(places[i]) for i in ordered})
+    ordered = (*(i for i in needed_at if i not in inside), *(i for i in instructions if i in needed_at))
+    return ReductionPasses(shapes[hero], tuple(reversed(reduces)), roots, {i: frozenset(needed_at[i]) for i in ordered})
 
 
 Runs = tuple[tuple[bool, int], ...]

@@ -8,17 +8,17 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Leftovers(Generic[T]):
+class DeferredRelease(Generic[T]):
     """Holds resources until their owners have been freed, and then hands them back to be released.
 
     A finalizer would run Python code during garbage collection, where a Ctrl-C is swallowed. This runs none.
 
-    >>> leftovers, owner = Leftovers(), set()
-    >>> leftovers.keep(owner, "code")
-    >>> leftovers.take()
+    >>> deferred, owner = DeferredRelease(), set()
+    >>> deferred.keep(owner, "code")
+    >>> deferred.take()
     []
     >>> del owner
-    >>> leftovers.take(), leftovers.take()
+    >>> deferred.take(), deferred.take()
     (['code'], [])
     """
 
