@@ -13,7 +13,7 @@ import xlaviz as xv
 from benchmarks.markdown import header, show
 from benchmarks.workloads import command_line, load
 from tests.ptx import machine, text
-from xlaviz.schedule.validate import field_bytes
+from xlaviz.ir.body import field_bytes
 
 ARRAY_SPACING = 2**40
 """The distance between the arrays' made-up addresses."""

@@ -21,9 +21,9 @@ from tests.check.trial import verify_as_if_large
 from xlaviz.check.proofs import verify
 from xlaviz.codegen.code import Code
 from xlaviz.hlo.printer import fingerprint
+from xlaviz.ir.body import Vector, walk
 from xlaviz.program.fusions import FusionCache
 from xlaviz.runtime.checker import SimulationError
-from xlaviz.schedule.body import Vector, walk
 from xlaviz.schedule.expand import expand
 
 BEFORE_LAUNCH = ("out of bounds", "divergent barrier", "divergent shuffle")

@@ -6,8 +6,9 @@ from dataclasses import replace
 from xlaviz.errors import ScheduleError
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Var
+from xlaviz.ir.body import Buffer, Launch
 from xlaviz.schedule.rewrite import splice, with_elements, with_variables
-from xlaviz.schedule.steps import Barrier, Buffer, Launch, Loop, Shuffle, elements
+from xlaviz.schedule.steps import Barrier, Loop, Shuffle, elements
 from xlaviz.schedule.validate import validate
 
 

@@ -9,7 +9,8 @@ import random
 from collections import Counter
 from functools import cache
 
-from xlaviz.schedule.steps import Accumulate, Barrier, Buffer, Loop, Move, Shuffle
+from xlaviz.ir.body import Buffer
+from xlaviz.schedule.steps import Accumulate, Barrier, Loop, Move, Shuffle
 
 GARBAGE = "garbage"
 OPERATORS = {

@@ -6,22 +6,10 @@ from functools import cache
 from tests.schedule.fusions import computation, reduce, transpose
 from xlaviz.hlo.shape import F32, Shape
 from xlaviz.indexing.index import cdiv
+from xlaviz.ir.body import Buffer, Launch, element
 from xlaviz.schedule.device import DEVICES
 from xlaviz.schedule.emit import emit
-from xlaviz.schedule.steps import (
-    Accumulate,
-    Barrier,
-    Buffer,
-    Launch,
-    Move,
-    Schedule,
-    Shuffle,
-    element,
-    loop,
-    outputs,
-    repeat,
-    wanted,
-)
+from xlaviz.schedule.steps import Accumulate, Barrier, Move, Schedule, Shuffle, loop, outputs, repeat, wanted
 
 TOY = replace(DEVICES["h100"], name="toy", warp=4)
 

@@ -10,8 +10,8 @@ import pytest
 
 import xlaviz as xv
 from xlaviz.indexing.evaluate import evaluate, holds
-from xlaviz.schedule import hardware
-from xlaviz.schedule.accesses import accesses
+from xlaviz.ir import hardware
+from xlaviz.ir.accesses import trace
 
 
 def kernel_of(function, *specs, **options):
@@ -70,7 +70,7 @@ CASES = {
 def test_every_access_costs_what_a_count_by_hand_gives(name):
     kernel = CASES[name]()
     expected = []
-    for access in accesses(kernel.schedule):
+    for access in trace(kernel.code.body).accesses:
         if access.cell.buffer.space == "local":
             continue
         made = list(requests(access))

@@ -11,21 +11,12 @@ from xlaviz.hlo.memory import index_at
 from xlaviz.hlo.parser import parse
 from xlaviz.hlo.reference import evaluate
 from xlaviz.hlo.shape import F32, Shape
+from xlaviz.ir.accesses import trace
+from xlaviz.ir.body import Buffer, Launch, element
 from xlaviz.runtime import simulator
-from xlaviz.schedule.accesses import accesses
 from xlaviz.schedule.device import DEVICES
-from xlaviz.schedule.steps import (
-    Accumulate,
-    Barrier,
-    Buffer,
-    Launch,
-    Move,
-    Schedule,
-    Shuffle,
-    element,
-    loop,
-    outputs,
-)
+from xlaviz.schedule.expand import expand
+from xlaviz.schedule.steps import Accumulate, Barrier, Move, Schedule, Shuffle, loop, outputs
 
 ADD = "add { a = f32[] parameter(0) \n b = f32[] parameter(1) \n ROOT c = f32[] add(a, b) }"
 # Associative and commutative, with no identity that a table knows, and not idempotent.
@@ -95,13 +86,13 @@ def test_both_gpus_take_the_same_body(name):
 
 def test_a_reversed_read_is_one_wide_access_in_the_list_and_in_the_code():
     schedule = flat(computation(BODIES["reverse"]), 4)
-    assert [access.width for access in accesses(schedule)] == [16, 16]
+    assert [access.width for access in trace(expand(schedule)).accesses] == [16, 16]
     assert len(re.findall(r"(?:ld|st)\.global\S*\.(?:v4\.[fb]32|v2\.b64)", Code(schedule).ptx)) == 2
 
 
 def test_a_misaligned_read_is_split_where_alignment_ends():
     schedule = flat(computation("x = f32[41] parameter(0); ROOT s = f32[40] slice(x), slice={[1:41]}"), 4)
-    assert [run.width for run in accesses(schedule)[0].runs] == [1, 2, 1]
+    assert [run.width for run in trace(expand(schedule)).accesses[0].runs] == [1, 2, 1]
     check(schedule)
 
 

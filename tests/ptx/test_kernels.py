@@ -13,7 +13,8 @@ from tests.schedule.test_emitters import CASES
 from tests.schedule.test_tuned_movement import KINDS
 from xlaviz.hlo.reference import evaluate
 from xlaviz.hlo.shape import Shape
-from xlaviz.schedule.steps import Buffer, Launch, Move, Schedule, Shuffle, element, outputs
+from xlaviz.ir.body import Buffer, Launch, element
+from xlaviz.schedule.steps import Move, Schedule, Shuffle, outputs
 
 
 @pytest.mark.parametrize("case", CASES)

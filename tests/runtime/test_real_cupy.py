@@ -117,7 +117,7 @@ def test_views_of_a_donated_cupy_array_are_found():
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 def test_an_exported_view_is_compact_and_its_end_is_noticed(dtype):
-    gpu = object.__new__(cuda.Cuda)
+    gpu = object.__new__(cuda.CudaBackend)
     gpu.xp, gpu._in_use = real, cuda.DeferredRelease()
     array = over(np.zeros((1, 4, 6), dtype)).transpose(1, 0, 2)
     exported = gpu._export(array)
@@ -129,7 +129,7 @@ def test_an_exported_view_is_compact_and_its_end_is_noticed(dtype):
 
 
 def test_an_empty_result_is_exported_with_a_pointer():
-    gpu = object.__new__(cuda.Cuda)
+    gpu = object.__new__(cuda.CudaBackend)
     gpu.xp, gpu._in_use = SimpleNamespace(empty=lambda n, dtype: over(np.empty(n, dtype))), cuda.DeferredRelease()
     view = gpu._export(over(np.zeros((2, 3), np.float32))[:0])
     assert view.shape == (0, 3) and view.data.ptr

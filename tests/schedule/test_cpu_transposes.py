@@ -10,7 +10,7 @@ import pytest
 
 import xlaviz as xv
 from tests.schedule.cpu_programs import numbered, transpose
-from xlaviz.schedule.accesses import accesses
+from xlaviz.ir.accesses import trace
 
 
 def kernel_of(*case, policy="xla"):
@@ -20,7 +20,7 @@ def kernel_of(*case, policy="xla"):
 
 def main_runs(kernel):
     """Return how many loads and stores the whole tile takes, with the widths of each."""
-    first = [access for access in accesses(kernel.schedule) if access.place.step == 0]
+    first = [access for access in trace(kernel.code.body).accesses if access.place.step == 0]
     return [(len(access.runs), {run.width for run in access.runs}) for access in first]
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import xlaviz as xv
 from tests.view.examples import LARGE, NORMALISE, SOURCES, arrays, kernel, touched
-from xlaviz.schedule.accesses import accesses
+from xlaviz.ir.accesses import trace
 from xlaviz.schedule.emit import EMITTERS
 from xlaviz.view.bundle import page, script
 from xlaviz.view.findings import at_worst
@@ -74,7 +74,7 @@ def test_every_emitter_against_its_accesses_and_its_report(offline, name, policy
     block, thread = k.launch.blocks - 1, min(5, k.launch.threads - 1)
     screen = offline(picture_only(k.explore(block=block, thread=thread)))
     groups = {}
-    for access in accesses(k.schedule):
+    for access in trace(k.code.body).accesses:
         if access.cell.buffer.is_global and not access.map.runtime and not access.place.unless:
             point = (thread, 0, 0, block % k.launch.grid[0], 0, block // k.launch.grid[0])
             groups.setdefault((access.cell.buffer.name, access.is_write), set()).update(access.map.image(*point))

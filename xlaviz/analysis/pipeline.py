@@ -9,7 +9,7 @@ from typing import Protocol
 from xlaviz.analysis.library import is_library_call
 from xlaviz.analysis.passes.algebra import simplify
 from xlaviz.analysis.passes.code_size import exceeds_code_size_limit
-from xlaviz.analysis.passes.custom_calls import meaning
+from xlaviz.analysis.passes.custom_calls import decompose
 from xlaviz.analysis.passes.dots import normalise_dots
 from xlaviz.analysis.passes.expansions import expand
 from xlaviz.analysis.passes.fusing import fuse
@@ -112,7 +112,7 @@ class Pipeline:
 
     def expanded(self, i: Instruction, keep: Callable[[Instruction], bool]) -> Instruction:
         i = unless_kept(i, keep)
-        if i.opcode == "custom-call" and not keep(i) and (body := meaning(i)):
+        if i.opcode == "custom-call" and not keep(i) and (body := decompose(i)):
             return relayout(build.inline(body, i.operands), i.shape)
         if "to_apply" in i.attributes or i.opcode == "select-and-scatter":
             i = with_flat_callees(i)
@@ -135,7 +135,7 @@ class Pipeline:
             if "branch_computations" in i.attributes:
                 return build.with_attributes(i, branch_computations=branches)
             return build.with_attributes(i, true_computation=branches[0], false_computation=branches[1])
-        if i.opcode == "custom-call" and self.as_xla and not holds_narrow_type(i) and (body := meaning(i)):
+        if i.opcode == "custom-call" and self.as_xla and not holds_narrow_type(i) and (body := decompose(i)):
             return self.split(i, body, "library")
         if i.opcode == "fusion" and i.name in self.source_fusions:
             i = build.with_attributes(i, calls=flat_fusion(i["calls"]))

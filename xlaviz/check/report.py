@@ -12,9 +12,9 @@ from xlaviz.check.costs.model import Times
 from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
 from xlaviz.check.costs.warps import Warps
 from xlaviz.display import Viewable
-from xlaviz.schedule.accesses import Place, trace
-from xlaviz.schedule.body import Body, Buffer, Exchange, Sync
-from xlaviz.schedule.memo import memoized
+from xlaviz.ir.accesses import Place, trace
+from xlaviz.ir.body import Body, Buffer, SyncThreads, WarpShuffle
+from xlaviz.ir.memo import memoized
 from xlaviz.schedule.steps import Schedule
 from xlaviz.tables import counted, format_bytes, format_seconds, table
 
@@ -226,8 +226,8 @@ def report(body: Body) -> Report:
     costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
     moved, least = _bytes(costs)
     issued = work.instructions(traced, lambda place: warps(place).issues)
-    shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in traced.actions if isinstance(a, Exchange))
-    barriers = sum(warps(place).issues for place, action in traced.actions if isinstance(action, Sync))
+    shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in traced.actions if isinstance(a, WarpShuffle))
+    barriers = sum(warps(place).issues for place, action in traced.actions if isinstance(action, SyncThreads))
     times, all_warps = model.times(body, costs, moved, issued, shuffles), blocks * body.warps_per_block
     places = [cost.access.place for cost in costs if cost.buffer.is_global]
     return Report(

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from xlaviz.display import Viewable
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.body import Buffer
+from xlaviz.ir.body import Buffer
 from xlaviz.schedule.steps import Schedule
 
 Status = Literal["proved", "refuted", "unknown"]

@@ -13,7 +13,7 @@ from xlaviz.errors import Error
 from xlaviz.files import atomic_write, require_replaceable
 from xlaviz.hlo.dumps import find_dump
 from xlaviz.program import Kernel, LibraryCall, Program, compile
-from xlaviz.program.findings import Finding, rank
+from xlaviz.program.findings import KernelGroup, rank
 from xlaviz.tables import counted, format_bytes
 
 HEADLINES = 5
@@ -116,7 +116,7 @@ def _origin(launch: Kernel | LibraryCall) -> list[str]:
     return source + ([f"In the {', in the '.join(reversed(launch.inside))}"] if launch.inside else [])
 
 
-def _headline(finding: Finding, policy: str) -> list[str]:
+def _headline(finding: KernelGroup, policy: str) -> list[str]:
     first, *others = finding.kernels
     waste = f"Wastes {format_bytes(finding.wasted_bytes)}" + (f", with {len(others)} more like it" if others else "")
     remedy = [finding.remedy] if policy == "xla" else []
@@ -140,7 +140,7 @@ def record(program: Program, file: str) -> dict[str, Any]:
         named = ("name", "summary", "source_line", "inside", "why")
         return {"launch_order": order[launch], **{name: getattr(launch, name) for name in named}}
 
-    def own(kernel: Kernel, finding: Finding) -> dict[str, Any]:
+    def own(kernel: Kernel, finding: KernelGroup) -> dict[str, Any]:
         sizes = {"blocks": kernel.launch.blocks, "threads": kernel.launch.threads, "vector_size": kernel.vector_size}
         report = {name: getattr(finding.report, name) for name in FIGURES}
         return {"emitter": kernel.emitter, **sizes, "stands_in": kernel.stands_in, "report": report}

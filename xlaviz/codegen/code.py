@@ -19,7 +19,7 @@ from xlaviz.codegen.targets.nvptx import Nvptx
 from xlaviz.codegen.toolchain import amdgpu, host, nvptx
 from xlaviz.codegen.toolchain.sass import Cubin, assemble, disassemble
 from xlaviz.errors import ArgumentError
-from xlaviz.schedule.body import Body, field_bytes
+from xlaviz.ir.body import Body, field_bytes
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.steps import Schedule
 

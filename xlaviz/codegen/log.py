@@ -10,7 +10,7 @@ from llvmlite import ir
 from xlaviz.codegen.elemental import Elemental
 from xlaviz.codegen.ir_types import I64
 from xlaviz.hlo.shape import F64, S64, DType, Shape
-from xlaviz.schedule.body import Body, Buffer
+from xlaviz.ir.body import Body, Buffer
 
 if TYPE_CHECKING:
     from xlaviz.codegen.targets.base import Target

@@ -17,8 +17,7 @@ from xlaviz.hlo.shape import S64
 from xlaviz.indexing.expr import Guards, Var, add
 from xlaviz.indexing.index import Index
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule.body import (
-    Exchange,
+from xlaviz.ir.body import (
     For,
     If,
     Let,
@@ -26,16 +25,17 @@ from xlaviz.schedule.body import (
     Print,
     Statement,
     Store,
-    Sync,
+    SyncThreads,
     Vector,
+    WarpShuffle,
     dependencies,
     first_step,
     free_variables,
     is_collective,
 )
-from xlaviz.schedule.loops import limits
-from xlaviz.schedule.trampoline import Task, finish
-from xlaviz.schedule.vectors import in_all_lanes, in_some_lane, runs
+from xlaviz.ir.loops import limits
+from xlaviz.ir.trampoline import Task, finish
+from xlaviz.ir.vectors import in_all_lanes, in_some_lane, runs
 
 
 def lower(target: Target, sites: Sites | None = None) -> ir.Module:
@@ -79,14 +79,14 @@ class _Lowering(Nodes):
                 own = tuple(guard for guard in more if thread in free_variables([guard.expr], self.body.runtime))
                 with self.flow.when(self.indices.holds(guard for guard in more if guard not in own)):
                     self.together(body, guards + own)
-            case Sync(step):
+            case SyncThreads(step):
                 self.begin(step)
                 with self.barrier_free_region(guards):
                     self.target.barrier(step)
-            case Exchange():
+            case WarpShuffle():
                 self.exchange(statement, guards)
 
-    def exchange(self, statement: Exchange, guards: Guards) -> None:
+    def exchange(self, statement: WarpShuffle, guards: Guards) -> None:
         step, cells, lane, reducer = statement
         self.begin(step)
 

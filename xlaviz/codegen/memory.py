@@ -10,13 +10,13 @@ from llvmlite import ir
 from xlaviz.analysis.reducers import plain_opcodes
 from xlaviz.codegen.elemental import Elemental, storage_type
 from xlaviz.codegen.ir_types import I8, I32, I64
-from xlaviz.codegen.targets.base import Target, Use
+from xlaviz.codegen.targets.base import AddressUse, Target
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.shape import F32, F64
-from xlaviz.schedule.body import Cell
-from xlaviz.schedule.hardware import ALIGNMENT
-from xlaviz.schedule.vectors import Run
+from xlaviz.ir.body import Cell
+from xlaviz.ir.hardware import ALIGNMENT
+from xlaviz.ir.vectors import VectorAccess
 
 NATIVE_ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "maximum": "max", "minimum": "min"}
 
@@ -35,7 +35,7 @@ class Memory:
 
     def _pointer(self, cell: Cell, offset: ir.Value, width: int, is_write: bool) -> tuple[ir.Value, int]:
         """Return the address of `width` cells, and the alignment that may be assumed of it."""
-        pointer = self.target.address(cell, offset, Use(self.step, width, "write" if is_write else "read"))
+        pointer = self.target.address(cell, offset, AddressUse(self.step, width, "write" if is_write else "read"))
         if width > 1:
             kind = ir.VectorType(storage_type(cell.dtype), width)
             pointer = self.builder.bitcast(pointer, kind.as_pointer(pointer.type.addrspace))
@@ -58,7 +58,7 @@ class Memory:
             return vector
         return self.builder.shuffle_vector(vector, vector, mask(tuple(lanes)))
 
-    def assemble(self, count: int, pieces: Sequence[tuple[Run, ir.Value]]) -> ir.Value:
+    def assemble(self, count: int, pieces: Sequence[tuple[VectorAccess, ir.Value]]) -> ir.Value:
         """Return the vector in which each lane has the element that its run gives it."""
         builder, first = self.builder, pieces[0][1].type
         whole = ir.Constant(ir.VectorType(getattr(first, "element", first), count), ir.Undefined)
@@ -89,7 +89,7 @@ class Memory:
         self,
         cells: Sequence[Cell],
         offset: ir.Value,
-        run: Run,
+        run: VectorAccess,
         vectors: Sequence[ir.Value],
         reducer: Computation | None,
     ) -> None:
@@ -100,7 +100,7 @@ class Memory:
         elif any(len(lanes) != depth for lanes in run.lanes):
             for position, lanes in enumerate(run.lanes):
                 moved = self.builder.add(offset, offset.type(position))
-                self.update_run(cells, moved, Run(run.offset + position, (lanes,)), vectors, reducer)
+                self.update_run(cells, moved, VectorAccess(run.offset + position, (lanes,)), vectors, reducer)
         else:
             order = [lanes[k] for k in range(depth) for lanes in run.lanes]
             values = [self.take(vector, order) for vector in vectors]
@@ -117,7 +117,7 @@ class Memory:
         builder, dtype, (opcode,) = self.builder, cell.dtype, plain_opcodes(combiner)
         overwrites = combiner.root is combiner.parameters[1]
         pointer = self.target.address(
-            cell, offset, Use(self.step, 1, "atomic_write" if overwrites else "atomic_update")
+            cell, offset, AddressUse(self.step, 1, "atomic_write" if overwrites else "atomic_update")
         )
         if overwrites:
             builder.store(value, pointer, align=dtype.bytes)

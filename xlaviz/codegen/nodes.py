@@ -20,10 +20,10 @@ from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.targets.base import Target
 from xlaviz.hlo.shape import S32, S64, DType
 from xlaviz.indexing.expr import Expr, Guards, Var, add
-from xlaviz.schedule import body as ast
-from xlaviz.schedule.body import Body, Let, Node
-from xlaviz.schedule.trampoline import Task
-from xlaviz.schedule.vectors import Run, by_lane, in_all_lanes, in_some_lane, runs, varying_by_lane
+from xlaviz.ir import body as ast
+from xlaviz.ir.body import Body, Let, Node
+from xlaviz.ir.trampoline import Task
+from xlaviz.ir.vectors import VectorAccess, by_lane, in_all_lanes, in_some_lane, runs, varying_by_lane
 
 
 class Nodes:
@@ -139,7 +139,7 @@ class Nodes:
         node, is_vector = let.node, self.lane in let.node.free
         if (node, is_vector) in self.flow.known:  # It was prefetched.
             return
-        if isinstance(node, ast.Choose):
+        if isinstance(node, ast.IfElse):
             value = yield self._choose(let, node, is_vector)
         elif isinstance(node, ast.Fold):
             value = yield self._fold(let, node, is_vector)
@@ -166,9 +166,9 @@ class Nodes:
             case ast.Call(computation, operands):
                 self.mark()
                 return self.elemental.call(computation, self.values(operands, is_vector))
-            case ast.Pick(results, part):
+            case ast.Extract(results, part):
                 return self.value(results)[part]
-            case ast.Count():
+            case ast.Iota():
                 self.mark()
                 return self._count(node, is_vector)
             case ast.Lookup():
@@ -192,10 +192,10 @@ class Nodes:
         return [self.index(add(*parts), lane) for lane, parts in enumerate(by_lane(formula, self.lane))]
 
     def _joined(self, lanes: Sequence[ir.Value]) -> ir.Value:
-        pieces = [(Run(0, ((lane,),)), value) for lane, value in enumerate(lanes)]
+        pieces = [(VectorAccess(0, ((lane,),)), value) for lane, value in enumerate(lanes)]
         return lanes[0] if len(lanes) == 1 else self.memory.assemble(len(lanes), pieces)
 
-    def _count(self, node: ast.Count, is_vector: bool) -> ir.Value:
+    def _count(self, node: ast.Iota, is_vector: bool) -> ir.Value:
         lanes = self._each_lane(node.index, is_vector)
         dtype = S64 if any(lane.type == I64 for lane in lanes) else S32
         counts = self._joined([self.indices.resize(lane, storage_type(dtype)) for lane in lanes])
@@ -224,7 +224,7 @@ class Nodes:
             for slot, value in zip(slots, results if isinstance(results, list) else [results], strict=True):
                 builder.store(builder.insert_element(builder.load(slot), value, position), slot)
 
-    def _choose(self, let: Let, node: ast.Choose, is_vector: bool) -> Task[ir.Value]:
+    def _choose(self, let: Let, node: ast.IfElse, is_vector: bool) -> Task[ir.Value]:
         slots = self._slots([node.dtype], is_vector)
 
         def take(side: int) -> Task[None]:

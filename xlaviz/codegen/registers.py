@@ -12,9 +12,10 @@ from xlaviz.codegen.ir_types import I32, I64, bit_width
 from xlaviz.codegen.memory import Memory, mask
 from xlaviz.hlo.module import Computation
 from xlaviz.indexing.powers import round_up
-from xlaviz.schedule.body import Cell
-from xlaviz.schedule.device import CACHE_LINE, STREAMED_BYTES
-from xlaviz.schedule.vectors import Run
+from xlaviz.ir.body import Cell
+from xlaviz.ir.hardware import CACHE_LINE
+from xlaviz.ir.vectors import VectorAccess
+from xlaviz.schedule.device import STREAMED_BYTES
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class Registers(Memory):
             return vector
         return self._arranged(self._registers(vector), lanes)
 
-    def assemble(self, count: int, pieces: Sequence[tuple[Run, ir.Value]]) -> ir.Value:
+    def assemble(self, count: int, pieces: Sequence[tuple[VectorAccess, ir.Value]]) -> ir.Value:
         named = {lane: lanes[0] for run, _ in pieces for lanes in run.lanes for lane in lanes}
         loaded = [Register(value, tuple(lanes[0] for lanes in run.lanes)) for run, value in pieces if run.width > 1]
         scalars = [(value, run.lanes[0][0]) for run, value in pieces if run.width == 1]

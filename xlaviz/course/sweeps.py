@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xlaviz.errors import ArgumentError, shown
+from xlaviz.ir.body import bytes_in
 from xlaviz.program import Kernel, Program
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.timing import Timing
-from xlaviz.schedule.validate import bytes_in
 from xlaviz.tables import format_bytes, format_seconds, table
 from xlaviz.view.handle import View, explore
 

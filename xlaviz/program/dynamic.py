@@ -30,13 +30,13 @@ from xlaviz.hlo.symbolic import generalise, specialise
 from xlaviz.indexing.index import is_integer
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.reshape import ReshapeRule, reshape_rule, sizes
+from xlaviz.ir.accesses import trace
 from xlaviz.program.generated import Generated
 from xlaviz.program.kernel import Kernel
 from xlaviz.program.reshape import as_extents, resolve_reshape
 from xlaviz.runtime.backend import Backend
 from xlaviz.runtime.devices import find_backend, find_device
 from xlaviz.runtime.dynamic import SizedExecutable, resolve
-from xlaviz.schedule.accesses import accesses
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.dynamic import emit_dynamic
 
@@ -206,7 +206,7 @@ class ReshapeProgram(Generated):
         return asked
 
     def _map(self, number: int, is_write: bool) -> IndexingMap:
-        found = [access for access in accesses(self.schedule) if access.is_write == is_write]
+        found = [access for access in trace(self.code.body).accesses if access.is_write == is_write]
         found.sort(key=lambda access: access.cell.buffer.number)
         if not is_integer(number) or not 0 <= number < len(found):
             what = "store" if is_write else "load"

@@ -16,7 +16,7 @@ NEGLIGIBLE_WASTE = 0.05
 
 
 @dataclass(frozen=True)
-class Finding:
+class KernelGroup:
     """A group of kernels that share a schedule, and therefore a report."""
 
     kernels: tuple[Kernel, ...]
@@ -52,10 +52,10 @@ class Finding:
         )
 
 
-def rank(kernels: Iterable[Kernel]) -> list[Finding]:
+def rank(kernels: Iterable[Kernel]) -> list[KernelGroup]:
     """Group kernels by schedule, and sort by wasted bytes, then modelled time. A loop's kernels count once."""
     by_schedule: dict[object, list[Kernel]] = {}
     for kernel in kernels:
         by_schedule.setdefault(kernel.schedule, []).append(kernel)
-    found = [Finding(tuple(group), group[0].report()) for group in by_schedule.values()]
+    found = [KernelGroup(tuple(group), group[0].report()) for group in by_schedule.values()]
     return sorted(found, key=lambda f: (f.wasted_bytes, len(f.kernels) * f.report.modelled_seconds), reverse=True)

@@ -14,6 +14,7 @@ from xlaviz.errors import ArgumentError, ScheduleError
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing.map import IndexingMap
+from xlaviz.ir.body import Launch
 from xlaviz.program.generated import Generated
 from xlaviz.program.origins import TritonTiling, source_line, stand_in_notes
 from xlaviz.progress import progress
@@ -22,7 +23,7 @@ from xlaviz.runtime.timing import Timing, measure
 from xlaviz.schedule import maps
 from xlaviz.schedule.edit import edit
 from xlaviz.schedule.probes import Threads, with_printf
-from xlaviz.schedule.steps import Launch, Schedule
+from xlaviz.schedule.steps import Schedule
 
 
 @dataclass(frozen=True, eq=False)

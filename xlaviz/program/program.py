@@ -22,7 +22,7 @@ from xlaviz.program.fusions import FusionCache
 from xlaviz.program.kernel import Kernel, LibraryCall
 from xlaviz.progress import progress
 from xlaviz.runtime import library
-from xlaviz.runtime.backend import Backend, Host
+from xlaviz.runtime.backend import Backend, HostBackend
 from xlaviz.runtime.checker import Checker
 from xlaviz.runtime.cuda import find_gpu
 from xlaviz.runtime.devices import find_backend
@@ -136,7 +136,7 @@ class Program(Viewable):
         threads reach, and unwritten outputs. The checks are deterministic. The first fault raises `SimulationError`.
         """
         checker = Checker({kernel.code: (kernel.name, kernel.stages) for kernel in reversed(self.kernels)})
-        return self._run(self._link(Host(checker, find_gpu())), arguments)
+        return self._run(self._link(HostBackend(checker, find_gpu())), arguments)
 
     def report(self) -> ProgramReport:
         """Add up the kernels' reports."""

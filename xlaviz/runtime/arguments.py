@@ -85,7 +85,7 @@ def random_arguments(entry: Computation, seed: int = 0) -> list[Any]:
     return [draw(parameter.shape) for parameter in entry.parameters]
 
 
-def fitting(value: Any, parameter: Parameter, backend: Backend) -> Array:
+def checked_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
     """Return the value as an array in logical order. Raise if it does not have the parameter's shape and type."""
     array = _as_array(value, parameter, backend)
     if array.shape != parameter.shape.dims or array.dtype != parameter.shape.dtype.numpy:
@@ -98,7 +98,7 @@ def adopt(value: Any, parameter: Parameter, backend: Backend) -> Array:
     xp, shape = backend.xp, parameter.shape
     if shape.dtype is TOKEN:
         return xp.empty(0, np.uint8)
-    array = fitting(value, parameter, backend).view(storage(shape.dtype)).transpose(shape.major_to_minor)
+    array = checked_array(value, parameter, backend).view(storage(shape.dtype)).transpose(shape.major_to_minor)
     if not isinstance(array, xp.ndarray):
         # CuPy uploads an array of rank 0 with `fill`, which turns -0.0 into 0.0. A vector keeps the sign.
         return xp.asarray(array.ravel()).reshape(array.shape)

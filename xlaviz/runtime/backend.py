@@ -100,7 +100,7 @@ def host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return min(limits)
 
 
-class Host:
+class HostBackend:
     """The back end that keeps data in numpy arrays and runs each kernel through `run`, by default the simulator.
 
     If `gpu` is given, arguments on that GPU are accepted and copied to the host.

@@ -16,12 +16,12 @@ from xlaviz.errors import LimitError, ScheduleError
 from xlaviz.hlo.memory import index_at
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.index import as_expr
+from xlaviz.ir.body import Body, Buffer, SyncThreads
 from xlaviz.progress import progress
-from xlaviz.runtime.backend import Host
-from xlaviz.runtime.simulator import Blocks, require_feasible
-from xlaviz.schedule.body import Body, Buffer, Sync
+from xlaviz.runtime.backend import HostBackend
+from xlaviz.runtime.simulator import SimulatedBlocks, require_feasible
 
-MAX_CELLS = min(2**28, Host.memory // 48)
+MAX_CELLS = min(2**28, HostBackend.memory // 48)
 """The most cells that a checked kernel may be able to write. Their shadows, of 24 bytes each or 40 under
 atomic updates, get about half the memory."""
 
@@ -54,8 +54,8 @@ class Checker:
         state = np.zeros(watch.ARRAYS + len(shadows) * len(watch.Array._fields), np.int64)
         state[watch.ARRAYS :] = [word for field, shadow in shadows.items() for word in _describe(field[0], shadow)]
         faults = state[watch.FIRST_FAULT : watch.ARRIVED].reshape(len(watch.FAULTS), -1)
-        blocks = Blocks(code, code.checked, [*addresses, state.ctypes.data])
-        with progress(f"checking {name}", blocks.share), closing(blocks.slices(cores=1)) as slices:
+        blocks = SimulatedBlocks(code, code.checked, [*addresses, state.ctypes.data])
+        with progress(f"checking {name}", blocks.fraction_started), closing(blocks.run_chunks(cores=1)) as slices:
             any(faults.any() for _ in slices)
         for kind, words in zip(watch.FAULTS, faults.tolist(), strict=True):
             if any(words):
@@ -115,7 +115,7 @@ def _explain(body: Body, kind: str, fault: watch.Fault) -> Counterexample:
 
     who, other = actor(fault.stamp), actor(fault.other) if fault.other else None
     if kind == "divergence" and other:
-        what = "barrier" if any(isinstance(s, Sync) and s.step == who.step for s in body.leaves) else "shuffle"
+        what = "barrier" if any(isinstance(s, SyncThreads) and s.step == who.step for s in body.leaves) else "shuffle"
         words = f"{who} reaches the {what} in {body.locations[who.step]}, but thread {other.thread} does not"
         return Counterexample(words, f"divergent {what}", who, other, schedule=body.schedule)
     buffer = watched(body)[fault.array][0]

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from xlaviz.codegen.code import Code
-from xlaviz.runtime.backend import Host, Launcher
+from xlaviz.ir.hardware import CACHE_LINE
+from xlaviz.runtime.backend import HostBackend, Launcher
 from xlaviz.runtime.threads import CHUNK_SECONDS, BlockQueue, Entry, argument_table
-from xlaviz.schedule.device import CACHE_LINE, CPU
+from xlaviz.schedule.device import CPU
 
 Memory = Any
 """A ctypes array of bytes that starts on a cache line."""
@@ -25,7 +26,7 @@ Memory = Any
 MIN_POOLED_BYTES = 2**21
 """Smaller results bypass the pool, because the C library's allocator already reuses their memory."""
 MAX_IDLE_ARRAYS = 16
-MAX_IDLE_BYTES = min(2**29, Host.memory // 16)
+MAX_IDLE_BYTES = min(2**29, HostBackend.memory // 16)
 SECONDS_PER_WORKER = 100e-6
 """A launch gets one more thread for each this many seconds of work. Waking a thread takes about half as long."""
 
@@ -78,7 +79,7 @@ class ResultPool:
                 break
 
 
-class CpuBackend(Host):
+class CpuBackend(HostBackend):
     """Runs kernels that were scheduled for the host's processor."""
 
     name = "cpu"

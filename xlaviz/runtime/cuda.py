@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # in the driver's CUfunction_attribute
 
 
-def find_gpu() -> Cuda | None:
+def find_gpu() -> CudaBackend | None:
     """Return the back end for CuPy's current GPU, or None if CuPy for CUDA, the driver or the GPU is missing."""
     if "cupy" not in sys.modules and not driver_version():  # Importing CuPy takes a second.
         return None
@@ -43,8 +43,8 @@ def find_gpu() -> Cuda | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _backend(cupy: Any, number: int) -> Cuda:
-    return Cuda(cupy, number)
+def _backend(cupy: Any, number: int) -> CudaBackend:
+    return CudaBackend(cupy, number)
 
 
 def _describe(gpu: Any, name: str) -> Device:
@@ -63,7 +63,7 @@ def _describe(gpu: Any, name: str) -> Device:
     )
 
 
-class Cuda:
+class CudaBackend:
     """The back end that keeps data in CuPy arrays and loads kernels from PTX."""
 
     name = "cuda"

@@ -1,7 +1,7 @@
 """Resolving the `device=` option to a Device, and a Device to the back end that runs its kernels."""
 
 from xlaviz.errors import ArgumentError, shown
-from xlaviz.runtime.backend import Backend, Host
+from xlaviz.runtime.backend import Backend, HostBackend
 from xlaviz.runtime.cpu import CpuBackend
 from xlaviz.runtime.cuda import find_gpu
 from xlaviz.schedule.device import DEVICES, Device
@@ -26,4 +26,4 @@ def find_backend(device: Device) -> Backend:
         and (gpu.device.arch, gpu.device.warp) == (device.arch, device.warp)
     ):
         return gpu
-    return CpuBackend() if device.traits.runs_on_host else Host()
+    return CpuBackend() if device.traits.runs_on_host else HostBackend()

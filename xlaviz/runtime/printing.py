@@ -10,7 +10,7 @@ import numpy as np
 
 from xlaviz.codegen.log import HEADER, MAX_LINES, log_buffer, record_words
 from xlaviz.hlo.shape import F64
-from xlaviz.schedule.body import Body, Print
+from xlaviz.ir.body import Body, Print
 from xlaviz.schedule.probes import CONVERSION, promoted
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ import numpy as np
 from xlaviz.codegen.code import Code, Simulated
 from xlaviz.codegen.targets.host import GARBAGE, workspace
 from xlaviz.errors import LimitError
+from xlaviz.ir.accesses import thread_steps
+from xlaviz.ir.body import Body
 from xlaviz.progress import progress
 from xlaviz.runtime.threads import BlockQueue, Entry, argument_table
-from xlaviz.schedule.accesses import thread_steps
-from xlaviz.schedule.body import Body
 from xlaviz.schedule.device import CPU
 
 SINGLE_CORE_SECONDS = 0.001
@@ -39,7 +39,7 @@ def require_feasible(body: Body) -> None:
             )
 
 
-class Blocks(BlockQueue):
+class SimulatedBlocks(BlockQueue):
     """The blocks of a simulated launch. Each host thread has its own shared memory and registers."""
 
     def __init__(self, code: Code, simulated: Simulated, addresses: Sequence[int]) -> None:
@@ -58,9 +58,9 @@ class Blocks(BlockQueue):
 def run(code: Code, addresses: Sequence[int]) -> None:
     """Run a kernel on arrays at these addresses. One with atomics uses one core, so that it is deterministic."""
     require_feasible(code.body)
-    blocks = Blocks(code, code.simulated, addresses)
+    blocks = SimulatedBlocks(code, code.simulated, addresses)
     cores = 1 if code.body.has_atomics else CPU.cores
     # The first chunk runs on cold caches, so its time is no guide.
-    if any(number and rest > SINGLE_CORE_SECONDS for number, rest in enumerate(blocks.slices(cores))):
-        with progress("simulating", blocks.share):
+    if any(number and rest > SINGLE_CORE_SECONDS for number, rest in enumerate(blocks.run_chunks(cores))):
+        with progress("simulating", blocks.fraction_started):
             blocks.finish(cores, lambda work, *arguments: Thread(target=work, args=arguments, name="xlaviz").start())

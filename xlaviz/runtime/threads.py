@@ -36,11 +36,11 @@ class BlockQueue:
         """Return the arguments for one thread."""
         return argument_table(self.arguments)
 
-    def share(self) -> float:
+    def fraction_started(self) -> float:
         """Return the share of the blocks that have been handed out."""
         return self._taken / self.total
 
-    def slices(self, cores: int) -> Generator[float, None, None]:
+    def run_chunks(self, cores: int) -> Generator[float, None, None]:
         """Run chunks until no block is left, and yield after each how long the rest would take on one core.
 
         Chunks shrink as the launch nears its end, so that the cores finish together.
@@ -64,7 +64,7 @@ class BlockQueue:
 
         def assist(busy: Lock) -> None:
             with busy:
-                for _ in self.slices(cores):
+                for _ in self.run_chunks(cores):
                     pass
 
         workers = [Lock() for _ in range(cores - 1)]
@@ -72,7 +72,7 @@ class BlockQueue:
             with suppress(RuntimeError):  # No thread can start while Python shuts down. This one then does it all.
                 for busy in workers:
                     submit(assist, busy)
-            for _ in self.slices(cores):
+            for _ in self.run_chunks(cores):
                 pass
         finally:
             # The arrays may be freed once no thread is in the kernel. One that starts later finds the queue stopped.

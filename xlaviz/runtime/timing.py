@@ -17,7 +17,7 @@ import numpy as np
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.runtime.arguments import random_arguments
 from xlaviz.runtime.backend import Array, Backend
-from xlaviz.runtime.cuda import Cuda
+from xlaviz.runtime.cuda import CudaBackend
 from xlaviz.runtime.executor import Executable, out_of_memory
 
 TIME_LIMIT = 2.0
@@ -125,7 +125,7 @@ def time_function(
 
 
 def _uses_graph(executable: Executable) -> bool:
-    return isinstance(executable.backend, Cuda) and executable.is_capturable
+    return isinstance(executable.backend, CudaBackend) and executable.is_capturable
 
 
 def _quartiles(
@@ -139,13 +139,13 @@ def _quartiles(
 ) -> list[float]:
     call = partial(function, *arrays)
     _wall_time([call], 1, backend, wait)  # The first call may compile.
-    if not isinstance(backend, Cuda):
+    if not isinstance(backend, CudaBackend):
         return _summary(lambda: _wall_time([call], 1, backend, wait), repeats)
     once = _wall_time([call], 1, backend, wait)
     count = math.ceil(min(L2_MULTIPLE * backend.l2_bytes / max(moved, 1), MAX_CALLS, MAX_SAMPLE_SECONDS / once))
     rounds = math.ceil(MIN_SAMPLE_SECONDS / (once * count))
 
-    def on_own_buffers(gpu: Cuda) -> list[float]:
+    def on_own_buffers(gpu: CudaBackend) -> list[float]:
         calls = [call, *(partial(function, *map(_copy, arrays)) for _ in range(count - 1))]
         # Writing this evicts what the last sample left in the cache, even if there are too few calls to do so.
         filler = gpu.xp.empty(2 * gpu.l2_bytes, np.uint8)
@@ -183,7 +183,7 @@ def _wall_time(
     return max(time.perf_counter() - start, 1e-9) / (rounds * len(calls))
 
 
-def _graph_samples(calls: Sequence[Callable[[], object]], filler: Array, gpu: Cuda) -> Iterator[float]:
+def _graph_samples(calls: Sequence[Callable[[], object]], filler: Array, gpu: CudaBackend) -> Iterator[float]:
     """Yield the mean time of a call in one replay after another. The results stay allocated while the graph is used."""
     results: list[object] = []
     graph = gpu.capture(lambda: results.extend(call() for call in calls))

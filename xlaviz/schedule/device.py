@@ -6,10 +6,8 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from xlaviz.errors import ArgumentError, shown
-from xlaviz.schedule.hardware import ALIGNMENT, SECTOR
+from xlaviz.ir.hardware import ALIGNMENT, CACHE_LINE, SECTOR
 
-CACHE_LINE = 64
-"""The bytes in a CPU's cache line, and in the widest vector that we emit. LLVM splits it over narrower registers."""
 STREAMED_BYTES = 2**24
 """An output of this size does not fit in a CPU's cache with its input, so it is written with non-temporal stores."""
 

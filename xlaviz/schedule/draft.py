@@ -12,22 +12,9 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DTYPES, Shape
 from xlaviz.indexing.expr import Constraint, Var
 from xlaviz.indexing.index import IndexLike, as_expr, inside, is_integer
+from xlaviz.ir.body import Buffer, Element, Launch, element
 from xlaviz.schedule.emitting import grid
-from xlaviz.schedule.steps import (
-    Accumulate,
-    Buffer,
-    Element,
-    Launch,
-    Loop,
-    Move,
-    Schedule,
-    Shuffle,
-    Step,
-    element,
-    elements,
-    inputs,
-    outputs,
-)
+from xlaviz.schedule.steps import Accumulate, Loop, Move, Schedule, Shuffle, Step, elements, inputs, outputs
 from xlaviz.schedule.validate import validate
 
 

@@ -7,9 +7,10 @@ from xlaviz.hlo.memory import index_at
 from xlaviz.hlo.module import Computation
 from xlaviz.indexing.expr import as_bound, maximum
 from xlaviz.indexing.index import Index, as_expr
+from xlaviz.ir.body import Launch, element
+from xlaviz.ir.hardware import ALIGNMENT
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.hardware import ALIGNMENT
-from xlaviz.schedule.steps import Launch, Move, Schedule, element, loop, outputs
+from xlaviz.schedule.steps import Move, Schedule, loop, outputs
 from xlaviz.schedule.xla.loop import LinearMapping
 
 MAX_THREADS = 128

@@ -11,6 +11,7 @@ from xlaviz.analysis.fusion import analyse
 from xlaviz.errors import ArgumentError, ScheduleError, shown
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import variables
+from xlaviz.ir.body import Buffer, Element, Launch
 from xlaviz.schedule.device import DEVICES, Device
 from xlaviz.schedule.draft import as_steps, positive
 from xlaviz.schedule.emit import EMITTERS, choose_xla, emit, knobs_of
@@ -18,7 +19,7 @@ from xlaviz.schedule.emitting import grid
 from xlaviz.schedule.maps import shared_shape
 from xlaviz.schedule.remap import SITES, remap
 from xlaviz.schedule.rewrite import leaves, splice, with_elements, with_variables
-from xlaviz.schedule.steps import Buffer, Element, Launch, Loop, Schedule, Step
+from xlaviz.schedule.steps import Loop, Schedule, Step
 from xlaviz.schedule.validate import validate
 
 STRUCTURE = ("steps", "drop", "insert", "blocks", "shared_shape")

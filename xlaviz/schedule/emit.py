@@ -8,7 +8,7 @@ from xlaviz.analysis.fusion import Fusion, analyse
 from xlaviz.analysis.policy import require_policy
 from xlaviz.errors import ArgumentError, ScheduleError, UnsupportedError, shown
 from xlaviz.hlo.module import Computation
-from xlaviz.schedule.body import bytes_in
+from xlaviz.ir.body import bytes_in
 from xlaviz.schedule.cpu.choose import CPU_EMITTERS, cpu_candidates, cpu_rules
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Emitter, Refusal, require

@@ -14,8 +14,9 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv, ravel, unravel
 from xlaviz.indexing.powers import round_up
+from xlaviz.ir.body import Element, element
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.steps import Bindings, Element, Move, Schedule, element, outputs
+from xlaviz.schedule.steps import Bindings, Move, Schedule, outputs
 
 T = TypeVar("T", int, str)
 

@@ -15,11 +15,13 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import S32, S64
 from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, bounds, substitute, substitute_guards, variables
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.body import Body, Buffer, Cell, Element, Statement
-from xlaviz.schedule.graph import Graph, Nodes, cells
-from xlaviz.schedule.memo import memoized
-from xlaviz.schedule.scoping import with_lets
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Body, Buffer, Cell, Element, Statement
+from xlaviz.ir.graph import Graph, Nodes, cells
+from xlaviz.ir.memo import memoized
+from xlaviz.ir.scoping import with_lets
+from xlaviz.ir.trampoline import finish
+from xlaviz.ir.unrolling import choose_loop
 from xlaviz.schedule.steps import (
     Accumulate,
     Action,
@@ -34,8 +36,6 @@ from xlaviz.schedule.steps import (
     outputs,
     own_loops,
 )
-from xlaviz.schedule.trampoline import finish
-from xlaviz.schedule.unrolling import choose_loop
 from xlaviz.schedule.validate import atomic_reducer, element_dtypes, validate
 from xlaviz.schedule.values import Values, undecided
 
@@ -122,14 +122,14 @@ class _Expansion:
     def action(self, number: int, step: Action, facts: Guards) -> tuple[Statement, ...]:
         if isinstance(step, Barrier):
             self.graph.invalidate(self.writable)
-            return (ir.Sync(number), *self.prints(number, (), (), {}))
+            return (ir.SyncThreads(number), *self.prints(number, (), (), {}))
         if isinstance(step, Shuffle):
             shuffled = _cells(step.cell, {})
             reduce = shuffled[0].buffer.reduce
             self.graph.invalidate([shuffled[0].buffer])
             reducer = partial_reducer(reduce) if step.combine and reduce else None
             fetched = tuple(map(self.graph.load, shuffled)) if self.schedule.probes else ()
-            exchange = ir.Exchange(number, shuffled, simplify(step.lane), reducer)
+            exchange = ir.WarpShuffle(number, shuffled, simplify(step.lane), reducer)
             return (exchange, *self.prints(number, fetched, shuffled, {}))
         return self.store(number, step, facts)
 

@@ -14,12 +14,13 @@ from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Var, bounds, variables
 from xlaviz.indexing.text import format_expr
-from xlaviz.schedule import body as ir
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Buffer
+from xlaviz.ir.guards import as_written
+from xlaviz.ir.trampoline import Task, each, finish
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.guards import as_written
-from xlaviz.schedule.steps import Buffer, Schedule, inputs, outputs
+from xlaviz.schedule.steps import Schedule, inputs, outputs
 from xlaviz.schedule.text import PYTHON
-from xlaviz.schedule.trampoline import Task, each, finish
 
 _C = PYTHON._replace(operations={**PYTHON.operations, FloorDiv: "{A} / {B}"})
 _TYPES = {"pred": "bool", "f16": "half", "bf16": "bfloat16", "f32": "float", "f64": "double", "s32": "int"}
@@ -151,13 +152,13 @@ class _Writer:
                     yield self.loop(lane, self.statements(inner, scope | {lane: lane.name}), "  // as one vector")
                 case ir.Store():
                     yield self.store(statement, scope)
-                case ir.Exchange(_, cells, lane, reducer):
+                case ir.WarpShuffle(_, cells, lane, reducer):
                     own = yield each(self.cell(cell, scope) for cell in cells)
                     fetched = [f"__shfl_sync(~0, {name}, {format_expr(lane, _C)})" for name in own]
                     for names in [own] if reducer else [[name] for name in own]:
                         value = _call(reducer, own + fetched) if reducer else fetched[own.index(names[0])]
                         self.say(f"{_together(names)} = {value};")
-                case ir.Sync():
+                case ir.SyncThreads():
                     self.say("__syncthreads();")
                 case ir.Print(_, _, format, values):
                     names = yield each(self.node(node, scope) for node in values)
@@ -205,7 +206,7 @@ class _Writer:
             case ir.Load(cell):
                 text = yield self.cell(cell, scope)
                 return text if cell.buffer.space == "local" else self.let(cell.dtype, "v", text, cell.buffer.name)
-            case ir.Count(dtype, index):
+            case ir.Iota(dtype, index):
                 yield self.formulas([index], scope)
                 return index.name if isinstance(index, Var) else self.let(dtype, "index", format_expr(index, _C))
             case ir.Lookup(constant, position):
@@ -217,14 +218,14 @@ class _Writer:
                 return self.let(instruction.dtype, instruction.name, _operation(instruction, names), instruction.name)
             case ir.Assume(load):
                 return (yield self.node(load, scope))
-            case ir.Pick(results, part):
+            case ir.Extract(results, part):
                 return (yield self.node(results, scope)).split(" ")[part]
             case ir.Call(computation, operands):
                 names = yield each(self.node(operand, scope) for operand in operands)
                 found = [self.let(leaf.dtype, "combined", None) for leaf in computation.root.shape.leaves]
                 self.say(f"{_together(found)} = {_call(computation, names)};")
                 return " ".join(found)
-            case ir.Choose(dtype, guards, then, otherwise):
+            case ir.IfElse(dtype, guards, then, otherwise):
                 yield self.formulas((guard.expr for guard in guards), scope)
                 chosen = self.let(dtype, "chosen", None)
                 yield self.block(f"if ({_condition(guards)})", self.assign(chosen, then, dict(scope)))

@@ -12,9 +12,10 @@ from xlaviz.hlo.reads import operand_reads
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
+from xlaviz.ir.body import Buffer, Element
+from xlaviz.ir.guards import legible
 from xlaviz.schedule.emitting import bitcast
-from xlaviz.schedule.guards import legible
-from xlaviz.schedule.steps import Accumulate, Buffer, Element, Move, Placed, Schedule, inputs
+from xlaviz.schedule.steps import Accumulate, Move, Placed, Schedule, inputs
 
 
 class StepAccess(NamedTuple):

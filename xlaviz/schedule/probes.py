@@ -12,8 +12,9 @@ from xlaviz.hlo.shape import F64, S32, S64, DType
 from xlaviz.indexing.expr import Constraint, Expr, bounds
 from xlaviz.indexing.index import Index
 from xlaviz.indexing.parser import parse_expr
+from xlaviz.ir.body import Element
 from xlaviz.schedule.remap import SITES
-from xlaviz.schedule.steps import Barrier, Element, Placed, Probe, Schedule, Shuffle
+from xlaviz.schedule.steps import Barrier, Placed, Probe, Schedule, Shuffle
 from xlaviz.schedule.validate import element_dtypes
 
 CONVERSION = re.compile(r"%(?P<style>[-+ #0]*\d{0,2}(?:\.\d{1,2})?)(?:hh?|ll?)?(?P<letter>.?)", re.S)

@@ -24,22 +24,10 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, IndexLike
+from xlaviz.ir.body import Buffer, Element, Launch, Space, element
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Refusal, output, reindex, store
-from xlaviz.schedule.steps import (
-    Accumulate,
-    Bindings,
-    Buffer,
-    Element,
-    Launch,
-    Loop,
-    Move,
-    Schedule,
-    Space,
-    Step,
-    element,
-    repeat,
-)
+from xlaviz.schedule.steps import Accumulate, Bindings, Loop, Move, Schedule, Step, repeat
 from xlaviz.tables import counted
 
 Indices = tuple[IndexLike, ...]

@@ -16,24 +16,12 @@ from xlaviz.indexing.expr import Constraint, Expr, Var, substitute, substitute_g
 from xlaviz.indexing.index import Index, as_expr
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify
+from xlaviz.ir.body import LAUNCH_NAMES, Buffer, Element, element
 from xlaviz.schedule import maps
 from xlaviz.schedule.emitting import bitcast
 from xlaviz.schedule.maps import StepAccess
 from xlaviz.schedule.rewrite import splice, with_variables
-from xlaviz.schedule.steps import (
-    LAUNCH_NAMES,
-    Accumulate,
-    Buffer,
-    Element,
-    Loop,
-    Move,
-    Placed,
-    Schedule,
-    Step,
-    element,
-    elements,
-    own_loops,
-)
+from xlaviz.schedule.steps import Accumulate, Loop, Move, Placed, Schedule, Step, elements, own_loops
 
 SITES: dict[str, Callable[[Schedule], StepAccess | None]] = {
     "thread_to_input": lambda schedule: maps.input_site(schedule, 0, 0),

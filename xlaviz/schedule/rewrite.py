@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from xlaviz.indexing.expr import Var, substitute, substitute_guards
-from xlaviz.schedule.steps import Accumulate, Action, Element, Loop, Move, Shuffle, Step
+from xlaviz.ir.body import Element
+from xlaviz.schedule.steps import Accumulate, Action, Loop, Move, Shuffle, Step
 
 
 def with_elements(step: Step, change: Callable[[Element], Element]) -> Step:

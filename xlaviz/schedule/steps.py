@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, cast
 
 from xlaviz.hlo.module import Computation, Instruction
-from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Constraint, Expr, Size, Var, symbols, variables
-from xlaviz.indexing.index import Index, as_expr, cdiv
+from xlaviz.indexing.index import Index, as_expr
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.body import LAUNCH_NAMES as LAUNCH_NAMES
-from xlaviz.schedule.body import Buffer as Buffer
-from xlaviz.schedule.body import Element as Element
-from xlaviz.schedule.body import Launch as Launch
-from xlaviz.schedule.body import Space as Space
-from xlaviz.schedule.body import element as element
+from xlaviz.ir.body import Buffer, Element, Launch
 from xlaviz.schedule.device import Device
 
 
@@ -200,21 +194,6 @@ class Schedule(_Listed):
         """The sizes that are known only at run time. Each launch passes them ahead of its arrays."""
         found = {size for p in self.computation.parameters for n in p.shape.dims for size in symbols(n)}
         return tuple(sorted(found, key=lambda size: (len(size.name), size.name)))
-
-    def launch_for(self, arguments: Sequence[int]) -> Launch:
-        """Return the launch, in numbers, for arguments that start with the sizes."""
-        if not self.sizes:
-            return self.launch
-        x, y, z = self.launch.grid
-        return Launch(self.launch.threads, (evaluate(x, dict(zip(self.sizes, arguments, strict=False))), y, z))
-
-    @property
-    def warps_per_block(self) -> int:
-        return cdiv(self.launch.threads, self.device.warp)
-
-    @property
-    def has_atomics(self) -> bool:
-        return any(isinstance(placed.step, Accumulate) and placed.step.atomic for placed in self.actions)
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -24,9 +24,10 @@ from xlaviz.indexing.expr import Expr, Var
 from xlaviz.indexing.index import Index, inside, numbered
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import period
-from xlaviz.schedule.graph import Graph
-from xlaviz.schedule.steps import Buffer, wanted
-from xlaviz.schedule.trampoline import finish
+from xlaviz.ir.body import Buffer
+from xlaviz.ir.graph import Graph
+from xlaviz.ir.trampoline import finish
+from xlaviz.schedule.steps import wanted
 from xlaviz.schedule.values import Point, Values
 
 VIEWS = ("slice", "transpose", "reverse", "broadcast")

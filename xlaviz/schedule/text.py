@@ -6,21 +6,9 @@ from itertools import count
 from xlaviz.indexing.expr import Constraint, Expr, FloorDiv, Mod, Var, Xor
 from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import XLA, format_expr, format_guard
-from xlaviz.schedule.guards import legible
-from xlaviz.schedule.steps import (
-    LAUNCH_NAMES,
-    Accumulate,
-    Action,
-    Barrier,
-    Buffer,
-    Element,
-    Loop,
-    Probe,
-    Schedule,
-    Shuffle,
-    Step,
-    own_loops,
-)
+from xlaviz.ir.body import LAUNCH_NAMES, Buffer, Element
+from xlaviz.ir.guards import legible
+from xlaviz.schedule.steps import Accumulate, Action, Barrier, Loop, Probe, Schedule, Shuffle, Step, own_loops
 
 Line = tuple[int | None, int, str]
 """An action's number, or None for a line that opens a block; the depth; the text."""

@@ -13,13 +13,10 @@ from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.expr import FloorDiv, Mod, Var, bounds, is_symbolic, operations, variables
 from xlaviz.indexing.text import format_expr
-from xlaviz.schedule.body import bytes_in, field_dtypes
-from xlaviz.schedule.body import field_bytes as field_bytes
+from xlaviz.ir.body import Buffer, Element, bytes_in, field_dtypes
 from xlaviz.schedule.steps import (
     Accumulate,
     Barrier,
-    Buffer,
-    Element,
     Loop,
     Move,
     Placed,

@@ -17,12 +17,12 @@ from xlaviz.hlo.shape import BF16, F16, F32, PRED, DType
 from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, substitute, substitute_guards
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule import body
-from xlaviz.schedule.body import Buffer, Element, Node
-from xlaviz.schedule.graph import Graph, Nodes, cells, scalar_op
+from xlaviz.ir import body
+from xlaviz.ir.body import Buffer, Element, Node
+from xlaviz.ir.graph import Graph, Nodes, cells, scalar_op
+from xlaviz.ir.trampoline import Task, finish
+from xlaviz.ir.unrolling import FULL_UNROLL, PARTIAL_UNROLL
 from xlaviz.schedule.steps import Bindings, input_buffer, wanted
-from xlaviz.schedule.trampoline import Task, finish
-from xlaviz.schedule.unrolling import FULL_UNROLL, PARTIAL_UNROLL
 
 Point = tuple[Expr, ...]
 
@@ -168,7 +168,7 @@ class Values:
             ends = [end for guards, _ in cases[:left] for end in guards[0][1:]]
             first = (Constraint(first[0].expr, min(ends), max(ends)),)
         sides = self._choose(dtype, cases[:left]), self._choose(dtype, cases[left:])
-        return self.graph.node(body.Choose, dtype, first, *sides, branches=sides, formulas=[g.expr for g in first])
+        return self.graph.node(body.IfElse, dtype, first, *sides, branches=sides, formulas=[g.expr for g in first])
 
     def _fold(self, instruction: Instruction, index: Point) -> Task[Nodes]:
         graph, reads = self.graph, operand_reads(instruction)

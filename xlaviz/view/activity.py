@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.indexing.expr import Expr, variables
-from xlaviz.schedule.accesses import Access, Place, Trace, trace
-from xlaviz.schedule.body import Exchange, Sync
+from xlaviz.ir.accesses import Access, Place, Trace, trace
+from xlaviz.ir.body import Buffer, SyncThreads, WarpShuffle
+from xlaviz.ir.guards import as_written
 from xlaviz.schedule.expand import expand
-from xlaviz.schedule.guards import as_written
-from xlaviz.schedule.steps import Accumulate, Buffer, Loop, Schedule, Step
+from xlaviz.schedule.steps import Accumulate, Loop, Schedule, Step
 from xlaviz.view import words
 from xlaviz.view.arrays import Array
 from xlaviz.view.panels import Column, Panel, rows_of
@@ -140,9 +140,9 @@ class Activity:
         found = [phase for step, group in by_step for phase in self._transfers(step, list(group))]
         tree, last = 0, None
         for place, action in self.trace.actions:
-            if isinstance(action, Sync):
+            if isinstance(action, SyncThreads):
                 found.append(Phase(action.step, "barrier", words.BARRIER))
-            elif isinstance(action, Exchange):
+            elif isinstance(action, WarpShuffle):
                 buffer = action.cells[0].buffer
                 tree, last = tree if last == (action.step - 1, buffer) else action.step, (action.step, buffer)
                 found.append(self._shuffle(place, action)._replace(tree=tree))
@@ -172,7 +172,7 @@ class Activity:
             said = words.transfer(self.schedule.device, kind, names, register, combines, is_atomic)
             yield Phase(step, kind, said, tuple(group + kept), detail="atomic" * is_atomic)
 
-    def _shuffle(self, place: Place, action: Exchange) -> Phase:
+    def _shuffle(self, place: Place, action: WarpShuffle) -> Phase:
         lanes, name = self.relation(place, [action.lane]), action.cells[0].buffer.name
         points = replace(lanes, guards=()).sample(self.in_block(0), SAMPLE)
         own, other = points.values["th_x"] % self.schedule.device.warp, points.index[0]

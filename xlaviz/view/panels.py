@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.steps import Buffer
+from xlaviz.ir.body import Buffer
 from xlaviz.view.arrays import Array
 from xlaviz.view.relation import Data
 

@@ -20,12 +20,12 @@ from xlaviz.hlo.reference.interpreter import apply_scalar
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.evaluate import evaluate_all, holds
 from xlaviz.indexing.expr import Constraint, Expr, Var, variables
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Buffer
+from xlaviz.ir.trampoline import Task, finish
 from xlaviz.runtime import arguments
-from xlaviz.runtime.backend import Host
+from xlaviz.runtime.backend import HostBackend
 from xlaviz.runtime.cuda import find_gpu
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.steps import Buffer
-from xlaviz.schedule.trampoline import Task, finish
 from xlaviz.view.activity import Activity, Touch
 from xlaviz.view.relation import Data
 
@@ -59,8 +59,8 @@ def checked(computation: Computation, arrays: Sequence[Any]) -> list[np.ndarray]
     if len(arrays) != len(wanted):
         listed = ", ".join(f"{p.name} {p.shape}" for p in computation.parameters)
         raise ArgumentError(f"This kernel takes {len(wanted)} arrays ({listed}), not {len(arrays)}.")
-    host = Host(gpu=find_gpu())
-    return [arguments.fitting(array, parameter, host) for array, parameter in zip(arrays, wanted, strict=True)]
+    host = HostBackend(gpu=find_gpu())
+    return [arguments.checked_array(array, parameter, host) for array, parameter in zip(arrays, wanted, strict=True)]
 
 
 def replay(activity: Activity, arrays: Sequence[np.ndarray], block: int) -> Data:
@@ -73,7 +73,7 @@ def replay(activity: Activity, arrays: Sequence[np.ndarray], block: int) -> Data
     if size > MOST_VALUES:
         raise LimitError(f"A block makes {size:,} accesses, and values are shown for up to {MOST_VALUES:,}.")
     run = _Run(activity, arrays, block)
-    shuffles = [(place, a) for place, a in activity.trace.actions if isinstance(a, ir.Exchange)]
+    shuffles = [(place, a) for place, a in activity.trace.actions if isinstance(a, ir.WarpShuffle)]
     return {
         "block": block,
         "values": {n: run.texts(touch) for n, touch in touches.items()},
@@ -177,7 +177,7 @@ class _Run:
                     if reducer and not atomic:
                         values = apply_scalar(reducer, *(yield self.loads(cells, scope)), *values)
                     yield self.stores(cells, values, scope)
-                case ir.Exchange(_, cells, lane, reducer):
+                case ir.WarpShuffle(_, cells, lane, reducer):
                     own, (source,) = (yield self.loads(cells, scope)), (yield self.formulas([lane], scope))
                     source = np.clip(self.threads // self.warp * self.warp + source, 0, self.threads[-1])
                     fetched = [value[source] for value in own]
@@ -252,7 +252,7 @@ class _Run:
                 return node.value
             case ir.Load(cell):
                 return (yield self.loads([cell], scope))[0]
-            case ir.Count(dtype, index):
+            case ir.Iota(dtype, index):
                 return np.asarray((yield self.formulas([index], scope))[0]).astype(dtype.numpy)
             case ir.Lookup(constant, position):
                 return np.take(constant["literal"], (yield self.formulas([position], scope))[0], mode="clip")
@@ -262,9 +262,9 @@ class _Run:
                 return apply_scalar(computation, *(yield self.each(operands, scope)))
             case ir.Assume(load):
                 return (yield self.node(load, scope))
-            case ir.Pick(results, part):
+            case ir.Extract(results, part):
                 return (yield self.node(results, scope))[part]
-            case ir.Choose(_, guards, then, otherwise):
+            case ir.IfElse(_, guards, then, otherwise):
                 chosen = yield self.passes(guards, scope)
                 first = yield self.node(then, scope.inner(where=chosen))
                 return np.where(chosen, first, (yield self.node(otherwise, scope.inner(where=np.logical_not(chosen)))))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from xlaviz.schedule.device import CACHE_LINE, Device
-from xlaviz.schedule.hardware import BANKS, SECTOR, WORD
+from xlaviz.ir.hardware import BANKS, CACHE_LINE, SECTOR, WORD
+from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.tables import counted
 

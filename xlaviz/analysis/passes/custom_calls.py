@@ -230,7 +230,7 @@ def _decompose(call: Instruction) -> Computation | None:
     return body if body.root.shape.matches(call.shape) else None
 
 
-def meaning(call: Instruction) -> Computation | None:
+def decompose(call: Instruction) -> Computation | None:
     """Return a computation that does what a custom call does, or None if the call is unknown or malformed."""
     try:
         return _decompose(call) if target(call) in DECOMPOSITIONS else None

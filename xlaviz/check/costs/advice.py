@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from xlaviz.check.costs.model import LAUNCH_SECONDS
-from xlaviz.schedule.hardware import SECTOR
+from xlaviz.ir.hardware import SECTOR
 
 if TYPE_CHECKING:
     from xlaviz.check.costs.traffic import AccessCost

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from xlaviz.schedule.device import CACHE_LINE
+from xlaviz.ir.hardware import CACHE_LINE
 
 if TYPE_CHECKING:
     from xlaviz.check.costs.traffic import AccessCost

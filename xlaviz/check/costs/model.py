@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.body import Body, bytes_in
+from xlaviz.ir.body import Body, bytes_in
 
 LAUNCH_SECONDS = 2e-6
 LATENCY_SECONDS = 5e-7

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
-from xlaviz.schedule import hardware
-from xlaviz.schedule.accesses import Access
-from xlaviz.schedule.body import Buffer
-from xlaviz.schedule.hardware import ALIGNMENT, IDLE, SECTOR
+from xlaviz.ir import hardware
+from xlaviz.ir.accesses import Access
+from xlaviz.ir.body import Buffer
+from xlaviz.ir.hardware import ALIGNMENT, IDLE, SECTOR
 
 LONGEST_BLOCK = 16384
 """A block is followed for up to this many warp requests to an array, to see what it touches twice."""
@@ -101,7 +101,7 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
     """Return None for an access that no sampled warp makes."""
     totals, worst, record, unit = np.zeros(5), None, -1.0, _unit(access)
     for addresses, width in warps.requests(access):
-        useful = hardware.firsts(addresses)[1].sum(axis=-1) * width
+        useful = hardware.sorted_unique(addresses)[1].sum(axis=-1) * width
         if access.cell.buffer.is_global:
             cost, least = hardware.sectors(_ends(addresses, width, unit), unit), -(-useful // unit)
             excess = np.where(cost, cost - least, -1)
@@ -135,10 +135,10 @@ def block_bytes(costs: Sequence[AccessCost]) -> float:
     count, device, touched = len(blocks[axes[0]]), body.device, [np.empty(0, np.int64)]
     for cost in costs:
         for addresses, width in Warps.of_blocks(body, cost.access.place, blocks).requests(cost.access):
-            ends, first = hardware.firsts(hardware.last_bytes(_ends(addresses, width, cost.unit), cost.unit))
+            ends, first = hardware.sorted_unique(hardware.last_bytes(_ends(addresses, width, cost.unit), cost.unit))
             owners = np.repeat(np.arange(count), np.count_nonzero(first.reshape(count, -1), axis=1))
             touched.append(ends[first] // cost.unit * count + owners)
-    asked, first = hardware.firsts(np.concatenate(touched))
+    asked, first = hardware.sorted_unique(np.concatenate(touched))
     distinct = np.bincount(asked[first] % count, minlength=count)
     overflows = device.traits.has_shared_memory and distinct.max() * costs[0].unit > device.shared_per_core
     return requested if overflows or not len(asked) else requested * float(distinct.sum() / len(asked))

@@ -10,10 +10,10 @@ import numpy as np
 
 from xlaviz.indexing.evaluate import evaluate, holds
 from xlaviz.indexing.expr import Expr, Guards, Var, variables
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.accesses import Access, Place
-from xlaviz.schedule.body import Body, Node
-from xlaviz.schedule.hardware import IDLE
+from xlaviz.ir import body as ir
+from xlaviz.ir.accesses import Access, Place
+from xlaviz.ir.body import Body, Node
+from xlaviz.ir.hardware import IDLE
 
 EXACT_ROWS = 1280
 """A step that warps pass through at most this often is counted in full."""
@@ -159,7 +159,7 @@ def _source(node: Node) -> Expr | None:
         match node:
             case ir.Load():
                 return node.cell.offset
-            case ir.Count():
+            case ir.Iota():
                 return node.index
             case ir.Lookup():
                 return node.position
@@ -167,7 +167,7 @@ def _source(node: Node) -> Expr | None:
                 node = max(node.operands, key=lambda operand: len(operand.free))
             case ir.Assume():
                 node = node.load
-            case ir.Choose():
+            case ir.IfElse():
                 node = node.then
             case _:
                 return min(node.free, key=lambda variable: variable.name)

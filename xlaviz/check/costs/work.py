@@ -11,10 +11,10 @@ from xlaviz.check.costs.warps import serial_loops
 from xlaviz.hlo.module import Computation
 from xlaviz.indexing.expr import Expr, FloorDiv, Mod, Operation, bounds, operations, terms, variables
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.accesses import Place, Trace
-from xlaviz.schedule.hardware import WORD
-from xlaviz.schedule.vectors import stride
+from xlaviz.ir import body as ir
+from xlaviz.ir.accesses import Place, Trace
+from xlaviz.ir.hardware import WORD
+from xlaviz.ir.vectors import stride
 
 
 def computation_cost(computation: Computation | None) -> float:
@@ -53,15 +53,15 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
                 total += issues(place) * lanes(place, node) * price_for_type(node.instruction)
             case ir.Call():
                 total += issues(place) * lanes(place, node) * computation_cost(node.computation)
-            case ir.Count() | ir.Lookup():
+            case ir.Iota() | ir.Lookup():
                 total += issues(place) * lanes(place, node)
-            case ir.Choose():
+            case ir.IfElse():
                 total += issues(place) * (len(node.guards) + 1)
                 count_indices(place, (guard.expr for guard in node.guards))
             case ir.Fold():
                 total += issues(*place.branches(let)) * lanes(place, node) * computation_cost(node.reducer)
     for place, action in trace.actions:
-        words = shuffled_words(action) if isinstance(action, ir.Exchange) else isinstance(action, ir.Sync)
+        words = shuffled_words(action) if isinstance(action, ir.WarpShuffle) else isinstance(action, ir.SyncThreads)
         combining = computation_cost(getattr(action, "reducer", None)) * lanes(place)
         total += issues(place) * (words + combining + _guard_cost(place))
         count_indices(place, (guard.expr for guard in place.guards if not _ends_loop(place, guard.expr)))
@@ -92,6 +92,6 @@ def _repeats(place: Place, formula: Expr) -> int:
     return math.prod(variable.extent for variable in inner)
 
 
-def shuffled_words(exchange: ir.Exchange) -> int:
+def shuffled_words(exchange: ir.WarpShuffle) -> int:
     """Return how many 32-bit shuffles an exchange takes."""
     return sum(cdiv(cell.dtype.bytes, WORD) for cell in exchange.cells)

@@ -29,8 +29,8 @@ from xlaviz.check.proofs.limits import answer
 from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.errors import ArgumentError, ScheduleError
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.accesses import trace
-from xlaviz.schedule.body import Body
+from xlaviz.ir.accesses import trace
+from xlaviz.ir.body import Body
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.steps import Schedule
 

@@ -14,8 +14,8 @@ from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Var, substitute_guards
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.accesses import Access, trace
-from xlaviz.schedule.body import Body, Sync
+from xlaviz.ir.accesses import Access, trace
+from xlaviz.ir.body import Body, SyncThreads
 
 
 class _Ordered(NamedTuple):
@@ -74,7 +74,7 @@ def _conflict(load: _Ordered, store: _Ordered, search: Search) -> Counterexample
     guards = (*read.place.guards, *substitute_guards(write.place.guards, copies), *same_element)
     unless, launch = read.place.unless, words.in_order(read.body.launch)
     if load.kernel == store.kernel:
-        has_barrier = any(isinstance(leaf, Sync) for leaf in read.body.leaves)
+        has_barrier = any(isinstance(leaf, SyncThreads) for leaf in read.body.leaves)
         apart = [v for v in launch if not (has_barrier and v == read.body.launch.variables[0])]
         if point := search.least(variables, guards, [*unless, equal(apart, (copies[v] for v in apart))]):
             return _race(read, write, point, {v: point[copy] for v, copy in copies.items()})

@@ -16,7 +16,7 @@ from xlaviz.indexing.constraint_rules import NEVER
 from xlaviz.indexing.expr import Constraint, Expr, Var, substitute_all
 from xlaviz.indexing.index import as_expr, inside, ravel
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule.body import Buffer, Element, Node
+from xlaviz.ir.body import Buffer, Element, Node
 from xlaviz.schedule.values import Values
 
 

@@ -19,10 +19,10 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Var
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule.accesses import Place, trace
-from xlaviz.schedule.body import Body, Buffer, Claim, Constant, Element, Store
+from xlaviz.ir.accesses import Place, trace
+from xlaviz.ir.body import Body, Buffer, Claim, Constant, Element, Store
+from xlaviz.ir.graph import Graph
 from xlaviz.schedule.emitting import bitcast
-from xlaviz.schedule.graph import Graph
 from xlaviz.schedule.values import Values
 
 

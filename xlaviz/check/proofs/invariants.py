@@ -12,8 +12,8 @@ from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.proofs.goals import Goal, goals
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.check.verdict import Counterexample
-from xlaviz.schedule.accesses import trace
-from xlaviz.schedule.body import Body, Exchange, Sync
+from xlaviz.ir.accesses import trace
+from xlaviz.ir.body import Body, SyncThreads, WarpShuffle
 
 
 class ProofState:
@@ -96,7 +96,7 @@ def means_the_hlo(case: ProofState) -> Counterexample | None:
 
 
 def _waits(case: ProofState) -> bool:
-    return any(isinstance(leaf, Sync | Exchange) for body in case.bodies for leaf in body.leaves)
+    return any(isinstance(leaf, SyncThreads | WarpShuffle) for body in case.bodies for leaf in body.leaves)
 
 
 def _reads_in_place(case: ProofState) -> bool:

@@ -17,8 +17,8 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var, substitute_guards
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule.body import Element, Load
-from xlaviz.schedule.graph import Graph
+from xlaviz.ir.body import Element, Load
+from xlaviz.ir.graph import Graph
 from xlaviz.schedule.values import Values
 
 
@@ -55,7 +55,7 @@ def _index(goal: Goal, offset: int) -> tuple[int, ...]:
 
 def _name(goal: Goal, index: tuple[int, ...]) -> str:
     if goal.updater:
-        return f"element {words.spell(index)} of the update in %{goal.updater.name}"
+        return f"element {words.format_index(index)} of the update in %{goal.updater.name}"
     return words.cell(goal.output, index)
 
 

@@ -134,14 +134,15 @@ def _overrun(search: Search, m: IndexingMap, array: IndexingMap) -> Counterexamp
     if sizes_of([m, array]):
         return tuple(point.values())
     index = words.at(m.results, point)
-    text = f"{_format_point(_named(point))} reaches element {words.spell(index)}, {words.outside(dims)}"
+    text = f"{_format_point(_named(point))} reaches element {words.format_index(index)}, {words.outside(dims)}"
     return Counterexample(text, "out of bounds", index=index, point=_named(point))
 
 
 def _gap(search: Search, m: IndexingMap, array: IndexingMap) -> Counterexample | tuple[int, ...] | None:
     if (index := search.missing(array, [m])) is None or sizes_of([m, array]):
         return index
-    text = f"element {words.spell(index)} of {words.spell(tuple(d.extent for d in array.dims))} is never reached"
+    sizes = words.format_index(tuple(d.extent for d in array.dims))
+    text = f"element {words.format_index(index)} of {sizes} is never reached"
     return Counterexample(text, "never reached", index=index)
 
 
@@ -149,7 +150,7 @@ def _collision(search: Search, m: IndexingMap) -> Counterexample | tuple[int, ..
     if (index := search.repeated([m])) is None or m.sizes:
         return index
     first, second = map(_named, search.reaching(m, index))
-    text = f"{words.spell(index)} is reached twice: from {_format_point(first)} and from {_format_point(second)}"
+    text = f"{words.format_index(index)} is reached twice: from {_format_point(first)} and from {_format_point(second)}"
     return Counterexample(text, "reached twice", index=index, point=second)
 
 
@@ -169,10 +170,9 @@ def _difference(search: Search, m: IndexingMap, n: IndexingMap) -> Counterexampl
         if other.is_empty
         else search.least(other.variables, (*other.constraints, *searching.equal(other.dims, at)))
     )
-    says = "nothing" if there is None else words.spell(words.at(other.results, there))
+    says = "nothing" if there is None else words.format_index(words.at(other.results, there))
     says = f"gives {says}" if there is None or not (other.ranges or other.runtime) else "does not"
     point, names = _named(dict(zip(dims, at, strict=True))), ("first", "second")
-    text = (
-        f"at {_format_point(point)}, the {names[side]} map gives {words.spell(result)} and the {names[1 - side]} {says}"
-    )
+    gives = f"the {names[side]} map gives {words.format_index(result)}"
+    text = f"at {_format_point(point)}, {gives} and the {names[1 - side]} {says}"
     return Counterexample(text, "different", index=result, point=point)

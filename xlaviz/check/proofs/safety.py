@@ -9,9 +9,9 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, substitute_guards
 from xlaviz.indexing.index import inside
-from xlaviz.schedule.accesses import Place, trace
-from xlaviz.schedule.body import Body, Buffer, Cell, Exchange, Lookup, Sync
-from xlaviz.schedule.graph import cells
+from xlaviz.ir.accesses import Place, trace
+from xlaviz.ir.body import Body, Buffer, Cell, Lookup, SyncThreads, WarpShuffle
+from xlaviz.ir.graph import cells
 
 
 def in_bounds(bodies: Sequence[Body], search: Search) -> Counterexample | None:
@@ -37,7 +37,7 @@ def _accesses(body: Body) -> Iterator[tuple[Place, str, Cell]]:
     for access in traced.accesses:
         yield access.place, "writes" if access.is_write else "reads", access.cell
     for place, action in traced.actions:
-        if isinstance(action, Exchange):
+        if isinstance(action, WarpShuffle):
             yield place, "shuffles", action.cells[0]
     for place, let in traced.lets:
         if isinstance(node := let.node, Lookup):
@@ -51,16 +51,18 @@ def reached_by_all(bodies: Sequence[Body], search: Search) -> Counterexample | N
         thread, warp = body.launch.variables[0], body.device.warp
         for place, action in trace(body).actions:
             guards, loops = place.guards, place.loops
-            if not isinstance(action, Sync | Exchange) or not any(thread in ex.variables(g.expr) for g in guards):
+            if not isinstance(action, SyncThreads | WarpShuffle) or not any(
+                thread in ex.variables(g.expr) for g in guards
+            ):
                 continue
             has_next = [Constraint(thread, 0, thread.hi - 1)]
-            has_next += [Constraint(ex.mod(thread, warp), 0, warp - 2)] if isinstance(action, Exchange) else []
+            has_next += [Constraint(ex.mod(thread, warp), 0, warp - 2)] if isinstance(action, WarpShuffle) else []
             ours, theirs = guards, substitute_guards(guards, {thread: ex.add(thread, 1)})
             for arrives, stays_away, shift in ((ours, theirs, 0), (theirs, ours, 1)):
                 if point := search.least((*words.in_order(body.launch), *loops), [*has_next, *arrives], [stays_away]):
                     first = words.actor(body, place.step, point, loops)
                     who, other = (first._replace(thread=first.thread + n) for n in (shift, 1 - shift))
-                    what = "barrier" if isinstance(action, Sync) else "shuffle"
+                    what = "barrier" if isinstance(action, SyncThreads) else "shuffle"
                     text = f"{who} waits at a {what} that thread {other.thread} never reaches ({words.when(who)})"
                     return Counterexample(text, f"divergent {what}", who, other, schedule=body.schedule)
     return None

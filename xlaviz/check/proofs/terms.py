@@ -12,10 +12,10 @@ from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.reference.interpreter import apply_scalar
 from xlaviz.hlo.shape import DType, Shape
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.body import Element, Node, element
-from xlaviz.schedule.graph import Graph
-from xlaviz.schedule.trampoline import Task, each, finish
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Element, Node, element
+from xlaviz.ir.graph import Graph
+from xlaviz.ir.trampoline import Task, each, finish
 from xlaviz.schedule.values import Values
 
 MAX_TERMS = 4096
@@ -76,7 +76,7 @@ class Terms:
                     number = self._applied(instruction, (yield each(map(self._number, operands))))
                 case ir.Constant(dtype, value):
                     number = self._constant(dtype, value)
-                case ir.Count(dtype, index) if index.is_Integer:
+                case ir.Iota(dtype, index) if index.is_Integer:
                     number = self._constant(dtype, np.array(int(index)).astype(dtype.numpy))
                 case ir.Lookup(constant, position) if position.is_Integer:
                     number = self._constant(constant.dtype, np.asarray(constant["literal"]).flat[int(position)])
@@ -124,9 +124,9 @@ def _dtype(node: Node) -> DType:
             return cell.dtype
         case ir.Lookup(constant):
             return constant.dtype
-        case ir.Pick(ir.Fold(reducer=computation) | ir.Call(computation=computation), part):
+        case ir.Extract(ir.Fold(reducer=computation) | ir.Call(computation=computation), part):
             return computation.root.shape.leaves[part].dtype
-    assert isinstance(node, ir.Count | ir.Choose)
+    assert isinstance(node, ir.Iota | ir.IfElse)
     return node.dtype
 
 

@@ -19,8 +19,8 @@ from xlaviz.hlo.printer import fingerprint
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var, substitute_guards
 from xlaviz.indexing.index import Index
-from xlaviz.schedule.body import Body, Constant, Element, Node
-from xlaviz.schedule.graph import Graph
+from xlaviz.ir.body import Body, Constant, Element, Node
+from xlaviz.ir.graph import Graph
 from xlaviz.schedule.values import Values
 from xlaviz.schedule.xla.scatter import landing
 

@@ -6,7 +6,7 @@ from xlaviz.check.proofs.grid import Point
 from xlaviz.check.verdict import Actor
 from xlaviz.indexing.evaluate import evaluate_all
 from xlaviz.indexing.expr import Expr, Var
-from xlaviz.schedule.body import Body, Buffer, Element, Launch
+from xlaviz.ir.body import Body, Buffer, Element, Launch
 
 
 def in_order(launch: Launch) -> tuple[Var, ...]:
@@ -28,16 +28,16 @@ def when(who: Actor) -> str:
     return ", ".join([who.location, *(f"{name} = {value}" for name, value in who.loops.items())])
 
 
-def spell(index: Sequence[int]) -> str:
+def format_index(index: Sequence[int]) -> str:
     """
-    >>> spell((7,)), spell((0, 45))
+    >>> format_index((7,)), format_index((0, 45))
     ('7', '(0, 45)')
     """
     return str(index[0] if len(index) == 1 else tuple(index))
 
 
 def outside(dims: Sequence[int]) -> str:
-    return f"which is outside an array of {'size' if len(dims) == 1 else 'shape'} {spell(dims)}"
+    return f"which is outside an array of {'size' if len(dims) == 1 else 'shape'} {format_index(dims)}"
 
 
 def describe(buffer: Buffer) -> str:
@@ -46,7 +46,7 @@ def describe(buffer: Buffer) -> str:
 
 
 def cell(buffer: Buffer, index: Sequence[int]) -> str:
-    return f"element {spell(index)} of {describe(buffer)}" if index else describe(buffer)
+    return f"element {format_index(index)} of {describe(buffer)}" if index else describe(buffer)
 
 
 def value(named: Element, point: Point) -> str:

@@ -8,7 +8,7 @@ from xlaviz.codegen.ir_types import I32
 from xlaviz.codegen.targets.gpu import Gpu
 from xlaviz.codegen.toolchain import amdgpu
 from xlaviz.indexing.expr import Expr
-from xlaviz.schedule.body import Body
+from xlaviz.ir.body import Body
 
 
 class Amdgpu(Gpu):

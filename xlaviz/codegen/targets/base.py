@@ -16,13 +16,13 @@ from xlaviz.codegen.log import log_buffer
 from xlaviz.codegen.watch import AccessKind
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import Expr, Var
-from xlaviz.schedule.body import Body, Buffer, Cell, field_dtypes
-from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.ir.body import Body, Buffer, Cell, field_dtypes
+from xlaviz.ir.hardware import ALIGNMENT
 
 Field = tuple[Buffer, int]
 
 
-class Use(NamedTuple):
+class AddressUse(NamedTuple):
     """Why an address is wanted: by which step, for how many cells, and to do what."""
 
     step: int
@@ -80,7 +80,7 @@ class Target(ABC):
         """Return how many values a thread or block variable takes: at most, if that depends on sizes."""
         return min(variable.interval[1] + 1, self.body.device.grid_limit) if self.body.sizes else variable.extent
 
-    def address(self, cell: Cell, offset: ir.Value, use: Use) -> ir.Value:
+    def address(self, cell: Cell, offset: ir.Value, use: AddressUse) -> ir.Value:
         return self.flow.builder.gep(self.arrays[cell.buffer, cell.field], [offset], inbounds=True)
 
     def load(self, pointer: ir.Value, alignment: int) -> ir.Value:

@@ -10,11 +10,11 @@ from llvmlite import ir
 
 from xlaviz.codegen import watch
 from xlaviz.codegen.ir_types import I64
-from xlaviz.codegen.targets.base import Field, Use, arguments
+from xlaviz.codegen.targets.base import AddressUse, Field, arguments
 from xlaviz.codegen.targets.host import Host, workspace
 from xlaviz.hlo.shape import S64, Shape
-from xlaviz.schedule.accesses import trace
-from xlaviz.schedule.body import Body, Buffer, Cell, Sync
+from xlaviz.ir.accesses import trace
+from xlaviz.ir.body import Body, Buffer, Cell, SyncThreads
 
 STATE = (Buffer("state", "scratch", Shape(S64), number=-1), 0)
 
@@ -25,7 +25,7 @@ def watched(body: Body) -> tuple[Field, ...]:
 
 
 def times_per_block(body: Body) -> int:
-    barriers = (place for place, action in trace(body).actions if isinstance(action, Sync))
+    barriers = (place for place, action in trace(body).actions if isinstance(action, SyncThreads))
     return 1 + sum(math.prod(v.extent for v in place.loops) for place in barriers)
 
 
@@ -70,7 +70,7 @@ class Checked(Host):
             now, self._passes_barrier = self._word(watch.NOW), False
             builder.store(builder.add(builder.load(now), I64(1)), now)
 
-    def address(self, cell: Cell, offset: ir.Value, use: Use) -> ir.Value:
+    def address(self, cell: Cell, offset: ir.Value, use: AddressUse) -> ir.Value:
         pointer, buffer, known = super().address(cell, offset, use), cell.buffer, self.flow.known
         is_inside = isinstance(offset, ir.Constant) and 0 <= offset.constant <= buffer.shape.size - use.width
         if is_inside and buffer.starts_empty:

@@ -6,8 +6,8 @@ from llvmlite import ir
 
 from xlaviz.codegen.targets.base import field_type
 from xlaviz.codegen.targets.host import Host, workspace
-from xlaviz.schedule.body import Body
-from xlaviz.schedule.device import CACHE_LINE
+from xlaviz.ir.body import Body
+from xlaviz.ir.hardware import CACHE_LINE
 
 
 class Cpu(Host):

@@ -11,8 +11,8 @@ from llvmlite import ir
 from xlaviz.codegen.ir_types import I8, I32, bit_width
 from xlaviz.codegen.targets.base import Target, arguments, field_type, fields, printed_to
 from xlaviz.indexing.expr import Expr
-from xlaviz.schedule.body import Body, bytes_in, field_bytes
-from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.ir.body import Body, bytes_in, field_bytes
+from xlaviz.ir.hardware import ALIGNMENT
 
 SHARED_SPACE = 3
 

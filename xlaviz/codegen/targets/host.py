@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from xlaviz.codegen.ir_types import I8, I32, I64, bit_width
-from xlaviz.codegen.targets.base import Field, Target, Use, arguments, fields, printed_to
+from xlaviz.codegen.targets.base import AddressUse, Field, Target, arguments, fields, printed_to
 from xlaviz.codegen.toolchain import host
 from xlaviz.indexing.expr import Expr
-from xlaviz.schedule.body import Body, Cell, field_bytes
+from xlaviz.ir.body import Body, Cell, field_bytes
 
 GARBAGE = 0x7F
 """Every byte of what a shuffle fetches from a lane that does not exist: a huge number in any type."""
@@ -79,7 +79,7 @@ class Host(Target):
             self.flow.known[variable] = thread
             yield
 
-    def address(self, cell: Cell, offset: ir.Value, use: Use) -> ir.Value:
+    def address(self, cell: Cell, offset: ir.Value, use: AddressUse) -> ir.Value:
         pointer = super().address(cell, offset, use)
         if cell.buffer.space != "local":
             return pointer

@@ -10,7 +10,7 @@ from xlaviz.codegen.targets.gpu import Gpu
 from xlaviz.codegen.toolchain import nvptx
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Expr, variables
-from xlaviz.schedule.body import Body, bytes_in
+from xlaviz.ir.body import Body, bytes_in
 
 WARP = 32
 FEW_THREADS = 1024

@@ -23,8 +23,8 @@ from xlaviz.course.feedback import Feedback, Mistake
 from xlaviz.hlo.memory import index_at
 from xlaviz.hlo.shape import DTYPES, Shape
 from xlaviz.indexing.expr import terms
+from xlaviz.ir.accesses import Access, trace
 from xlaviz.program import Kernel, LibraryCall, Program, compile
-from xlaviz.schedule.accesses import Access, accesses
 
 EDGE = 8
 
@@ -133,7 +133,7 @@ def check_cpu_vectors(answer: Callable[..., Any], *shape: int) -> Feedback:
     """Check that each array is reached in runs of 8 neighbours. Remainder tiles may have shorter ones."""
     kernel = worth_costing(check.scheduled(answer, cpu_problem(*shape), *shape))
     for is_write, verb in enumerate(("load", "store")):
-        made = [a for a in accesses(kernel.schedule) if a.cell.buffer.is_global and a.is_write == is_write]
+        made = [a for a in trace(kernel.code.body).accesses if a.cell.buffer.is_global and a.is_write == is_write]
         widest = max(made, key=_shortest_run)
         if _shortest_run(widest) < EDGE:
             hint = "Which axis is contiguous in the input, and which in the output?"

@@ -10,10 +10,10 @@ from xlaviz.check.proofs.grid import Grid
 from xlaviz.course.check.kernels import as_kernel
 from xlaviz.course.check.trials import require_listable
 from xlaviz.course.feedback import Feedback, Mistake, Picture
+from xlaviz.ir import hardware
+from xlaviz.ir.accesses import trace
+from xlaviz.ir.body import Buffer
 from xlaviz.program import Kernel
-from xlaviz.schedule import hardware
-from xlaviz.schedule.accesses import accesses
-from xlaviz.schedule.steps import Buffer
 from xlaviz.tables import format_seconds
 
 _LANES = "In one request, which addresses do lanes 0, 1 and 2 ask for?"
@@ -52,7 +52,7 @@ def shared_out(answer: Kernel, most: int, hint: str = "") -> Feedback:
     kernel = as_kernel(answer)
     launch = kernel.launch
     counts: dict[tuple[Buffer, bool], np.ndarray] = {}
-    for access in accesses(kernel.schedule):
+    for access in trace(kernel.code.body).accesses:
         if access.cell.buffer.is_global:
             place, key = access.place, (access.cell.buffer, access.is_write)
             require_listable(variables := (*launch.variables, *place.loops), place.step)

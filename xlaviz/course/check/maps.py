@@ -13,7 +13,7 @@ from typing import Any
 from xlaviz.check.proofs import prove
 from xlaviz.check.proofs.formulas.search import FEW
 from xlaviz.check.proofs.grid import Grid
-from xlaviz.check.proofs.words import spell
+from xlaviz.check.proofs.words import format_index
 from xlaviz.check.verdict import Counterexample, Verdict
 from xlaviz.course.answers import running
 from xlaviz.course.feedback import Blank, Feedback, Mistake, require_answered
@@ -61,7 +61,7 @@ def same_map(
     point, sizes, given, wanted = difference
     beyond = shape and any(not 0 <= i < n for one in given for i, n in zip(one, shape, strict=False))
     words = "".join(f"with {name} = {size}, " for name, size in sizes.items())
-    words += f"at {spell(point)} your map gives {_spell_all(given)}, not {_spell_all(wanted)}"
+    words += f"at {format_index(point)} your map gives {_spell_all(given)}, not {_spell_all(wanted)}"
     words += f", and that is out of bounds in an array of shape {tuple(shape or ())}" if beyond else ""
     hints = (text for wrong, text in (traps or {}).items() if _difference(answer, wrong) is None)
     options = {"shape": tuple(shape)} if shape else {}
@@ -103,7 +103,7 @@ def _by_listing(m: IndexingMap, shape: Sequence[IndexLike], verdict: Verdict) ->
         "reached twice": {index for index, times in reached.items() if times > 1},
         "never reached": set(_points(array)) - reached.keys(),
     }
-    found = (Counterexample(f"element {spell(min(at))} is {kind}", kind) for kind, at in faults.items() if at)
+    found = (Counterexample(f"element {format_index(min(at))} is {kind}", kind) for kind, at in faults.items() if at)
     return next(found, None)
 
 
@@ -149,7 +149,7 @@ def _called(function: Callable[..., Any], point: Point) -> list[Point]:
         return [tuple(map(_integer, result if isinstance(result, Iterable) else [result]))]
     except TypeError:
         hint = "Does your function return its result, and divide with `//`?"
-        raise Mistake(f"at {spell(point)} your map gives {shown(result)}, which is no index", hint) from None
+        raise Mistake(f"at {format_index(point)} your map gives {shown(result)}, which is no index", hint) from None
 
 
 def _integer(value: Any) -> int:
@@ -180,4 +180,4 @@ def _with_domain(text: str, expected: IndexingMap) -> str:
 
 
 def _spell_all(results: Sequence[Point]) -> str:
-    return " and ".join(map(spell, results[:4])) + (" and more" if len(results) > 4 else "") or "nothing"
+    return " and ".join(map(format_index, results[:4])) + (" and more" if len(results) > 4 else "") or "nothing"

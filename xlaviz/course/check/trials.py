@@ -15,12 +15,13 @@ from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.reference import evaluate
 from xlaviz.indexing.expr import Var
+from xlaviz.ir.body import Buffer
 from xlaviz.program import Kernel
 from xlaviz.runtime.arguments import random_arguments
-from xlaviz.runtime.backend import Host
+from xlaviz.runtime.backend import HostBackend
 from xlaviz.runtime.checker import Checker, SimulationError
 from xlaviz.runtime.executor import Executable
-from xlaviz.schedule.steps import Buffer, Move, Schedule
+from xlaviz.schedule.steps import Move, Schedule
 
 RANDOM_RUNS = 3
 MAX_SPIKED = 1024
@@ -57,7 +58,7 @@ def _alone(kernel: Kernel) -> Executable:
     entry = Computation.of("main", parameters, kernel.fusion.replace(operands=tuple(parameters)))
     codes = [*kernel.stages[: kernel.stage], kernel.code, *kernel.stages[kernel.stage + 1 :]]
     checker = Checker(dict.fromkeys(codes, (kernel.name, codes)))
-    return Executable(entry, assign(entry, frozenset()), lambda _: codes, Host(checker))
+    return Executable(entry, assign(entry, frozenset()), lambda _: codes, HostBackend(checker))
 
 
 def _trials(computation: Computation) -> Iterator[list[np.ndarray]]:
@@ -94,7 +95,7 @@ def _first_wrong(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) 
         if wrong.any():
             index = tuple(np.argwhere(wrong)[0].tolist())
             values = f"{np.real_if_close(got[index]):.7g}, not {np.real_if_close(want[index]):.7g}"
-            text = f"on the simulator, element {words.spell(index)} of output {number} is {values}"
+            text = f"on the simulator, element {words.format_index(index)} of output {number} is {values}"
             return Counterexample(text, "wrong value", index=index)
     return None
 

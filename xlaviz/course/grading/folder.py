@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlaviz.errors import ArgumentError, Error
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 
 CONFIG = "nbgrader_config.py"
 DATABASE = "gradebook.db"
@@ -59,7 +59,7 @@ class CourseFolder:
             if os.path.lexists(path) and not self._is_generated(name):
                 self.notes.append(f"{name} was replaced. The earlier file is now {self.archive(name)}.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            with drafting(path) as draft:
+            with atomic_write(path) as draft:
                 draft.write_bytes(content)
         self.written[name.as_posix()] = digest(content)
 
@@ -106,7 +106,7 @@ def open_course(root: Path) -> Iterator[CourseFolder]:
         finally:
             os.environ.clear()
             os.environ.update(environment)
-            with drafting(root / STATE) as draft:
+            with atomic_write(root / STATE) as draft:
                 draft.write_text(json.dumps({"written": course.written, "aliases": course.aliases}, indent=1))
 
 

@@ -12,7 +12,7 @@ from xlaviz.course.grading.folder import CourseFolder, SubmissionKey
 from xlaviz.course.grading.identity import Clues, LmsName
 from xlaviz.course.notebooks import Notebook
 from xlaviz.errors import ArgumentError, Error
-from xlaviz.files import drafting
+from xlaviz.files import atomic_write
 
 _PYTHON = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _SEPARATE = "Put each notebook, under a plain file name, in a folder with a name of its own."
@@ -177,7 +177,7 @@ def _file(course: CourseFolder, key: SubmissionKey, one: HandedIn) -> None:
         course.notes.append(f"{one.file.label} replaces {key}. The earlier version is now {course.archive(name)}.")
     metadata = {"kernelspec": _PYTHON, "xlaviz": origin}
     path.parent.mkdir(parents=True, exist_ok=True)
-    with drafting(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(
             notebooks.text(notebooks.not_run(one.notebook) | {"metadata": metadata}).encode(errors="replace")
         )

@@ -15,12 +15,13 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.index import Index
 from xlaviz.indexing.powers import round_down
+from xlaviz.ir.body import Buffer
 from xlaviz.schedule.cpu.sizing import BLOCK_BYTES, elements_per_line, format_sizes, max_tile_size
 from xlaviz.schedule.cpu.tiles import TiledDim, TileRange, launch_blocks, vector_loop
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, names
 from xlaviz.schedule.reduction import Indices, InputPoint, MultiPassReduction, ResultPoint, ValueBuffers
-from xlaviz.schedule.steps import Accumulate, Buffer, Move, Schedule, Step, loop, repeat
+from xlaviz.schedule.steps import Accumulate, Move, Schedule, Step, loop, repeat
 from xlaviz.tables import counted
 
 ACCUMULATORS = 4

@@ -8,7 +8,7 @@ from xlaviz.analysis.prices import price
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.ops import kind
 from xlaviz.indexing.powers import round_down
-from xlaviz.schedule.device import CACHE_LINE
+from xlaviz.ir.hardware import CACHE_LINE
 
 Sizes = tuple[int, ...]
 

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import Index, cdiv, unravel
+from xlaviz.ir.body import Launch
 from xlaviz.schedule.cpu.sizing import format_sizes
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, IndexIn, grid, reindex, require
-from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
+from xlaviz.schedule.steps import Loop, Schedule, Step, loop, repeat
 from xlaviz.tables import counted
 
 ElementSteps = Callable[[IndexIn], Iterable[Step]]

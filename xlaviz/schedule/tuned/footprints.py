@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.hardware import ALIGNMENT, SECTOR
+from xlaviz.ir.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.strides import SMALL_RATIO, StridedArray, StridedAxis
 
 Extents = tuple[int, ...]

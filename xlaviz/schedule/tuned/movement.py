@@ -8,12 +8,12 @@ from xlaviz.analysis.staging import Staging, stage_parameters
 from xlaviz.hlo.memory import position
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.simplify import simplify
+from xlaviz.ir.hardware import ALIGNMENT, SECTOR
+from xlaviz.ir.vectors import stride
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
-from xlaviz.schedule.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.strides import SMALL_RATIO, ReadPattern, SourceReads, read_pattern
 from xlaviz.schedule.tuned.stream import stream_vector_size
-from xlaviz.schedule.vectors import stride
 
 SPAN_WAVES = 4
 """The span emitter needs this many elements for each resident thread.

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.hlo.module import Instruction, post_order
 from xlaviz.indexing.index import Index, inside, unravel
+from xlaviz.ir.body import Launch, element
+from xlaviz.ir.hardware import SECTOR
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, grid, reindex, require, require_pure_map
-from xlaviz.schedule.hardware import SECTOR
-from xlaviz.schedule.steps import Barrier, Launch, Move, Schedule, Step, element, loop, repeat
+from xlaviz.schedule.steps import Barrier, Move, Schedule, Step, loop, repeat
 from xlaviz.schedule.strides import ReadPattern, StridedArray, read_pattern
 from xlaviz.schedule.tuned.footprints import Extents, Footprint, choose_footprints
 from xlaviz.schedule.tuned.staged_copies import StagedCopy

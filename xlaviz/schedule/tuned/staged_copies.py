@@ -18,8 +18,9 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import ZERO, Constraint, maximum, minimum
 from xlaviz.indexing.index import Index, cdiv, unravel
 from xlaviz.indexing.simplify import simplify
+from xlaviz.ir.body import Buffer, Element, Launch, element
 from xlaviz.schedule.emitting import output
-from xlaviz.schedule.steps import Buffer, Element, Launch, Loop, Move, element, loop, repeat
+from xlaviz.schedule.steps import Loop, Move, loop, repeat
 from xlaviz.schedule.tuned.footprints import Footprint
 
 

@@ -4,10 +4,11 @@ from functools import partial
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.indexing.index import cdiv
+from xlaviz.ir.body import Launch
+from xlaviz.ir.hardware import ALIGNMENT
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, grid, reindex, require_pure_map, store_roots
-from xlaviz.schedule.hardware import ALIGNMENT
-from xlaviz.schedule.steps import Launch, Schedule, loop, repeat
+from xlaviz.schedule.steps import Schedule, loop, repeat
 from xlaviz.schedule.strides import SMALL_RATIO
 from xlaviz.tables import counted
 

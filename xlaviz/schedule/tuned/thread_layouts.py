@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.hardware import ALIGNMENT, BANKS, IDLE, WORD, bank_passes
+from xlaviz.ir.hardware import ALIGNMENT, BANKS, IDLE, WORD, bank_passes
 from xlaviz.schedule.tuned.footprints import Extents, Footprint
 
 MAX_THREAD_TILE = 16

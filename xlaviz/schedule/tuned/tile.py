@@ -5,10 +5,11 @@ import math
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import Transposition
 from xlaviz.indexing.index import Index, cdiv, inside, unravel
+from xlaviz.ir.body import Launch
+from xlaviz.ir.hardware import ALIGNMENT, BANKS, WORD
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, require, require_pure_map
-from xlaviz.schedule.hardware import ALIGNMENT, BANKS, WORD
-from xlaviz.schedule.steps import Launch, Schedule, loop
+from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.xla.transpose import (
     TileAccess,
     TiledTranspose,

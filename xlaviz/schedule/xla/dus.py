@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.analysis.in_place import skip_bitcasts, in_place_obstacle
+from xlaviz.analysis.in_place import in_place_obstacle, skip_bitcasts
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Var
 from xlaviz.indexing.index import Index
+from xlaviz.ir.body import element
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, IndexIn, bitcast, output, require
-from xlaviz.schedule.steps import Move, Schedule, element
+from xlaviz.schedule.steps import Move, Schedule
 from xlaviz.schedule.xla.loop import linear_mapping, unroll_factor
 
 

@@ -9,9 +9,10 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, cdiv
+from xlaviz.ir.body import Launch
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, grid, reindex, require_no_scatter, store_roots
-from xlaviz.schedule.steps import Launch, Loop, Schedule, Step, loop, repeat
+from xlaviz.schedule.steps import Loop, Schedule, Step, loop, repeat
 from xlaviz.tables import counted
 
 

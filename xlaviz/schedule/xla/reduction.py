@@ -12,10 +12,11 @@ from xlaviz.analysis.reductions import kept_shape, reduction_shape
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, IndexLike
+from xlaviz.ir.body import Launch
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, Refusal, bitcast, grid, names, reindex, require, store
 from xlaviz.schedule.reduction import Reduction
-from xlaviz.schedule.steps import Bindings, Launch, Loop, Move, Shuffle, Step, repeat
+from xlaviz.schedule.steps import Bindings, Loop, Move, Shuffle, Step, repeat
 from xlaviz.tables import counted
 
 

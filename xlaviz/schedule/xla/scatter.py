@@ -7,9 +7,10 @@ from xlaviz.analysis.in_place import in_place_obstacle, skip_bitcasts
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.expr import ZERO, Constraint, Var
 from xlaviz.indexing.index import Index
+from xlaviz.ir.body import Element, element
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, IndexIn, bitcast, output, require
-from xlaviz.schedule.steps import Accumulate, Element, Move, Schedule, element
+from xlaviz.schedule.steps import Accumulate, Move, Schedule
 from xlaviz.schedule.xla.loop import linear_mapping, unroll_factor
 
 

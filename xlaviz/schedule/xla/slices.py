@@ -2,9 +2,10 @@
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.transposes import same_order
+from xlaviz.ir.body import element
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, output, require
-from xlaviz.schedule.steps import Move, Schedule, element
+from xlaviz.schedule.steps import Move, Schedule
 from xlaviz.schedule.xla.loop import elements_per_byte, linear_mapping
 
 

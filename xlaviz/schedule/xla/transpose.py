@@ -14,9 +14,10 @@ from xlaviz.analysis.transposes import PackedTile, Transposition
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Constraint
 from xlaviz.indexing.index import Index, IndexLike, cdiv, inside, unravel
+from xlaviz.ir.body import Buffer, Launch, element
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Explanation, Refusal, grid, names, reindex, require, store
-from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, element, loop, repeat
+from xlaviz.schedule.steps import Barrier, Move, Schedule, loop, repeat
 from xlaviz.tables import counted
 
 T = TypeVar("T")

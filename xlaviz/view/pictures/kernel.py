@@ -143,7 +143,7 @@ class KernelPicture:
         grid.paint([x[kept] for x in points.index], colors_of(self.table, numbers, strength), labels)
 
     def _legend(self, figure: Figure) -> None:
-        counts = {"thread": self.launch.threads, "lane": self.warp, "warp": self.activity.schedule.warps_per_block}
+        counts = {"thread": self.launch.threads, "lane": self.warp, "warp": self.activity.trace.body.warps_per_block}
         table = self.table[2::SHADES] if self.color == "iteration" else self.table
         count, y = min(counts.get(self.color, len(table)), 256), figure.height + 5
         count = min(count, self.launch.blocks) if self.color == "block" else count

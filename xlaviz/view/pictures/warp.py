@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from xlaviz.check.costs.traffic import AccessCost, Request
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.hardware import BANKS, WORD
+from xlaviz.ir.hardware import BANKS, WORD
 from xlaviz.tables import counted
 from xlaviz.view.activity import Activity, Phase
 from xlaviz.view.figure import ACCENT, BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, Figure, text_width

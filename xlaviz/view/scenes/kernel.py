@@ -12,8 +12,8 @@ from xlaviz.check.report import Report
 from xlaviz.codegen.code import Code
 from xlaviz.errors import ArgumentError, Error, flag, shown
 from xlaviz.hlo.module import Instruction
+from xlaviz.ir import hardware
 from xlaviz.program import Kernel
-from xlaviz.schedule import hardware
 from xlaviz.schedule.listing import cuda_listing
 from xlaviz.schedule.steps import Schedule
 from xlaviz.view import code, words

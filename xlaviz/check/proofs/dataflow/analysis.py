@@ -23,7 +23,7 @@ from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.proofs.goals import Goal
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.check.verdict import Counterexample
-from xlaviz.schedule.body import Body
+from xlaviz.ir.body import Body
 
 
 @dataclass

@@ -8,8 +8,8 @@ from xlaviz.check.proofs import words
 from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.accesses import Access, trace
-from xlaviz.schedule.body import Assume, Body, Buffer, Store
+from xlaviz.ir.accesses import Access, trace
+from xlaviz.ir.body import Assume, Body, Buffer, Store
 
 
 def may_need_following(bodies: Sequence[Body]) -> bool:

@@ -15,11 +15,11 @@ from xlaviz.check.verdict import Actor
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Guards, Var
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.accesses import Place, placed
-from xlaviz.schedule.body import Body, Buffer, Cell, Element, Node, Statement
-from xlaviz.schedule.dependence import are_independent
-from xlaviz.schedule.graph import cells
+from xlaviz.ir import body as ir
+from xlaviz.ir.accesses import Place, placed
+from xlaviz.ir.body import Body, Buffer, Cell, Element, Node, Statement
+from xlaviz.ir.dependence import are_independent
+from xlaviz.ir.graph import cells
 
 TICKS = 2
 """Each statement reads at one tick and writes at the next."""
@@ -86,7 +86,7 @@ class Event:
     @property
     def adds(self) -> bool:
         """Whether it combines what it gets with what `dest` holds."""
-        return isinstance(self.statement, ir.Store | ir.Exchange) and self.statement.reducer is not None
+        return isinstance(self.statement, ir.Store | ir.WarpShuffle) and self.statement.reducer is not None
 
     @property
     def is_copy(self) -> bool:
@@ -121,7 +121,7 @@ def events(bodies: Sequence[Body], followed: Collection[Buffer], goals: Iterable
         listing = _EventLister(kernel, body, followed, stores)
         found += listing.statements(body.statements, (), (), ex.wrap(start), {})
         start += _duration(body.statements)
-    return [event for event in found if event.dest or event.reads or isinstance(event.statement, ir.Sync)], start
+    return [event for event in found if event.dest or event.reads or isinstance(event.statement, ir.SyncThreads)], start
 
 
 def _duration(statements: Iterable[Statement]) -> int:
@@ -138,7 +138,7 @@ def _duration(statements: Iterable[Statement]) -> int:
 def _is_fenced(statements: Sequence[Statement]) -> bool:
     while len(statements) == 1 and isinstance(statements[0], ir.If | ir.For):
         statements = statements[0].body
-    return any(isinstance(statement, ir.Sync) for statement in (*statements[:1], *statements[-1:]))
+    return any(isinstance(statement, ir.SyncThreads) for statement in (*statements[:1], *statements[-1:]))
 
 
 class _EventLister:
@@ -183,8 +183,8 @@ class _EventLister:
                     for definition in used:
                         unused.pop(id(definition), None)
                     yield self.store(event, statement, bool(clamps), used)
-                case ir.Exchange() | ir.Sync():
-                    dest = statement.cells[0] if isinstance(statement, ir.Exchange) else None
+                case ir.WarpShuffle() | ir.SyncThreads():
+                    dest = statement.cells[0] if isinstance(statement, ir.WarpShuffle) else None
                     yield Event(self.kernel, self.body, statement, nests, simplify(time), simplified, dest)
             if ir.is_collective(statement):
                 scope = {}

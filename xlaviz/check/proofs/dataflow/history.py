@@ -20,7 +20,7 @@ from xlaviz.check.verdict import Counterexample
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Constraint
-from xlaviz.schedule.body import Buffer, Exchange
+from xlaviz.ir.body import Buffer, WarpShuffle
 
 _NONE = -1
 _COMPUTED = np.iinfo(np.int64).min
@@ -50,7 +50,7 @@ class History:
         self.races: list[Counterexample] = []
         self.unwritten: list[Counterexample] = []
         writes = [sample.site(event) for event in sample.events if event.dest]
-        self._fetches = {site.event: _fetch(site) for site in writes if isinstance(site.event.statement, Exchange)}
+        self._fetches = {site.event: _fetch(site) for site in writes if isinstance(site.event.statement, WarpShuffle)}
         reads = [
             *(sample.site(event, read) for event in sample.events for read in event.reads),
             *self._fetches.values(),
@@ -147,7 +147,7 @@ class _Log:
     def unwritten_updates(self) -> Iterator[Counterexample]:
         """An accumulation reads the cell that it writes, and so does a shuffle, to offer it to the other lanes."""
         for n, site in enumerate(self.sites):
-            verb = "shuffles" if isinstance(site.event.statement, Exchange) else "adds to" * site.event.adds
+            verb = "shuffles" if isinstance(site.event.statement, WarpShuffle) else "adds to" * site.event.adds
             if verb and (self._sample.iteration(site) is not None or not site.cell.buffer.starts_empty):
                 own, last = self.owners == n, np.empty(len(site.grid), np.int64)
                 last[self.rows[own]] = self.previous[own]
@@ -193,7 +193,7 @@ def _fetch(site: SampledAccess) -> SampledAccess:
     left out.
     """
     body, step = site.event.body, site.event.statement
-    assert isinstance(step, Exchange)
+    assert isinstance(step, WarpShuffle)
     thread, warp = body.launch.variables[0], body.device.warp
     source = ex.add(ex.mul(ex.floordiv(thread, warp), warp), step.lane)
     grid = site.grid.where([Constraint(step.lane, 0, warp - 1), Constraint(source, 0, thread.hi)])

@@ -9,8 +9,8 @@ from xlaviz.check.proofs.elements import row_and_rank, validity
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule.body import Buffer, Sync
-from xlaviz.schedule.vectors import stride
+from xlaviz.ir.body import Buffer, SyncThreads
+from xlaviz.ir.vectors import stride
 
 
 class LoopBody:
@@ -22,7 +22,7 @@ class LoopBody:
             if event.kernel == nest.kernel:
                 (self.inside if nest in event.nests else self.outside).append(event)
         self.written = {event.dest.buffer for event in self.inside if event.dest}
-        self.waits = any(isinstance(event.statement, Sync) for event in self.inside)
+        self.waits = any(isinstance(event.statement, SyncThreads) for event in self.inside)
 
     @property
     def is_independent(self) -> bool:

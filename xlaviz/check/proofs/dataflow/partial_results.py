@@ -33,12 +33,12 @@ from xlaviz.hlo.module import Instruction, post_order
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import substitute_guards
 from xlaviz.indexing.index import unravel
-from xlaviz.schedule.body import Element, Store, element
-from xlaviz.schedule.graph import Graph
+from xlaviz.ir.body import Element, Store, element
+from xlaviz.ir.graph import Graph
+from xlaviz.ir.trampoline import finish
+from xlaviz.ir.vectors import stride
 from xlaviz.schedule.steps import wanted
-from xlaviz.schedule.trampoline import finish
 from xlaviz.schedule.values import Values
-from xlaviz.schedule.vectors import stride
 
 
 class _Fault(NamedTuple):

@@ -20,7 +20,7 @@ from xlaviz.check.proofs.grid import joined
 from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.check.proofs.terms import Terms
 from xlaviz.check.verdict import Counterexample
-from xlaviz.schedule.body import Element, Store
+from xlaviz.ir.body import Element, Store
 
 
 class Provenance:

@@ -11,7 +11,7 @@ from xlaviz.check.proofs.words import when
 from xlaviz.check.verdict import Counterexample
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate
-from xlaviz.schedule.body import Sync
+from xlaviz.ir.body import SyncThreads
 
 _PHASE = ex.Var("barriers passed", 0, 0)
 
@@ -23,7 +23,9 @@ class Races:
 
     def __init__(self, sample: Sample) -> None:
         events, self._moment = sample.events, ex.mul(SLOT, sample.ticks)
-        barriers = (sample.grids[t][ex.add(self._moment, t.time)] for t in events if isinstance(t.statement, Sync))
+        barriers = (
+            sample.grids[t][ex.add(self._moment, t.time)] for t in events if isinstance(t.statement, SyncThreads)
+        )
         self._barriers = distinct(joined(list(barriers)))
         self._phase = 1 << max((event.body.launch.threads for event in events), default=1).bit_length()
         self._block = self._phase << len(self._barriers).bit_length()

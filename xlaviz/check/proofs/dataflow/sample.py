@@ -12,7 +12,7 @@ from xlaviz.check.proofs.dataflow.events import Dependency, Event
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.indexing.expr import Expr, Var
-from xlaviz.schedule.body import Buffer, Cell
+from xlaviz.ir.body import Buffer, Cell
 
 SLOT = Var("place of the block in the sample", 0, 0)
 COUNT = Var("iterations that the row stands for", 0, 0)

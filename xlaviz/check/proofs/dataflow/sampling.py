@@ -25,8 +25,8 @@ from xlaviz.check.proofs.regions import Observed, representatives
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Constraint, Expr, Var
-from xlaviz.schedule.body import Buffer, Exchange, Launch
-from xlaviz.schedule.vectors import stride
+from xlaviz.ir.body import Buffer, Launch, WarpShuffle
+from xlaviz.ir.vectors import stride
 
 FEW_ROWS = 1 << 15
 """Up to this many, listing every instance is quicker than choosing among them."""
@@ -101,7 +101,7 @@ class Sampling:
         found = defaultdict(list)
         for event in self._events:
             found[event].append(Observed(event.guards, fixed=(event.dest.offset,) if event.dest else ()))
-            if isinstance(event.statement, Exchange):
+            if isinstance(event.statement, WarpShuffle):
                 found[event].append(Observed(fixed=(event.statement.lane,)))
             if event.dest and event.value:
                 found[event].append(Observed(guards=validity(event.value)))

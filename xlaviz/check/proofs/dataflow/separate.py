@@ -20,7 +20,7 @@ from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.index import unravel
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule.body import Buffer, Element, element
+from xlaviz.ir.body import Buffer, Element, element
 
 
 def separated(events: Sequence[Event], search: Search) -> Iterator[list[Event]]:

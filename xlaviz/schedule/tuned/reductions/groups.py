@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from itertools import count
 
 from xlaviz.indexing.index import Index, IndexLike, cdiv
-from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.ir.body import Launch
+from xlaviz.ir.hardware import ALIGNMENT
 from xlaviz.schedule.reduction import MultiPassReduction, ValueBuffers, each
-from xlaviz.schedule.steps import Accumulate, Barrier, Bindings, Launch, Move, Shuffle, Step, loop, repeat
+from xlaviz.schedule.steps import Accumulate, Barrier, Bindings, Move, Shuffle, Step, loop, repeat
 
 FAN_IN = 16
 """The most partial results that one thread combines between two barriers."""

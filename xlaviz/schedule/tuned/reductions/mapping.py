@@ -11,9 +11,10 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
+from xlaviz.ir.body import Buffer, Space, element
 from xlaviz.schedule.emitting import names
 from xlaviz.schedule.reduction import Indices, InputPoint, ResultPoint, ValueBuffers
-from xlaviz.schedule.steps import Bindings, Buffer, Space, Step, element, loop, repeat
+from xlaviz.schedule.steps import Bindings, Step, loop, repeat
 from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
 from xlaviz.schedule.tuned.reductions.sizing import MAX_CACHED_ELEMENTS
 from xlaviz.tables import counted

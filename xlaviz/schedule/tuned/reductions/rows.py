@@ -10,11 +10,12 @@ from xlaviz.analysis.reductions import ReductionShape
 from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
+from xlaviz.ir.body import Launch
+from xlaviz.ir.hardware import SECTOR
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import grid, require
-from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.reduction import MultiPassReduction
-from xlaviz.schedule.steps import Launch, Schedule, loop
+from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
 from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
 from xlaviz.schedule.tuned.reductions.sizing import (

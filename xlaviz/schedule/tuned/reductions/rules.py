@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
+from xlaviz.ir.hardware import SECTOR
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
-from xlaviz.schedule.hardware import SECTOR
 from xlaviz.schedule.reduction import MultiPassReduction, pass_plan_of
 from xlaviz.schedule.tuned.reductions.sizing import widest_vector
 

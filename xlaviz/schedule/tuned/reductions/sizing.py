@@ -1,6 +1,6 @@
 """The sizes that all the tuned reduction emitters aim for."""
 
-from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.ir.hardware import ALIGNMENT
 from xlaviz.schedule.reduction import MultiPassReduction
 
 THREADS = 256

@@ -14,11 +14,12 @@ from xlaviz.hlo.memory import index_at
 from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.index import Index, cdiv, ravel, unravel
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
+from xlaviz.ir.body import Buffer, Launch, element
+from xlaviz.ir.hardware import ALIGNMENT, BANKS, WORD
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import grid, output, require, store
-from xlaviz.schedule.hardware import ALIGNMENT, BANKS, WORD
 from xlaviz.schedule.reduction import MultiPassReduction, ValueBuffers
-from xlaviz.schedule.steps import Barrier, Buffer, Launch, Move, Schedule, Step, element, loop, repeat
+from xlaviz.schedule.steps import Barrier, Move, Schedule, Step, loop, repeat
 from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
 from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
 from xlaviz.schedule.tuned.reductions.sizing import MAX_CACHED_ELEMENTS, THREADS, widest_vector

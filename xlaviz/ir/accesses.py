@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from xlaviz.indexing.expr import Expr, Guards, Var, variables
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.body import Body, Cell, Node, Statement
-from xlaviz.schedule.expand import expand
-from xlaviz.schedule.memo import memoized
-from xlaviz.schedule.steps import Schedule
-from xlaviz.schedule.trampoline import Task, finish
-from xlaviz.schedule.vectors import Run, in_all_lanes, runs
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Body, Cell, Node, Statement
+from xlaviz.ir.memo import memoized
+from xlaviz.ir.trampoline import Task, finish
+from xlaviz.ir.vectors import VectorAccess, in_all_lanes, runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +35,7 @@ class Place:
     def branches(self, let: ir.Let) -> tuple[Place, ...]:
         """Return where each branch of a `Let` runs, if the `Let` is here."""
         match node := let.node:
-            case ir.Choose(_, guards):
+            case ir.IfElse(_, guards):
                 return replace(self, guards=self.guards + guards), replace(self, unless=(*self.unless, guards))
             case ir.Fold():
                 loops, guards = self.loops + node.variables, self.guards + node.guards
@@ -69,10 +67,10 @@ class Access:
         return IndexingMap(self.body.launch.variables, place.loops, runtime, self.cell.index, place.guards)
 
     @property
-    def runs(self) -> tuple[Run, ...]:
+    def runs(self) -> tuple[VectorAccess, ...]:
         """The instructions that make this access for all lanes of a vector at once."""
         lane = self.place.lane
-        return (Run(self.cell.offset, ((0,),)),) if lane is None else runs(self.body, self.cell, lane)
+        return (VectorAccess(self.cell.offset, ((0,),)),) if lane is None else runs(self.body, self.cell, lane)
 
     @property
     def whole(self) -> Guards | None:
@@ -147,8 +145,3 @@ def thread_steps(body: Body) -> int:
     places = {place for place, _ in (*found.lets, *found.actions)}
     places.update(inside for place, let in found.lets if let.branches for inside in place.branches(let))
     return max((math.prod(v.extent for v in p.loops if v not in p.hoisted) for p in places), default=1)
-
-
-def accesses(schedule: Schedule) -> list[Access]:
-    """Return the accesses of all steps in program order, those to local buffers included."""
-    return trace(expand(schedule)).accesses

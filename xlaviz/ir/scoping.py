@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, takewhile
 
 from xlaviz.indexing.expr import Var
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.body import Clamp, Let, Node, Statement, clamps_of
-from xlaviz.schedule.trampoline import Task, finish
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Clamp, Let, Node, Statement, clamps_of
+from xlaviz.ir.trampoline import Task, finish
 
 LoopRule = Callable[[Var, tuple[Statement, ...]], ir.For | ir.Vector]
 """Decides how a loop runs, given its variable and its finished body."""
@@ -72,7 +72,7 @@ class _Scoping:
             case ir.For(variable, body) | ir.Vector(variable, body):
                 inner = () if loops is None else (*loops, variable)
                 yield self.loop_rule(variable, tuple(self.statements(body, set(scope), inner)))
-            case ir.Store() | ir.Exchange() | ir.Sync() | ir.Print():
+            case ir.Store() | ir.WarpShuffle() | ir.SyncThreads() | ir.Print():
                 yield statement
 
     def lets(self, step: int, nodes: Iterable[Node], scope: set[Node], loops: tuple[Var, ...]) -> Task[list[Let]]:

@@ -1,10 +1,11 @@
 """The grammar of the kernel IR. Code, costs, pictures and proofs all read a kernel in this form, and in no other.
 
     Body      = launch, buffers, statements, and optionally an HLO specification
-    Statement = Let(node) | Store(cells, values) | Exchange(cells, lane) | Sync | Print(values)
+    Statement = Let(node) | Store(cells, values) | WarpShuffle(cells, lane) | SyncThreads | Print(values)
               | If(guards, statements) | For(variable, statements) | Vector(lane, statements)
-    Node      = Constant | Lookup | Count | Load(cell) | Apply(operation, nodes) | Call(computation, nodes)
-              | Pick(node) | Choose(guards, node, node) | Fold(reducer, variables, nodes) | Clamp(node) | Assume(node)
+    Node      = Constant | Lookup | Iota | Load(cell) | Apply(operation, nodes) | Call(computation, nodes)
+              | Extract(node) | IfElse(guards, node, node) | Fold(reducer, variables, nodes) | Clamp(node)
+              | Assume(node)
     Cell      = buffer[index], where an index is a formula over thread, block, loop and run-time variables
 
 A node is computed where its `Let` stands. Its value lasts to the end of the enclosing statements, or to the next
@@ -27,7 +28,7 @@ from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Expr, Guards, Size, Var, variables
 from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv
-from xlaviz.schedule.hardware import ALIGNMENT
+from xlaviz.ir.hardware import ALIGNMENT
 
 if TYPE_CHECKING:
     from xlaviz.schedule.device import Device
@@ -184,7 +185,7 @@ class Lookup(Node):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Count(Node):
+class Iota(Node):
     """An index used as a number: an iota."""
 
     dtype: DType
@@ -213,7 +214,7 @@ class Call(Node):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Choose(Node):
+class IfElse(Node):
     """`then` where all guards hold, else `otherwise`. Only the chosen one is computed."""
 
     dtype: DType
@@ -244,7 +245,7 @@ class Fold(Node):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Pick(Node):
+class Extract(Node):
     """One result of a call or a fold."""
 
     results: Call | Fold
@@ -303,7 +304,7 @@ class Store(NamedTuple):
     claim: Claim | None = None
 
 
-class Exchange(NamedTuple):
+class WarpShuffle(NamedTuple):
     """A shuffle: fetch local cells from another lane, and replace this thread's or, with a reducer, combine them."""
 
     step: int
@@ -312,7 +313,7 @@ class Exchange(NamedTuple):
     reducer: Computation | None
 
 
-class Sync(NamedTuple):
+class SyncThreads(NamedTuple):
     """A barrier."""
 
     step: int
@@ -355,7 +356,7 @@ class Vector(NamedTuple):
     body: tuple[Statement, ...]
 
 
-Leaf = Store | Exchange | Sync | Print
+Leaf = Store | WarpShuffle | SyncThreads | Print
 Statement = Let | Leaf | If | For | Vector
 
 
@@ -451,7 +452,7 @@ def is_collective(statement: Statement) -> bool:
     """Whether threads wait for each other anywhere in it."""
     if isinstance(statement, If | For | Vector):
         return any(map(is_collective, statement.body))
-    return isinstance(statement, Exchange | Sync)
+    return isinstance(statement, WarpShuffle | SyncThreads)
 
 
 def clamps_of(formulas: Iterable[Expr], runtime: Mapping[Var, Clamp]) -> tuple[Clamp, ...]:

@@ -13,8 +13,8 @@ from xlaviz.hlo.shape import F32, F64, DType, Shape
 from xlaviz.indexing.expr import Expr, Var
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule import body
-from xlaviz.schedule.body import Buffer, Cell, Clamp, Node, clamps_of, field_dtypes, free_variables
+from xlaviz.ir import body
+from xlaviz.ir.body import Buffer, Cell, Clamp, Node, clamps_of, field_dtypes, free_variables
 
 N = TypeVar("N", bound=Node)
 Nodes = tuple[Node, ...]
@@ -89,7 +89,7 @@ class Graph:
         return value if source is dest else self.apply(scalar_op("convert", dest, source), value)
 
     def count(self, formula: Expr, dtype: DType) -> Node:
-        return self.node(body.Count, dtype, formula, formulas=[formula])
+        return self.node(body.Iota, dtype, formula, formulas=[formula])
 
     def parts(self, value: Node, dtype: DType) -> list[tuple[Node, DType]]:
         """Return a number with its type or, for a complex one, its real and imaginary parts."""
@@ -99,7 +99,7 @@ class Graph:
         return [(self.apply(scalar_op(part, real, dtype), value), real) for part in ("real", "imag")]
 
     def picks(self, results: body.Call | body.Fold, count: int) -> Nodes:
-        return tuple(self.node(body.Pick, results, part, uses=(results,)) for part in range(count))
+        return tuple(self.node(body.Extract, results, part, uses=(results,)) for part in range(count))
 
     def fold_variables(self, fold: Instruction, ranges: Sequence[Var]) -> dict[Var, Expr]:
         """Return the variables of a fold's own loops, named apart from those of any loop around it."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from xlaviz.analysis.reordering import is_reorderable
 from xlaviz.indexing.expr import Expr, Var, alignment, bounds, subtract
-from xlaviz.schedule import body as ir
-from xlaviz.schedule.body import Body, Buffer, Statement, Store
-from xlaviz.schedule.vectors import by_lane, stride, varying_by_lane
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Body, Buffer, Statement, Store
+from xlaviz.ir.vectors import by_lane, stride, varying_by_lane
 
 
 def are_independent(kernel: Body, lane: Var, statements: Sequence[Statement]) -> bool:
@@ -23,7 +23,7 @@ def are_independent(kernel: Body, lane: Var, statements: Sequence[Statement]) ->
     """
     stores: dict[Buffer, list[Store]] = defaultdict(list)
     for statement in ir.walk(statements):
-        if isinstance(statement, ir.Exchange | ir.Sync | ir.Print) or (
+        if isinstance(statement, ir.WarpShuffle | ir.SyncThreads | ir.Print) or (
             isinstance(statement, Store) and statement.atomic
         ):
             return False

@@ -9,11 +9,13 @@ IDLE = np.iinfo(np.int64).max
 ALIGNMENT = 16
 """Every array starts at a multiple of this many bytes: the widest access of a GPU thread."""
 SECTOR = 32
+CACHE_LINE = 64
+"""The bytes in a CPU's cache line, and in the widest vector that we emit. LLVM splits it over narrower registers."""
 BANKS = 32
 WORD = 4
 
 
-def firsts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sorted_unique(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row sorted, and a mask of the first occurrence of each value other than `IDLE`."""
     ordered = np.sort(values, axis=-1)
     first = ordered != IDLE
@@ -33,7 +35,7 @@ def sectors(addresses: np.ndarray, size: int = SECTOR) -> np.ndarray:
     >>> sectors(np.array([4 * lanes, 4 * lanes + 4, 128 * lanes, 0 * lanes])).tolist()
     [4, 5, 32, 1]
     """
-    return firsts(last_bytes(addresses, size))[1].sum(axis=-1)
+    return sorted_unique(last_bytes(addresses, size))[1].sum(axis=-1)
 
 
 def bank_passes(addresses: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +52,7 @@ def bank_passes(addresses: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarr
     """
     size = max(width, WORD)
     together = min(BANKS * WORD // size, addresses.shape[-1])
-    ordered, first = firsts(last_bytes(addresses, size).reshape(-1, together))
+    ordered, first = sorted_unique(last_bytes(addresses, size).reshape(-1, together))
     slots = BANKS * WORD // size
     phase, _ = np.nonzero(first)
     per_bank = np.bincount(phase * slots + (ordered[first] // size & slots - 1), minlength=len(first) * slots)

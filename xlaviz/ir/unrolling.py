@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from xlaviz.indexing.expr import Var, variables
-from xlaviz.schedule.body import (
+from xlaviz.ir.body import (
     Body,
     Cell,
-    Exchange,
     Fold,
     For,
     If,
@@ -16,13 +15,14 @@ from xlaviz.schedule.body import (
     Statement,
     Store,
     Vector,
+    WarpShuffle,
     computed_nodes,
     is_collective,
     walk,
 )
-from xlaviz.schedule.dependence import are_independent
-from xlaviz.schedule.loops import input_loads, is_ragged, limits, prefetchable
-from xlaviz.schedule.vectors import stride
+from xlaviz.ir.dependence import are_independent
+from xlaviz.ir.loops import input_loads, is_ragged, limits, prefetchable
+from xlaviz.ir.vectors import stride
 
 FULL_UNROLL = 16
 """A nest of at most this many iterations is written out."""
@@ -80,7 +80,7 @@ def _iterations(statements: Iterable[Statement]) -> int:
 
 
 def _written(statements: Iterable[Statement]) -> list[Cell]:
-    return [cell for s in walk(statements) if isinstance(s, Store | Exchange) for cell in s.cells]
+    return [cell for s in walk(statements) if isinstance(s, Store | WarpShuffle) for cell in s.cells]
 
 
 def _only_splits(lane: Var, body: Sequence[Statement], cells: Sequence[Cell]) -> bool:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var
 from xlaviz.indexing.simplify import simplify
-from xlaviz.schedule.body import If, Let, Load, Statement, Store, Vector
-from xlaviz.schedule.vectors import stride
+from xlaviz.ir.body import If, Let, Load, Statement, Store, Vector
+from xlaviz.ir.vectors import stride
 
 PREFETCH_BYTES = 512
 """The most that a thread fetches ahead: it has to stay in registers."""

@@ -30,11 +30,11 @@ from xlaviz.indexing.expr import (
 from xlaviz.indexing.powers import round_down
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.indexing.sums import constant_divisor
-from xlaviz.schedule.body import Body, Cell
-from xlaviz.schedule.device import CACHE_LINE
+from xlaviz.ir.body import Body, Cell
+from xlaviz.ir.hardware import CACHE_LINE
 
 
-class Run(NamedTuple):
+class VectorAccess(NamedTuple):
     """Neighbouring elements, from `offset` on, that one instruction moves; and for each, the lanes that name it."""
 
     offset: Expr
@@ -83,7 +83,7 @@ def is_multiple(offset: Expr, n: int) -> bool:
     return any(alignment(formula) % n == 0 for formula in chain([offset], congruent))
 
 
-def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
+def runs(body: Body, cell: Cell, lane: Var) -> tuple[VectorAccess, ...]:
     """Cover the cells that the lanes name with the fewest accesses that the maps prove contiguous and aligned.
 
     The order of the lanes is free, so a reversed read is as wide as a straight one. Registers, and a CPU's memory,
@@ -91,7 +91,7 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
     """
     offsets = by_lane(cell.offset, lane)
     if varying_by_lane(body, cell.offset, lane):
-        return tuple(Run(add(*offset), ((k,),)) for k, offset in enumerate(offsets))
+        return tuple(VectorAccess(add(*offset), ((k,),)) for k, offset in enumerate(offsets))
     groups: dict[Expr, dict[int, list[int]]] = {}
     for k, (base, constant) in enumerate(offsets):
         groups.setdefault(base, {}).setdefault(constant, []).append(k)
@@ -112,7 +112,7 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[Run, ...]:
                     width *= 2
             named = tuple(tuple(lanes.pop(start + k)) for k in range(width))
             for first, stop in _in_registers(width, cell) if traits.has_vector_registers else [(0, width)]:
-                found.append(Run(add(base, start + first), named[first:stop]))
+                found.append(VectorAccess(add(base, start + first), named[first:stop]))
     return tuple(found)
 
 

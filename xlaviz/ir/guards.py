@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from xlaviz.indexing.expr import Constraint, Guards, variables
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.schedule.body import Body
-from xlaviz.schedule.memo import memoized
+from xlaviz.ir.body import Body
+from xlaviz.ir.memo import memoized
 
 
 def legible(guards: Iterable[Constraint]) -> Guards:
