@@ -51,6 +51,8 @@ class Counterexample:
     """The kernel at fault."""
     point: Mapping[str, int] = field(default_factory=dict)
     """For a bare map: its variables and symbolic sizes, by name."""
+    shape: tuple[int, ...] | None = None
+    """For a bare map: the sizes of the array that it should stay in, or cover."""
 
     @property
     def block(self) -> int | None:

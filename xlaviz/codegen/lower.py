@@ -38,10 +38,10 @@ from xlaviz.ir.trampoline import Task, finish
 from xlaviz.ir.vectors import in_all_lanes, in_some_lane, runs
 
 
-def lower(target: Target, sites: Sites | None = None) -> ir.Module:
-    """Write the target's kernel into its module."""
+def lower(target: Target, sites: Sites | None = None, kind: type[Lowering] | None = None) -> ir.Module:
+    """Write the target's kernel into its module. `kind` is a subclass of the lowering that adds instrumentation."""
     body = target.body
-    lowering = _Lowering(body, target, sites)
+    lowering = (kind or Lowering)(body, target, sites)
     lowering.mark()
     with target.blocks():
         lowering.together(body.start + body.statements, ())
@@ -49,7 +49,7 @@ def lower(target: Target, sites: Sites | None = None) -> ir.Module:
     return target.module
 
 
-class _Lowering(Nodes):
+class Lowering(Nodes):
     """Barriers and shuffles divide a kernel into regions, each of which a thread runs without waiting for others."""
 
     @contextmanager

@@ -135,15 +135,15 @@ def _overrun(search: Search, m: IndexingMap, array: IndexingMap) -> Counterexamp
         return tuple(point.values())
     index = words.at(m.results, point)
     text = f"{_format_point(_named(point))} reaches element {words.format_index(index)}, {words.outside(dims)}"
-    return Counterexample(text, "out of bounds", index=index, point=_named(point))
+    return Counterexample(text, "out of bounds", index=index, point=_named(point), shape=tuple(dims))
 
 
 def _gap(search: Search, m: IndexingMap, array: IndexingMap) -> Counterexample | tuple[int, ...] | None:
     if (index := search.missing(array, [m])) is None or sizes_of([m, array]):
         return index
-    sizes = words.format_index(tuple(d.extent for d in array.dims))
+    sizes = words.format_index(dims := tuple(d.extent for d in array.dims))
     text = f"element {words.format_index(index)} of {sizes} is never reached"
-    return Counterexample(text, "never reached", index=index)
+    return Counterexample(text, "never reached", index=index, shape=dims)
 
 
 def _collision(search: Search, m: IndexingMap) -> Counterexample | tuple[int, ...] | None:
