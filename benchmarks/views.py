@@ -109,7 +109,7 @@ def measure(notebook: Notebook, name: str) -> list[str]:
 def speed(names: list[str]) -> None:
     with opened() as notebook:
         print(f"The first display of a session, with its imports: {first_picture(notebook, 'transpose-32', 9):.0f} ms")
-        header("", "emitter", "output", "first picture", "hover, mean", "95%", "all has followed, 95%", "knob")
+        header("", "emitter", "output", "first picture", "hover, mean", "95%", "everything redrawn, 95%", "knob")
         for name in names:
             show(name, *measure(notebook, name))
 

@@ -5,7 +5,7 @@ import { kernelView } from "./kernel.js";
 import { isUsedByControl } from "./keyboard.js";
 import { mapView } from "./map.js";
 import { programView } from "./program.js";
-import { propagationView } from "./propagation.js";
+import { propagationView, tupleView } from "./propagation.js";
 import { reshapeView } from "./reshape.js";
 import { save } from "./save.js";
 import { sheetView } from "./sheet.js";
@@ -17,11 +17,12 @@ const VIEWS = {
   propagation: propagationView,
   reshape: reshapeView,
   sheet: sheetView,
+  tuple: tupleView,
 };
 
-/** A scene under its title. A view returns its body, and may fill `header.tabs` and rewrite `header.summary`. */
+/** A scene under its title. A view returns its body, and may fill `header.tabs` and rewrite the rest of `header`. */
 function framed(scene, host) {
-  const header = { summary: h("span.summary", scene.summary), tabs: h("span.tabs") };
+  const header = { title: h("b.title", scene.title), summary: h("span.summary", scene.summary), tabs: h("span.tabs") };
   const body = VIEWS[scene.kind](scene, host, header, framed);
   const element = h("section.view", { "data-kind": scene.kind });
   const saves = ["svg", "png"].map((type) =>
@@ -29,7 +30,7 @@ function framed(scene, host) {
   );
   return put(
     element,
-    h("header", h(".heading", h("b.title", scene.title), header.summary), header.tabs, h("span.saves", saves)),
+    h("header", h(".heading", header.title, header.summary), header.tabs, h("span.saves", saves)),
     body,
   );
 }

@@ -2,7 +2,7 @@
 
 import { counted, range } from "./dom.js";
 import { footprint, passesOf, unitsOf } from "./requests.js";
-import { h, rectangle, svg, tick } from "./sketch.js";
+import { h, rectangle, svg, tick } from "./vdom.js";
 
 const [WIDTH, HEIGHT, LANES_Y, LANE_HEIGHT, TARGET_Y, TARGET_HEIGHT] = [416, 92, 12, 9, 48, 32];
 const [WIDEST_UNIT, WIDEST_LANE] = [104, 40];
@@ -49,7 +49,7 @@ function sectorDrawing(parts, { unit }) {
   };
 }
 
-/** What a vector leaves of a line may be used by the next, so this passes no judgement. */
+/** The next vector may use the rest of a cache line, so the result is marked neither good nor bad. */
 function cacheLineDrawing(parts, { unit }) {
   const { units, useful } = footprint(parts, unit);
   return {
@@ -88,14 +88,13 @@ function bankDrawing(parts, memory) {
 }
 
 /** `isChosen(part)` stresses a wire, and `hover(part)` reports the one under the pointer. */
-export function requestCard(touch, { parts, lanes }, { isCpu, memory, colorOf, isChosen, hover }) {
-  const title = h("span", h("b", VERBS[touch.kind]), " ", h("code", touch.buffer));
+export function requestCard(access, { parts, lanes }, { hasWarps, captions, memory, colorOf, isChosen, hover }) {
+  const title = h("span", h("b", VERBS[access.kind]), " ", h("code", access.buffer));
   const canvas = (...marks) => svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}` }, marks);
   if (!parts.length) {
-    const idle = isCpu ? "This block skips it." : "No lane of this warp takes part.";
-    return h(".card.idle", h(".row", title), canvas(tick(WIDTH / 2, HEIGHT / 2, idle, "middle")));
+    return h(".card.idle", h(".row", title), canvas(tick(WIDTH / 2, HEIGHT / 2, captions.idle, "middle")));
   }
-  const draw = isCpu ? cacheLineDrawing : touch.space === "shared" ? bankDrawing : sectorDrawing;
+  const draw = access.space === "shared" ? bankDrawing : hasWarps ? sectorDrawing : cacheLineDrawing;
   const { verdict, tone, facts, slots, marks, target } = draw(parts, memory);
   const pitch = Math.min(WIDEST_LANE, WIDTH / lanes);
   const left = (WIDTH - pitch * lanes) / 2;
@@ -106,18 +105,17 @@ export function requestCard(touch, { parts, lanes }, { isCpu, memory, colorOf, i
   });
   const wire = (part, n) => svg("path.lane", { d: paths[n], color: colorOf(part), onpointerenter: () => hover(part) });
   const drawing = canvas(
-    isCpu
-      ? tick(WIDTH / 2, 8, "instructions", "middle")
-      : [tick(0, 8, "lane 0"), tick(WIDTH, 8, `lane ${lanes - 1}`, "end")],
+    tick(0, 8, `${captions.part} 0`),
+    lanes > 1 && tick(WIDTH, 8, `${captions.part} ${lanes - 1}`, "end"),
     svg("path.slot", { d: [...range(lanes).map(box), ...slots].join("") }),
     svg("g", parts.map(wire)),
     svg("path.strong", { d: paths[parts.findIndex(isChosen)] ?? "" }),
     marks,
   );
-  const asked = h("span.note", `${counted(parts.length, isCpu ? "instruction" : "lane")} × ${parts[0].bytes} B`);
+  const asked = h("span.note", `${counted(parts.length, captions.part)} × ${parts[0].bytes} B`);
   return h(
     ".card",
-    { "data-kind": touch.kind, ...facts },
+    { "data-kind": access.kind, ...facts },
     h(".row", title, asked, h(`span.badge${tone}`, verdict)),
     drawing,
   );

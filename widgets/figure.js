@@ -6,9 +6,9 @@ import { css } from "./paint.js";
 const paint = (color) => (color === null ? "none" : typeof color === "string" ? `var(--xv-${color})` : css(color));
 
 const MARKS = {
-  Box: (x, y, width, height, fill, outline) =>
+  Rectangle: (x, y, width, height, fill, outline) =>
     svg("rect", { x, y, width, height, fill: paint(fill), stroke: paint(outline) }),
-  Line: (points, color, width) =>
+  Polyline: (points, color, width) =>
     svg("polyline", { points: points.join(" "), fill: "none", stroke: paint(color), "stroke-width": width }),
   Text: (x, y, text, size, color, face) =>
     svg(

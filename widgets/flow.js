@@ -1,13 +1,10 @@
 // A kernel's arrays from input to output, and the threads of one block, all coloured alike.
 
-import { button, clamp, h, svg } from "./dom.js";
+import { button, h, svg } from "./dom.js";
 import { Grid, redraw } from "./grid.js";
 import { FIRST_LOOP, MOST_SOURCES } from "./launch.js";
 import { cover, isInSight, reached } from "./search.js";
 import { isWaiting } from "./soon.js";
-
-const HEIGHTS = [216, 130, 96, 80];
-const MOST_IN_COLUMN = HEIGHTS.length;
 
 const readsBlock = (relation) => relation.weights.slice(1, FIRST_LOOP).some(Boolean);
 
@@ -20,17 +17,16 @@ function remembered() {
   };
 }
 
-/** `hover(target)` reports what is under the pointer, `pin()` a click on it, and `onFault()` the first red dot. */
+/** `hover(target)` reports what is under the pointer, `pin` a click on it, and `onFault()` the first red dot. */
 export class Flow {
   constructor(launch, hover, pin, onFault) {
-    Object.assign(this, { launch, hover, pin, onFault, focus: null, trail: [], views: [], hasFault: false });
+    Object.assign(this, { launch, hover, pin, onFault, focus: null, trace: [], views: [], hasFault: false });
     this.wires = svg("svg.wires", svg("path.halo"), svg("path"));
     const joint = ({ barrier }) => (barrier ? h(".joint.barrier", h("span", "barrier")) : h(".joint", "→"));
-    const height = launch.rows.length > 1 ? 150 : HEIGHTS[0];
     const rows = launch.rows.map((row, k) =>
       h(
         ".flow",
-        row.map((column, n) => [n + k > 0 && joint(column), this.column(column.panels, height)]),
+        row.map((column, n) => [n + k > 0 && joint(column), this.column(column)]),
       ),
     );
     this.element = h(".flows", rows, this.wires);
@@ -41,35 +37,27 @@ export class Flow {
     return [this.strip, ...this.views.map((view) => view.grid)];
   }
 
-  column(numbers, tallest) {
-    const panels = numbers.map((n) => this.launch.panels[n]);
-    const height = Math.min(tallest, HEIGHTS[Math.min(MOST_IN_COLUMN, panels.length) - 1]);
-    const rest = panels.slice(MOST_IN_COLUMN);
+  /** A column as xlaviz/view/panels.py lays it out. */
+  column({ panels, shown, height, weight }) {
+    const draw = (numbers) => numbers.map((n) => this.panel(this.launch.panels[n], height));
+    const rest = panels.slice(shown);
     const more = button(`${rest.length} more`, `Show ${rest.length} more arrays`, () => {
-      more.replaceWith(...rest.map((panel) => this.panel(panel, height)));
+      more.replaceWith(...draw(rest));
       redraw(this.grids);
     });
-    const columns = Math.max(
-      ...panels.map(({ array }) => (array.wide ? 5 * Math.min(8, array.span[1]) : array.span[1])),
-    );
-    return h(
-      ".column",
-      { style: `flex-grow: ${clamp(columns, 34, 64)}` },
-      panels.slice(0, MOST_IN_COLUMN).map((panel) => this.panel(panel, height)),
-      rest.length > 0 && more,
-    );
+    return h(".column", { style: `flex-grow: ${weight}` }, draw(panels.slice(0, shown)), rest.length > 0 && more);
   }
 
   sources(panel, fixed) {
     const { phase, loops } = this.focus;
-    return this.launch.active(panel, phase).map((touch) => this.launch.source(touch, fixed, loops));
+    return this.launch.active(panel, phase).map((access) => this.launch.source(access, fixed, loops));
   }
 
   panel(panel, height) {
     const [everyone, ours] = [remembered(), remembered()];
     const grid = new Grid(panel.array, {
       height,
-      paint: (frame, effort) => this.look(panel, frame, effort, everyone, ours),
+      paint: (frame, budget) => this.look(panel, frame, budget, everyone, ours),
       hover: (index) => this.hover(index && { element: { panel, index } }),
       pick: this.pin,
       drawn: () => this.connect(),
@@ -90,24 +78,25 @@ export class Flow {
     return element;
   }
 
-  /** All that the colours of some relations' cells depend on. Shared memory often looks alike in every block. */
+  /** A key for all that the colours of some relations' cells depend on. The block counts only if they read it. */
   looksOf(relations) {
     const { phase, color, block, loops } = this.focus;
-    const { replay } = this.launch;
-    const differs = color === "block" || replay || relations.some(readsBlock);
-    return JSON.stringify([phase?.number, color, loops, replay?.block, differs ? block : null]);
+    const { recording } = this.launch;
+    const differs = color === "block" || recording || relations.some(readsBlock);
+    return JSON.stringify([phase?.number, color, loops, recording?.block, differs ? block : null]);
   }
 
-  look(panel, frame, effort, everyone, ours) {
+  look(panel, frame, budget, everyone, ours) {
     const { launch } = this;
     const { phase, color, block, loops } = this.focus;
-    const { once } = panel.touches[0];
-    const assumed = panel.touches.some((touch) => touch.relation.late) && loops;
-    const key = JSON.stringify([frame.key, effort, phase?.number, launch.replay?.block, assumed]);
-    const own = ours(key + block, () => cover(frame, this.sources(panel, launch.fixed(block)), 1, effort));
-    const all = panel.isGlobal ? everyone(key, () => cover(frame, this.sources(panel, {}), once ? 2 : 1, effort)) : own;
-    const isLater = (touch, point) =>
-      touch.phase === phase?.number && touch.loops.some((v, n) => point[FIRST_LOOP + n] > (loops[v.name] ?? Infinity));
+    const { once } = panel.accesses[0];
+    const assumed = panel.accesses.some((access) => access.relation.runtime) && loops;
+    const key = JSON.stringify([frame.key, budget, phase?.number, launch.recording?.block, assumed]);
+    const own = ours(key + block, () => cover(frame, this.sources(panel, launch.fixed(block)), 1, budget));
+    const all = panel.isGlobal ? everyone(key, () => cover(frame, this.sources(panel, {}), once ? 2 : 1, budget)) : own;
+    const isLater = (access, point) =>
+      access.phase === phase?.number &&
+      access.loops.some((v, n) => point[FIRST_LOOP + n] > (loops[v.name] ?? Infinity));
     if (once && !this.hasFault && all.counts.includes(2)) {
       this.hasFault = true;
       this.onFault();
@@ -116,14 +105,14 @@ export class Flow {
       const owner = own.owners[cell] ?? all.owners[cell];
       if (!owner) return null;
       const {
-        source: { touch },
+        source: { access },
         point,
       } = owner;
-      const isContext = (!own.owners[cell] && color !== "block") || isLater(touch, point);
+      const isContext = (!own.owners[cell] && color !== "block") || isLater(access, point);
       return {
-        color: launch.colorOf(color, touch, point),
+        color: launch.colorOf(color, access, point),
         strength: isContext ? launch.palette.faint : 1,
-        label: launch.replay ? launch.valueOf({ touch, point }) : launch.numberOf(color, touch, point),
+        label: launch.recording ? launch.valueOf({ access, point }) : launch.numberOf(color, access, point),
         flag: once && all.counts[cell] > 1 && "dot",
       };
     };
@@ -137,19 +126,19 @@ export class Flow {
     const paint = (frame) => {
       const { phase, color, block, loops } = this.focus;
       const fixed = { ...loops, ...launch.fixed(block) };
-      const touches = (phase ?? launch).touches.slice(0, MOST_SOURCES);
+      const accesses = (phase ?? launch).accesses.slice(0, MOST_SOURCES);
       const { counts } = cover(
         frame,
-        touches.map((touch) => launch.source(touch, fixed, loops, touch.threads)),
+        accesses.map((access) => launch.source(access, fixed, loops, access.threads)),
       );
       const [by, { bl_x, bl_y, bl_z }] = [color === "iteration" ? "thread" : color, fixed];
       return (thread) => ({
-        color: touches.length && !counts[thread] ? null : launch.colorOf(by, null, [thread, bl_x, bl_y, bl_z]),
+        color: accesses.length && !counts[thread] ? null : launch.colorOf(by, null, [thread, bl_x, bl_y, bl_z]),
         label: thread,
       });
     };
     const hover = (index) => this.hover(index && { thread: index[0] });
-    return new Grid(array, { fitted: true, height: 112, paint, hover, pick: this.pin });
+    return new Grid(array, { fitted: true, height: 112, paint, hover, pick: this.pin, drawn: () => this.connect() });
   }
 
   /** Outline a thread's elements and ring those of some events. */
@@ -157,36 +146,42 @@ export class Flow {
     const { launch } = this;
     const { phase, block, thread, loops, element, start, peers } = (this.focus = focus);
     for (const { panel, grid, element: box } of this.views) {
-      const looks = this.looksOf(panel.touches.map((touch) => touch.relation));
+      const looks = this.looksOf(panel.accesses.map((access) => access.relation));
       const active = launch.active(panel, phase);
-      const here = events.filter((event) => event.index && active.includes(event.touch));
+      const here = events.filter((event) => event.index && active.includes(event.access));
       const ringed = [...(element?.panel === panel ? [element.index] : []), ...here.map((event) => event.index)];
       box.classList.toggle(
         "xv-now",
-        panel.touches.some((touch) => touch.phase === phase?.number),
+        panel.accesses.some((access) => access.phase === phase?.number),
       );
       // A CPU's one thread touches the whole block, so there the vector is outlined.
-      const vector = (event) => launch.source(event.touch, { ...launch.named(event), [event.touch.lane]: null }, loops);
+      const vector = (event) =>
+        launch.source(event.access, { ...launch.named(event), [event.access.lane]: null }, loops);
       const sources =
-        thread === null ? [] : launch.isCpu ? here.map(vector) : this.sources(panel, launch.fixed(block, thread));
+        thread === null ? [] : launch.hasWarps ? this.sources(panel, launch.fixed(block, thread)) : here.map(vector);
       grid.show({ find: (frame) => reached(frame, sources), ringed, looks, aim: () => this.showBlock(panel, grid) });
     }
+    const racing = focus.fault ? focus.fault.events.map(({ point }) => point[0]) : [];
     const threads = element || thread === null ? peers.map(({ point }) => point[0]) : [thread];
-    const looks = this.looksOf(launch.touches.map((touch) => touch.threads));
-    this.strip.show({ find: () => threads, ringed: thread === null ? [] : [[thread]], looks });
-    this.trail = start ? events : [];
+    const looks = this.looksOf(launch.accesses.map((access) => access.threads));
+    this.strip.show({
+      find: () => threads,
+      ringed: (thread === null ? [] : [thread, ...racing]).map((n) => [n]),
+      looks,
+    });
+    this.trace = start ? events : [];
     this.connect();
   }
 
-  /** Move a grid to where the block touches it: in the phase, if it does then. */
+  /** Move a grid to the part that the block accesses, in the selected phase if possible. */
   showBlock(panel, grid) {
     const { launch } = this;
     const { phase, block, loops } = this.focus;
-    const now = panel.touches.filter((touch) => touch.phase === phase?.number);
-    for (const touch of [...now, ...panel.touches].slice(0, MOST_SOURCES)) {
-      const { index: first } = launch.event(touch, launch.fixed(block), loops);
+    const now = panel.accesses.filter((access) => access.phase === phase?.number);
+    for (const access of [...now, ...panel.accesses].slice(0, MOST_SOURCES)) {
+      const { index: first } = launch.event(access, launch.fixed(block), loops);
       if (!first) continue;
-      const source = launch.source(touch, launch.fixed(block), loops);
+      const source = launch.source(access, launch.fixed(block), loops);
       const { lo, hi } = source.relation.enclose(source.box);
       const last = [...hi];
       grid.reveal({ lo, hi });
@@ -200,9 +195,9 @@ export class Flow {
   /** Join the cells that one value passes through, from each column to the next, once the last grid is drawn. */
   connect() {
     if (this.grids.some((grid) => isWaiting(grid.element))) return;
-    const origin = this.trail.length > 0 && this.element.getBoundingClientRect();
-    const stops = this.trail.flatMap(({ touch, index }) => {
-      const view = this.views.find(({ panel }) => this.launch.active(panel, this.focus.phase).includes(touch));
+    const origin = this.trace.length > 0 && this.element.getBoundingClientRect();
+    const stops = this.trace.flatMap(({ access, index }) => {
+      const view = this.views.find(({ panel }) => this.launch.active(panel, this.focus.phase).includes(access));
       const center = view?.grid.centerOf(index);
       if (!center) return [];
       // Wires end on a cell's top edge, clear of its number.

@@ -10,6 +10,7 @@ function pinnedElement(launch, { array, index, written }) {
 
 /**
  * Return {phase, color, block, thread, loops, element, start}, where `start` is the event whose value is followed.
+ * `trace` has the events that carry that value, and `fault` is set if the element is that of a race.
  *
  * For an element there is also `reaching`, the events that reach it, and `peers`, those of them in the block.
  * `hovered` is null, {element} or {thread, event}. The selection may have been made for another kernel.
@@ -27,12 +28,35 @@ export function focusOf(launch, selection, hovered) {
     start: hovered?.event,
     peers: [],
   };
-  return focus.element ? { ...focus, ...whoReaches(launch, focus, !hovered) } : focus;
+  if (focus.element) Object.assign(focus, whoReaches(launch, focus, !hovered));
+  const fault = focus.element && faultAt(launch, selection.fault, focus.element);
+  if (fault) return { ...focus, fault, trace: fault.events };
+  if (!focus.start) return focus;
+  // In each phase, the thread in focus is the one that has the value then.
+  const trace = launch.trace(focus.start, loops);
+  const holder =
+    focus.phase && trace.findLast(({ access }) => access.phase !== null && access.phase <= focus.phase.number);
+  const current = focus.phase && focus.start.access.phase !== focus.phase.number ? (holder ?? trace[0]) : focus.start;
+  return { ...focus, trace, thread: current.point[0], peers: current === focus.start ? focus.peers : [current] };
+}
+
+/** If a counterexample with two threads is about this element, return its kind and both of their events. */
+function faultAt(launch, fault, { panel, index }) {
+  if (fault?.array !== panel.array.name || String(fault.index) !== String(index)) return null;
+  const events = fault.actors.flatMap(({ block, thread, step, loops }) => {
+    const accesses = launch.accesses.filter((one) => one.panel && one.step === step && one.buffer === fault.array);
+    return launch.reaching(accesses, index, { ...loops, ...launch.fixed(block, thread) }, loops, 1).events.slice(-1);
+  });
+  return events.length === 2
+    ? { kind: fault.kind, events: events.sort((a, b) => a.access.number - b.access.number) }
+    : null;
 }
 
 /** The selected block is searched first, so that the picture stays on it if it can. */
 function whoReaches(launch, { phase, block, thread, loops, element: { panel, index } }, isPinned) {
-  const search = (fixed, limit) => launch.reaching(launch.active(panel, phase), index, fixed, loops, limit);
+  // A pinned element keeps its threads in the phases before they reach it.
+  const accesses = launch.active(panel, isPinned && !launch.active(panel, phase).length ? null : phase);
+  const search = (fixed, limit) => launch.reaching(accesses, index, fixed, loops, limit);
   const ours = search(launch.fixed(block), launch.threads);
   const all = panel.isGlobal ? search({}, MOST_EVENTS) : ours;
   const isSelected = (event) =>

@@ -1,10 +1,10 @@
-// Python's typeset formulas, with their variables in italics or their numbers put in. They are sketches.
+// Python's typeset formulas, with their variables in italics or their numbers put in. They are virtual nodes.
 
-import { h } from "./sketch.js";
+import { h } from "./vdom.js";
 
 const NAME = /([\p{L}_][\p{L}\p{N}_]*)/u;
 
-export const listed = (parts) => parts.flatMap((part, n) => (n ? [", ", part] : [part]));
+export const listed = (parts, separator = ", ") => parts.flatMap((part, n) => (n ? [separator, part] : [part]));
 
 /** `values`, if given, has the number for each of `names`. */
 export function formula(text, names, values) {

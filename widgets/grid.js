@@ -5,7 +5,7 @@ import { Frame, extentOf, isInside, labelsOf, placeOf } from "./frame.js";
 import { listen } from "./host.js";
 import { onKey } from "./keyboard.js";
 import { drawCells, drawMarks, drawRulers, prepare, themeOf } from "./paint.js";
-import { FULL, HASTY } from "./search.js";
+import { FULL_BUDGET, HOVER_BUDGET } from "./search.js";
 import { cancel, isWaiting, soon } from "./soon.js";
 import { gridTools } from "./tools.js";
 
@@ -14,8 +14,8 @@ const [THIN, RULER, MARGIN, REST_MS, JUMP] = [16, 14, 4, 150, 8];
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
 /**
- * Options: `paint(frame, effort)` returns each cell's look, and has `partial` set if that effort fell short.
- * `hover(index | null)`, `pick(index)` and, for dragging out a tile, `span(from, to)` report the pointer and the keys,
+ * Options: `paint(frame, budget)` returns each cell's look, and has `partial` set if that budget fell short.
+ * `hover(index | null)`, `pick(index, isTyped)` and, for dragging out a tile, `span(from, to)` report the user's input,
  * and `drawn()` that what is in sight may have changed. `height` limits the canvas. `fitted` stretches the whole
  * array over it, with no tools.
  */
@@ -47,7 +47,7 @@ export class Grid {
     const [down, across] = isAsGiven ? this.array.span : [Math.min(rows, 32), Math.min(columns, 32)];
     const [stretch, least, most] = this.array.wide ? [2, 14, 20] : [1, 2, 34];
     const zoom = this.zoom ?? clamp(Math.floor(Math.min(room / stretch / across, tall / down)), least, most);
-    // Few rows or columns are stretched, for there is room to spare.
+    // If there are few rows or columns, they are stretched to use the spare room.
     const stretched = (span, all, length, size) =>
       span > THIN || (all > span && this.zoom)
         ? size
@@ -77,15 +77,15 @@ export class Grid {
     };
   }
 
-  /** Draw with what the pointer can wait for. If that leaves cells out, they are drawn once it has come to rest. */
-  draw(effort = HASTY) {
+  /** Draw within the budget of a hover. If that leaves cells out, they are drawn when the pointer has stopped. */
+  draw(budget = HOVER_BUDGET) {
     cancel(this.element);
     if (!this.isVisible) return;
     this.layOut();
-    const [context, look] = [prepare(this.base, this.area), this.options.paint(this.frame, effort)];
+    const [context, look] = [prepare(this.base, this.area), this.options.paint(this.frame, budget)];
     drawCells(context, this.frame, this.size, look, this.theme);
     if (this.array.dims.length) drawRulers(context, this.frame, this.size, this.labels, this.theme);
-    [this.drawn, this.isUnfinished] = [this.frame.key, Boolean(look.partial) && effort !== FULL];
+    [this.drawn, this.isUnfinished] = [this.frame.key, Boolean(look.partial) && budget !== FULL_BUDGET];
     this.tools?.set(this.frame, look.partial && !this.isUnfinished);
     this.drawOverlay();
     this.options.drawn?.();
@@ -93,18 +93,18 @@ export class Grid {
 
   drawOverlay() {
     clearTimeout(this.timer);
-    if (this.isUnfinished) this.timer = setTimeout(() => soon(this.element, () => this.draw(FULL)), REST_MS);
+    if (this.isUnfinished) this.timer = setTimeout(() => soon(this.element, () => this.draw(FULL_BUDGET)), REST_MS);
     this.marked = this.find?.(this.frame) ?? [];
-    const veil = this.options.fitted || Math.min(this.size.w, this.size.h) > 10 ? 0 : 0.25;
-    const marks = { marked: this.marked, ringed: this.frame.cellsOf(this.ringed), veil };
-    const key = JSON.stringify([marks, this.area, this.size, this.theme]);
+    const dimming = this.options.fitted || Math.min(this.size.w, this.size.h) > 10 ? 0 : 0.25;
+    const marks = { marked: this.marked, ringed: this.frame.cellsOf(this.ringed), dimming };
+    const key = JSON.stringify([marks, this.base.width, this.area, this.size, this.theme]);
     if (key !== this.overlaid) drawMarks(prepare(this.overlay, this.area), this.frame, this.size, marks, this.theme);
     this.overlaid = key;
   }
 
   /**
    * Outline the cells that `find(frame)` returns, and ring some indices. `looks` is a text that changes whenever
-   * the cells' looks do. Unless the pointer is here, `aim(grid)` may then move the grid, and `first` is brought into sight.
+   * the cells' colours do. Unless the pointer is on the grid, `aim(grid)` may then move it, and `first` is revealed.
    */
   show({ find = null, ringed = [], first = ringed[0], aim, looks = this.looks }) {
     const isNew = looks !== this.looks;
@@ -163,12 +163,21 @@ export class Grid {
     this.options.hover(index);
   }
 
+  /** Show an element and select it, as a click on it does. */
+  goTo(index) {
+    this.reveal({ lo: index });
+    this.draw();
+    this.point(index);
+    this.options.pick(index, true);
+    this.point(null);
+  }
+
   pan(top, left) {
     Object.assign(this, { top, left });
     this.draw();
   }
 
-  cut(axis, value) {
+  setSlice(axis, value) {
     this.slice[axis] = value;
     this.draw();
   }
@@ -240,8 +249,8 @@ export class Grid {
   }
 
   step(move) {
-    const [row, column] = placeOf(this.array, this.axes, this.cursor ?? this.frame.indexOf(0)).map(
-      (x, k) => clamp(x + move[k], 0, this.extent[k] - 1),
+    const [row, column] = placeOf(this.array, this.axes, this.cursor ?? this.frame.indexOf(0)).map((x, k) =>
+      clamp(x + move[k], 0, this.extent[k] - 1),
     );
     const to = new Frame(this.array, this.axes, this.slice, row, column, 1, 1).indexOf(0);
     if (!to || !isInside(this.array, to)) return;
@@ -250,7 +259,7 @@ export class Grid {
   }
 }
 
-/** Measure the room of all grids before drawing any, so that the page is laid out once. */
+/** Measure the widths of all grids before drawing any, so that the page is laid out once. */
 export function redraw(grids) {
   for (const grid of grids) Object.assign(grid, { width: grid.element.clientWidth, theme: themeOf(grid.element) });
   for (const grid of grids) {

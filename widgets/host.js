@@ -1,6 +1,6 @@
 // What a view knows of its surroundings: the selection, Python, and the page's theme.
 
-/** Call back on "select" or on "theme". Only the element holds its listener, so nothing outlives it. */
+/** Listen for "select", "scene" or "theme". Only the element holds the listener, so both are collected together. */
 export function listen(element, topic, listener) {
   element.setAttribute(`data-xv-${topic}`, "");
   element.addEventListener(`xv-${topic}`, listener);
@@ -17,7 +17,7 @@ const themes = new MutationObserver(() => requestAnimationFrame(() => announce(d
 const attributeFilter = ["theme", "data-theme", "data-jp-theme-light", "data-vscode-theme-kind"];
 for (const element of [document.documentElement, document.body]) themes.observe(element, { attributeFilter });
 
-/** `link` has `selection`, `select(selection)`, `ask(path, question, details)` and `isLive`. */
+/** `link` has `scene`, `selection`, `select(selection)`, `ask(path, question, details)` and `isLive`. */
 export class Host {
   constructor(link, path = []) {
     Object.assign(this, { link, path, isLive: link.isLive });
@@ -25,6 +25,11 @@ export class Host {
 
   get selection() {
     return this.link.selection;
+  }
+
+  /** The outermost scene, as the knobs have left it. */
+  get scene() {
+    return this.link.scene;
   }
 
   select(changes) {

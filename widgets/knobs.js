@@ -9,22 +9,27 @@ const textOf = (value) => (value === null ? "auto" : value === true ? "on" : val
 /** As `put`, but children that stay are not moved, because moving an element takes the focus from it. */
 function arrange(parent, children) {
   for (const child of [...parent.children]) if (!children.includes(child)) child.remove();
-  children.forEach((child, n) => parent.children[n] === child || parent.insertBefore(child, parent.children[n] ?? null));
+  children.forEach(
+    (child, n) => parent.children[n] === child || parent.insertBefore(child, parent.children[n] ?? null),
+  );
 }
 
 /** `changed(scene)` gets the new kernel's scene, and `show(selection)` opens a counterexample. */
 export function knobsView(host, changed, show) {
   const [fields, problem, status] = [h(".fields"), h("p.problem", { role: "alert" }), h(".row.status")];
-  const reset = button("reset", "Put every knob back", () => turn("all", null));
+  const notice = h("p.notice", { role: "status" });
+  const reset = button("reset", "Reset all knobs", () => turn("all", null));
   const made = new Map();
   let turns = 0;
 
   async function turn(name, value, field) {
     const mine = ++turns;
     try {
-      const { scene, knobs } = await host.ask("turn", { name, value });
+      const { scene, knobs, notices } = await host.ask("turn", { name, value });
       changed(scene);
-      if (mine === turns) draw(knobs);
+      if (mine !== turns) return;
+      draw(knobs);
+      put(notice, notices.join(" "));
     } catch (error) {
       if (mine !== turns) return;
       put(problem, error.message);
@@ -42,7 +47,7 @@ export function knobsView(host, changed, show) {
       input.applied = input.value;
       turn(name, input.value.trim() || null, input);
     }
-    // Text is applied after a pause in typing, on Enter, and on leaving the box. An empty box waits for one of the last two.
+    // Text is applied after a pause in typing, on Enter, and on leaving the box. A pause applies no empty text.
     input.addEventListener("input", () => {
       clearTimeout(timer);
       if (input.value.trim()) timer = setTimeout(send, TYPING_MS);
@@ -66,7 +71,8 @@ export function knobsView(host, changed, show) {
     const control = label.lastChild;
     label.classList.toggle("xv-set", isSet);
     control.removeAttribute("aria-invalid");
-    const isBeingTyped = control === document.activeElement && (control.value.trim() || control.value !== control.applied);
+    const isBeingTyped =
+      control === document.activeElement && (control.value.trim() || control.value !== control.applied);
     if (choices) control.selectedIndex = choices.indexOf(value);
     else if (!isBeingTyped) control.value = control.applied = value;
     return label;
@@ -92,7 +98,7 @@ export function knobsView(host, changed, show) {
     ".knobs",
     awaited(host.ask("knobs"), (knobs) => {
       draw(knobs);
-      return [fields, problem, status];
+      return [fields, problem, notice, status];
     }),
   );
 }

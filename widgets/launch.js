@@ -3,18 +3,18 @@
 import { range } from "./dom.js";
 import { pick } from "./paint.js";
 import { Relation } from "./relation.js";
-import { HASTY, preimage } from "./search.js";
+import { HOVER_BUDGET, preimage } from "./search.js";
 
-const [LONGEST_TRAIL, MOST_SETTABLE] = [6, 4];
-/** So many touches of one array, or of one phase, are drawn. */
+const [LONGEST_TRACE, MOST_SETTABLE] = [6, 4];
+/** At most this many accesses of one array, or of one phase, are drawn. */
 export const MOST_SOURCES = 32;
 /** Every relation of a kernel starts with th_x, bl_x, bl_y and bl_z. Its loops follow. */
 export const FIRST_LOOP = 4;
 
-const loopsOf = (relation) => relation.variables.slice(FIRST_LOOP, relation.variables.length - relation.late);
+const loopsOf = (relation) => relation.variables.slice(FIRST_LOOP, relation.variables.length - relation.runtime);
 
-/** Number a point among all passes through some loops, leaving out the one in the slot `skipped`. */
-function passOf(loops, point, skipped = -1) {
+/** Number a point among all iterations of some loops, leaving out the one in the slot `skipped`. */
+function iterationOf(loops, point, skipped = -1) {
   let pass = 0;
   for (let n = 0; n < loops.length; n++) {
     const { lo, hi } = loops[n];
@@ -23,36 +23,36 @@ function passOf(loops, point, skipped = -1) {
   return pass;
 }
 
-/** An event is {touch, point, index}: one access, made by one thread in one iteration. */
+/** An event is {access, point, index}: one access, made by one thread in one iteration. */
 export class Launch {
-  constructor(data, palette, replay) {
-    Object.assign(this, data, { palette, replay });
+  constructor(data, palette, recording) {
+    Object.assign(this, data, { palette, recording });
     this.colorings = this.threads > 1 ? ["thread", "lane", "warp", "block", "iteration"] : ["iteration", "block"];
-    this.touches = data.touches.map((touch, number) => {
-      const relation = new Relation(touch.relation);
-      const vector = touch.vector && { ...touch.vector, relation: new Relation(touch.vector.relation) };
+    this.accesses = data.accesses.map((access, number) => {
+      const relation = new Relation(access.relation);
+      const vector = access.vector && { ...access.vector, relation: new Relation(access.vector.relation) };
       const derived = {
         loops: loopsOf(relation),
-        laneSlot: relation.names.indexOf(touch.lane),
+        laneSlot: relation.names.indexOf(access.lane),
         threads: relation.onto([0]),
       };
-      return { ...touch, number, relation, vector, ...derived, panel: null, phase: null };
+      return { ...access, number, relation, vector, ...derived, panel: null, phase: null };
     });
-    const touchesOf = (part) => part.touches.map((n) => this.touches[n]);
+    const accessesOf = (part) => part.accesses.map((n) => this.accesses[n]);
     const columns = data.rows.flat();
     this.panels = data.panels.map((panel, n) => ({
       ...panel,
-      touches: touchesOf(panel),
+      accesses: accessesOf(panel),
       column: columns.findIndex((column) => column.panels.includes(n)),
     }));
     this.phases = data.phases.map((phase, number) => ({
       ...phase,
       number,
-      touches: touchesOf(phase),
+      accesses: accessesOf(phase),
       lanes: phase.lanes && new Relation(phase.lanes),
     }));
-    for (const panel of this.panels) for (const touch of panel.touches) touch.panel = panel;
-    for (const phase of this.phases) for (const touch of phase.touches) touch.phase = phase.number;
+    for (const panel of this.panels) for (const access of panel.accesses) access.panel = panel;
+    for (const phase of this.phases) for (const access of phase.accesses) access.phase = phase.number;
   }
 
   /** The variables of a block, and of a thread or a range of threads in it. */
@@ -71,42 +71,42 @@ export class Launch {
     return { lo, hi: Math.min(lo + this.warp, this.threads) - 1 };
   }
 
-  named({ touch, point }) {
-    return Object.fromEntries(touch.relation.names.map((name, n) => [name, point[n]]));
+  named({ access, point }) {
+    return Object.fromEntries(access.relation.names.map((name, n) => [name, point[n]]));
   }
 
-  /** The touches of a panel that have happened by a phase: those of that phase alone, if it has any. */
+  /** The accesses of a panel that have happened by a phase: those of that phase alone, if it has any. */
   active(panel, phase) {
-    const now = panel.touches.filter((touch) => touch.phase === phase?.number);
-    const soFar = panel.touches.filter((touch) => !phase || touch.phase < phase.number);
+    const now = panel.accesses.filter((access) => access.phase === phase?.number);
+    const soFar = panel.accesses.filter((access) => !phase || access.phase < phase.number);
     return (now.length ? now : soFar).slice(0, MOST_SOURCES);
   }
 
   /** The variables that can be set by hand in a phase, each with its role: "loop", "vector" or "data". */
   settable(phase) {
-    const parts = phase?.lanes ? [{ relation: phase.lanes }] : (phase ?? this).touches;
+    const parts = phase?.lanes ? [{ relation: phase.lanes }] : (phase ?? this).accesses;
     const found = parts.flatMap(({ relation, lane }) => [
       ...(phase ? loopsOf(relation) : []).map((v) => ({ ...v, role: v.name === lane ? "vector" : "loop" })),
-      ...(this.replay ? [] : relation.lateVariables).map((v) => ({ ...v, role: "data" })),
+      ...(this.recording ? [] : relation.runtimeVariables).map((v) => ({ ...v, role: "data" })),
     ]);
     const isFirst = (v, n) => found.findIndex((other) => other.name === v.name) === n;
     return found.filter((v, n) => v.hi > v.lo && isFirst(v, n)).slice(0, MOST_SETTABLE);
   }
 
   /** The number that a point is coloured by. The lanes of a vector are one iteration. */
-  numberOf(color, touch, point) {
+  numberOf(color, access, point) {
     if (color === "thread") return point[0];
     if (color === "lane") return point[0] % this.warp;
     if (color === "warp") return Math.floor(point[0] / this.warp);
-    return color === "block" ? this.blockOf(point) : passOf(touch.loops, point, touch.laneSlot);
+    return color === "block" ? this.blockOf(point) : iterationOf(access.loops, point, access.laneSlot);
   }
 
-  colorOf(color, touch, point) {
-    const number = this.numberOf(color, touch, point);
+  colorOf(color, access, point) {
+    const number = this.numberOf(color, access, point);
     if (color !== "iteration") return pick(this.palette[color], number);
     const { shades } = this.palette;
-    const lane = touch.relation.variables[touch.laneSlot];
-    const shade = lane ? Math.floor(((point[touch.laneSlot] - lane.lo) * shades) / (lane.hi - lane.lo + 1)) : 2;
+    const lane = access.relation.variables[access.laneSlot];
+    const shade = lane ? Math.floor(((point[access.laneSlot] - lane.lo) * shades) / (lane.hi - lane.lo + 1)) : 2;
     return pick(this.palette.iteration, number * shades + shade);
   }
 
@@ -115,52 +115,52 @@ export class Launch {
     return this.palette[color].slice(0, counts[color]);
   }
 
-  /** A point's place in the tables of a replay, or -1 if it is in another block. */
+  /** A point's place in the tables of a recording, or -1 if it is in another block. */
   position(loops, point) {
-    return this.replay?.block === this.blockOf(point) ? passOf(loops, point) * this.threads + point[0] : -1;
+    return this.recording?.block === this.blockOf(point) ? iterationOf(loops, point) * this.threads + point[0] : -1;
   }
 
-  valueOf({ touch, point }) {
-    return this.replay?.values[touch.number]?.[this.position(touch.loops, point)] ?? null;
+  valueOf({ access, point }) {
+    return this.recording?.values[access.number]?.[this.position(access.loops, point)] ?? null;
   }
 
-  /** What a thread's register holds before or after a shuffle, if there is a replay. */
+  /** What a thread's register holds before or after a shuffle, if there is a recording. */
   shuffled({ step, lanes }, isAfter, block, thread, loops) {
-    const table = this.replay?.shuffles[step]?.[Number(isAfter)];
+    const table = this.recording?.shuffles[step]?.[Number(isAfter)];
     return table?.[this.position(loopsOf(lanes), lanes.box({ ...loops, ...this.fixed(block, thread) }).lo)] ?? null;
   }
 
-  /** What to search for a touch. Run-time variables come from the replay if there is one, and else from `assumed`. */
-  source(touch, fixed, assumed, relation = touch.relation) {
-    const late = relation.lateVariables;
-    const tables = late.length ? this.replay?.late[touch.number] : null;
+  /** The source of a search for an access. Run-time variables come from the recording, or else from `assumed`. */
+  source(access, fixed, assumed, relation = access.relation) {
+    const runtime = relation.runtimeVariables;
+    const tables = runtime.length ? this.recording?.runtime[access.number] : null;
     if (!tables) {
-      const guessed = Object.fromEntries(late.map((v) => [v.name, assumed[v.name] ?? 0]));
-      return { touch, relation, box: relation.box({ ...fixed, ...guessed }) };
+      const guessed = Object.fromEntries(runtime.map((v) => [v.name, assumed[v.name] ?? 0]));
+      return { access, relation, box: relation.box({ ...fixed, ...guessed }) };
     }
     const resolve = (point) => {
-      const position = this.position(touch.loops, point);
-      tables.forEach((table, n) => (point[point.length - late.length + n] = table[position] ?? late[n].lo));
+      const position = this.position(access.loops, point);
+      tables.forEach((table, n) => (point[point.length - runtime.length + n] = table[position] ?? runtime[n].lo));
       return tables[0][position] != null;
     };
-    const open = Object.fromEntries(late.map((v) => [v.name, null]));
-    return { touch, relation, resolve, box: relation.box({ ...this.fixed(this.replay.block), ...fixed, ...open }) };
+    const open = Object.fromEntries(runtime.map((v) => [v.name, null]));
+    return { access, relation, resolve, box: relation.box({ ...this.fixed(this.recording.block), ...fixed, ...open }) };
   }
 
-  /** The first event of a touch with some variables fixed. If guards rule all out, its `index` is null. */
-  event(touch, fixed, assumed) {
-    const source = this.source(touch, fixed, assumed);
+  /** The first event of an access with some variables fixed. If guards rule all out, its `index` is null. */
+  event(access, fixed, assumed) {
+    const source = this.source(access, fixed, assumed);
     const [point = source.box.lo] = preimage(source, [], 1).points;
     source.resolve?.(point);
-    return { touch, point, index: touch.relation.at(point) };
+    return { access, point, index: access.relation.at(point) };
   }
 
   /** A block that takes part in a phase: this one if it does. Null if none is found. */
-  blockFor({ touches }, block, assumed) {
-    if (!touches.length) return block;
+  blockFor({ accesses }, block, assumed) {
+    if (!accesses.length) return block;
     for (const fixed of [this.fixed(block), {}]) {
-      for (const touch of touches.slice(0, MOST_SOURCES)) {
-        const { point, index } = this.event(touch, fixed, assumed);
+      for (const access of accesses.slice(0, MOST_SOURCES)) {
+        const { point, index } = this.event(access, fixed, assumed);
         if (index) return this.blockOf(point);
       }
     }
@@ -168,10 +168,13 @@ export class Launch {
   }
 
   /** The events that reach an element, by block and thread, and whether those are all. */
-  reaching(touches, index, fixed, assumed, limit) {
-    const budget = HASTY / Math.min(4, touches.length);
-    const found = touches.map((touch) => [touch, preimage(this.source(touch, fixed, assumed), index, limit, budget)]);
-    const events = found.flatMap(([touch, { points }]) => points.map((point) => ({ touch, point, index })));
+  reaching(accesses, index, fixed, assumed, limit) {
+    const budget = HOVER_BUDGET / Math.min(4, accesses.length);
+    const found = accesses.map((access) => [
+      access,
+      preimage(this.source(access, fixed, assumed), index, limit, budget),
+    ]);
+    const events = found.flatMap(([access, { points }]) => points.map((point) => ({ access, point, index })));
     events.sort((a, b) => this.blockOf(a.point) - this.blockOf(b.point) || a.point[0] - b.point[0]);
     return { events, complete: found.every(([, { complete }]) => complete) };
   }
@@ -188,22 +191,29 @@ export class Launch {
   }
 
   /** The events that carry one value through registers and shared memory, in program order. */
-  trail(start, assumed) {
+  trace(start, assumed) {
     const together = (event) => {
-      const others = this.touches.filter((touch) => touch.step === event.touch.step);
-      const isAside = (touch) => touch.isWrite === event.touch.isWrite && touch.buffer === event.touch.buffer;
+      const { step, number, operands } = event.access;
+      const isLinked = (other) =>
+        other.step === step || other.operands.includes(number) || operands.includes(other.number);
+      const others = this.accesses.filter(isLinked);
+      const isAside = (access) => access.isWrite === event.access.isWrite && access.buffer === event.access.buffer;
       return others
-        .map((touch) =>
-          touch === event.touch ? event : isAside(touch) ? null : this.event(touch, this.named(event), assumed),
+        .map((access) =>
+          access === event.access ? event : isAside(access) ? null : this.event(access, this.named(event), assumed),
         )
         .filter((e) => e?.index);
     };
     const follow = (events, forwards) => {
       const found = [];
-      for (let n = 0; n < LONGEST_TRAIL; n++) {
+      for (let n = 0; n < LONGEST_TRACE; n++) {
         const ends = events.filter(
-          ({ touch }) => touch.isWrite === forwards && ["shared", "local"].includes(touch.space),
+          ({ access }) => access.isWrite === forwards && ["shared", "local"].includes(access.space),
         );
+        // An element's own value is followed in preference to a total that all elements share.
+        const variety = ({ access }) =>
+          access.loops.filter((_, n) => access.relation.resultWeights[FIRST_LOOP + n]).length;
+        ends.sort((a, b) => variety(b) - variety(a));
         const next = ends.map((end) => this.across(end, forwards, assumed, start)).find(Boolean);
         if (!next) break;
         found[forwards ? "push" : "unshift"](...(events = together(next)));
@@ -211,27 +221,28 @@ export class Launch {
       return found;
     };
     const middle = together(start);
-    return [...follow(middle, false), ...middle, ...follow(middle, true)];
+    const all = [...follow(middle, false), ...middle, ...follow(middle, true)];
+    return all.filter((event, n) => all.findIndex((other) => other.access === event.access) === n);
   }
 
   /** The next read of what an event wrote, or the last write of what it read. Of many, the nearest to `start`. */
   across(event, forwards, assumed, start) {
-    const { touch, point, index } = event;
+    const { access, point, index } = event;
     const isBeyond = (other) =>
-      other.buffer === touch.buffer &&
+      other.buffer === access.buffer &&
       other.isWrite !== forwards &&
-      (forwards ? other.step > touch.step : other.step < touch.step);
-    const others = this.touches.filter(isBeyond);
+      (forwards ? other.step > access.step : other.step < access.step);
+    const others = this.accesses.filter(isBeyond);
     const named = this.named(event);
     for (const other of forwards ? others : others.reverse()) {
-      const shared = Object.keys(other.scopes).filter((name) => other.scopes[name] === touch.scopes[name]);
+      const shared = Object.keys(other.scopes).filter((name) => other.scopes[name] === access.scopes[name]);
       const scoped = Object.fromEntries(shared.map((name) => [name, named[name]]));
       const fixed = this.fixed(this.blockOf(point));
       const indices =
-        touch.space === "local" && forwards
-          ? this.carriers(event, other.step).map((thread) => [thread, ...index.slice(1)])
+        access.space === "local" && forwards
+          ? this.holders(event, other.step).map((thread) => [thread, ...index.slice(1)])
           : [index];
-      const own = { th_x: start.point[0], [other.lane]: start.point[start.touch.laneSlot] };
+      const own = { th_x: start.point[0], [other.lane]: start.point[start.access.laneSlot] };
       for (const near of [own, { th_x: this.warpOf(start.point[0]) }, {}]) {
         for (const wanted of indices) {
           const [found] = this.reaching([other], wanted, { ...fixed, ...near, ...scoped }, assumed, 1).events;
@@ -242,17 +253,24 @@ export class Launch {
     return null;
   }
 
+  /** The rows of the tree that a shuffle is in, for a thread's warp. */
+  treeOf(phase, thread) {
+    const { trees, ofWarp } = this.trees[phase.tree];
+    return trees[ofWarp[Math.floor(thread / this.warp)]];
+  }
+
+  /** For each row of a tree, the lanes that hold a part of what some lanes held at first. */
+  carriers(rows, lanes) {
+    const next = ({ sources }) => range(sources.length).filter((n) => sources[n].some((from) => lanes.includes(from)));
+    return rows.map((row) => (lanes = row.is_after ? next(row) : lanes));
+  }
+
   /** The threads whose register holds a part of what an event wrote, after the shuffles before a step. */
-  carriers(event, before) {
-    const [thread, block] = [event.point[0], this.blockOf(event.point)];
+  holders({ access, point: [thread] }, before) {
     const first = this.warpOf(thread).lo;
-    let lanes = [thread - first];
-    for (const phase of this.phases) {
-      if (phase.buffer !== event.touch.buffer || phase.step < event.touch.step || phase.step > before) continue;
-      const fetches = this.fetches(phase, block, thread, {});
-      const keeps = (lane) => lanes.includes(lane) && (phase.combines || fetches[lane] === null);
-      lanes = range(fetches.length).filter((lane) => keeps(lane) || lanes.includes(fetches[lane]));
-    }
-    return lanes.map((lane) => first + lane);
+    const isBetween = ({ buffer, step, tree }) =>
+      buffer === access.buffer && step === tree && step > access.step && step < before;
+    const rows = this.phases.filter(isBetween).flatMap((phase) => this.treeOf(phase, thread));
+    return (this.carriers(rows, [thread - first]).at(-1) ?? [thread - first]).map((lane) => first + lane);
   }
 }

@@ -9,7 +9,7 @@ import { onKey } from "./keyboard.js";
 import { pick } from "./paint.js";
 import { Relation } from "./relation.js";
 import { cover, preimage, reached } from "./search.js";
-import { patch, h as sketch } from "./sketch.js";
+import { patch, h as virtual } from "./vdom.js";
 
 const [MOST_POINTS, MOST_NAMED] = [256, 6];
 const HINT = "Point at the domain to see where a point goes, or at the image to see what reaches it.";
@@ -58,8 +58,8 @@ export function mapView(scene, host) {
     hover: (index) => hover(index && { at: atOf(index), element: null }),
     pick: (index) => host.select({ at: { ...assumed(), ...atOf(index) }, element: null }),
   });
-  const paintImage = (frame, effort) => {
-    const { owners, counts, complete } = cover(frame, [source(relation)], 2, effort);
+  const paintImage = (frame, budget) => {
+    const { owners, counts, complete } = cover(frame, [source(relation)], 2, budget);
     const look = (cell) => {
       const isBeyond = scene.shape && isOutside(frame.indexOf(cell));
       if (!owners[cell]) return isBeyond ? { color: [0, 0, 0], strength: 0 } : null;
@@ -87,7 +87,7 @@ export function mapView(scene, host) {
   const say = (...lines) =>
     patch(
       readout,
-      lines.map((line) => sketch("p", line)),
+      lines.map((line) => virtual("p", line)),
     );
   const tuple = (values) => `(${values.join(", ")})`;
   const named = (point) => varying.map((v) => `${v.name} = ${point[variables.indexOf(v)]}`).join(", ");
@@ -103,7 +103,7 @@ export function mapView(scene, host) {
         ? "no point"
         : "no point that the search found in time";
     const listed = points.slice(0, MOST_NAMED).map(named).join(";  ") + (points.length > MOST_NAMED ? ";  …" : "");
-    say([sketch("b", tuple(element)), ` is reached by ${count}`], sketch("span.note", listed));
+    say([virtual("b", tuple(element)), ` is reached by ${count}`], virtual("span.note", listed));
   }
 
   function showPoints(at, looks) {
@@ -129,11 +129,11 @@ export function mapView(scene, host) {
           "(",
           results(relation, point),
           ") = ",
-          sketch("b", tuple(index)),
-          isOutside(index) && sketch("span.badge.bad", "out of bounds"),
+          virtual("b", tuple(index)),
+          isOutside(index) && virtual("span.badge.bad", "out of bounds"),
         ]
       : ["guarded out: ", failure(relation, point)];
-    say(sketch("b", named(point)), outcome);
+    say(virtual("b", named(point)), outcome);
   }
 
   function update() {

@@ -3,7 +3,7 @@
 import { range } from "./dom.js";
 
 const EMPTY = [128, 136, 150, 36];
-const LEAST_FONT = 7;
+const LEAST_FONT = 8;
 const MOST_OUTLINES = 1500;
 const MONO = "ui-monospace, 'DejaVu Sans Mono', Menlo, Consolas, monospace";
 
@@ -14,6 +14,28 @@ export const css = (color) => `rgb(${color.join(",")})`;
 export const inkOn = ([r, g, b]) => (0.3 * r + 0.59 * g + 0.11 * b < 140 ? "#fff" : "#14181f");
 export const pick = (colors, n) => colors[n - Math.floor(n / colors.length) * colors.length];
 
+/** A value's text, rounded to at most `room` characters. The readout has it in full. */
+export function fitted(text, room) {
+  if (text.length <= room) return text;
+  const forms = [3, 2, 1].flatMap((digits) => {
+    const rounded = Number(Number(text).toPrecision(digits));
+    return [String(rounded).replace(/^(-?)0\./, "$1."), rounded.toExponential().replace("+", "")];
+  });
+  return (Number.isFinite(Number(text)) && forms.find((form) => form.length <= room)) || "…";
+}
+
+let forcedDensity = null;
+
+/** Call `draw` with canvases at another pixel density than the screen's. */
+export function withDensity(density, draw) {
+  forcedDensity = density;
+  try {
+    return draw();
+  } finally {
+    forcedDensity = null;
+  }
+}
+
 export function themeOf(element) {
   const style = getComputedStyle(element);
   const names = ["ink", "muted", "paper", "bad"];
@@ -22,7 +44,7 @@ export function themeOf(element) {
 
 /** Size a canvas for the screen's density, and return its cleared context with the origin at the first cell. */
 export function prepare(canvas, { width, height, x, y }) {
-  const density = window.devicePixelRatio;
+  const density = forcedDensity ?? window.devicePixelRatio;
   const [across, down] = [Math.round(width * density), Math.round(height * density)];
   if (canvas.width !== across || canvas.height !== down) {
     Object.assign(canvas, { width: across, height: down });
@@ -66,13 +88,13 @@ export function drawCells(context, frame, size, look, theme) {
   for (let n = 1; n < frame.rows; n++) if (startsSlice(n)) context.clearRect(0, n * size.h - 2.5, width, 4);
   Object.assign(context, { textAlign: "center", textBaseline: "middle" });
   // Numbers are all written in one size, or none is. Each value, which is text, takes the size that fits it.
-  const digits = detailed.reduce(
+  const longest = detailed.reduce(
     (most, [, { label }]) => Math.max(most, typeof label === "number" ? String(label).length : 0),
     2,
   );
   for (const [cell, style] of detailed) {
     const [x, y] = corner(frame, size, cell);
-    if (hasRoom && style.label != null) drawLabel(context, x, y, size, style, digits, theme);
+    if (hasRoom && style.label != null) drawLabel(context, x, y, size, style, longest, theme);
     if (style.flag) drawFlag(context, x, y, size, style.flag, theme);
   }
 }
@@ -82,10 +104,10 @@ function setFont(context, size) {
   if (!context.font.startsWith(`${size}px ui`)) context.font = `${size}px ${MONO}`;
 }
 
-function drawLabel(context, x, y, { w, h }, { label, color, strength = 1 }, digits, theme) {
-  const text = String(label);
-  const size = Math.floor(Math.min(12, h - 3, (w - 1) / (0.61 * Math.max(digits, text.length))));
-  if (size < LEAST_FONT) return;
+function drawLabel(context, x, y, { w, h }, { label, color, strength = 1 }, longest, theme) {
+  const text = typeof label === "string" ? fitted(label, Math.floor((w - 1) / (0.61 * LEAST_FONT))) : String(label);
+  const size = Math.floor(Math.min(12, h - 3, (w - 1) / (0.61 * Math.max(longest, text.length))));
+  if (size < LEAST_FONT - 1) return;
   setFont(context, size);
   context.fillStyle = !color || strength < 0.7 ? theme.muted : inkOn(color);
   context.fillText(text, x + (w - 1) / 2, y + h / 2);
@@ -133,17 +155,17 @@ export function drawRulers(context, frame, size, labels, theme) {
   }
 }
 
-/** Veil all but the marked cells, outline those, and ring the ones in focus. */
-export function drawMarks(context, frame, size, { marked, ringed, veil }, theme) {
+/** Dim all but the marked cells, outline those, and ring the ones in focus. */
+export function drawMarks(context, frame, size, { marked, ringed, dimming }, theme) {
   if (marked.length) {
-    Object.assign(context, { fillStyle: theme.paper, globalAlpha: veil });
+    Object.assign(context, { fillStyle: theme.paper, globalAlpha: dimming });
     context.fillRect(0, 0, frame.columns * size.w, frame.rows * size.h);
-    Object.assign(context, { globalAlpha: 1, strokeStyle: theme.ink, lineWidth: veil ? 1.25 : 2.5 });
+    Object.assign(context, { globalAlpha: 1, strokeStyle: theme.ink, lineWidth: dimming ? 1.25 : 2.5 });
     const set = new Set(marked);
     context.beginPath();
     for (const cell of set) {
       const [x, y] = corner(frame, size, cell);
-      if (veil) context.clearRect(x, y, size.w, size.h);
+      if (dimming) context.clearRect(x, y, size.w, size.h);
       if (set.size > MOST_OUTLINES) continue;
       const column = cell % frame.columns;
       if (!set.has(cell - frame.columns)) context.rect(x, y, size.w, 0);

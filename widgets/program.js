@@ -10,7 +10,7 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
   const [detail, opened] = [h(".readout", { style: "--rows: 1" }), h(".opened")];
   const arcs = svg("svg.arcs", { width: GUTTER });
   const most = Math.max(1, ...rows.map((row) => row.bytes));
-  // Scenes that came with the program. Each is good for one opening, for knobs may then change it.
+  // Scenes that came with the program. Each is used only once, because knobs may then change it.
   const unused = new Map(Object.entries(ready));
   let [current, visible, drawn] = [undefined, rows.map((_, n) => n), []];
 
@@ -126,6 +126,10 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
     opened,
   );
   listen(element, "select", update);
+  listen(element, "scene", () => {
+    rows = host.scene.rows;
+    lines.forEach((line, n) => put(line.querySelector(".xv-note"), rows[n].what));
+  });
   layOut();
   light(-1);
   update();

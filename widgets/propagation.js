@@ -1,25 +1,48 @@
 // The arrays behind a result. Select a part of the result to see what it is made from; point at any other
-// element to see where it came from and what it helps to make.
+// element to see where it came from and what it contributes to.
 
-import { h, put, slider, subscripted } from "./dom.js";
+import { awaited, choice, h, put, slider, subscripted } from "./dom.js";
 import { results } from "./formula.js";
 import { Grid, keepDrawn } from "./grid.js";
 import { listen } from "./host.js";
 import { onKey } from "./keyboard.js";
 import { colorer } from "./map.js";
 import { Relation } from "./relation.js";
-import { cover, image, preimage, reached } from "./search.js";
-import { patch } from "./sketch.js";
+import { cover, image, isOutOfSight, preimage, reached } from "./search.js";
+import { patch } from "./vdom.js";
 
 const [MOST_ELEMENTS, MOST_NAMED, MOST_FORMULAS] = [512, 4, 3];
+
+/** A tuple result: a choice of outputs above the propagation from one of them. */
+export function tupleView({ outputs }, host, header, framed) {
+  const chooser = choice("Output", outputs.map(String), (key) => host.select({ output: Number(key), at: null }));
+  const element = h("div");
+  let shown = null;
+  function update() {
+    const key = String(host.selection.output);
+    chooser.set(key);
+    if (key !== shown)
+      put(
+        element,
+        awaited(host.child(key).ask("scene"), (scene) => framed(scene, host.child(key))),
+      );
+    shown = key;
+  }
+  put(header.tabs, h("span.label", "output"), chooser);
+  listen(element, "select", update);
+  update();
+  return element;
+}
 
 export function propagationView(scene, host) {
   const panels = scene.panels.map((panel) => ({ ...panel, maps: panel.maps.map((data) => new Relation(data)) }));
   const links = scene.links.map((link) => ({ ...link, relation: new Relation(link.relation) }));
   const [root, colorOf] = [panels.length - 1, colorer(scene.coloring)];
   const rank = panels[root].array.dims.length;
-  const late = new Map(panels.flatMap(({ maps }) => maps.flatMap((m) => m.lateVariables)).map((v) => [v.name, v]));
-  const assumed = Object.fromEntries([...late.values()].map((v) => [v.name, v.lo]));
+  const runtime = new Map(
+    panels.flatMap(({ maps }) => maps.flatMap((m) => m.runtimeVariables)).map((v) => [v.name, v]),
+  );
+  const assumed = Object.fromEntries([...runtime.values()].map((v) => [v.name, v.lo]));
   let hovered = null;
 
   /** A map over all of its domain, or with its dimensions held to a tile. */
@@ -55,12 +78,12 @@ export function propagationView(scene, host) {
 
   const tileOf = (a, b) => ({ lo: a.map((x, d) => Math.min(x, b[d])), hi: a.map((x, d) => Math.max(x, b[d])) });
   const grids = panels.map(({ array, maps }, n) => {
-    const paint = (frame, effort) => {
+    const paint = (frame, budget) => {
       const { owners, complete } = cover(
         frame,
         maps.map((relation) => source(relation)),
         1,
-        effort,
+        budget,
       );
       return Object.assign((cell) => owners[cell] && colorOf(owners[cell].point), { partial: !complete });
     };
@@ -78,6 +101,7 @@ export function propagationView(scene, host) {
         .forEach((one) => select(one, one));
     return new Grid(array, { height: 176, paint, hover, pick: choose, span: n === root && select });
   });
+  const overflows = panels.map(() => h("p.note.overflow", { hidden: true }, "More of the selection is out of sight."));
   const readout = h(".readout", { "aria-live": "polite", style: "--rows: 1" });
 
   const some = (n, indices, complete) => {
@@ -95,7 +119,11 @@ export function propagationView(scene, host) {
       const found = sources.map((one) => image(one, MOST_NAMED + 60));
       const indices = [...new Map(found.flatMap((one) => one.indices).map((index) => [String(index), index])).values()];
       const ringed = isOne && indices.length === 1 ? indices : [];
-      grids[n].show({ find: (frame) => reached(frame, sources), first: indices[0], ringed });
+      const find = (frame) => {
+        overflows[n].hidden = !sources.some((one) => isOutOfSight(frame, one));
+        return reached(frame, sources);
+      };
+      grids[n].show({ find, first: indices[0], ringed });
       const isLeaf = n !== root && !links.some((link) => link.user === n);
       return (
         isLeaf &&
@@ -118,6 +146,7 @@ export function propagationView(scene, host) {
   }
 
   function update() {
+    for (const note of overflows) note.hidden = true;
     const tile = hovered?.n === root ? tileOf(hovered.index, hovered.index) : host.selection.at;
     if (hovered && hovered.n !== root) {
       const { sets, complete } = spread(hovered.n, hovered.index);
@@ -127,7 +156,7 @@ export function propagationView(scene, host) {
       });
       put(
         readout,
-        h("p", h("b", some(hovered.n, [hovered.index])), " helps to make"),
+        h("p", h("b", some(hovered.n, [hovered.index])), " contributes to"),
         h("p", some(root, sets[root], complete) || "nothing"),
       );
     } else if (tile) showTile(tile);
@@ -148,10 +177,11 @@ export function propagationView(scene, host) {
       h(".role.plain", { title: role }, role),
       h(".caption", h("code", array.name), " ", h("span.note", shape, n === root && ", the result")),
       grids[n].element,
+      h(".reserved", overflows[n]),
       maps.slice(0, MOST_FORMULAS).map((relation) => patch(h("p.small"), "(", results(relation), ")")),
       maps.length > MOST_FORMULAS && h("p.note", `and ${maps.length - MOST_FORMULAS} more maps`),
     );
-  const sliders = [...late.values()].map((v) => {
+  const sliders = [...runtime.values()].map((v) => {
     const control = slider(`run-time ${v.name}`, v.lo, v.hi, (value) => {
       control.set((assumed[v.name] = value));
       for (const grid of grids) grid.draw();
@@ -161,7 +191,9 @@ export function propagationView(scene, host) {
     return control;
   });
   const names = panels[root].array.dims.map((_, d) => `d${d}`).join(", ");
-  const key = `A cell has the number of the result's element that it goes into. Under each array is the index that the result's (${names}) comes from.`;
+  const key =
+    "A cell has the number of the result's element that it goes into. " +
+    `Under each array is the index that the result's (${names}) comes from.`;
   const element = h(
     ".propagation",
     { tabindex: -1, onkeydown: onKey((key) => key === "Escape" && unpin()) },

@@ -3,9 +3,10 @@
 import { clamp, counted, h as create, subscripted } from "./dom.js";
 import { failure, formula, listed, results } from "./formula.js";
 import { isInside } from "./frame.js";
-import { h, patch } from "./sketch.js";
+import { FIRST_LOOP } from "./launch.js";
+import { h, patch } from "./vdom.js";
 
-const [MOST_NAMED, MOST_ROWS, LONGEST_ROW] = [8, 6, 104];
+const [MOST_NAMED, MOST_ROWS, LONGEST_ROW, LONGEST_FORMULA] = [8, 6, 104, 72];
 const VERBS = {
   load: "loads",
   store: "stores",
@@ -20,14 +21,17 @@ const MEANINGS = [
   [/^rt\d/, "from the data"],
 ];
 
+const BARRIER_NOTE = h("span.note.variables", "After a barrier (dashed) it handles other values.");
+const isBarrier = (phase) => phase.kind === "barrier";
+
 function whoWords(launch, block, thread) {
-  if (launch.isCpu) return h("b", `block ${block}`);
+  if (!launch.hasWarps) return h("b", `block ${block}`);
   const place = `warp ${Math.floor(thread / launch.warp)}, lane ${thread % launch.warp}`;
   return [h("b", `thread ${thread}`), ` (${place}) of block ${block}`];
 }
 
 function hint(launch, events) {
-  const names = events.flatMap(({ touch }) => touch.relation.variables.filter((v) => v.hi > v.lo).map((v) => v.name));
+  const names = events.flatMap(({ access }) => access.relation.variables.filter((v) => v.hi > v.lo).map((v) => v.name));
   const meanings = MEANINGS.flatMap(([pattern, meaning]) => {
     const name = names.find((one) => pattern.test(one));
     return name ? [[formula(name, names), ` is ${meaning}`]] : [];
@@ -37,7 +41,7 @@ function hint(launch, events) {
 }
 
 /** The numbers that an event puts into the formulas, by name. */
-function variableWords({ touch: { relation }, point }) {
+function variableWords({ access: { relation }, point }) {
   const named = relation.variables.flatMap((v, n) =>
     v.hi > v.lo ? [[formula(v.name, relation.names), ` = ${point[n]}`]] : [],
   );
@@ -46,7 +50,7 @@ function variableWords({ touch: { relation }, point }) {
 
 function elementWords(launch, { panel, index }, { events, complete }) {
   const [name, verb] = [h("b", subscripted(panel.array.name, index)), panel.isWrite ? "written" : "read"];
-  const noun = launch.isCpu ? "block" : "thread";
+  const noun = launch.captions.worker;
   if (!events.length) return [name, complete ? ` is ${verb} by no ${noun}` : `: the search found no ${noun} in time`];
   const all = events.map(({ point }) => [launch.blockOf(point), point[0]]);
   const who = all.filter((one, n) => String(one) !== String(all[n - 1]));
@@ -56,42 +60,90 @@ function elementWords(launch, { panel, index }, { events, complete }) {
     return [name, ` is ${verb} by `, whoWords(launch, ...who[0]), times, !complete && ", and perhaps by others"];
   }
   const short = ([block, thread], n) =>
-    launch.isCpu ? block : block === who[n - 1]?.[0] ? thread : `block ${block}: ${thread}`;
+    !launch.hasWarps ? block : block === who[n - 1]?.[0] ? thread : `block ${block}: ${thread}`;
   const named = [...who.slice(0, MOST_NAMED).map(short), ...(who.length > MOST_NAMED ? ["…"] : [])];
   return [name, ` is ${verb} by ${least}${counted(who.length, noun)} (${named.join(", ")})`];
 }
 
-/** A register's index starts with the thread, which is left out. */
-const skipped = (touch) => Number(touch.space === "local");
+function faultWords({ element: { panel, index }, fault: { events } }) {
+  const acts = events.map(({ access, point }) => `thread ${point[0]} ${VERBS[access.kind]} it in step ${access.step}`);
+  return [h("b", subscripted(panel.array.name, index)), `: ${acts.join(", and ")}`];
+}
 
-/** A touch in its variables. Guards that would run off the edge go on a row of their own, if there is one to spare. */
-function generalRows(touch, hasSpare) {
-  const { relation, buffer, kind } = touch;
-  const index = results(relation, null, skipped(touch));
+/** Split an event's index into what the block, the thread, the loops and the place in the vector each contribute. */
+function namedParts(launch, { access: { relation, laneSlot, loops }, point }) {
+  const loopSlots = loops.map((_, n) => FIRST_LOOP + n).filter((slot) => slot !== laneSlot);
+  const parts = [
+    ["block corner", []],
+    ["thread", [0]],
+    ["iteration", loopSlots],
+    ["in vector", laneSlot < 0 ? [] : [laneSlot]],
+  ].filter(
+    ([, slots], n) => n === 0 || slots.some((slot) => relation.variables[slot].hi > relation.variables[slot].lo),
+  );
+  const partial = [...point];
+  for (const slot of parts.flatMap(([, slots]) => slots)) partial[slot] = relation.variables[slot].lo;
+  let before = relation.results.map(() => 0);
+  const terms = parts.map(([name, slots], n) => {
+    for (const slot of slots) partial[slot] = point[slot];
+    const index = relation.ignoringGuards(partial);
+    const step = index.map((x, d) => x - before[d]);
+    before = index;
+    const isShown = n > 0 || step.some(Boolean);
+    return isShown && [h("span.note", name), " ", h("b", `[${step.join(", ")}]`)];
+  });
+  return h("span.parts", listed(terms.filter(Boolean), " + "));
+}
+
+/** A register's index starts with the thread, which is left out. */
+const skipped = (access) => Number(access.space === "local");
+
+/** An access in its variables. Long guards go on a row of their own, if there is one to spare. */
+function generalRows(access, hasSpare) {
+  const { relation, buffer, kind } = access;
+  const index = results(relation, null, skipped(access));
   const row = (head, ...content) => h("tr", h("th", head), h("td", { colspan: 2 }, content));
-  const access = index.length ? [buffer, "[", index, "]"] : buffer;
-  if (!relation.conditions.length) return row(kind, access);
+  const target = index.length ? [buffer, "[", index, "]"] : buffer;
+  if (!relation.conditions.length) return row(kind, target);
   const guards = listed(relation.conditions.map((text) => formula(text, relation.names)));
   const fits = [buffer, ...relation.formulas, ...relation.conditions].join(", ").length <= LONGEST_ROW;
-  if (!fits && hasSpare) return [row(kind, access), row("only if", guards)];
-  return row(kind, access, h("span.note", " if ", fits ? guards : "…"));
+  if (!fits && hasSpare) return [row(kind, target), row("only if", guards)];
+  return row(kind, target, h("span.note", " if ", fits ? guards : "…"));
+}
+
+/** The elements that move in one vector with an event's, if they are consecutive along one axis. */
+function vectorWords(launch, { access: { relation, laneSlot, vector, buffer }, point }) {
+  if (!vector?.relation.at(point) || launch.recording) return null;
+  const { lo, hi } = relation.variables[laneSlot];
+  const [first, last] = [lo, hi].map((lane) => relation.at(point.with(laneSlot, lane)));
+  const spans = first && last ? first.map((x, d) => last[d] - x).filter(Boolean) : [];
+  if (spans.length !== 1 || spans[0] !== hi - lo) return null;
+  const slices = first.map((x, d) => (x === last[d] ? x : `${x}:${last[d] + 1}`));
+  return h("span.note", { title: `One vector: ${subscripted(buffer, slices)}` }, ` of [${slices.join(", ")}]`);
 }
 
 /** An event: its result, and its formula with the numbers put in. */
-function eventRow(launch, { touch, point, index }) {
-  const { relation, buffer } = touch;
-  const who = h("th", launch.isCpu ? "" : `thread ${point[0]} `, index ? VERBS[touch.kind] : "skips");
+function eventRow(launch, { access, point, index }) {
+  const { relation, buffer } = access;
+  const who = h("th", launch.hasWarps ? `thread ${point[0]} ` : "", index ? VERBS[access.kind] : "skips");
   if (!index) return h("tr.skipped", who, h("td", buffer), h("td", failure(relation, point)));
-  const value = launch.valueOf({ touch, point });
+  const value = isInside(access.panel.array, index) ? launch.valueOf({ access, point }) : null;
+  const isLong = access.space !== "local" && relation.formulas.join(", ").length > LONGEST_FORMULA;
   const outcome = [
-    h("b", subscripted(buffer, index.slice(skipped(touch)))),
+    h("b", subscripted(buffer, index.slice(skipped(access)))),
+    vectorWords(launch, { access, point }),
     value !== null && ` = ${value}`,
-    !isInside(touch.panel.array, index) && h("span.badge.bad", "out of bounds"),
+    !isInside(access.panel.array, index) && h("span.badge.bad", "out of bounds"),
   ];
-  return h("tr", who, h("td", outcome), h("td", results(relation, point, skipped(touch))));
+  return h(
+    "tr",
+    who,
+    h("td", outcome),
+    h("td", isLong ? namedParts(launch, { access, point }) : results(relation, point, skipped(access))),
+  );
 }
 
-/** The lane that a shuffle fetches from and, with a replay, what the register holds before and after. */
+/** The lane that a shuffle fetches from and, with a recording, what the register holds before and after. */
 function shuffleRows(launch, { phase, block, thread, loops }) {
   const { lanes, buffer } = phase;
   if (thread === null) return h("tr", h("th", "shuffle"), h("td", `${buffer} of lane `, results(lanes)));
@@ -99,7 +151,7 @@ function shuffleRows(launch, { phase, block, thread, loops }) {
   const from = launch.fetches(phase, block, first, loops)[thread - first];
   if (from === null) return h("tr.skipped", h("th", `thread ${thread} skips`), h("td", failure(lanes, point)));
   const held = (isAfter, one) => launch.shuffled(phase, isAfter, block, one, loops);
-  const source = from < 0 ? "garbage, for there is no such lane" : `${buffer} of lane ${from}`;
+  const source = from < 0 ? "an undefined value, because there is no such lane" : `${buffer} of lane ${from}`;
   const values =
     from >= 0 &&
     held(false, thread) !== null &&
@@ -110,10 +162,10 @@ function shuffleRows(launch, { phase, block, thread, loops }) {
   ];
 }
 
-/** Of too many events, leave out those on registers, then skipped ones, then repeats, and then some in the middle. */
+/** If there are too many events, drop those on registers, then skipped ones, then repeats, then some in the middle. */
 function fitting(events, room) {
-  const isFirst = ({ touch }, n, all) => all.findIndex((other) => other.touch.panel === touch.panel) === n;
-  for (const isKept of [({ touch }) => touch.space !== "local", ({ point, index }) => !point || index, isFirst]) {
+  const isFirst = ({ access }, n, all) => all.findIndex((other) => other.access.panel === access.panel) === n;
+  for (const isKept of [({ access }) => access.space !== "local", ({ point, index }) => !point || index, isFirst]) {
     if (events.length > room && events.some(isKept)) events = events.filter(isKept);
   }
   return events.length <= room ? events : [...events.slice(0, room - 2), ...events.slice(-2)];
@@ -128,10 +180,24 @@ export function kernelReadout(launch) {
     const shown = fitting(events, room);
     let head = thread === null ? hint(launch, shown) : whoWords(launch, block, thread);
     if (focus.element) head = elementWords(launch, focus.element, reaching);
-    const row = (event) => (event.point ? eventRow(launch, event) : generalRows(event.touch, 2 * shown.length <= room));
+    if (focus.fault) head = [h("span.badge.bad", focus.fault.kind), " ", faultWords(focus)];
+    const row = (event) =>
+      event.point ? eventRow(launch, event) : generalRows(event.access, 2 * shown.length <= room);
     const first = !phase?.lanes && (start ?? shown[0]);
-    const rows = phase?.lanes ? shuffleRows(launch, focus) : shown.map(row);
-    patch(element, h("p", head, first?.point && variableWords(first)), h("table", rows));
+    // Across a barrier one thread handles different values, unless a single value is being followed.
+    const crossesBarrier = (event, n) =>
+      n > 0 && !start && launch.phases.slice(shown[n - 1].access.phase, event.access.phase).some(isBarrier);
+    const marked = (event, n) => {
+      const made = row(event);
+      if (event.point && crossesBarrier(event, n)) made.attributes = { ...made.attributes, "data-after-barrier": "" };
+      return made;
+    };
+    const rows = phase?.lanes ? shuffleRows(launch, focus) : shown.map(marked);
+    patch(
+      element,
+      h("p", head, first?.point && variableWords(first), first?.point && shown.some(crossesBarrier) && BARRIER_NOTE),
+      h("table", rows),
+    );
   };
   return element;
 }

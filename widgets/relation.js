@@ -43,7 +43,7 @@ const OVER_BOX = {
   },
 };
 
-/** Nearly every operation is a sum or a division by a positive number, so those go past the tables. */
+/** Nearly every operation is a sum or a division by a positive number, so those bypass the tables. */
 const [SUM, QUOTIENT, REMAINDER, OTHER] = [0, 1, 2, 3];
 
 /** Python's nodes as operations of one shape, which keeps the loops over them fast. Numbers go into `constants`. */
@@ -65,14 +65,14 @@ function operationsOf(nodes, constants) {
 /**
  * Points of `variables`, the guards that they must pass, and the index that each then reaches.
  *
- * Values sit in numbered slots: the variables first, then one for each node. The last `late` variables are known
+ * Values sit in numbered slots: the variables first, then one for each node. The last `runtime` variables are known
  * only at run time.
  */
 export class Relation {
-  constructor({ variables, nodes, results, guards, unless, late, formulas = [], conditions = [] }) {
-    Object.assign(this, { variables, nodes, results, guards, unless, late, formulas, conditions });
+  constructor({ variables, nodes, results, guards, unless, runtime, formulas = [], conditions = [] }) {
+    Object.assign(this, { variables, nodes, results, guards, unless, runtime, formulas, conditions });
     this.names = variables.map((variable) => variable.name);
-    this.lateVariables = variables.slice(variables.length - late);
+    this.runtimeVariables = variables.slice(variables.length - runtime);
     this.values = new Float64Array(variables.length + nodes.length);
     const read = [...results, ...[guards, ...unless].flat().map(([slot]) => slot)];
     const needed = new Set(read);
@@ -84,6 +84,7 @@ export class Relation {
     this.found = results.map(() => 0);
     this.reach = { lo: [...this.found], hi: [...this.found] };
     this.weights = variables.map((_, n) => this.influence(n, read));
+    this.resultWeights = variables.map((_, n) => this.influence(n, results));
   }
 
   /** The same points and guards, reaching some of their own variables. */
@@ -128,6 +129,12 @@ export class Relation {
   /** As `evaluate`, but the results can be kept. */
   at(point) {
     return this.evaluate(point)?.slice() ?? null;
+  }
+
+  /** The results at a point, whether or not it passes the guards. */
+  ignoringGuards(point) {
+    this.evaluate(point);
+    return this.results.map((slot) => this.values[slot]);
   }
 
   /** Enclose the results over a box, or return null if no point of it can pass the guards. The next call overwrites. */

@@ -11,17 +11,25 @@ const MOST_INSTRUCTIONS = 64;
  * What one thread asks for at a point: its byte address and width. Null if its guards rule it out.
  * `number` picks one of a vector's instructions, which may overlap. Else the point's lane does.
  */
-function partAt(launch, touch, fixed, assumed, number) {
-  const { box, resolve } = launch.source(touch, fixed, assumed);
+function partAt(launch, access, fixed, assumed, number) {
+  const { box, resolve } = launch.source(access, fixed, assumed);
   const point = box.lo;
-  const index = (!resolve || resolve(point)) && touch.relation.at(point);
+  const index = (!resolve || resolve(point)) && access.relation.at(point);
   if (!index) return null;
-  const offsets = touch.vector?.relation.at(point);
-  const run = offsets && (number ?? touch.vector.runs.findIndex(({ lanes }) => lanes.includes(point[touch.laneSlot])));
+  const offsets = access.vector?.relation.at(point);
+  const run =
+    offsets && (number ?? access.vector.runs.findIndex(({ lanes }) => lanes.includes(point[access.laneSlot])));
   const [offset, count] = offsets
-    ? [offsets[run], touch.vector.runs[run].width]
-    : [offsetOf(touch.panel.array, index), 1];
-  return { touch, point, index, isWhole: Boolean(offsets), address: offset * touch.bytes, bytes: count * touch.bytes };
+    ? [offsets[run], access.vector.runs[run].width]
+    : [offsetOf(access.panel.array, index), 1];
+  return {
+    access,
+    point,
+    index,
+    isWhole: Boolean(offsets),
+    address: offset * access.bytes,
+    bytes: count * access.bytes,
+  };
 }
 
 /**
@@ -30,23 +38,23 @@ function partAt(launch, touch, fixed, assumed, number) {
  * On a GPU they are the lanes of its warp. On a CPU they are the instructions that move its vector.
  */
 export function request(launch, event, assumed) {
-  const { touch, point } = event;
+  const { access, point } = event;
   const named = launch.named(event);
-  const leader = partAt(launch, touch, named, assumed);
+  const leader = partAt(launch, access, named, assumed);
   let variants;
-  if (launch.isCpu) {
-    const lanes = range((touch.relation.variables[touch.laneSlot]?.hi ?? 0) + 1);
-    const firsts = leader?.isWhole ? touch.vector.runs.map((run) => run.lanes[0]) : lanes;
-    variants = firsts.slice(0, MOST_INSTRUCTIONS).map((lane) => ({ [touch.lane]: lane }));
+  if (!launch.hasWarps) {
+    const lanes = range((access.relation.variables[access.laneSlot]?.hi ?? 0) + 1);
+    const firsts = leader?.isWhole ? access.vector.runs.map((run) => run.lanes[0]) : lanes;
+    variants = firsts.slice(0, MOST_INSTRUCTIONS).map((lane) => ({ [access.lane]: lane }));
   } else {
     const { lo, hi } = launch.warpOf(point[0]);
     variants = range(hi - lo + 1).map((lane) => ({ th_x: lo + lane }));
   }
   const parts = variants.flatMap((variant, lane) => {
-    const part = partAt(launch, touch, { ...named, ...variant }, assumed, launch.isCpu ? lane : null);
+    const part = partAt(launch, access, { ...named, ...variant }, assumed, launch.hasWarps ? null : lane);
     return part && part.isWhole === leader?.isWhole ? Object.assign(part, { lane }) : [];
   });
-  return { parts, lanes: launch.isCpu ? variants.length : launch.warp };
+  return { parts, lanes: launch.hasWarps ? launch.warp : variants.length };
 }
 
 /** The numbers of the aligned pieces of `size` bytes that a part lies in. */
@@ -66,7 +74,7 @@ export function footprint(parts, size) {
   return { units, useful, least: Math.ceil(useful / size) };
 }
 
-/** Deal each part's words out to passes. Lanes are served in groups, and in a pass each bank gives one word. */
+/** Assign each part's words to passes. Lanes are served in groups, and in a pass each bank gives one word. */
 export function passesOf(parts, { banks, word }) {
   const together = banks / Math.ceil(parts[0].bytes / word);
   let [group, start, passes, least, stacks] = [-1, 0, 0, 0, null];
@@ -87,7 +95,7 @@ export function passesOf(parts, { banks, word }) {
 }
 
 /** Whether a part's bytes include those of an event's element. */
-export function contains({ address, bytes }, { touch, index }) {
-  const wanted = offsetOf(touch.panel.array, index) * touch.bytes;
+export function contains({ address, bytes }, { access, index }) {
+  const wanted = offsetOf(access.panel.array, index) * access.bytes;
   return address <= wanted && wanted < address + bytes;
 }

@@ -1,8 +1,12 @@
 // Saving a view as it stands: its boxes, text, drawings and canvases are copied into one SVG.
 
 import { h, svg } from "./dom.js";
+import { withDensity } from "./paint.js";
+import { FULL_BUDGET } from "./search.js";
 
-const SKIPPED = ".xv-saves, .xv-tabs, .xv-button, details:not([open]), select, input[type=range]";
+/** Canvases are drawn again with this many pixels to a point, so that they stay sharp. */
+const DENSITIES = { png: 2, svg: 4 };
+const SKIPPED = ".xv-saves, .xv-tabs, .xv-button, details:not([open]), input[type=range], .xv-index";
 const PAINT = [
   "fill",
   "fill-opacity",
@@ -50,44 +54,49 @@ function toSvg(view) {
     const font = Object.fromEntries(
       ["font-size", "font-family", "font-weight", "font-style"].map((name) => [name, style.getPropertyValue(name)]),
     );
-    const baseline = box.top - origin.top + box.height / 2 + 0.35 * parseFloat(style.fontSize);
+    const [{ x, y, width, height }, drop] = [place(box), 0.35 * parseFloat(style.fontSize)];
+    const position = style.writingMode.startsWith("vertical")
+      ? { transform: `translate(${x + width / 2 - drop} ${y}) rotate(90)` }
+      : { x, y: y + height / 2 + drop, textLength: right && right - box.left };
     const shown = style.textTransform === "uppercase" ? text.toUpperCase() : text;
-    return svg(
-      "text",
-      {
-        x: box.left - origin.left,
-        y: baseline,
-        textLength: right && right - box.left,
-        fill: style.color,
-        style: "white-space: pre",
-        ...font,
-      },
-      shown,
-    );
+    return svg("text", { ...position, fill: style.color, style: "white-space: pre", ...font }, shown);
   };
 
   function copy(element) {
     const [style, box] = [getComputedStyle(element), element.getBoundingClientRect()];
     if (element.matches(SKIPPED) || style.display === "none") return [];
     if (element instanceof SVGSVGElement) return drawing(element, place(box));
-    if (element instanceof HTMLCanvasElement) return svg("image", { ...place(box), href: element.toDataURL() });
-    if (element instanceof HTMLInputElement) return write(element.value, box, null, style);
-    const hasBorder = parseFloat(style.borderTopWidth) > 0 && parseFloat(style.borderLeftWidth) > 0;
+    const { x, y, width, height } = place(box);
+    if (element instanceof HTMLCanvasElement)
+      return svg("image", { x: Math.round(x), y: Math.round(y), width, height, href: element.toDataURL() });
+    const sides = Object.entries({ Top: `h${width}`, Left: `v${height}` }).filter(
+      ([side]) => parseFloat(style[`border${side}Width`]) > 0,
+    );
+    const hasBorder = sides.length === 2;
+    const rule = ([side, d]) =>
+      svg("path", {
+        d: `M${x + 0.5} ${y + 0.5}${d}`,
+        stroke: style[`border${side}Color`],
+        "stroke-dasharray": style[`border${side}Style`] === "dashed" && "3 3",
+      });
     const isPainted = hasBorder || style.backgroundColor !== "rgba(0, 0, 0, 0)";
     const paint = {
       fill: style.backgroundColor,
       stroke: hasBorder ? style.borderTopColor : "none",
       rx: Math.min(box.height / 2, parseFloat(style.borderTopLeftRadius)),
     };
-    const inside = [...element.childNodes].map((node) =>
-      node instanceof Text ? lines(node).map((line) => write(line.text, line.box, line.right, style)) : copy(node),
-    );
-    const { x, y, width, height } = place(box);
+    const child = (node) =>
+      node instanceof Text ? lines(node).map((line) => write(line.text, line.box, line.right, style)) : copy(node);
+    const content = new DOMRect(box.left + 2 + parseFloat(style.paddingLeft), box.top, box.width, box.height);
+    const inside = element.matches("input, select")
+      ? write(element.value || element.placeholder, content, null, style)
+      : [...element.childNodes].map(child);
     const clip = style.overflowX !== "visible" && { x, y, width, height, viewBox: `${x} ${y} ${width} ${height}` };
     return svg(
       "g",
       { opacity: style.opacity },
       isPainted && svg("rect", { ...place(box), ...paint }),
+      !hasBorder && sides.map(rule),
       clip ? svg("svg", clip, inside) : inside,
     );
   }
@@ -102,13 +111,17 @@ function toSvg(view) {
 async function toPng(text) {
   const image = h("img", { src: `data:image/svg+xml,${encodeURIComponent(text)}` });
   await image.decode();
-  const canvas = new OffscreenCanvas(2 * image.width, 2 * image.height);
+  const canvas = new OffscreenCanvas(DENSITIES.png * image.width, DENSITIES.png * image.height);
   canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
   return canvas.convertToBlob();
 }
 
 export async function save(view, name, type) {
+  const grids = [...view.querySelectorAll(".xv-grid")].map((element) => element.grid);
+  const drawAll = () => grids.forEach((grid) => grid.draw(FULL_BUDGET));
+  withDensity(DENSITIES[type], drawAll);
   const text = toSvg(view);
+  drawAll();
   const href = URL.createObjectURL(type === "svg" ? new Blob([text], { type: "image/svg+xml" }) : await toPng(text));
   h("a", { href, download: `${name}.${type}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 10_000);

@@ -2,20 +2,20 @@
 // enclosure misses the target. No inverse is needed, and the work grows with what is found, not with the array.
 
 const SMALL_BOX = 16;
-/** Efforts: how many evaluations a search may take while the pointer moves, and once it rests. */
-export const HASTY = 12_000;
-export const FULL = 400_000;
+/** How many evaluations a search may take while the pointer moves, and once it rests. */
+export const HOVER_BUDGET = 12_000;
+export const FULL_BUDGET = 400_000;
 
 /**
  * Call `visit(point, index)` for points of a box that pass the guards, until it returns false. Both are reused.
  *
  * A source is {relation, box, resolve}, where `resolve(point)`, if given, fills in the run-time variables.
- * `wanted({lo, hi})` says whether results in those intervals are of interest. Returns whether the search came to its end.
+ * `wanted({lo, hi})` says whether results in those intervals are of interest. Returns whether the search finished.
  */
 function search({ relation, box, resolve }, { wanted, visit, budget }) {
   const [lo, hi, point] = [[...box.lo], [...box.hi], [...box.lo]];
   const part = { lo, hi };
-  const own = lo.length - (resolve ? relation.late : 0);
+  const own = lo.length - (resolve ? relation.runtime : 0);
 
   function enumerate() {
     for (let n = 0; n < own; n++) point[n] = lo[n];
@@ -60,7 +60,7 @@ function search({ relation, box, resolve }, { wanted, visit, budget }) {
 }
 
 /** Return up to `limit` points that reach one index, and whether those are all. With no index, any will do. */
-export function preimage(source, index, limit, budget = HASTY) {
+export function preimage(source, index, limit, budget = HOVER_BUDGET) {
   const points = [];
   function holds(lo, hi) {
     for (let d = 0; d < index.length; d++) if (lo[d] > index[d] || hi[d] < index[d]) return false;
@@ -75,7 +75,7 @@ export function preimage(source, index, limit, budget = HASTY) {
 export function image(source, limit) {
   const found = new Map();
   const visit = (_, index) => found.set(String(index), [...index]).size <= limit;
-  const complete = search(withoutRepeats(source), { wanted: () => true, visit, budget: HASTY });
+  const complete = search(withoutRepeats(source), { wanted: () => true, visit, budget: HOVER_BUDGET });
   return { indices: [...found.values()].slice(0, limit), complete };
 }
 
@@ -91,12 +91,14 @@ function withoutRepeats({ relation, box: { lo, hi }, resolve }) {
  *
  * `owners[cell]` is {source, point}.
  */
-export function cover(frame, sources, enough = 1, effort = FULL) {
+export function cover(frame, sources, enough = 1, total = FULL_BUDGET) {
   const owners = new Array(frame.size).fill(null);
   const counts = new Uint8Array(frame.size);
   const isOpen = (cell) => counts[cell] < enough;
   const budget =
-    effort === FULL ? Math.max(FULL / sources.length, 8 * frame.size) : effort / sources.length + 2 * frame.size;
+    total === FULL_BUDGET
+      ? Math.max(FULL_BUDGET / sources.length, 8 * frame.size)
+      : total / sources.length + 2 * frame.size;
   let complete = true;
   for (const source of sources) {
     const distinct = withoutRepeats(source);
@@ -115,7 +117,16 @@ export function cover(frame, sources, enough = 1, effort = FULL) {
 export function isInSight(frame, source) {
   let isSeen = false;
   const visit = (_, index) => !(isSeen = frame.cellOf(index) >= 0);
-  search(source, { wanted: (reach) => frame.some(reach, () => true), visit, budget: HASTY });
+  search(source, { wanted: (reach) => frame.some(reach, () => true), visit, budget: HOVER_BUDGET });
+  return isSeen;
+}
+
+/** Whether a source is seen to reach an element that a frame does not show. */
+export function isOutOfSight(frame, source) {
+  let isSeen = false;
+  const visit = (_, index) => !(isSeen = frame.cellOf(index) < 0);
+  const wanted = ({ lo, hi }) => !frame.axes || frame.cellOf(lo) < 0 || frame.cellOf(hi) < 0;
+  search(withoutRepeats(source), { wanted, visit, budget: HOVER_BUDGET });
   return isSeen;
 }
 
@@ -128,7 +139,7 @@ export function reached(frame, sources) {
     search(withoutRepeats(source), {
       wanted: (reach) => frame.some(reach, isNew),
       visit,
-      budget: FULL / sources.length,
+      budget: FULL_BUDGET / sources.length,
     });
   }
   cells.delete(-1);

@@ -4,8 +4,11 @@ import { button, h, press } from "./dom.js";
 
 const [PHASE_MS, ITERATION_MS, MOST_TICKS] = [1100, 330, 8];
 
-/** `go(phase | null, loops)` moves the selection. `loopOf(phase)` is the variable to play through, if any. */
-export function stepper(phases, go, loopOf) {
+/**
+ * Steps are grouped under the names in `stages`. `go(phase | null, loops)` moves the selection.
+ * `loopOf(phase)` is the variable to play through, if any.
+ */
+export function stepper({ phases, stages }, go, loopOf) {
   let [current, timer, skipped] = [null, null, []];
   const move = (phase) => {
     stop();
@@ -13,7 +16,7 @@ export function stepper(phases, go, loopOf) {
   };
   const by = (n) => move(phases[((current?.number ?? -1) + n + phases.length + 1) % (phases.length + 1)]);
 
-  function* film() {
+  function* playback() {
     for (const phase of phases.slice(current && current !== phases.at(-1) ? current.number : 0)) {
       if (skipped[phase.number]) continue;
       const loop = loopOf(phase);
@@ -28,7 +31,7 @@ export function stepper(phases, go, loopOf) {
     play.textContent = "Play";
   }
   function start() {
-    const frames = film();
+    const frames = playback();
     const tick = () => {
       if (!element.isConnected) return stop();
       const { value: [phase, loops, wait] = [] } = frames.next();
@@ -70,7 +73,11 @@ export function stepper(phases, go, loopOf) {
     button("›", "Next step", () => by(1)),
     h(
       ".chips",
-      [[all], ...groups.values()].map((group) => h(".choice", group)),
+      h(".choice", all),
+      [...groups].map(([step, group], n, entries) => [
+        stages[step] && stages[step] !== stages[entries[n - 1]?.[0]] && [h(".break"), h("span.stage", stages[step])],
+        h(".choice", group),
+      ]),
     ),
   );
   element.by = by;

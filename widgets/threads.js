@@ -11,7 +11,7 @@ import { glossary, keyEntries, swatch } from "./key.js";
 import { onKey } from "./keyboard.js";
 import { Launch } from "./launch.js";
 import { kernelReadout } from "./readout.js";
-import { h as sketch, patch } from "./sketch.js";
+import { h as virtual, patch } from "./vdom.js";
 import { soon } from "./soon.js";
 import { stepper } from "./stepper.js";
 import { warpSection } from "./warp.js";
@@ -20,18 +20,17 @@ const MOST_EVENTS = 24;
 
 export class Threads {
   constructor(scene, host) {
-    const launch = new Launch(scene.activity, scene.palette, scene.replay);
+    const launch = new Launch(scene.activity, scene.palette, scene.recording);
     Object.assign(this, { scene, host, launch, hovered: null, keyed: null, asked: null, problem: null });
     const hover = (target) => this.hover(target);
-    const go = (phase, loops) =>
-      host.select({ step: phase?.step ?? null, phase: phase?.kind ?? null, loops, element: null });
+    const go = (phase, loops) => host.select({ step: phase?.step ?? null, phase: phase?.kind ?? null, loops });
     this.flow = new Flow(
       launch,
       hover,
-      () => this.pin(),
+      (_, isTyped) => this.pin(isTyped),
       () => this.showKey(),
     );
-    this.steps = stepper(launch.phases, go, (phase) => launch.settable(phase).find((v) => v.role === "loop"));
+    this.steps = stepper(launch, go, (phase) => launch.settable(phase).find((v) => v.role === "loop"));
     this.controls = kernelControls(launch, host);
     this.readout = kernelReadout(launch);
     this.warp = warpSection(launch, scene, hover);
@@ -64,20 +63,20 @@ export class Threads {
   }
 
   hover(target) {
-    const keyOf = (one) => one && String([one.thread, one.event?.touch.number, one.event?.point]);
+    const keyOf = (one) => one && String([one.thread, one.event?.access.number, one.event?.point]);
     if (!target?.element && keyOf(target) === keyOf(this.hovered)) return;
     this.hovered = target;
     this.update();
   }
 
-  /** Pin what is under the pointer, or let it go if it is pinned already. */
-  pin() {
+  /** Pin what is under the pointer, or unpin it if it is pinned already. */
+  pin(isTyped) {
     const { block, thread, element } = this.focus;
     const pinned = element && { array: element.panel.array.name, index: element.index, written: element.panel.isWrite };
     const { selection } = this.host;
     const isPinned =
       thread === selection.thread && JSON.stringify(pinned) === JSON.stringify(selection.element ?? null);
-    this.host.select(isPinned ? { thread: null, element: null } : { block, thread, element: pinned });
+    this.host.select(isPinned && !isTyped ? { thread: null, element: null } : { block, thread, element: pinned });
   }
 
   /** Show a new selection. The steps and the controls stay with it while the pointer moves. */
@@ -85,14 +84,14 @@ export class Threads {
     this.update();
     const { launch } = this;
     const { phase, block, loops } = this.focus;
-    const takers = launch.phases.map((one) => launch.blockFor(one, block, loops) ?? block);
+    const blocks = launch.phases.map((one) => launch.blockFor(one, block, loops) ?? block);
     this.steps.set(
       phase,
-      takers.map((taker) => taker !== block),
+      blocks.map((other) => other !== block),
     );
     this.controls.set(this.focus);
-    const taker = takers[phase?.number] ?? block;
-    const skip = taker !== block && h("b", ` Block ${block} skips this step; block ${taker} takes it.`);
+    const other = blocks[phase?.number] ?? block;
+    const skip = other !== block && h("b", ` Block ${block} skips this step; block ${other} takes it.`);
     put(this.words, phase?.words ?? `${this.scene.introduction} Press Play to follow the data.`, skip);
   }
 
@@ -101,26 +100,29 @@ export class Threads {
     const focus = (this.focus = focusOf(launch, this.host.selection, this.hovered));
     const events = this.events();
     this.flow.show(focus, events);
-    patch(this.title, [`threads of block ${focus.block}`, sketch("span.note", "a row is a warp, and a column a lane")]);
+    patch(this.title, [
+      `threads of block ${focus.block}`,
+      virtual("span.note", "a row is a warp, and a column a lane"),
+    ]);
     this.showKey();
     this.readout.set(focus, events);
     soon(this.warp, () => this.warp.set(focus, events));
-    this.replay();
+    this.askForValues();
   }
 
-  /** The way of one value, or else the first event of each touch in the thread. With no thread they have no point. */
+  /** The events that carry one value, or else the thread's first of each access. With no thread they have no point. */
   events() {
     const { launch } = this;
     const { phase, block, thread, loops, start } = this.focus;
-    if (start) return launch.trail(start, loops).filter(({ touch }) => touch.panel);
-    const isSoFar = (touch) => (phase ? touch.step < phase.step : touch.space !== "local");
-    const touches = phase?.touches.length ? phase.touches : launch.touches.filter(isSoFar);
+    if (start) return this.focus.trace.filter(({ access }) => access.panel);
+    const isSoFar = (access) => (phase ? access.step < phase.step : access.space !== "local");
+    const accesses = phase?.accesses.length ? phase.accesses : launch.accesses.filter(isSoFar);
     const fixed = { ...loops, ...launch.fixed(block, thread) };
-    const shown = touches.filter((touch) => touch.panel).slice(0, MOST_EVENTS);
-    const events = shown.map((touch) => launch.event(touch, fixed, loops));
+    const shown = accesses.filter((access) => access.panel).slice(0, MOST_EVENTS);
+    const events = shown.map((access) => launch.event(access, fixed, loops));
     if (thread !== null) return events;
     const happen = phase ? events : events.filter((event) => event.index);
-    return happen.map(({ touch }) => ({ touch }));
+    return happen.map(({ access }) => ({ access }));
   }
 
   showKey() {
@@ -132,17 +134,17 @@ export class Threads {
     const colors = launch.colorsInUse(color);
     const faint = [
       launch.blocks > 1 && color !== "block" && "other blocks",
-      launch.settable(this.focus.phase).some((v) => v.role !== "data" && v.name in loops) && "later passes",
+      launch.settable(this.focus.phase).some((v) => v.role !== "data" && v.name in loops) && "later iterations",
     ].filter(Boolean);
     const entries = keyEntries([
-      [swatch(colors), `${launch.replay ? "A value" : "A cell"} has the colour of its ${scene.colorings[color]}`],
+      [swatch(colors), `${launch.recording ? "A value" : "A cell"} has the colour of its ${scene.colorings[color]}`],
       faint.length > 0 && [swatch(colors, scene.palette.faint), faint.join(" and ")],
       ["empty", launch.threads > 1 ? "untouched or idle" : "untouched"],
       this.flow.hasFault && ["dot", "written twice"],
       launch.omitted > 0 && [null, `${launch.omitted} more accesses are not drawn.`],
       launch.settable(this.focus.phase).some((v) => v.role === "data") && [
         null,
-        "An index comes from the data: its slider stands in for all of them.",
+        "An index comes from the data: its slider gives every thread the same value.",
       ],
       problem && [null, problem],
     ]);
@@ -150,14 +152,14 @@ export class Threads {
   }
 
   /** Ask Python for the values of the pinned block. */
-  async replay() {
+  async askForValues() {
     const block = this.host.selection.block ?? 0;
-    if (!this.launch.replay || this.launch.replay.block === block || this.asked === block) return;
+    if (!this.launch.recording || this.launch.recording.block === block || this.asked === block) return;
     this.asked = block;
     try {
-      const replay = await this.host.ask("replay", { block });
+      const recording = await this.host.ask("recording", { block });
       if (this.asked !== block) return;
-      [this.launch.replay, this.asked, this.problem] = [replay, null, null];
+      [this.launch.recording, this.asked, this.problem] = [recording, null, null];
     } catch (error) {
       this.problem = `No values here. ${error.message}`;
     }

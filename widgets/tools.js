@@ -1,6 +1,7 @@
 // The controls under a grid: an overview to drag, zoom buttons, a menu of axes, and a slider for each other axis.
 
 import { button, clamp, h, menu, slider } from "./dom.js";
+import { isInside } from "./frame.js";
 
 const OVERVIEW = 22;
 
@@ -13,7 +14,7 @@ export function gridTools(grid) {
     ["null", stacked ? "all slices" : "memory order"],
   ];
   const arrange = (key) => grid.arrange(pairs.find((pair) => String(pair) === key) ?? null);
-  const slicer = (d) => slider(axisNames[d], lows[d], lows[d] + dims[d] - 1, (value) => grid.cut(d, value));
+  const slicer = (d) => slider(axisNames[d], lows[d], lows[d] + dims[d] - 1, (value) => grid.setSlice(d, value));
   let [sliced, slicers] = [[], []];
 
   function jump(event) {
@@ -25,6 +26,21 @@ export function gridTools(grid) {
       Math.round(((event.clientX - left) / width) * grid.extent[1] - grid.frame.columns / 2),
     );
   }
+  const label = `Go to an index of ${grid.array.name}`;
+  const indexBox = h("input.index", { type: "text", placeholder: "go to", "aria-label": label, title: label });
+  indexBox.addEventListener("keydown", ({ key }) => {
+    if (key !== "Enter") return;
+    const index = indexBox.value
+      .replace(/[[\]()]/g, "")
+      .trim()
+      .split(/[\s,]+/)
+      .map((text) => Number(text || NaN));
+    const isValid = index.length === dims.length && index.every(Number.isInteger) && isInside(grid.array, index);
+    const ends = (offset) => dims.map((size, d) => lows[d] + offset * (size - 1)).join(", ");
+    indexBox.setCustomValidity(isValid ? "" : `Type an index from ${ends(0)} to ${ends(1)}.`);
+    if (indexBox.reportValidity()) grid.goTo(index);
+  });
+  indexBox.addEventListener("input", () => indexBox.setCustomValidity(""));
   const [part, notice] = [h(".window"), h("span.note", { hidden: true }, "partly drawn: zoom in")];
   const title = "The whole array, and the part in sight. Drag to move.";
   const overview = h(".overview", { title, onpointerdown: jump, onpointermove: jump }, part);
@@ -34,6 +50,7 @@ export function gridTools(grid) {
     button("−", "Zoom out", () => grid.zoomBy(-1)),
     button("+", "Zoom in", () => grid.zoomBy(1)),
     pairs.length > 0 && menu("Rows and columns", entries, String(axes), arrange),
+    indexBox,
     notice,
   );
   const element = h(".tools", row);

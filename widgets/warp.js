@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { css } from "./paint.js";
 import { contains, request } from "./requests.js";
 import { shuffleCard } from "./shuffles.js";
-import { h as sketch, patch } from "./sketch.js";
+import { h as virtual, patch } from "./vdom.js";
 
 const [MOST_CARDS, MOST_TRIED] = [4, 16];
 
@@ -13,8 +13,10 @@ const [MOST_CARDS, MOST_TRIED] = [4, 16];
 function chosen(events) {
   const happen = events.filter((event) => event.index);
   const ranked = [...happen, ...events];
-  const firsts = ranked.filter((event, n) => ranked.findIndex((other) => other.touch.kind === event.touch.kind) === n);
-  return [...new Set([...firsts, ...happen])].slice(0, MOST_CARDS).sort((a, b) => a.touch.number - b.touch.number);
+  const firsts = ranked.filter(
+    (event, n) => ranked.findIndex((other) => other.access.kind === event.access.kind) === n,
+  );
+  return [...new Set([...firsts, ...happen])].slice(0, MOST_CARDS).sort((a, b) => a.access.number - b.access.number);
 }
 
 /** `hover(target)` reports the thread or the event under the pointer. */
@@ -22,28 +24,33 @@ export function warpSection(launch, { memory, palette }, hover) {
   const [title, cards] = [h(".role.live"), h(".cards", { onpointerleave: () => hover(null) })];
   const element = h("div", title, cards);
 
-  /** An event of a touch: the one in `events`, or else the first in the thread, in its warp or, with none, its block. */
-  function eventOf(touch, { block, thread, loops }, events) {
-    let event = events.find((one) => one.touch === touch && one.index);
+  /** An access's event: the one in `events`, or else the first in the thread's warp or, with no thread, the block. */
+  function eventOf(access, { block, thread, loops }, events) {
+    let event = events.find((one) => one.access === access && one.index);
     for (const threads of thread === null ? [launch.warpOf(0), null] : [launch.warpOf(thread)]) {
-      if (!event?.index) event = launch.event(touch, { ...loops, ...launch.fixed(block, threads) }, loops);
+      if (!event?.index) event = launch.event(access, { ...loops, ...launch.fixed(block, threads) }, loops);
     }
     return event;
   }
 
   element.set = (focus, events) => {
     const { phase, color, thread, loops, start, element: pointed } = focus;
-    const inMemory = (touch) => touch.space !== "local" && !(launch.isCpu && touch.space === "shared");
-    const touches = (phase?.touches ?? (start ? events.map(({ touch }) => touch) : launch.touches)).filter(inMemory);
-    const tried = touches.filter((touch, n) => n < MOST_TRIED || n === touches.length - 1);
-    const requests = chosen(tried.map((touch) => eventOf(touch, focus, events))).map((event) => {
+    const inMemory = (access) => access.space !== "local" && (launch.hasWarps || access.space !== "shared");
+    const accesses = (phase?.accesses ?? (start ? events.map(({ access }) => access) : launch.accesses)).filter(
+      inMemory,
+    );
+    // A race is not about the cost of a request, so no card is drawn beside it.
+    if (focus.fault) accesses.length = 0;
+    const tried = accesses.filter((access, n) => n < MOST_TRIED || n === accesses.length - 1);
+    const requests = chosen(tried.map((access) => eventOf(access, focus, events))).map((event) => {
       const asked = request(launch, event, loops);
-      const isOwn = (part) => (launch.isCpu ? pointed && contains(part, event) : part.point[0] === event.point[0]);
+      const isOwn = (part) => (launch.hasWarps ? part.point[0] === event.point[0] : pointed && contains(part, event));
       const isFollowed = events.includes(event);
-      return requestCard(event.touch, asked, {
-        isCpu: launch.isCpu,
+      return requestCard(event.access, asked, {
+        hasWarps: launch.hasWarps,
+        captions: launch.captions,
         memory,
-        colorOf: (part) => css(launch.colorOf(color, part.touch, part.point)),
+        colorOf: (part) => css(launch.colorOf(color, part.access, part.point)),
         isChosen: (part) => isFollowed && isOwn(part),
         hover: (part) => hover({ thread: part.point[0], event: part }),
       });
@@ -53,10 +60,7 @@ export function warpSection(launch, { memory, palette }, hover) {
     const trees = shuffles.length ? [shuffleCard(launch, shuffles, focus, palette.thread, hover)] : [];
     patch(cards, [...trees, ...requests]);
     const warp = thread === null || start ? "one warp" : `warp ${Math.floor(thread / launch.warp)}`;
-    const [what, more] = launch.isCpu
-      ? ["one vector", "memory sends whole cache lines; grey is unused"]
-      : [warp, "its lanes go to memory together; grey is unused"];
-    patch(title, [what, sketch("span.note", more)]);
+    patch(title, [launch.hasWarps ? warp : "one vector", virtual("span.note", launch.captions.requests)]);
     element.toggleAttribute("hidden", !cards.firstChild);
   };
   return element;

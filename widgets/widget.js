@@ -10,7 +10,9 @@ const RUN_AGAIN = "This needs Python, and the session that drew this view has en
 /** Draw the copy of a view that was saved with the notebook. */
 export function renderSnapshot(output, stored) {
   const root = mountStored(output.appendChild(h(".snapshot")), stored, RUN_AGAIN);
-  root.append(h("p.note", "This view was saved with the notebook. Run the cell again for the knobs and the other tabs."));
+  root.append(
+    h("p.note", "This view was saved with the notebook. Run the cell again for the knobs and the other tabs."),
+  );
 }
 
 export function render({ model, el }) {
@@ -20,6 +22,9 @@ export function render({ model, el }) {
     isLive: true,
     get selection() {
       return model.get("selection");
+    },
+    get scene() {
+      return model.get("scene");
     },
     select(selection) {
       model.set("selection", selection);
@@ -38,9 +43,10 @@ export function render({ model, el }) {
   });
   let serial = null;
   function show() {
-    // A knob changes the scene and not its serial, for the view that asked has already drawn the answer.
     const scene = model.get("scene");
-    if (!scene || scene.serial === serial) return;
+    if (!scene) return;
+    // A knob keeps the serial number. Its own view has drawn the answer, so only the view around that is updated.
+    if (scene.serial === serial) return announce(root, "scene");
     serial = scene.serial;
     mount(root, scene, host);
   }

@@ -6,6 +6,7 @@ import json
 import numpy as np
 
 import xlaviz as xv
+from xlaviz.view import bundle
 
 ADD = "add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }\n"
 
@@ -124,7 +125,8 @@ def arrays(subject, seed=0):
 def output_bytes(view):
     """Return the size of all that a display sends, with binary data in base64 as a stored notebook has it."""
     state = json.dumps(view.widget.get_state(), default=lambda binary: "x" * (len(binary) * 4 // 3))
-    return len(state) + len(view.png()) * 4 // 3
+    snapshot = bundle.snapshot({"scene": view.widget.scene, "selection": view.selection, "answers": []})
+    return len(state) + len(snapshot) + len(view.png()) * 4 // 3
 
 
 def touched(m, block, thread):
@@ -156,3 +158,18 @@ def many_kernels(count):
     body = "HloModule many, is_scheduled=true\nf { p = f32[64] parameter(0)\n ROOT n = f32[64] negate(p) }\n"
     calls = (f"k{n + 1} = f32[64] fusion(k{n}), kind=kLoop, calls=f" for n in range(count))
     return xv.compile(entry("k0 = f32[64] parameter(0)", *calls, before=body), policy="xla", device="h100")
+
+
+SOFTMAX = entry(
+    "x = f32[512,1000] parameter(0)",
+    "lowest = f32[] constant(-inf)",
+    "zero = f32[] constant(0)",
+    "most = f32[512] reduce(x, lowest), dimensions={1}, to_apply=max",
+    "mosts = f32[512,1000] broadcast(most), dimensions={0}",
+    "shifted = f32[512,1000] subtract(x, mosts)",
+    "e = f32[512,1000] exponential(shifted)",
+    "sum = f32[512] reduce(e, zero), dimensions={1}, to_apply=add",
+    "sums = f32[512,1000] broadcast(sum), dimensions={0}",
+    "ROOT y = f32[512,1000] divide(e, sums)",
+    before=ADD + ADD.replace("add", "maximum").replace("maximum {", "max {"),
+)

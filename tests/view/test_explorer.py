@@ -1,5 +1,6 @@
 """The kernel explorer in a browser: what is highlighted is what Python's maps give."""
 
+import base64
 import dataclasses
 import io
 import re
@@ -10,7 +11,7 @@ import pytest
 from PIL import Image
 
 import xlaviz as xv
-from tests.view.examples import LARGE, NORMALISE, SOURCES, arrays, kernel, touched
+from tests.view.examples import LARGE, NORMALISE, SOFTMAX, SOURCES, arrays, kernel, touched, transpose
 from xlaviz.ir.accesses import trace
 from xlaviz.schedule.emit import EMITTERS
 from xlaviz.view.bundle import page, script
@@ -223,6 +224,106 @@ def test_dark_and_narrow(offline, session_page):
         session_page.set_viewport_size({"width": 940, "height": 1000})
 
 
+def test_stepping_follows_a_pinned_element_across_the_barrier(offline):
+    screen = offline(picture_only(kernel("transpose").explore()))
+    screen.click("out0", (20, 7))
+    screen.page.mouse.move(0, 0)
+    holders = []
+    for _ in range(5):
+        screen.page.keyboard.press("]")
+        assert screen.ringed("out0") == {(20, 7)} and screen.ringed("param_0") == {(7, 20)}
+        holders += screen.ringed("threads")
+    ((loader, *_),), ((storer, *_),) = (
+        m.inverse().image(*index)
+        for m, index in (
+            (kernel("transpose").thread_to_input(), (7, 20)),
+            (kernel("transpose").thread_to_output(), (20, 7)),
+        )
+    )
+    assert holders == [(loader,)] * 3 + [(storer,)] * 2
+
+
+def test_wires_stay_on_their_cells(offline):
+    screen = offline(picture_only(kernel("transpose").explore(element=("param_0", (20, 20)))))
+
+    def distance_from_the_cell():
+        screen.settle()
+        script = """({ grid }) => {
+          const path = document.querySelector(".xv-wires path");
+          const start = path.getPointAtLength(0).matrixTransform(path.getScreenCTM());
+          const [x, y] = grid.centerOf([20, 20]);
+          return Math.hypot(start.x - x, start.y - y);
+        }"""
+        return screen.grid("param_0").evaluate(script)
+
+    x, y = screen.hover("param_0", (20, 20))
+    screen.page.mouse.down()
+    screen.page.mouse.move(x - 40, y - 40, steps=3)
+    screen.page.mouse.up()
+    screen.page.mouse.move(0, 0)
+    assert distance_from_the_cell() < 10
+    screen.press("Next step")
+    screen.settle()
+    assert screen.root.locator(".xv-wires path").first.get_attribute("d") == "", "only the input is loaded so far"
+    screen.press("Next step")
+    assert distance_from_the_cell() < 10
+
+
+def test_softmax_says_what_it_computes_and_traces_an_output_to_its_input(offline):
+    k = xv.compile(SOFTMAX, policy="tuned", device="h100").kernels[0]
+    screen = offline(picture_only(k.explore(element=("out0", (3, 270)))))
+    assert screen.ringed("param_0") == {(3, 270)} and "of [3, 268:272]" in screen.readout
+    stages = ["reduce with maximum", "reduce with add", "write the result"]
+    assert screen.root.locator(".xv-stage").all_inner_texts() == stages
+    chips = screen.root.locator(".xv-chips")
+    assert all(word in chips.inner_text() for word in ("subtract", "exponential", "divide"))
+    assert chips.evaluate("(chips) => chips.scrollHeight <= chips.clientHeight")
+    screen.root.locator(".xv-chip", has_text="exponential").click()
+    assert re.search(r"add\(\w+, exponential\(\w+ − \w+\)\)", screen.root.locator(".xv-words").inner_text())
+
+
+def test_a_long_formula_is_split_into_named_parts_that_add_up(offline):
+    k = xv.compile(transpose(1021, 2047, "f16"), policy="tuned", device="h100").kernels[0]
+    screen = offline(picture_only(k.explore(element=("param_0", (500, 900)))))
+    row = screen.root.locator(".xv-readout tr", has_text="param_0").inner_text()
+    parts = re.findall(r"(?:corner|thread|iteration|vector) \[(-?\d+), (-?\d+)\]", row)
+    assert len(parts) == 4 and np.array(parts, int).sum(axis=0).tolist() == [500, 900]
+    assert screen.root.locator(".xv-readout").evaluate("(box) => box.scrollWidth <= box.clientWidth")
+
+
+def test_an_element_is_reached_by_typing_its_index_or_by_jumps(offline):
+    screen = offline(picture_only(kernel("huge").explore()))
+    screen.fill("Go to an index of out0", "65000, 131000")
+    assert screen.ringed("param_0") == {(131000, 65000)}
+    screen.fill("Go to an index of out0", "65536, 0")
+    assert "65535, 131071" in screen.root.get_by_label("Go to an index of out0").evaluate(
+        "(box) => box.validationMessage"
+    )
+    screen.page.keyboard.press("Escape")
+    screen.click("out0", (4, 4))
+    for key in ("Shift+ArrowDown", "Shift+ArrowRight", "ArrowRight"):
+        screen.page.keyboard.press(key)
+    assert screen.ringed("out0") == {(12, 13)}
+
+
+def test_at_600_pixels_the_answer_and_the_barrier_are_in_sight(offline, session_page):
+    try:
+        session_page.set_viewport_size({"width": 600, "height": 1000})
+        screen = offline(picture_only(kernel("transpose").explore(element=("out0", (40, 3)))))
+        assert screen.root.locator(".xv-barrier span").is_visible()
+        fits = "(e) => e.scrollHeight <= e.clientHeight && e.firstChild.scrollWidth <= e.clientWidth"
+        assert screen.root.locator(".xv-readout").evaluate(fits)
+    finally:
+        session_page.set_viewport_size({"width": 940, "height": 1000})
+
+
+def test_small_floats_stay_legible(offline):
+    x = np.full((64, 8), -0.000123456, np.float32)
+    screen = offline(picture_only(kernel("multirow").explore(x)))
+    numbers = screen.root.locator("[data-node^='0,']")
+    assert set(numbers.all_text_contents()) == {"-1e-4"} and float(numbers.first.get_attribute("font-size")) >= 7
+
+
 def test_saving_what_is_on_screen(show):
     screen, files = show("kernel('transpose').explore(thread=37)"), {}
     for kind in ("SVG", "PNG"):
@@ -230,6 +331,13 @@ def test_saving_what_is_on_screen(show):
             screen.press(f"Save as {kind}")
         files[kind] = download.value.path().read_bytes()
     assert "thread 37" in "".join(ElementTree.fromstring(files["SVG"]).itertext())
+    saved = ElementTree.fromstring(files["SVG"])
+    texts = {element.text for element in saved.iter()}
+    assert any(element.text == "barrier" and "rotate" in element.get("transform", "") for element in saved.iter())
+    assert "axis 0 ↓ 1 →" in texts and any(element.get("stroke-dasharray") for element in saved.iter())
+    image = next(element for element in saved.iter() if element.tag.endswith("image"))
+    pixels = Image.open(io.BytesIO(base64.b64decode(image.get("href").partition(",")[2])))
+    assert pixels.width == 4 * float(image.get("width"))
     colors = {color for _, color in Image.open(io.BytesIO(files["PNG"])).convert("RGB").getcolors(1 << 24)}
     assert thread_colors(32)["thread"][37] in colors
 

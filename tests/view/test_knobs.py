@@ -13,7 +13,7 @@ from xlaviz.view.resize import largest_input, resize
 @pytest.mark.parametrize("name", SOURCES)
 def test_every_fusion_follows_to_a_new_shape(name):
     dims = tuple(n % 50 + 3 for n in largest_input(kernel(name).schedule.computation).shape.dims)
-    k = Knobs(kernel(name)).turned("shape", ", ".join(map(str, dims))).kernel
+    k = Knobs.of(kernel(name)).turned("shape", ", ".join(map(str, dims))).kernel
     assert dims in [p.shape.dims for p in k.schedule.computation.parameters] and k.verify()
 
 
@@ -51,14 +51,14 @@ def test_sizes_in_attributes_follow(name, dims):
 )
 def test_a_shape_that_cannot_be_followed_is_refused(name, text):
     with pytest.raises(xv.Error):
-        assert Knobs(kernel(name)).turned("shape", text).kernel
+        assert Knobs.of(kernel(name)).turned("shape", text).kernel
 
 
 @pytest.mark.parametrize(
     ("name", "policy"), [(n, "xla") for n in ("transpose", "row", "loop", "dus")] + [("transpose", "tuned")]
 )
 def test_setting_each_knob_to_its_own_value_keeps_the_kernel_right(name, policy):
-    knobs = Knobs(kernel(name, policy))
+    knobs = Knobs.of(kernel(name, policy))
     for knob in knobs.data():
         if knob["value"] is not None and (knob["name"], name) != ("thread_to_input", "dus"):
             changed = knobs.turned(knob["name"], knob["value"]).kernel
@@ -78,3 +78,46 @@ def test_a_programs_view_gives_back_the_changed_program():
     view = program.explore()
     view._answer([program.kernels[0].name], "turn", {"name": "shared_shape", "value": "32 32"})
     assert view.value.kernels[0].shared_shape == view.kernel.shared_shape == (32, 32)
+
+
+def turned(k, **settings):
+    knobs = Knobs.of(k)
+    for name, value in settings.items():
+        knobs = knobs.turned(name, value)
+    return knobs
+
+
+@pytest.mark.parametrize("later", [{"threads": 256}, {"device": "t4"}, {"shape": "96, 64"}, {"policy": "xla"}], ids=str)
+@pytest.mark.parametrize("in_code", [False, True])
+def test_a_knob_keeps_what_other_knobs_or_the_code_changed(later, in_code):
+    k = kernel("transpose")
+    unpadded, racy = (
+        (turned(k.replace(shared_shape=(32, 32)), **later), turned(k.replace(drop="barrier"), **later))
+        if in_code
+        else (turned(k, shared_shape="32, 32", **later), turned(k, barriers=False, **later))
+    )
+    assert unpadded.kernel.report().bank_passes == 32 and not unpadded.notices
+    assert racy.kernel.verify().counterexample.kind == "race"
+    assert racy.turned("barriers", True).kernel.verify()
+
+
+def test_a_map_edited_in_code_survives_a_knob():
+    wrong = kernel("transpose").replace(shared_read="(th_x)[s0] -> (th_x mod 32, s0 * 4 + th_x floordiv 32)")
+    assert turned(wrong, shape="64, 64").kernel.shared_read(th_x=38, bl_x=0, s0=1) == (6, 5)
+
+
+def test_a_knob_that_no_longer_applies_is_reset_with_a_notice():
+    knobs = turned(kernel("transpose"), shared_shape="32, 32", emitter="loop")
+    assert knobs.kernel.emitter == "loop" and [notice.split()[0] for notice in knobs.notices] == ["shared_shape"]
+
+
+def test_edits_that_no_knob_can_repeat_are_not_discarded():
+    k = kernel("loop").replace(blocks=3)
+    assert turned(k, device="t4").kernel.launch.blocks == 3
+    with pytest.raises(xv.Error, match="would discard"):
+        turned(k, shape="5, 5")
+
+
+@pytest.mark.parametrize("case", [(n, p, "h100") for n in ("row", "column", "slabs", "odd") for p in ("xla", "tuned")])
+def test_the_settings_of_emitted_kernels_are_recognised(case):
+    assert Knobs.of(kernel(*case)).initial == {}

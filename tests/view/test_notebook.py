@@ -51,13 +51,50 @@ def test_knobs_change_the_picture_the_costs_and_the_verdict(notebook):
     screen.hover("threads", [38])
     assert screen.marked("shared", 1) == {(6, 4 * s + 1) for s in range(8)}
 
-    screen.press("Put every knob back")
+    screen.press("Reset all knobs")
     expect(summary).to_contain_text("32×33")
     screen.fill("shape", "64, 96")
     expect(summary).to_contain_text("6 × 128 threads")
     screen.root.get_by_label("device", exact=True).select_option("mi300")
     expect(summary).to_contain_text("mi300")
     assert notebook.ask("[view.kernel.launch.threads, view.kernel.verify().status]") == [256, "proved"]
+
+
+def test_knobs_keep_each_other(notebook):
+    screen = opened(notebook, "kernel('transpose').explore(knobs=True)")
+    status, summary = screen.root.locator(".xv-status"), screen.root.locator(".xv-summary")
+    screen.fill("shared_shape", "32, 32")
+    expect(summary).to_contain_text("32×32")
+    screen.root.get_by_label("threads", exact=True).select_option("256")
+    expect(summary).to_contain_text("256 threads, shared 32×32")
+    screen.root.get_by_label("barriers").select_option("off")
+    screen.root.get_by_label("device", exact=True).select_option("t4")
+    expect(summary).to_contain_text("for t4")
+    expect(status).to_contain_text("refuted")
+    screen.root.get_by_label("emitter").select_option("loop")
+    expect(screen.root.get_by_role("status")).to_contain_text("shared_shape was reset")
+
+
+def test_a_comparison_follows_its_knobs(notebook):
+    screen = opened(
+        notebook, "xv.compare(kernel('square'), kernel('square')).explore(knobs=True, element=('out0', (9, 5)))"
+    )
+    summary = screen.root.locator(".xv-summary").first
+    expect(summary).to_contain_text("a tie")
+    assert screen.ringed("param_0", 0) == screen.ringed("param_0", 1) == {(5, 9)}
+    screen.fill("shared_shape", "32, 32")
+    expect(summary).to_contain_text("the second is")
+    expect(screen.root.locator("tr", has_text="bank passes").first.locator("td")).to_have_text(
+        ["bank passes", "32", "1"]
+    )
+    screen.root.get_by_label("barriers").nth(1).select_option("off")
+    expect(summary).to_contain_text("the second is wrong")
+
+
+def test_a_programs_row_follows_its_knobs(notebook):
+    screen = opened(notebook, "xv.compile(SOURCES['transpose'], policy='xla', device='h100').explore(knobs=True)")
+    screen.root.get_by_label("emitter").select_option("loop")
+    expect(screen.root.locator(".xv-launch .xv-note").first).to_have_text("loop")
 
 
 def test_values_follow_the_block(notebook):

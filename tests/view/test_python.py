@@ -19,8 +19,8 @@ from xlaviz.view.figure import Cells
 from xlaviz.view.handle import WIDGET
 from xlaviz.view.palette import thread_colors
 from xlaviz.view.pictures.fusion import roles
-from xlaviz.view.replay import format_value, replay
 from xlaviz.view.scenes.kernel import KernelScene
+from xlaviz.view.values import format_value
 
 SMALL = [name for name in SOURCES if name != "huge"]
 VALUES = {
@@ -91,18 +91,20 @@ def test_the_still_picture_has_the_colours_of_the_maps():
         np.testing.assert_array_equal(grid.colors[cells], np.array(thread_colors(32)["thread"])[threads])
 
 
-@pytest.mark.parametrize("policy", ["xla", "tuned"])
+@pytest.mark.parametrize("target", [("xla", "h100"), ("tuned", "h100"), ("tuned", "cpu")], ids=str)
 @pytest.mark.parametrize("name", [name for name in SMALL if name != "scatter"])
-def test_replayed_stores_are_the_references_values(name, policy):
-    k = kernel(name, policy)
-    inputs, activity, block = arrays(k), Activity(k.schedule), k.launch.blocks - 1
+def test_recorded_stores_are_the_references_values(name, target):
+    k = kernel(name, *target)
+    inputs, block = arrays(k), k.launch.blocks - 1
     wanted = evaluate(k.schedule.computation, *inputs)
-    found, checked = replay(activity, inputs, block), 0
+    scene = KernelScene(k, *inputs)
+    activity, found, checked = scene.activity, scene.answer_recording(block), 0
     for n, touch in enumerate(activity.touches):
         if touch.buffer.space == "output":
-            late = touch.relation.variables[len(touch.relation.variables) - touch.relation.late :]
+            runtime = touch.relation.variables[len(touch.relation.variables) - touch.relation.runtime :]
             starts = {
-                v.name: next(x for x in t if x is not None) for v, t in zip(late, found["late"].get(n, ()), strict=True)
+                v.name: next(x for x in t if x is not None)
+                for v, t in zip(runtime, found["runtime"].get(n, ()), strict=True)
             }
             points = touch.relation.sample(activity.in_block(block) | starts, 1 << 20)
             result = wanted[touch.buffer.number] if isinstance(wanted, tuple) else wanted
@@ -196,7 +198,7 @@ def test_roles():
 @pytest.mark.parametrize("name", SMALL)
 def test_the_listing_has_every_step_and_closes_its_braces(name):
     lines = cuda_listing(kernel(name).schedule)
-    assert {line.step for line in lines} >= {phase.step for phase in Activity(kernel(name).schedule).phases}
+    assert {line.step for line in lines} >= {phase.step for phase in Activity(kernel(name).code.body).phases}
     assert sum(line.text.count("{") - line.text.count("}") for line in lines) == 0
 
 

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 import xlaviz as xv
 from tests.view.browser import PATIENCE, Screen
-from xlaviz.view.figure import BAD, Box, Text
+from xlaviz.view.figure import BAD, Rectangle, Text
 from xlaviz.view.scenes.reshape import CELL, ReshapeScene
 
 
@@ -18,7 +18,7 @@ def marks(count, extents, kind):
     [(12, [-1, 4], 12, 0, 0), (12, [-1, 5], 10, 2, 3), (12, [2, 5], 10, 2, 0), (3, [2, 2], 0, 3, 1), (3, [0], 0, 3, 0)],
 )
 def test_elements_are_dealt_out(count, extents, placed, left_over, missing):
-    cells = [box for box in marks(count, extents, Box) if box.height == CELL - 2]
+    cells = [box for box in marks(count, extents, Rectangle) if box.height == CELL - 2]
     assert len(cells) == placed + left_over + missing
     assert (sum(box.fill == BAD for box in cells), sum(box.outline == BAD for box in cells)) == (left_over, missing)
 

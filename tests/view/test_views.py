@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xlaviz as xv
-from tests.view.examples import SOURCES, SYMMETRIC, kernel, touched
+from tests.view.examples import SOURCES, SYMMETRIC, entry, kernel, touched
 from xlaviz.cli import main
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -123,6 +123,52 @@ def test_a_counterexample_opens_at_its_thread_and_step(show):
     assert screen.root.locator(".xv-chip[aria-pressed=true]").get_attribute("title").startswith(f"Step {example.step}.")
     assert screen.ringed("shared", 0) == screen.ringed("shared", 1) == {example.index}
     assert f"thread {example.other.thread} writes" in screen.readout
+    assert screen.ringed("threads") == {(example.thread,), (example.other.thread,)} and not screen.costs
+
+
+def test_a_large_map_opens_at_its_overrun(offline):
+    screen = offline(xv.IndexingMap.of(lambda b, t: b * 256 + t, 3907, 256).explore(shape=1_000_000).html())
+    assert "192 out of bounds" in screen.root.inner_text() and screen.ringed("domain") == {(3906, 64)}
+    assert screen.look("image", [1_000_000])["flag"] == "fault" != screen.look("image", [999_999])["flag"]
+
+
+def test_a_refuted_map_is_drawn_with_its_array_and_its_witness(offline):
+    m = xv.IndexingMap.of(lambda bl_x, th_x: bl_x * 8 + th_x, 3, 8)
+    assert offline(xv.prove.in_bounds(m, 20).explore().html()).look("image", [20])["flag"] == "fault"
+    screen = offline(xv.prove.covers(m, 30).explore().html())
+    assert "6 missed" in screen.root.inner_text() and screen.ringed("image") == {(24,)}
+    screen = offline(
+        xv.prove.equal(xv.IndexingMap.of(lambda i: i % 8, 10), xv.IndexingMap.of(lambda j: j, 10)).explore().html()
+    )
+    assert screen.ringed("domain", 0) == screen.ringed("domain", 1) == {(8,)}
+    assert (screen.ringed("image", 0), screen.ringed("image", 1)) == ({(0,)}, {(8,)})
+    screen = offline(xv.IndexingMap.of(lambda bl_x, th_x: th_x, 4, 8).explore().html())
+    assert screen.look("image", [3])["flag"] == "dot"
+
+
+@pytest.mark.parametrize(("code", "array"), [(NEGATIVE, "domain"), ("xv.propagate(xv.parse(SYMMETRIC))", "y")])
+def test_escape_unpins(offline, code, array):
+    screen = offline(eval(code).explore().html())
+    screen.click(array, (1, 2))
+    screen.page.mouse.move(0, 0)
+    assert screen.ringed(array) == {(1, 2)}
+    screen.page.keyboard.press("Escape")
+    assert not screen.ringed(array)
+
+
+def test_every_output_of_a_tuple_can_be_traced(show):
+    screen = show("xv.explore(xv.parse(SOURCES['slices']).computations[0])")
+    screen.press("1")
+    screen.root.get_by_text("Where output 1 of").wait_for()
+    screen.hover("t", (2, 3))
+    assert screen.ringed("x") == {(10, 15)}
+
+
+def test_sources_that_are_out_of_sight_are_announced(offline):
+    source = entry("x = f32[500,500] parameter(0)", "ROOT y = f32[500,500] transpose(x), dimensions={1,0}")
+    for size, notices in ((4, 0), (400, 2)):
+        screen = offline(xv.explore(xv.parse(source), at=(slice(size), slice(size))).html())
+        assert screen.root.locator(".xv-overflow:visible").count() == notices
 
 
 def test_a_sweep_is_plotted(show):
@@ -139,6 +185,9 @@ def test_explain_writes_one_page(offline, tmp_path):
     assert (
         screen.marked("param_0") == touched(kernel("row").thread_to_input(), 0, 3) & screen.in_sight("param_0") != set()
     )
+    screen.press("costs")
+    screen.root.locator(".xv-answers").wait_for()
+    assert "proved" in screen.root.inner_text() and not screen.root.locator(".xv-problem").count()
     screen.press("why")
-    assert "hero" in screen.root.locator(".xv-figure").text_content()
+    assert "hero" in screen.root.locator(".xv-figure:visible").text_content()
     assert main(["explain", str(tmp_path / "a.hlo"), "--html", str(tmp_path / "missing" / "b.html")]) == 1

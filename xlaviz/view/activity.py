@@ -1,4 +1,4 @@
-"""What a kernel's threads do, cut into phases that can be drawn. It reads only steps and accesses, never an emitter."""
+"""What a kernel's threads do, divided into phases that can be drawn. It is read from the kernel IR alone."""
 
 from __future__ import annotations
 
@@ -10,20 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlaviz.indexing.expr import Expr, variables
-from xlaviz.ir.accesses import Access, Place, Trace, trace
-from xlaviz.ir.body import Buffer, SyncThreads, WarpShuffle
+from xlaviz.indexing.expr import Expr
+from xlaviz.ir import body as ir
+from xlaviz.ir.accesses import Access, Place, Trace, placed, trace
+from xlaviz.ir.body import Body, Buffer
 from xlaviz.ir.guards import as_written
-from xlaviz.schedule.expand import expand
-from xlaviz.schedule.steps import Accumulate, Loop, Schedule, Step
 from xlaviz.view import words
-from xlaviz.view.arrays import Array
+from xlaviz.view.arrays import ArrayLayout, row_pitch
+from xlaviz.view.expressions import assignment, reducer_name
 from xlaviz.view.panels import Column, Panel, rows_of
 from xlaviz.view.relation import Data, Relation
+from xlaviz.view.shuffles import WarpTrees, warp_trees
 
 SAMPLE = 1 << 14
+MOST_STAGES = 6
 MOST_TOUCHES = 400
-"""A kernel with more accesses than this shows only the first, and its stores."""
+"""If a kernel has more accesses than this, only the first ones and the stores are drawn."""
 
 
 class Touch(NamedTuple):
@@ -45,8 +47,8 @@ class Touch(NamedTuple):
         return "store" if self.access.is_write else "load"
 
 
-class Phase(NamedTuple):
-    """A part of a step: a Move from an input to shared memory is a "load" and then a "shared write"."""
+class StepPhase(NamedTuple):
+    """A part of a step. A copy from an input to shared memory is a "load" and then a "shared write"."""
 
     step: int
     kind: str
@@ -56,21 +58,21 @@ class Phase(NamedTuple):
     """For a shuffle, the lane that each thread fetches from."""
     detail: str = ""
     tree: int | None = None
-    """Shuffles of one register that follow each other are one tree, known by its first step."""
+    """Consecutive shuffles of one register form a tree. This is the step of its first shuffle."""
     combines: bool = False
     buffer: str | None = None
 
 
 @dataclass(frozen=True)
 class Activity:
-    schedule: Schedule
+    body: Body
     has_values: bool = False
     sources: tuple[str, ...] = ()
-    """The names of what the program passes for the inputs."""
+    """The names of the values that the program passes as inputs."""
 
-    @cached_property
+    @property
     def trace(self) -> Trace:
-        return trace(expand(self.schedule))
+        return trace(self.body)
 
     @cached_property
     def accesses(self) -> list[Access]:
@@ -79,23 +81,21 @@ class Activity:
     @cached_property
     def touches(self) -> tuple[Touch, ...]:
         shown = (a for n, a in enumerate(self.accesses) if n < MOST_TOUCHES or (a.is_write and n < 2 * MOST_TOUCHES))
-        thread = self.schedule.launch.variables[0]
+        thread = self.body.launch.variables[0]
         return tuple(
             Touch(a, self.relation(a.place, (thread,) * (a.cell.buffer.space == "local") + a.cell.index)) for a in shown
         )
 
     def relation(self, place: Place, results: Iterable[Expr]) -> Relation:
         """Return a relation over th_x, bl_x, bl_y, bl_z, the loops of a place, and then run-time variables."""
-        results, (thread, _, _, *blocks) = tuple(results), self.schedule.launch.variables
-        formulas = (*results, *(guard.expr for guards in (place.guards, *place.unless) for guard in guards))
-        named = frozenset().union(*map(variables, formulas))
-        late = [variable for variable in self.trace.body.runtime if variable in named]
-        guards = as_written(self.trace.body, place.guards, (*place.loops, *late))
-        return Relation((thread, *blocks, *place.loops, *late), results, guards, place.unless, len(late))
+        results, (thread, _, _, *blocks) = tuple(results), self.body.launch.variables
+        runtime = place.runtime_variables(self.body, results)
+        guards = as_written(self.body, place.guards, (*place.loops, *runtime))
+        return Relation((thread, *blocks, *place.loops, *runtime), results, guards, place.unless, len(runtime))
 
     def in_block(self, block: int) -> dict[str, int]:
         """Return the block variables of a block's number."""
-        x, y, _ = self.schedule.launch.grid
+        x, y, _ = self.body.launch.grid
         return {"bl_x": block % x, "bl_y": block // x % y, "bl_z": block // (x * y)}
 
     @cached_property
@@ -118,38 +118,44 @@ class Activity:
         return Panel(buffer, is_write, self._array(touches), tuple(touches), *facts)
 
     def _is_drawn(self, buffer: Buffer) -> bool:
-        """A tree shows a register that is shuffled. A single one with no values would only repeat the threads."""
+        """A shuffled register is drawn as a tree instead, and a scalar register is drawn only if it has values."""
         if buffer.space != "local":
             return True
         return (self.has_values or buffer.shape.size > 1) and all(phase.buffer != buffer.name for phase in self.phases)
 
-    def _array(self, touches: list[int]) -> Array:
+    def _array(self, touches: list[int]) -> ArrayLayout:
         buffer = self.touches[touches[0]].buffer
         if buffer.space == "local":
-            ranges = [range(n) for n in (self.schedule.launch.threads, *buffer.shape.dims)]
+            ranges = [range(n) for n in (self.body.launch.threads, *buffer.shape.dims)]
             names = ["thread", *(f"axis {d}" for d in range(buffer.shape.rank))]
-            array, used = Array.box(buffer.name, ranges, names), None
+            array, used = ArrayLayout.over(buffer.name, ranges, names), None
         else:
             samples = (self.touches[n].relation.sample(self.in_block(0), SAMPLE // 4).index for n in touches[:4])
-            array, used = Array.of(buffer.name, buffer.shape), [np.concatenate(x) for x in zip(*samples, strict=True)]
+            array, used = (
+                ArrayLayout.of(buffer.name, buffer.shape),
+                [np.concatenate(x) for x in zip(*samples, strict=True)],
+            )
+            if buffer.space == "shared" and buffer.shape.rank == 1:
+                offsets = [touch.relation.results[0] for touch in self.touches if touch.buffer == buffer]
+                array = replace(array, fold=row_pitch(offsets, buffer.shape.size))
         return (array.for_values() if self.has_values else array).around(used)
 
     @cached_property
-    def phases(self) -> tuple[Phase, ...]:
+    def phases(self) -> tuple[StepPhase, ...]:
         by_step = groupby(range(len(self.touches)), lambda n: self.touches[n].access.place.step)
         found = [phase for step, group in by_step for phase in self._transfers(step, list(group))]
         tree, last = 0, None
         for place, action in self.trace.actions:
-            if isinstance(action, SyncThreads):
-                found.append(Phase(action.step, "barrier", words.BARRIER))
-            elif isinstance(action, WarpShuffle):
+            if isinstance(action, ir.SyncThreads):
+                found.append(StepPhase(action.step, "barrier", words.BARRIER))
+            elif isinstance(action, ir.WarpShuffle):
                 buffer = action.cells[0].buffer
                 tree, last = tree if last == (action.step - 1, buffer) else action.step, (action.step, buffer)
                 found.append(self._shuffle(place, action)._replace(tree=tree))
         return tuple(sorted(found, key=lambda phase: phase.step))
 
-    def phase(self, step: int | None, kind: str | None) -> Phase | None:
-        """Return the phase that a selection names, or the nearest thing to it."""
+    def phase(self, step: int | None, kind: str | None) -> StepPhase | None:
+        """Return the phase of this step and kind. Failing that, return the first of this kind."""
         found = [p for p in self.phases if p.kind == kind] if kind else [p for p in self.phases if p.step == step]
         return next((phase for phase in found if phase.step == step), found[0] if found else None)
 
@@ -158,24 +164,39 @@ class Activity:
         """Whether it is a fault for two points to reach one element."""
         return touch.buffer.space == "output" and touch.access.is_write and not touch.access.atomic
 
-    def _transfers(self, step: int, numbers: list[int]) -> Iterator[Phase]:
-        """What goes to registers belongs to the phase that brought it, and what comes from them to the one it feeds."""
+    def _transfers(self, step: int, numbers: list[int]) -> Iterator[StepPhase]:
+        """Yield a phase for each kind of memory access in a step. Writes to registers join the last of them."""
         groups = {kind: [n for n in numbers if self.touches[n].kind == kind] for kind in words.KINDS}
         registers = [n for n in groups.pop("registers") if self.touches[n].access.is_write]
         groups = {kind: group for kind, group in groups.items() if group} or {"registers": registers}
-        combines = isinstance(self.schedule.actions[step].step, Accumulate)
+        store = self._stores.get(step)
+        combines = bool(store and store.reducer and not store.atomic)
         for kind, group in groups.items():
             kept = registers if kind == list(groups)[-1] != "registers" else []
             names = (self.touches[n].buffer.name for n in group)
             register = self.touches[kept[0]].buffer.name if kept else None
             is_atomic = any(self.touches[n].access.atomic for n in group)
-            said = words.transfer(self.schedule.device, kind, names, register, combines, is_atomic)
-            yield Phase(step, kind, said, tuple(group + kept), detail="atomic" * is_atomic)
+            said = words.transfer(self.body.device, kind, names, register, combines, is_atomic)
+            is_last, detail = kind == list(groups)[-1], "atomic" * is_atomic
+            if is_last and store and (formula := assignment(store)):
+                said, detail = f"{said} It computes {formula}.", detail or self._operations(step, store)
+            yield StepPhase(step, kind, said, tuple(group + kept), detail=detail)
 
-    def _shuffle(self, place: Place, action: WarpShuffle) -> Phase:
+    @cached_property
+    def _stores(self) -> dict[int, ir.Store]:
+        return {leaf.step: leaf for leaf in self.body.leaves if isinstance(leaf, ir.Store)}
+
+    def _operations(self, step: int, store: ir.Store) -> str:
+        """Return the first few opcodes that a step computes, in brackets."""
+        nodes = (let.node for _, let in self.trace.lets if let.step == step)
+        opcodes = [node.instruction.opcode for node in nodes if isinstance(node, ir.Apply | ir.Fold)]
+        opcodes = list(dict.fromkeys(opcodes + ([reducer_name(store.reducer)] if store.reducer else [])))
+        return f"({', '.join(opcodes[:3] + ['…'] * (len(opcodes) > 3))})" if opcodes else ""
+
+    def _shuffle(self, place: Place, action: ir.WarpShuffle) -> StepPhase:
         lanes, name = self.relation(place, [action.lane]), action.cells[0].buffer.name
         points = replace(lanes, guards=()).sample(self.in_block(0), SAMPLE)
-        own, other = points.values["th_x"] % self.schedule.device.warp, points.index[0]
+        own, other = points.values["th_x"] % self.body.device.warp, points.index[0]
         patterns = (("{:+}", "lane (its own {:+})", other - own), ("xor {}", "lane (its own xor {})", other ^ own))
         found = (
             (short.format(k), long.format(k))
@@ -184,40 +205,88 @@ class Activity:
             for k in [int(differences[0])]
         )
         detail, whom = next(found, ("", "another lane"))
-        said = words.shuffle(name, whom, bool(action.reducer))
-        return Phase(action.step, "shuffle", said, (), lanes, detail, combines=bool(action.reducer), buffer=name)
+        said = words.shuffle(name, whom, reducer_name(action.reducer) if action.reducer else None)
+        return StepPhase(action.step, "shuffle", said, (), lanes, detail, combines=bool(action.reducer), buffer=name)
 
     @cached_property
-    def _scopes(self) -> list[dict[str, int]]:
-        """For each step, the variables of the `Loop`s around it, each with the number of its loop's first step."""
-        found: list[dict[str, int]] = []
-
-        def walk(steps: Iterable[Step], around: dict[str, int]) -> None:
-            for step in steps:
-                if isinstance(step, Loop):
-                    walk(step.steps, around | {variable.name: len(found) for variable in step.variables})
-                else:
-                    found.append(around)
-
-        walk(self.schedule.steps, {})
+    def trees(self) -> dict[int, WarpTrees]:
+        """The tree of each run of shuffles, by its first step."""
+        found = {}
+        for first, group in groupby((phase for phase in self.phases if phase.lanes), lambda phase: phase.tree):
+            phases = list(group)
+            readers = [
+                touch.relation
+                for touch in self.touches
+                if touch.buffer.name == phases[0].buffer
+                and not touch.access.is_write
+                and touch.access.place.step > phases[-1].step
+            ]
+            assert first is not None
+            found[first] = warp_trees(phases, readers, self.body.launch.threads, self.body.device.warp)
         return found
 
+    @cached_property
+    def _scopes(self) -> dict[int, dict[str, int]]:
+        """For each step, the variables of the loops around it, each with a number that identifies its loop."""
+        found: dict[int, dict[str, int]] = {}
+        loops = (statement for statement in ir.walk(self.body.statements) if isinstance(statement, ir.For | ir.Vector))
+        for number, (variable, inner, *_) in enumerate(loops):
+            for statement in ir.walk(inner):
+                if isinstance(statement, ir.Let | ir.Leaf):
+                    found.setdefault(statement.step, {})[variable.name] = number
+        return found
+
+    @cached_property
+    def _operands(self) -> dict[int, list[int]]:
+        """For each write, the reads that its value is computed from. Some may be in earlier steps."""
+        numbers = {(a.place, a.cell, a.is_write): n for n, (a, _) in enumerate(self.touches)}
+        loads: dict[ir.Node, int | None] = {}
+        found = {}
+        for place, statement in placed(self.body.statements):
+            if isinstance(statement, ir.Let) and isinstance(statement.node, ir.Load):
+                loads[statement.node] = numbers.get((place, statement.node.cell, False))
+            elif isinstance(statement, ir.Store) and (n := numbers.get((place, statement.cells[0], True))) is not None:
+                found[n] = sorted(k for node in ir.dependencies(statement.values) if (k := loads.get(node)) is not None)
+        return found
+
+    @cached_property
+    def stages(self) -> dict[int, str]:
+        """For a kernel that reduces, the stage that each step belongs to: one of its reductions, or its output."""
+        names: dict[int, str] = {}
+        for leaf in self.body.leaves:
+            buffer = leaf.cells[0].buffer if isinstance(leaf, ir.Store | ir.WarpShuffle) else None
+            if buffer and buffer.reduce:
+                names[leaf.step] = f"reduce with {reducer_name(buffer.reduce['to_apply'])}"
+            elif buffer and buffer.space == "output":
+                names[leaf.step] = "write the result"
+            else:
+                names[leaf.step] = next(reversed(names.values()), "prepare")
+        changes = len(list(groupby(names.values())))
+        return names if any(name.startswith("reduce") for name in names.values()) and 1 < changes <= MOST_STAGES else {}
+
     def data(self) -> Data:
-        launch, device = self.schedule.launch, self.schedule.device
+        launch, device = self.body.launch, self.body.device
         return {
             "threads": launch.threads,
             "grid": launch.grid,
             "blocks": launch.blocks,
             "warp": device.warp,
-            "isCpu": not device.traits.has_warps,
+            "hasWarps": device.traits.has_warps,
+            "captions": words.captions(device).browser,
             "omitted": len(self.accesses) - len(self.touches),
-            "touches": [self._touch_data(touch) for touch in self.touches],
+            "accesses": [self._touch_data(n) for n in range(len(self.touches))],
             "panels": [panel.data() for panel in self.panels],
+            "stages": self.stages,
+            "trees": {step: trees.data() for step, trees in self.trees.items()},
             "rows": [[column._asdict() for column in row] for row in self.rows],
-            "phases": [phase._asdict() | {"lanes": phase.lanes and phase.lanes.data()} for phase in self.phases],
+            "phases": [
+                phase._asdict() | {"accesses": phase.touches, "lanes": phase.lanes and phase.lanes.data()}
+                for phase in self.phases
+            ],
         }
 
-    def _touch_data(self, touch: Touch) -> Data:
+    def _touch_data(self, number: int) -> Data:
+        touch = self.touches[number]
         access, buffer = touch.access, touch.buffer
         data = {
             "relation": touch.relation.data(),
@@ -225,7 +294,8 @@ class Activity:
             "space": buffer.space,
             "kind": touch.kind,
             "step": access.place.step,
-            "scopes": self._scopes[access.place.step],
+            "scopes": self._scopes.get(access.place.step, {}),
+            "operands": self._operands.get(number, []),
             "isWrite": access.is_write,
             "once": self.writes_once(touch),
             "lane": access.place.lane and access.place.lane.name,
@@ -234,7 +304,7 @@ class Activity:
         if buffer.space != "local" and access.place.lane and access.whole is not None:
             place = replace(access.place, guards=access.whole, unless=())
             whole = self.relation(place, (run.offset for run in access.runs))
-            whole = replace(whole, variables=touch.relation.variables, late=touch.relation.late)
+            whole = replace(whole, variables=touch.relation.variables, runtime=touch.relation.runtime)
             runs = [{"lanes": [k for named in run.lanes for k in named], "width": run.width} for run in access.runs]
             data["vector"] = {"relation": whole.program(), "runs": runs}
         return data

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xlaviz.errors import LimitError
 from xlaviz.hlo.shape import Shape
+from xlaviz.indexing.expr import Expr, bounds, terms
 from xlaviz.indexing.index import cdiv
 from xlaviz.view.relation import EXACT, Data
 
@@ -18,14 +19,17 @@ SHOWN_WHOLE = 48
 """An axis of up to this many elements is shown from end to end."""
 LONGEST_SPAN, LONGEST_THIN_SPAN = 72, 256
 THIN = 16
-"""So few rows or columns are stretched, for there is room to spare."""
+"""If an array has at most this many rows or columns, its cells are stretched to use the spare room."""
 MOST_STACKED = 24
 LEAST_SPAN = 10, 24
 
 
 @dataclass(frozen=True)
-class Array:
-    """Indices run from `lows`. `axes` go down and across; None shows memory instead, in rows of `fold` elements."""
+class ArrayLayout:
+    """An array's place on a grid. Its indices start at `lows`.
+
+    `axes` are the two axes that run down and across. If they are None, memory is shown in rows of `fold` elements.
+    """
 
     name: str
     dims: tuple[int, ...]
@@ -35,27 +39,27 @@ class Array:
     fold: int = FOLD
     axes: tuple[int, int] | None = None
     span: tuple[int, int] = (1, 1)
-    """The rows and columns worth seeing at once."""
+    """How many rows and columns are shown at first."""
     wide: bool = False
     """Whether cells start out large enough to hold a value."""
 
     @staticmethod
-    def of(name: str, shape: Shape) -> Array:
-        return replace(Array.box(name, [range(n) for n in shape.dims]), strides=shape.strides)
+    def of(name: str, shape: Shape) -> ArrayLayout:
+        return replace(ArrayLayout.over(name, [range(n) for n in shape.dims]), strides=shape.strides)
 
     @staticmethod
-    def box(name: str, ranges: Sequence[range], axis_names: Sequence[str] = ()) -> Array:
+    def over(name: str, ranges: Sequence[range], axis_names: Sequence[str] = ()) -> ArrayLayout:
         """Return a row-major array over these indices."""
         dims = tuple(map(len, ranges))
         if math.prod(dims) >= EXACT:
-            raise LimitError(f"{name} has 2**52 elements or more, past which a picture would not be exact.")
+            raise LimitError(f"{name} has 2**52 elements or more, which is too many for an exact picture.")
         strides = tuple(math.prod(dims[d + 1 :]) for d in range(len(dims)))
         names = tuple(axis_names) or tuple(f"axis {d}" for d in range(len(dims)))
-        return Array(name, dims, tuple(r.start for r in ranges), strides, names)
+        return ArrayLayout(name, dims, tuple(r.start for r in ranges), strides, names)
 
     @property
     def extent(self) -> tuple[int, int]:
-        """The rows and columns in all."""
+        """The total numbers of rows and columns."""
         if self.axes:
             return self.dims[self.axes[0]], self.dims[self.axes[1]]
         size = math.prod(self.dims)
@@ -63,7 +67,7 @@ class Array:
 
     @property
     def is_stacked(self) -> bool:
-        """Whether rows of memory are the last axis, so that all slices show one under another."""
+        """Whether rows of memory are the last axis, so that all slices are shown one under another."""
         return not self.axes and len(self.dims) > 2 and self.fold == self.dims[-1] and self.strides[-1] == 1
 
     @property
@@ -71,7 +75,7 @@ class Array:
         is_row_major = all(stride == math.prod(self.dims[d + 1 :]) for d, stride in enumerate(self.strides))
         return is_row_major and math.prod(self.dims[:-1]) <= MOST_STACKED and 1 < self.dims[-1] <= SHOWN_WHOLE
 
-    def for_values(self) -> Array:
+    def for_values(self) -> ArrayLayout:
         return replace(self, wide=True, fold=8)
 
     def row_label(self, row: int) -> str:
@@ -98,7 +102,7 @@ class Array:
     def directions(self) -> str:
         """Which axes run down and which across.
 
-        >>> Array.box("domain", [range(2), range(3), range(8)], "bts").around().directions
+        >>> ArrayLayout.over("domain", [range(2), range(3), range(8)], "bts").around().directions
         'b, t ↓  s →'
         """
         names = self.axis_names
@@ -115,8 +119,8 @@ class Array:
         offset = np.asarray(sum(x * stride for x, stride in zip(relative, self.strides, strict=True)))
         return offset // self.fold, offset % self.fold
 
-    def around(self, index: Sequence[np.ndarray] | None = None, in_memory: bool = False) -> Array:
-        """Choose the axes along which some indices spread most, and a span with room for them and their neighbours."""
+    def around(self, index: Sequence[np.ndarray] | None = None, in_memory: bool = False) -> ArrayLayout:
+        """Choose the two axes along which some indices vary most, and a span that shows them and their neighbours."""
         index = index if index and index[0].size else None
         spread = [len(np.unique(x)) for x in index] if index else [1] * len(self.dims)
         long = sorted((d for d, n in enumerate(self.dims) if n > 1), key=lambda d: (-spread[d], self.strides[d]))
@@ -136,6 +140,26 @@ class Array:
             "axisNames": self.axis_names,
             "stacked": self.is_stacked,
         }
+
+
+def row_pitch(offsets: Iterable[Expr], size: int) -> int:
+    """Guess the length of a row of the tile that a flat buffer holds, from the offsets of its accesses.
+
+    A coefficient is a candidate if the terms with smaller coefficients stay below it. The squarest tile is chosen.
+
+    >>> from xlaviz.indexing.expr import Var
+    >>> row_pitch([Var("row", 0, 95) * 71 + Var("column", 0, 63)], 96 * 71)
+    71
+    """
+    candidates = []
+    for offset in offsets:
+        below = 0
+        for atom, coefficient in sorted(terms(offset)[0].items(), key=lambda term: abs(term[1])):
+            if max(below, THIN) < coefficient <= LONGEST_THIN_SPAN:
+                candidates.append(coefficient)
+            lo, hi = bounds(atom)
+            below += abs(coefficient) * int(hi - lo)
+    return min(candidates, key=lambda pitch: abs(math.log(pitch * pitch / size)), default=FOLD)
 
 
 def _span(size: int, used: int, least: int, most: int) -> int:

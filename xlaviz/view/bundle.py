@@ -71,6 +71,6 @@ def snapshot(view: Data) -> str:
 
 
 def page(title: str, views: list[Data]) -> str:
-    """Return one HTML file that shows each view, given as its scene, its selection and the answers that it may need."""
+    """Return one HTML file that shows each view, which is given as `View.stored` returns it."""
     text = json.dumps(views, separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c")
     return _PAGE.format(title=html.escape(title), style=style(), views=text, script=script("page"))

@@ -1,4 +1,4 @@
-"""Ways to colour the points of a domain. Whatever a point reaches takes the same colour."""
+"""Ways to colour the points of a domain. The element that a point maps to has the point's colour."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Coloring(NamedTuple):
 
     @staticmethod
     def by_point(variables: tuple[Var, ...], axes: Sequence[Var]) -> Coloring:
-        """A hue for each row of `axes`, and a shade for each place along it. The label is the row-major position."""
+        """Give each row of `axes` a hue and each place in it a shade. The label is the row-major position."""
         index, sizes = [Index(v) - v.lo for v in axes] or [Index(0)], [v.extent for v in axes] or [1]
         shades, position = max(1, min(sizes[-1], FOLD)), ravel(index, sizes)
         number = ravel(index[:-1], sizes[:-1]) * shades + index[-1] % shades if len(axes) > 1 else position

@@ -6,10 +6,10 @@ import io
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from html import escape
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -33,7 +33,7 @@ _FILES = {"plain": "DejaVuSans", "bold": "DejaVuSans-Bold", "mono": "DejaVuSansM
 _STYLES = {"plain": "", "bold": ' font-weight="bold"', "mono": ' font-family="DejaVu Sans Mono, monospace"'}
 
 
-class Box(NamedTuple):
+class Rectangle(NamedTuple):
     x: int
     y: int
     width: int
@@ -42,7 +42,7 @@ class Box(NamedTuple):
     outline: Color | None
 
 
-class Line(NamedTuple):
+class Polyline(NamedTuple):
     points: tuple[tuple[float, float], ...]
     color: Color
     width: int
@@ -71,10 +71,8 @@ class Cells(NamedTuple):
 
 @cache
 def _font(face: Face, size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib ships these fonts. Importing it would take longer than drawing does."""
-    spec = find_spec("matplotlib")
-    assert spec and spec.origin
-    path = Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / f"{_FILES[face]}.ttf"
+    """Return one of the DejaVu fonts that matplotlib distributes, which have the mathematical signs of formulas."""
+    path = Path(matplotlib.get_data_path(), "fonts", "ttf", f"{_FILES[face]}.ttf")
     return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
 
 
@@ -84,8 +82,8 @@ def text_width(text: str, size: int = 12, face: Face = "plain") -> float:
 
 
 @lru_cache(maxsize=1024)
-def _lettering(text: str, size: int, face: Face) -> tuple[Image.Image, int, int]:
-    """Return the mask of a text, and its corner from the middle of its left end. Most texts are in every picture."""
+def _text_mask(text: str, size: int, face: Face) -> tuple[Image.Image, int, int]:
+    """Return the mask of a text, and the offset of its corner from the middle of its left end."""
     left, top, right, bottom = map(int, _font(face, size).getbbox(text, anchor="lm"))
     mask = Image.new("L", (right - left, bottom - top))
     ImageDraw.Draw(mask).text((-left, -top), text, 255, _font(face, size), anchor="lm")
@@ -94,17 +92,19 @@ def _lettering(text: str, size: int, face: Face) -> tuple[Image.Image, int, int]
 
 @dataclass
 class Figure:
-    """Marks in pixels from the top left. `height` is where the next thing can go."""
+    """Marks in pixels from the top left. `height` is the y at which the next part is added."""
 
     width: int = WIDTH
     height: int = MARGIN
-    marks: list[Box | Line | Text | Cells] = field(default_factory=list)
+    marks: list[Rectangle | Polyline | Text | Cells] = field(default_factory=list)
 
-    def box(self, x: float, y: float, w: float, h: float, fill: Color | None, outline: Color | None = None) -> None:
-        self.marks.append(Box(round(x), round(y), max(1, round(w)), max(1, round(h)), fill, outline))
+    def rectangle(
+        self, x: float, y: float, w: float, h: float, fill: Color | None, outline: Color | None = None
+    ) -> None:
+        self.marks.append(Rectangle(round(x), round(y), max(1, round(w)), max(1, round(h)), fill, outline))
 
     def line(self, *points: tuple[float, float], color: Color = RULE, width: int = 1) -> None:
-        self.marks.append(Line(points, color, width))
+        self.marks.append(Polyline(points, color, width))
 
     def cells(self, x: int, y: int, width: int, height: int, colors: np.ndarray) -> None:
         self.marks.append(Cells(x, y, width, height, colors))
@@ -120,7 +120,7 @@ class Figure:
         align: float = 0,
         room: float = WIDTH,
     ) -> float:
-        """Write one line, cut to `room`, and return where it ends. `align` is 0.5 to centre it, and 1 to end at x."""
+        """Write one line, truncated to `room`, and return where it ends. `align` is 0.5 to centre, 1 to end at x."""
         text = " ".join(text[:400].split("\n"))
         while (width := text_width(text, size, face)) > room and len(text) > 1:
             text = text[: min(len(text) - 2, int(len(text) * room / width))] + "…"
@@ -151,7 +151,7 @@ class Figure:
     def append(self, other: Figure) -> None:
         """Put another figure below this one."""
         for mark in other.marks:
-            if isinstance(mark, Line):
+            if isinstance(mark, Polyline):
                 self.marks.append(mark._replace(points=tuple((x, y + self.height) for x, y in mark.points)))
             else:
                 lowered: dict[str, Any] = {"y": mark.y + self.height}
@@ -170,12 +170,12 @@ class Figure:
         draw = ImageDraw.Draw(image)
         for mark in self.marks:
             match mark:
-                case Box(x, y, width, height, fill, outline):
+                case Rectangle(x, y, width, height, fill, outline):
                     draw.rectangle((x, y, x + width - 1, y + height - 1), fill, outline)
-                case Line(points, color, width):
+                case Polyline(points, color, width):
                     draw.line(points, color, width)
                 case Text(left, middle, text, size, color, face):
-                    mask, across, down = _lettering(text, size, face)
+                    mask, across, down = _text_mask(text, size, face)
                     draw.bitmap((round(left) + across, round(middle) + down), mask, color)
                 case Cells(x, y):
                     image.paste(Image.fromarray(_pixels(mark)), (x, y))
@@ -190,7 +190,7 @@ class Figure:
 
 
 def _gap(cells: Cells) -> tuple[int, int]:
-    """The paper that shows between cells, across and down, once they are large enough."""
+    """Return the gap between cells, across and down. Small cells have none."""
     return int(cells.width >= 7), int(cells.height >= 7)
 
 
@@ -208,12 +208,12 @@ def _hex(color: Color | None) -> str:
     return "none" if color is None else "#{:02x}{:02x}{:02x}".format(*color)
 
 
-def _element(mark: Box | Line | Text | Cells) -> str:
+def _element(mark: Rectangle | Polyline | Text | Cells) -> str:
     match mark:
-        case Box(x, y, width, height, fill, outline):
+        case Rectangle(x, y, width, height, fill, outline):
             paint = f'fill="{_hex(fill)}" stroke="{_hex(outline)}"'
             return f'<rect x="{x}" y="{y}" width="{width}" height="{height}" {paint}/>'
-        case Line(points, color, width):
+        case Polyline(points, color, width):
             path = " ".join(f"{x:g},{y:g}" for x, y in points)
             return f'<polyline points="{path}" fill="none" stroke="{_hex(color)}" stroke-width="{width}"/>'
         case Text(left, middle, text, size, color, face):

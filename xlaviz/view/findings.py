@@ -5,6 +5,7 @@ from __future__ import annotations
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.check.report import Report
 from xlaviz.check.verdict import Counterexample, Verdict
+from xlaviz.schedule.expand import expand
 from xlaviz.tables import format_seconds
 from xlaviz.view.activity import Activity
 from xlaviz.view.figure import Figure
@@ -20,7 +21,7 @@ def draw_limits(figure: Figure, report: Report) -> None:
     bars = [Bar(name, t, format_seconds(t), HUES[1 if name == report.times.limit else 4]) for name, t in times.items()]
     draw_bars(
         figure,
-        "Modelled time of each resource alone, without the launch (not measured). The longest sets the pace.",
+        "Modelled time of each resource alone, without the launch (not measured). The longest is the bottleneck.",
         bars,
     )
 
@@ -55,7 +56,7 @@ def at_worst(cost: AccessCost) -> Data:
 def at_fault(example: Counterexample) -> Data:
     """Return the selection that shows a kernel's counterexample: its thread and step, and the element at fault."""
     assert example.schedule
-    activity, buffer = Activity(example.schedule), example.buffer
+    activity, buffer = Activity(expand(example.schedule)), example.buffer
     phases = [phase for phase in activity.phases if phase.step == example.step]
     named = [(phase, activity.touches[n]) for phase in phases for n in phase.touches]
     phase, touch = next(((p, t) for p, t in named if t.buffer == buffer), (phases[-1] if phases else None, None))
@@ -64,7 +65,14 @@ def at_fault(example: Counterexample) -> Data:
         is_inside = all(0 <= x < n for x, n in zip(index, buffer.shape.dims, strict=True))
         written = touch.access.is_write if touch else True
         element = {"array": buffer.name, "index": list(index), "written": written} if is_inside else None
-    place = {"block": example.block or 0, "thread": example.thread, "loops": dict(example.loops), "element": element}
+    place: Data = {
+        "block": example.block or 0,
+        "thread": example.thread,
+        "loops": dict(example.loops),
+        "element": element,
+    }
+    actors = [actor._asdict() | {"loops": dict(actor.loops)} for actor in (example.actor, example.other) if actor]
+    place["fault"] = element and element | {"kind": example.kind, "actors": actors}
     return {"tab": "threads", "step": phase and phase.step, "phase": phase and phase.kind, **place}
 
 

@@ -1,10 +1,9 @@
-"""`explore`, and the View through which Python steers a picture and reads it back."""
+"""`explore`, and the View through which Python controls a picture and reads its state."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,10 +45,11 @@ def has_widgets() -> bool:
 
 
 class View:
-    """A value with a selection. As a cell's last line it is a widget, and a PNG wherever widgets do not show."""
+    """A value with a selection. As a cell's last line it displays a widget, with a PNG for static viewers."""
 
     def __init__(self, value: Any, arrays: tuple[Any, ...], options: Data) -> None:
         self._serial = 0
+        self._cached_data: Data | None = None
         self._widget: Explorer | None = None
         self._scene, options = scene_of(value, arrays, options)
         self._selection = self._selected(self._scene.first_selection(), options)
@@ -64,7 +64,7 @@ class View:
         """The kernel that is shown, as the knobs have left it. In a program's view, the one that is open."""
         scene = self._scene.child(key) if (key := self.selection.get("open")) else self._scene
         if not hasattr(scene, "kernel"):
-            raise ArgumentError("This view shows no single kernel. `value` is what it shows.")
+            raise ArgumentError("This view shows no single kernel. Use `view.value` to get what it shows.")
         return scene.kernel
 
     @property
@@ -74,7 +74,7 @@ class View:
 
     @property
     def widget(self) -> Explorer:
-        """The ipywidget, for boxes and links. Its traits `selection` and `value` can be observed."""
+        """The ipywidget, for use in containers and links. Its traits `selection` and `value` can be observed."""
         if self._widget is None or self._widget.comm is None:
             from xlaviz.view.widget import Explorer
 
@@ -144,9 +144,10 @@ class View:
             script = bundle.snapshot({"scene": self._data, "selection": self.selection, "answers": answers})
             shell.display_pub.publish({"application/javascript": script, "text/plain": ""})
 
-    @cached_property
+    @property
     def _data(self) -> Data:
-        return self._scene.data() | {"serial": self._serial}
+        self._cached_data = self._cached_data or self._scene.data() | {"serial": self._serial}
+        return self._cached_data
 
     def _selected(self, selection: Data, options: Data) -> Data:
         if unknown := [name for name in options if name not in self._scene.options]:
@@ -156,7 +157,7 @@ class View:
         return self._scene.select(selection, options)
 
     def _refresh(self, **traits: Any) -> None:
-        self.__dict__.pop("_data", None)
+        self._cached_data = None
         if self._widget:
             with self._widget.hold_sync():
                 for name, value in {"scene": self._data, **traits, "value": self.value}.items():
@@ -168,5 +169,7 @@ class View:
             scene = scene.child(key)
         answer = getattr(scene, f"answer_{question}")(**details)
         if question == "turn":
+            if path:
+                self._scene.child_changed(path[0])
             self._refresh()
         return answer

@@ -9,7 +9,7 @@ from xlaviz.view.relation import Data
 
 
 def mimebundle(value: Any) -> tuple[Data, Data]:
-    """Return a value's view. One that cannot be drawn shows as text, or typeset if it is a map; `explore` says why."""
+    """Return a value's view. If it cannot be drawn, return its text and, for a map, its LaTeX."""
     try:
         return explore(value)._repr_mimebundle_()
     except Error:

@@ -1,15 +1,17 @@
-"""The knobs of a kernel, and the kernel that a setting of them gives."""
+"""The knobs of a kernel, and the kernel that their settings produce."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from xlaviz.analysis.policy import POLICIES
 from xlaviz.codegen.code import Code
-from xlaviz.errors import ArgumentError, shown
+from xlaviz.errors import ArgumentError, Error, shown
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import format_expr
@@ -18,42 +20,82 @@ from xlaviz.runtime.devices import find_device
 from xlaviz.schedule.device import DEVICES
 from xlaviz.schedule.emit import EMITTERS, emit, emitters_for, knobs_of
 from xlaviz.schedule.remap import SITES
-from xlaviz.schedule.steps import Barrier
+from xlaviz.view.activity import Activity
 from xlaviz.view.relation import Data
 from xlaviz.view.resize import largest_input, resize
 
-SOURCE = ("shape", "policy", "device")
-"""These choose the emitter afresh."""
-BY_HAND = ("shared_shape", "barriers", *SITES)
+POLICY_INPUTS = frozenset({"shape", "policy", "device"})
+"""The knobs from which a policy chooses the emitter."""
 _POWERS = tuple(2**n for n in range(11))
 
 
 @dataclass(frozen=True)
 class Knobs:
-    """A kernel as it was given, and what has been set since. Turning a knob lets go of those that depend on it."""
+    """A kernel, and the settings that differ from what its policy emits.
+
+    Turning one knob keeps all the others. Those that no longer apply are reset, and `notices` says so.
+    """
 
     original: Kernel
+    policy: str
+    initial: Data | None
+    """The settings that reproduce the original, or None if it was edited in a way that no knob can repeat."""
     settings: Data = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(kernel: Kernel) -> Knobs:
+        """Return the knobs as a kernel has them, so that changes made with `replace` also survive a turn."""
+        for policy, stage, settings in _candidate_settings(kernel):
+            original = replace(kernel, stage=stage) if not kernel.stages else kernel
+            knobs = Knobs(original, policy, settings, settings)
+            with suppress(Error):
+                if _appearance(knobs._rebuilt()) == _appearance(kernel):
+                    return knobs
+        return Knobs(kernel, "xla", None)
+
+    @cached_property
+    def changed(self) -> set[str]:
+        """The names of the knobs that differ from the original."""
+        initial = self.initial or {}
+        return {name for name in {*initial, *self.settings} if initial.get(name) != self.settings.get(name)}
 
     def turned(self, name: str, value: Any) -> Knobs:
-        """Return the knobs with one set, or put back if the value is None. The name "all" puts all back."""
-        kept = {"all": (), "emitter": SOURCE, "policy": SOURCE, "device": SOURCE}.get(name)
-        if kept is None:
-            kept = tuple(k for k in self.settings if name in BY_HAND or k not in BY_HAND or k == "barriers")
-        settings = {k: v for k, v in self.settings.items() if k in kept and k != name}
-        return Knobs(self.original, settings if value is None else settings | {name: value})
+        """Return the knobs with one of them set, or automatic if the value is None. The name "all" resets all."""
+        if name == "all":
+            return self._with(self.initial or {})
+        wanted = {key: x for key, x in (self.settings | {name: value}).items() if x is not None}
+        with suppress(Error):
+            return self._with(wanted)
+        later = sorted((key for key in wanted if _precedence(key) > _precedence(name)), key=_precedence)
+        knobs, notices = self._with({key: x for key, x in wanted.items() if key not in later}), []
+        for key in later:
+            try:
+                knobs = knobs._with(knobs.settings | {key: wanted[key]})
+            except Error as error:
+                notices.append(f"{key} was reset, because it no longer applies. {str(error).splitlines()[0]}")
+        return replace(knobs, notices=tuple(notices))
+
+    def _with(self, settings: Data) -> Knobs:
+        """Return the knobs with other settings, or raise if those produce no kernel."""
+        knobs = replace(self, settings=settings, notices=())
+        assert knobs.kernel
+        return knobs
 
     @cached_property
     def kernel(self) -> Kernel:
-        changes = {name: value for name, value in self.settings.items() if name not in SOURCE}
-        if "shared_shape" in changes:
-            changes["shared_shape"] = _sizes(changes["shared_shape"])
-        if changes.pop("barriers", True) is False:
-            changes["drop"] = "barrier"
-        kernel = self._emitted() if self.settings.keys() & set(SOURCE) else self.original
-        return kernel.replace(**changes) if changes else kernel
+        if not self.changed:
+            return self.original
+        if self.initial is not None:
+            return self._rebuilt()
+        if refused := self.settings.keys() & {"shape", "policy"}:
+            raise ArgumentError(
+                f"This kernel's steps were written or edited by hand, and another {min(refused)} would discard that."
+            )
+        return self.original.replace(**_as_keywords(self.settings))
 
-    def _emitted(self) -> Kernel:
+    def _rebuilt(self) -> Kernel:
+        """Run the policy, and apply the other settings to its kernel."""
         kernel, settings = self.original, self.settings
         computation, fusion = kernel.schedule.computation, kernel.fusion
         if "shape" in settings:
@@ -62,51 +104,94 @@ class Knobs:
                 fusion.name, "fusion", computation.root.shape, computation.parameters, {"calls": computation}
             )
         device = find_device(settings.get("device", kernel.device))
-        stages = tuple(map(Code, emit(computation, device, settings.get("policy", self._policy))))
+        stages = tuple(map(Code, emit(computation, device, settings.get("policy", self.policy))))
         if not stages:
             raise ArgumentError("With these settings there is nothing to compute.")
-        stage = kernel.stage if len(stages) == len(kernel.stages) else 0
-        return replace(kernel, fusion=fusion, code=stages[stage], stage=stage, stages=stages, edited=False)
-
-    @cached_property
-    def _policy(self) -> str:
-        """A kernel does not know its policy. It is taken to be XLA's if that would launch it alike."""
-        schedule = self.original.schedule
-        theirs = emit(schedule.computation, schedule.device, "xla")
-        is_xlas = any(
-            s.emitter == schedule.emitter and (self.original.edited or s.launch == schedule.launch) for s in theirs
-        )
-        return "xla" if is_xlas or schedule.emitter not in EMITTERS else "tuned"
+        stage = min(kernel.stage, len(stages) - 1)
+        kernel = replace(kernel, fusion=fusion, code=stages[stage], stage=stage, stages=stages, edited=False)
+        changes = _as_keywords({name: x for name, x in settings.items() if name not in POLICY_INPUTS})
+        return kernel.replace(**changes) if changes else kernel
 
     def data(self) -> list[Data]:
         """Return each knob's name and value, with its choices if it is a menu."""
         kernel, settings = self.kernel, self.settings
         schedule, first = kernel.schedule, largest_input(kernel.schedule.computation)
         found: dict[str, tuple] = {"shape": (_text(first.shape.dims),)} if first else {}
-        found["policy"] = settings.get("policy", self._policy), POLICIES
-        found["device"] = schedule.device.name, tuple(DEVICES)
-        found["emitter"] = schedule.emitter, list(emitters_for(schedule.device))
-        present = {"threads": schedule.launch.threads, "vector_size": schedule.vector_size, **schedule.knobs}
-        for name, kind in (knobs_of(schedule.emitter) if schedule.emitter in EMITTERS else {}).items():
+        found["policy"] = settings.get("policy", self.policy), POLICIES
+        found["device"] = kernel.device.name, tuple(DEVICES)
+        found["emitter"] = kernel.emitter, list(emitters_for(kernel.device))
+        present = {"threads": kernel.launch.threads, "vector_size": kernel.vector_size, **schedule.knobs}
+        for name, kind in (knobs_of(kernel.emitter) if kernel.emitter in EMITTERS else {}).items():
             numbers = _POWERS[5:] if name == "threads" else _POWERS[:5] if name == "vector_size" else _POWERS[:9]
             found[name] = present.get(name), (None, True, False) if kind is bool else (None, *numbers)
-        if kernel.shared_shape:
-            found["shared_shape"] = (_text(kernel.shared_shape),)
-        if "barriers" in settings or any(isinstance(placed.step, Barrier) for placed in schedule.actions):
-            found["barriers"] = settings.get("barriers", True), (True, False)
-        for name, site in ((name, find(schedule)) for name, find in SITES.items()):
-            if site:
-                m = site.placed.map(site.element.index)
-                dims, ranges, runtime = (
-                    ", ".join(v.name for v in vs if v.extent > 1) for vs in (m.dims, m.ranges, m.runtime)
-                )
-                head = f"({dims})" + f"[{ranges}]" * bool(ranges) + f"{{{runtime}}}" * bool(runtime)
-                found[name] = (f"{head} -> ({', '.join(format_expr(simplify(e)) for e in m.results)})",)
+        for name, value in _editable_parts(kernel).items():
+            if name != "barriers":
+                found[name] = (value,)
+            elif value or name in settings:
+                found[name] = value, (True, False)
         return [
-            {"name": name, "value": value, "isSet": name in settings, "isMap": name in SITES}
+            {"name": name, "value": value, "isSet": name in self.changed, "isMap": name in SITES}
             | ({"choices": [*choices[0], *[value] * (value not in choices[0])]} if choices else {})
             for name, (value, *choices) in found.items()
         ]
+
+
+def _precedence(name: str) -> int:
+    """Return the stage at which a knob is applied. A knob can only invalidate those of later stages."""
+    stages = (POLICY_INPUTS, {"emitter"}, None, {"barriers"}, {"shared_shape"}, SITES)
+    return next((n for n, names in enumerate(stages) if names and name in names), stages.index(None))
+
+
+def _as_keywords(settings: Data) -> Data:
+    """Return settings as the keywords of `Kernel.replace`."""
+    changes = dict(settings)
+    if "shared_shape" in changes:
+        changes["shared_shape"] = _sizes(changes["shared_shape"])
+    if changes.pop("barriers", True) is False:
+        changes["drop"] = "barrier"
+    return changes
+
+
+def _editable_parts(kernel: Kernel) -> Data:
+    """Return the values of the knobs that edit an emitter's result: the shared shape, the barriers and the maps."""
+    parts: Data = {"shared_shape": _text(kernel.shared_shape)} if kernel.shared_shape else {}
+    parts["barriers"] = any(phase.kind == "barrier" for phase in Activity(kernel.code.body).phases)
+    for name, find in SITES.items():
+        if site := find(kernel.schedule):
+            m = site.placed.map(site.element.index)
+            dims, ranges, runtime = (
+                ", ".join(v.name for v in group if v.extent > 1) for group in (m.dims, m.ranges, m.runtime)
+            )
+            head = f"({dims})" + f"[{ranges}]" * bool(ranges) + f"{{{runtime}}}" * bool(runtime)
+            parts[name] = f"{head} -> ({', '.join(format_expr(simplify(e)) for e in m.results)})"
+    return parts
+
+
+def _appearance(kernel: Kernel) -> tuple:
+    """Return what two kernels must share to count as the same: their launch, phases and accesses."""
+    activity = Activity(kernel.code.body)
+    accesses = [(t.buffer.shape, tuple(map(simplify, t.relation.results)), t.relation.guards) for t in activity.touches]
+    return kernel.launch, [(phase.kind, phase.lanes) for phase in activity.phases], accesses
+
+
+def _candidate_settings(kernel: Kernel) -> Iterator[tuple[str, int, Data]]:
+    """Yield guesses at the policy, the stage and the settings that a kernel came from, the simplest first."""
+    schedule = kernel.schedule
+    emitted = {policy: emit(schedule.computation, kernel.device, policy) for policy in ("xla", "tuned")}
+    for policy, stages in emitted.items():
+        yield from ((policy, n, {}) for n, stage in enumerate(stages) if stage.steps == schedule.steps)
+    if kernel.emitter not in EMITTERS:
+        return
+    same = [policy for policy, stages in emitted.items() if any(s.emitter == kernel.emitter for s in stages)]
+    for policy in same or ["xla"]:
+        settings = ({} if same else {"emitter": kernel.emitter}) | dict(schedule.knobs)
+        with suppress(Error):
+            plain = _editable_parts(Knobs(kernel, policy, settings, settings)._rebuilt())
+            yield (
+                policy,
+                kernel.stage,
+                settings | {k: x for k, x in _editable_parts(kernel).items() if x != plain.get(k)},
+            )
 
 
 def _text(dims: tuple[int, ...]) -> str:

@@ -20,11 +20,11 @@ HUES: tuple[Color, ...] = (
 )
 _RAMP = ((72, 40, 120), (59, 82, 139), (40, 124, 142), (32, 164, 134), (94, 201, 98), (240, 226, 48))
 SHADES = 8
-"""An iteration is a hue, in this many shades along its vector."""
+"""Each iteration has a hue, with this many shades along its vector."""
 FAULTY: Color = (255, 226, 222)
-"""A cell that is out of bounds, under its red cross."""
+"""The colour of a cell that is out of bounds. It also gets a red cross."""
 FAINT = 0.28
-"""How much of its colour a cell keeps when it is context: another block's, or a later iteration's."""
+"""The opacity of a cell that belongs to another block or to a later iteration."""
 
 
 @cache

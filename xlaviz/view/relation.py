@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -19,10 +19,10 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.text import XLA, format_expr, format_guard, is_too_long
 
 Data = dict[str, Any]
-"""What travels to the browser as JSON."""
+"""Data that is sent to the browser as JSON."""
 
 Resolve = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
-"""From the other variables' values to those of each run-time variable, None where there is none."""
+"""Maps the other variables' values to those of each run-time variable, which are None where unknown."""
 
 EXACT = 2**52
 """Below this, the browser's doubles add, multiply and divide integers without rounding."""
@@ -60,23 +60,43 @@ class Points:
     size: int
     complete: bool
 
+    @staticmethod
+    def union(parts: Sequence[Points]) -> Points:
+        """Join samples of one relation, and keep each point once."""
+        names, rank = list(parts[0].values), len(parts[0].index)
+        table = np.unique(np.concatenate([np.stack([*p.values.values(), *p.index], 1) for p in parts]), axis=0).T
+        values = dict(zip(names, table, strict=False))
+        return Points(values, list(table[len(names) :][:rank]), table.shape[1], all(part.complete for part in parts))
+
 
 @dataclass(frozen=True)
 class Relation:
     """Points of `variables` at which `guards` hold and no set in `unless` does, and the index that each reaches.
 
-    The last `late` variables are known only at run time.
+    The last `runtime` variables are known only at run time.
     """
 
     variables: tuple[Var, ...]
     results: tuple[Expr, ...]
     guards: tuple[Constraint, ...] = ()
     unless: tuple[tuple[Constraint, ...], ...] = ()
-    late: int = 0
+    runtime: int = 0
 
     @staticmethod
     def of(m: IndexingMap) -> Relation:
-        return Relation(m.variables, m.results, m.constraints, late=len(m.runtime))
+        return Relation(m.variables, m.results, m.constraints, runtime=len(m.runtime))
+
+    @property
+    def loops(self) -> tuple[Var, ...]:
+        """The loop variables of a kernel's relation, which follow th_x, bl_x, bl_y and bl_z."""
+        return self.variables[4 : len(self.variables) - self.runtime]
+
+    def iteration(self, values: Mapping[str, Any]) -> Any:
+        """Return the row-major position of some values of the loops. A loop without a value is at its start."""
+        position = 0
+        for v in self.loops:
+            position = position * v.extent + np.clip(values.get(v.name, v.lo), v.lo, v.hi) - v.lo
+        return position
 
     def data(self) -> Data:
         """Return the program, with its results and guards typeset."""
@@ -91,7 +111,7 @@ class Relation:
             slots.add(node, [type(node).__name__.lower(), *map(slots.of, node.args)])
         return {
             "variables": [{"name": v.name, "lo": v.lo, "hi": v.hi} for v in self.variables],
-            "late": self.late,
+            "runtime": self.runtime,
             "results": [slots.of(result) for result in self.results],
             "guards": slots.of_guards(self.guards),
             "unless": [slots.of_guards(guards) for guards in self.unless],
@@ -99,12 +119,12 @@ class Relation:
         }
 
     def sample(self, fixed: Mapping[str, int | range], limit: int, resolve: Resolve | None = None) -> Points:
-        """Evaluate everywhere that `fixed` leaves open, but cut the longest ranges short to stay within `limit` points.
+        """Evaluate at all points that agree with `fixed`, but truncate the longest ranges to keep to `limit` points.
 
         Run-time variables come from `resolve`. Without it, one that is not fixed is as near to 0 as it can be.
         """
-        late = {v.name: 0 for v in self.variables[len(self.variables) - self.late :]}
-        ranges = [_range_of(v, {**late, **fixed}.get(v.name)) for v in self.variables]
+        runtime = {v.name: 0 for v in self.variables[len(self.variables) - self.runtime :]}
+        ranges = [_range_of(v, {**runtime, **fixed}.get(v.name)) for v in self.variables]
         complete = math.prod(map(len, ranges)) <= limit
         while math.prod(map(len, ranges)) > limit:
             n = max(
@@ -120,7 +140,7 @@ class Relation:
         values = dict(zip(self.variables, np.ix_(*(np.arange(r.start, r.stop) for r in ranges)), strict=True))
         passed = np.ones(shape, bool)
         found = resolve({v.name: x for v, x in values.items()}) if resolve else []
-        for variable, table in zip(self.variables[len(self.variables) - self.late :], found, strict=False):
+        for variable, table in zip(self.variables[len(self.variables) - self.runtime :], found, strict=False):
             passed &= (is_known := np.not_equal(table, np.array(None)))
             values[variable] = np.where(is_known, table, variable.lo).astype(np.int64)
         passed &= holds(self.guards, values)
@@ -174,5 +194,5 @@ class _Slots:
 def _exact(e: Expr) -> Expr:
     parts, constant = ex.terms(e)
     if abs(constant) + sum(abs(c) * max(map(abs, ex.bounds(atom))) for atom, c in parts.items()) >= EXACT:
-        raise LimitError(f"{typeset(e)} can reach 2**52, past which a picture would not be exact.")
+        raise LimitError(f"{typeset(e)} can reach 2**52, which is too large for an exact picture.")
     return e

@@ -1,4 +1,4 @@
-"""A fusion at other sizes, for the shape knob."""
+"""Resizing a fusion, for the shape knob."""
 
 from __future__ import annotations
 
@@ -24,15 +24,17 @@ def largest_input(computation: Computation) -> Instruction | None:
 
 
 def resize(computation: Computation, dims: Sequence[int]) -> Computation:
-    """Give the largest input new sizes, and let the other arrays and the sizes in attributes follow."""
+    """Give the largest input new sizes, and resize the other arrays and the attributes to match."""
     first = largest_input(computation)
     if first is None or len(dims) != first.shape.rank or min(dims) < 1:
         raise ArgumentError(f"The shape needs {first.shape.rank if first else 0} sizes, each above 0.")
     sizes = _Sizes(computation)
     for d, size in enumerate(dims):
-        if sizes.settled.get((first, d), size) != size:
-            raise ArgumentError(f"Axis {d} of {first.name} must stay as long as an earlier one: the fusion ties them.")
-        sizes.settle((first, d), size)
+        if sizes.assigned.get((first, d), size) != size:
+            raise ArgumentError(
+                f"Axis {d} of {first.name} must be as long as an earlier axis, because the fusion links them."
+            )
+        sizes.assign((first, d), size)
     for instruction in computation.instructions:
         if instruction.opcode in ("reshape", "bitcast"):
             sizes.follow_reshape(instruction)
@@ -45,46 +47,46 @@ def resize(computation: Computation, dims: Sequence[int]) -> Computation:
 
 
 class _Sizes:
-    """The new size of each axis. Those that the maps tie together settle at once, and the rest do not change."""
+    """The new size of each axis. Axes that an indexing map links get the same size, and others keep theirs."""
 
     def __init__(self, computation: Computation) -> None:
-        self.settled: dict[Axis, int] = {}
-        self.ties: dict[Axis, list[Axis]] = {}
-        for a, b in (pair for instruction in computation.instructions for pair in _ties(instruction)):
-            self.ties.setdefault(a, []).append(b)
-            self.ties.setdefault(b, []).append(a)
+        self.assigned: dict[Axis, int] = {}
+        self.links: dict[Axis, list[Axis]] = {}
+        for a, b in (pair for instruction in computation.instructions for pair in _linked_axes(instruction)):
+            self.links.setdefault(a, []).append(b)
+            self.links.setdefault(b, []).append(a)
 
-    def settle(self, axis: Axis, size: int) -> None:
+    def assign(self, axis: Axis, size: int) -> None:
         pending = [axis]
         while pending:
-            if (axis := pending.pop()) not in self.settled:
-                self.settled[axis] = max(1, size)
-                pending += self.ties.get(axis, ())
+            if (axis := pending.pop()) not in self.assigned:
+                self.assigned[axis] = max(1, size)
+                pending += self.links.get(axis, ())
 
     def size(self, axis: Axis) -> int:
-        return self.settled.get(axis, _dims(axis[0])[axis[1]])
+        return self.assigned.get(axis, _dims(axis[0])[axis[1]])
 
     def shape(self, instruction: Instruction) -> Shape:
         return _with_dims(instruction.shape, tuple(self.size((instruction, d)) for d in range(len(_dims(instruction)))))
 
     def follow_reshape(self, instruction: Instruction) -> None:
-        """In each run of axes that holds the same elements, the major one takes up the change."""
+        """In each group of axes that holds the same elements, the most major axis absorbs the change."""
         for before, after in _regrouped(instruction):
             for known, (major, *minor) in ((before, after), (after, before)):
-                if any(axis in self.settled for axis in known):
-                    self.settle(major, math.prod(map(self.size, known)) // math.prod(map(self.size, minor)))
+                if any(axis in self.assigned for axis in known):
+                    self.assign(major, math.prod(map(self.size, known)) // math.prod(map(self.size, minor)))
 
     def follow_rule(self, old: Instruction) -> None:
-        """The shape rule sizes the result. Where only the result has changed, the first operand follows it."""
+        """Size the result by its shape rule. Where only the result has a new size, resize the first operand too."""
         arrays = [operand for operand in old.operands if operand.shape.rank]
         operands = tuple(operand.replace(shape=self.shape(operand)) for operand in old.operands)
         moved = {"slice": _moved_slice(old, operands[0].shape.dims)} if old.opcode == "slice" else {}
         inferred = _checked(old.replace(shape=UNDECLARED, operands=operands, attributes={**old.attributes, **moved}))
         for d, size in enumerate(_dims(inferred)):
-            if any((operand, d) in self.settled for operand in arrays):
-                self.settle((old, d), size)
-            elif (old, d) in self.settled:
-                self.settle((arrays[0], d), _dims(arrays[0])[d] + self.settled[old, d] - size)
+            if any((operand, d) in self.assigned for operand in arrays):
+                self.assign((old, d), size)
+            elif (old, d) in self.assigned:
+                self.assign((arrays[0], d), _dims(arrays[0])[d] + self.assigned[old, d] - size)
 
 
 def _moved_slice(old: Instruction, dims: Sequence[int]) -> tuple[SliceDim, ...]:
@@ -141,7 +143,7 @@ def _rebuilt(old: Instruction, operands: tuple[Instruction, ...], shape: Shape) 
     if not within_limits(shape):
         raise LimitError(f"%{old.name} would be {shape}, which is past the limit on size.")
     if old.opcode == "constant" and shape != old.shape:
-        raise ArgumentError(f"%{old.name} is a constant, so it cannot follow to this shape.")
+        raise ArgumentError(f"%{old.name} is a constant, so it cannot be resized to this shape.")
     fitted = _FITTED[old.opcode](old, operands[0].shape, shape) if old.opcode in _FITTED else {}
     return _checked(old.replace(shape=shape, operands=operands, attributes={**old.attributes, **fitted}))
 
@@ -151,7 +153,7 @@ def _checked(instruction: Instruction) -> Instruction:
         return ops.check(instruction)
     except Error as error:
         problem = str(error).splitlines()[0]
-        raise ArgumentError(f"%{instruction.name} does not follow to this shape. {problem}") from None
+        raise ArgumentError(f"%{instruction.name} cannot be resized to this shape. {problem}") from None
 
 
 def _dims(instruction: Instruction) -> tuple[int, ...]:
@@ -166,14 +168,14 @@ def _with_dims(shape: Shape, dims: tuple[int, ...]) -> Shape:
     )
 
 
-def _ties(instruction: Instruction) -> Iterator[tuple[Axis, Axis]]:
-    """Yield the axes that one variable of an instruction's maps runs along from end to end."""
+def _linked_axes(instruction: Instruction) -> Iterator[tuple[Axis, Axis]]:
+    """Yield the pairs of axes that one variable of an instruction's maps covers completely."""
     if instruction.opcode == "get-tuple-element":
         whole = instruction.operands[0]
         source = whole.operands[instruction["index"]] if whole.opcode == "tuple" else whole
         yield from (((instruction, d), (source, d)) for d in range(len(_dims(instruction))))
     if instruction.opcode == "scatter":
-        yield from _scatter_ties(instruction)
+        yield from _scatter_linked_axes(instruction)
     if ops.kind(instruction) not in ("elementwise", "movement", "choice", "fold"):
         return
     reads = operand_reads(instruction)
@@ -186,8 +188,8 @@ def _ties(instruction: Instruction) -> Iterator[tuple[Axis, Axis]]:
                 yield seen.setdefault(along[0], (operand, d)), (operand, d)
 
 
-def _scatter_ties(scatter: Instruction) -> Iterator[tuple[Axis, Axis]]:
-    """A scatter has no maps. Its result is as its inputs are, and so are the updates along a window that is whole."""
+def _scatter_linked_axes(scatter: Instruction) -> Iterator[tuple[Axis, Axis]]:
+    """A scatter has no maps. Its result has its inputs' sizes, as do its updates along a full-size window."""
     count = len(scatter.inputs)
     indices, updates = scatter.operands[count], scatter.operands[count + 1 :]
     dropped = {*scatter["inserted_window_dims"], *scatter["input_batching_dims"]}
@@ -202,7 +204,7 @@ def _scatter_ties(scatter: Instruction) -> Iterator[tuple[Axis, Axis]]:
 
 
 def _regrouped(instruction: Instruction) -> Iterator[tuple[list[Axis], list[Axis]]]:
-    """Yield the shortest runs of axes, major first, that hold the same elements before and after a reshape."""
+    """Yield the shortest groups of axes, major first, that hold the same elements before and after a reshape."""
     before, after = (
         [
             (i, d)

@@ -1,4 +1,4 @@
-"""The anywidget that carries a view to the browser, and its questions back."""
+"""The anywidget that sends a view to the browser and answers the browser's questions."""
 
 from __future__ import annotations
 
@@ -13,25 +13,25 @@ from xlaviz.view import bundle
 from xlaviz.view.relation import Data
 
 MOST_UNSEEN = 100
-"""ipywidgets keeps every widget for good. Of those that no page shows, such as a rerun cell's, we keep the newest."""
+"""ipywidgets never frees a widget. Of those that no page shows, such as a rerun cell's, only this many stay open."""
 
 _open: list[Explorer] = []
 
 
 class Explorer(anywidget.AnyWidget):
-    """`selection` goes both ways, so it can be observed, set and linked like any other trait."""
+    """`selection` is synchronised in both directions, so it can be observed, set and linked like any other trait."""
 
     _esm = traitlets.Unicode(bundle.script("loader")).tag(sync=True)
     _version = traitlets.Unicode(bundle.packed()[0]).tag(sync=True)
     _packed = traitlets.Bytes(bundle.packed()[1]).tag(sync=True)
-    """Every widget carries the code, for in Colab each output is a page of its own. A page unpacks it once."""
+    """Every widget carries the code, because in Colab each output is a separate page. A page unpacks it once."""
     scene = traitlets.Dict().tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
     value = traitlets.Any()
     """What is shown, as the knobs have left it. It stays in Python."""
 
     def __init__(self, answer: Callable[[list[str], str, Data], Any], **traits: Any) -> None:
-        super().__init__(_view_count=0, **traits)  # From 0 on, the browser counts the places that show it.
+        super().__init__(_view_count=0, **traits)  # The browser counts its views only if this is set.
         self._answer = answer
         self.on_msg(self._reply)
         _open.append(self)

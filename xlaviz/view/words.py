@@ -3,85 +3,125 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from xlaviz.ir.hardware import BANKS, CACHE_LINE, SECTOR, WORD
-from xlaviz.schedule.device import Device
-from xlaviz.schedule.steps import Schedule
+from xlaviz.ir.body import Body, Vector, walk
+from xlaviz.ir.hardware import BANKS, SECTOR, WORD
+from xlaviz.schedule.device import CACHE_LINE, Device
 from xlaviz.tables import counted
 
-BARRIER = "Each thread waits until its whole block is here. Only then may one read what another wrote."
+BARRIER = "Each thread waits until all threads of its block have arrived. Only then may it read what another wrote."
 COLORINGS = {
     "thread": "thread: a hue for each warp, a shade for each lane",
     "lane": "lane, from dark for lane 0 to bright",
     "warp": "warp",
     "block": "block",
-    "iteration": "pass through the loops, shaded along a vector",
+    "iteration": "loop iteration, shaded along a vector",
 }
 """Each way to colour a kernel, as the end of "A cell has the colour of its …"."""
+KINDS = ("load", "shared read", "registers", "shared write", "store")
+"""The kinds of access, in the order in which a step makes them."""
 
-_TRANSFERS = {
-    "load": ("Threads load from {} in global memory", "The core loads from {}"),
-    "shared read": (
-        "Threads read from {}, perhaps what other threads of the block wrote",
-        "The core reads from its buffer {}",
+
+class Captions(NamedTuple):
+    """The texts that differ between kinds of processor."""
+
+    introduction: str
+    transfers: tuple[str, ...]
+    """A sentence for each of `KINDS`, with a place for the buffers' names."""
+    request: str
+    """Who makes the request in a still picture, with places for that request and its width."""
+    browser: dict[str, str]
+    glossary: dict[str, str]
+
+
+_GPU = Captions(
+    introduction="The GPU runs {blocks} of {threads}. Each thread takes these steps on its own elements.",
+    transfers=(
+        "Threads load from {} in global memory",
+        "Threads read from {}, which other threads of the block may have written",
+        "Each thread updates {} in its own registers",
+        "Threads write to {}, which their whole block can read",
+        "Threads store to {} in global memory",
     ),
-    "registers": ("Each thread updates {} in its own registers", "The core updates {} in its registers"),
-    "shared write": ("Threads write to {}, which their whole block can see", "The core writes to its buffer {}"),
-    "store": ("Threads store to {} in global memory", "The core stores to {}"),
-}
-"""Each kind of access in the order that a step makes them, on a GPU and on a CPU."""
-KINDS = tuple(_TRANSFERS)
+    request="the lanes of {request}, {width} bytes each",
+    browser={
+        "worker": "thread",
+        "part": "lane",
+        "idle": "No lane of this warp takes part.",
+        "requests": "its lanes access memory together; grey bytes are unused",
+    },
+    glossary={
+        "thread, th_x": "One run of the kernel's code. It computes its indices from its own number.",
+        "warp, lane": "A warp is {warp} threads, called its lanes, that issue each instruction together.",
+        "block, bl_x": "Threads on one streaming multiprocessor (SM) that share memory and can wait for each other.",
+        "global memory": "The large, slow memory that holds the arrays.",
+        "sector": f"Global memory is read in aligned pieces of {SECTOR} bytes, however few of those a warp needs.",
+        "shared memory": "A small, fast buffer on the chip. Each block has its own.",
+        "bank, pass": f"Shared memory is {BANKS} interleaved banks of {WORD}-byte words. A pass reads a word of each.",
+        "bank conflict": "Lanes ask for different words of one bank, so the request takes several passes.",
+        "scratch": "Global memory in which one kernel leaves partial results for the next.",
+        "barrier": BARRIER,
+        "shuffle": "An instruction by which lanes read each other's registers, which are a thread's private variables.",
+        "vector": "Neighbouring elements that a thread moves in one instruction.",
+        "request": "One load or store by a whole warp.",
+        "latency": "The time that a load takes to arrive. Only other loads in flight can hide it.",
+        "occupancy": "The share of the GPU's thread slots that the launch fills.",
+    },
+)
+_CPU = Captions(
+    introduction="The cores share {blocks} of work, and take {unit} at a time.",
+    transfers=(
+        "The core loads from {}",
+        "The core reads from its buffer {}",
+        "The core updates {} in its registers",
+        "The core writes to its buffer {}",
+        "The core stores to {}",
+    ),
+    request="one instruction of {width} bytes",
+    browser={
+        "worker": "block",
+        "part": "instruction",
+        "idle": "This block skips it.",
+        "requests": "memory is read in whole cache lines; grey bytes are unused",
+    },
+    glossary={
+        "block, bl_x": "A part of the work, which one core runs from start to end.",
+        "vector": "Elements that one instruction moves or computes together.",
+        "cache line": f"Memory is read in aligned pieces of {CACHE_LINE} bytes, which the cache keeps for a while.",
+    },
+)
 
 
-def introduction(schedule: Schedule) -> str:
-    launch = schedule.launch
-    if not schedule.device.traits.has_warps:
-        start = "One core does it all" if launch.blocks == 1 else f"Cores share out {launch.blocks:,} blocks of work"
-        return f"{start}, {'a vector of elements' if schedule.vector_size > 1 else 'one element'} at a time."
-    blocks, threads = counted(launch.blocks, "block"), counted(launch.threads, "thread")
-    return f"The GPU runs {blocks} of {threads}. Each takes these steps on its own elements."
+def captions(device: Device) -> Captions:
+    return {"gpu": _GPU, "cpu": _CPU}[device.traits.kind]
+
+
+def introduction(body: Body) -> str:
+    has_vectors = any(isinstance(statement, Vector) for statement in walk(body.statements))
+    return captions(body.device).introduction.format(
+        blocks=counted(body.launch.blocks, "block"),
+        threads=counted(body.launch.threads, "thread"),
+        unit="a vector of elements" if has_vectors else "one element",
+    )
 
 
 def transfer(device: Device, kind: str, buffers: Iterable[str], kept: str | None, combines: bool, atomic: bool) -> str:
     """Describe the accesses of one kind in a step. `kept` names the register that their values go to, if any."""
-    words = _TRANSFERS[kind][device.traits.kind == "cpu"].format(_listed(buffers))
+    words = captions(device).transfers[KINDS.index(kind)].format(_listed(buffers))
     if kept:
         words += f"; the values {'are combined into' if combines else 'stay in'} the register {kept}"
-    return words + (", atomically, for several may name one element." if atomic else ".")
+    return words + (", atomically, because several may update one element." if atomic else ".")
 
 
-def shuffle(register: str, source: str, combines: bool) -> str:
-    then = "combines it with its own" if combines else "keeps it in place of its own"
-    return f"Each lane fetches {register} from {source} of its warp, and {then}. No memory is touched."
+def shuffle(register: str, source: str, reducer: str | None) -> str:
+    then = f"combines it with its own by {reducer}" if reducer else "keeps it in place of its own"
+    return f"Each lane fetches {register} from {source} of its warp, and {then}. No memory is accessed."
 
 
 def glossary(device: Device) -> dict[str, str]:
-    loops = {"s0, s1, …": "The counters of loops.", "rt0, rt1, …": "Indices that are read from the data at run time."}
-    if device.traits.kind == "cpu":
-        return {
-            "block, bl_x": "A share of the work. One core takes it from start to end.",
-            "vector": "Elements that one instruction moves or computes together.",
-            "cache line": f"Memory sends {CACHE_LINE} aligned bytes at a time. The cache keeps them for a while.",
-            **loops,
-        }
-    return {
-        "thread, th_x": "One run of the kernel's code. It knows its number, and works out its indices from that.",
-        "warp, lane": f"{device.warp} threads, its lanes, that issue each instruction together.",
-        "block, bl_x": "Threads that run on one core, share its shared memory, and can wait for each other.",
-        "global memory": "Where arrays live: large, and slow.",
-        "sector": f"Global memory sends {SECTOR} aligned bytes at a time, however few of them a warp asks for.",
-        "shared memory": "A small, fast buffer on the chip, one for each block.",
-        "bank, pass": f"Shared memory deals {WORD}-byte words out to {BANKS} banks, and each gives one word a pass.",
-        "bank conflict": "Lanes want different words of one bank, so they take turns.",
-        "scratch": "Global memory in which one kernel leaves partial results for the next.",
-        "barrier": BARRIER,
-        "shuffle": "Lanes read each other's registers, the variables that a thread has to itself.",
-        "vector": "Neighbouring elements that a thread moves in one instruction.",
-        "request": "One load or store of a whole warp.",
-        "latency": "The wait for a load, which only other loads in flight can hide.",
-        "occupancy": "The share of the GPU's places for threads that the launch fills.",
-        **loops,
-    }
+    terms = {term: meaning.format(warp=device.warp) for term, meaning in captions(device).glossary.items()}
+    return terms | {"s0, s1, …": "Loop counters.", "rt0, rt1, …": "Indices that are read from the data at run time."}
 
 
 def _listed(names: Iterable[str]) -> str:

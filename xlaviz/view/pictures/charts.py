@@ -30,8 +30,8 @@ def draw_bars(figure: Figure, title: str, bars: Sequence[Bar], mark: Bar | None 
     for n, bar in enumerate(bars):
         y = top + 19 * n
         figure.text(left - 8, y + 7, bar.label, 11, align=1, room=left - MARGIN - 8)
-        figure.box(left, y, room, 14, EMPTY)
-        figure.box(left, y, bar.value * scale, 14, bar.color)
+        figure.rectangle(left, y, room, 14, EMPTY)
+        figure.rectangle(left, y, bar.value * scale, 14, bar.color)
         figure.text(left + room + 8, y + 7, bar.words, 11, MUTED)
     figure.height = top + 19 * len(bars) + 6
     if mark:

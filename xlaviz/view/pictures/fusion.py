@@ -21,7 +21,7 @@ ROLES = {
 
 
 def roles(computation: Computation) -> dict[Instruction, str]:
-    """Return the role of each instruction that has one. Where all roots are plain loops, none is a hero."""
+    """Return the role of each instruction that has one. A fusion of plain loops has no hero."""
     fusion, found = analyse(computation), dict.fromkeys(computation.parameters, "input")
     tiled = fusion.reductions or fusion.transposes or [root for root in fusion.roots if root.hero is not root.value]
     if tiled:
@@ -65,8 +65,8 @@ def draw_fusion(figure: Figure, computation: Computation) -> None:
             figure.line((from_x, from_y + HEIGHT), *detour, (x, y), color=MUTED)
     for instruction, (x, y, width) in places.items():
         color, left = ROLES[role[instruction]][0] if instruction in role else RULE, x - width / 2
-        figure.box(left, y, width, HEIGHT, PAPER if instruction in role else EMPTY, color)
-        figure.box(left, y, 5, HEIGHT, color)
+        figure.rectangle(left, y, width, HEIGHT, PAPER if instruction in role else EMPTY, color)
+        figure.rectangle(left, y, 5, HEIGHT, color)
         name = instruction.name if instruction.opcode == "parameter" else instruction.opcode
         end = figure.text(left + 10, y + 10, name, 11, face="bold", room=width - 14)
         if instruction in role and width + left - end > 40:
@@ -78,7 +78,7 @@ def draw_fusion(figure: Figure, computation: Computation) -> None:
     x = float(MARGIN)
     for name, (color, meaning) in ROLES.items():
         if name in role.values() and name != "input":
-            figure.box(x, figure.height + 3, 10, 10, color)
+            figure.rectangle(x, figure.height + 3, 10, 10, color)
             x = figure.text(x + 14, figure.height + 8, f"{name}: {meaning}", 10, INK) + 16
     figure.height += 20 * (x > MARGIN)
     if hidden := len(computation.instructions) - len(feeds):
@@ -93,8 +93,8 @@ def _shown(computation: Computation, needed: set[Instruction]) -> dict[Instructi
             varying.add(instruction)
     candidates = [i for i in computation.instructions if i in needed or (i in varying and "tuple" not in i.opcode)]
     shown = set(sorted(candidates, key=lambda i: i in needed)[-MOST_NODES:])
-    behind: dict[Instruction, list[Instruction]] = {}
+    ancestors: dict[Instruction, list[Instruction]] = {}
     for instruction in computation.instructions:
-        sources = (source for o in instruction.operands for source in ([o] if o in shown else behind[o]))
-        behind[instruction] = list(dict.fromkeys(sources))
-    return {instruction: behind[instruction] for instruction in computation.instructions if instruction in shown}
+        sources = (source for o in instruction.operands for source in ([o] if o in shown else ancestors[o]))
+        ancestors[instruction] = list(dict.fromkeys(sources))
+    return {instruction: ancestors[instruction] for instruction in computation.instructions if instruction in shown}

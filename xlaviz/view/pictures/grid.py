@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlaviz.view.arrays import THIN, Array
+from xlaviz.view.arrays import THIN, ArrayLayout
 from xlaviz.view.figure import BAD, EMPTY, INK, MUTED, PAPER, RULE, Figure, text_width
 from xlaviz.view.palette import FAINT, FAULTY, Color, is_dark
 
@@ -24,10 +24,10 @@ def faint(is_context: np.ndarray | bool) -> np.ndarray:
     return np.where(is_context, FAINT, 1)
 
 
-class Grid:
-    """The cells of an array that fit a room, at the corner and in the slice where the indices in `focus` begin."""
+class GridPicture:
+    """The cells of an array that fit a width and a height, placed and sliced so as to show the indices in `focus`."""
 
-    def __init__(self, array: Array, focus: Index | None, width: int, height: int) -> None:
+    def __init__(self, array: ArrayLayout, focus: Index | None, width: int, height: int) -> None:
         self.array = array
         rows, columns = array.extent
         self.gutter = round(text_width(array.row_label(max(0, rows - 1)), 9, "mono")) + 6
@@ -62,6 +62,19 @@ class Grid:
         self.labels: dict[int, str] = {}
         self.outlined: set[int] = set()
         self.flags: dict[int, str] = {}
+
+    @property
+    def window(self) -> list[range]:
+        """For each axis, a range that holds all indices in sight."""
+        array, (top, left), (rows, columns) = self.array, self.corner, self.shape
+        if array.axes:
+            shown = {array.axes[0]: (top, rows), array.axes[1]: (left, columns)}
+            parts = (shown.get(d, (x - array.lows[d], 1)) for d, x in enumerate(self.slice))
+        else:
+            offsets = np.arange(top * array.fold, min((top + rows) * array.fold, math.prod(array.dims)))
+            index = (offsets // stride % n for stride, n in zip(array.strides, array.dims, strict=True))
+            parts = ((int(x.min()), int(np.ptp(x)) + 1) for x in index)
+        return [range(low + first, low + first + count) for low, (first, count) in zip(array.lows, parts, strict=True)]
 
     def cells(self, index: Index, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return which of some indices are in sight, and the cell of each of those."""
@@ -103,7 +116,7 @@ class Grid:
         self.flags |= dict.fromkeys(cells.tolist(), flag)
 
     def draw(self, figure: Figure, x: int, y: int, title: str, subtitle: str, room: int) -> int:
-        """Draw under a title of two lines, and return the y below it all."""
+        """Draw under a title of two lines, and return the y of the bottom edge."""
         figure.text(x, y + 7, title, 11, face="bold", room=room)
         figure.text(x, y + 22, subtitle, 10, MUTED, room=room)
         if not len(self.colors):
@@ -114,7 +127,7 @@ class Grid:
             self._rulers(figure, left, top)
         for row in range(1, self.shape[0]):
             if self.array.is_stacked and (self.corner[0] + row) % self.array.dims[-2] == 0:
-                figure.box(x, top + row * self.h - 2, self.gutter + self.shape[1] * self.w, 3, PAPER)
+                figure.rectangle(x, top + row * self.h - 2, self.gutter + self.shape[1] * self.w, 3, PAPER)
         for cell in sorted({*self.labels, *self.flags, *self.outlined}):
             self._details(figure, cell, left + cell % self.shape[1] * self.w, top + cell // self.shape[1] * self.h)
         bottom = top + self.shape[0] * self.h
@@ -139,7 +152,7 @@ class Grid:
             figure.text(x + (w - 1) / 2, y + (h - 1) / 2, label, size, ink, "mono", 0.5)
         if (flag := self.flags.get(cell)) == "dot":
             side = max(2, min(5, w // 3))
-            figure.box(x + w - side - 1, y, side, side, BAD)
+            figure.rectangle(x + w - side - 1, y, side, side, BAD)
         elif flag:
             r, cx, cy = min(w, h) // 4, x + (w - 1) // 2, y + (h - 1) // 2
             color, width = (BAD, 2) if flag == "fault" else (MUTED, 1)
@@ -160,10 +173,10 @@ class Grid:
     def _overview(self, figure: Figure, left: int, top: int, room: int) -> int:
         array, (rows, columns) = self.array, self.array.extent
         width, height = min(max(18 * columns / rows, 10), 44), 18
-        figure.box(left, top + 5, width, height, EMPTY, RULE)
+        figure.rectangle(left, top + 5, width, height, EMPTY, RULE)
         across, down = max(2, width * self.shape[1] / columns), max(2, height * self.shape[0] / rows)
         x, y = min(width * self.corner[1] / columns, width - across), min(height * self.corner[0] / rows, height - down)
-        figure.box(left + x, top + 5 + y, across, down, MUTED)
+        figure.rectangle(left + x, top + 5 + y, across, down, MUTED)
         sliced = [d for d, n in enumerate(array.dims) if array.axes and d not in array.axes and n > 1]
         words = ", ".join(f"{array.axis_names[d]} = {self.slice[d]}" for d in sliced) or "the part shown"
         figure.text(left + width + 6, top + 14, words, 9, MUTED, room=room - self.gutter - width - 6)

@@ -11,12 +11,13 @@ from xlaviz.check.costs.traffic import AccessCost, Request
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir.hardware import BANKS, WORD
 from xlaviz.tables import counted
-from xlaviz.view.activity import Activity, Phase
+from xlaviz.view.activity import Activity, StepPhase
 from xlaviz.view.figure import ACCENT, BAD, EMPTY, GOOD, INK, MARGIN, MUTED, PAPER, RULE, Figure, text_width
 from xlaviz.view.palette import HUES, Color, is_dark, paler, shaded
 from xlaviz.view.relation import Data
+from xlaviz.view.words import captions
 
-CARD, LANES_Y, TARGET_Y = 124, 32, 68
+CARD, LANES_Y, TARGET_Y, TREE_ROW = 124, 32, 68, 40
 
 
 def draw_requests(figure: Figure, costs: Sequence[AccessCost]) -> None:
@@ -32,11 +33,7 @@ def draw_requests(figure: Figure, costs: Sequence[AccessCost]) -> None:
         tone = GOOD if worst.cost == worst.least else BAD if worst.cost > worst.least + cost.buffer.is_global else INK
         figure.text(x, y + 8, cost.name, 11, face="bold", room=width - text_width(verdict, 11, "bold") - 8)
         figure.text(x + width, y + 8, verdict, 11, tone, "bold", align=1)
-        who = (
-            f"the lanes of {worst}, {worst.width} bytes each"
-            if traits.has_warps
-            else f"one instruction of {worst.width} bytes"
-        )
+        who = captions(cost.access.body.device).request.format(request=worst, width=worst.width)
         figure.text(x, y + 23, who, 9, MUTED, room=width)
         colors, pitch = _colors(worst), min(60, width / len(worst.addresses))
         left = x + (width - pitch * len(colors)) / 2
@@ -44,7 +41,7 @@ def draw_requests(figure: Figure, costs: Sequence[AccessCost]) -> None:
         draw = partial(_units, cost.unit, unit[0]) if cost.buffer.is_global else _banks
         targets = draw(figure, x, y + TARGET_Y, width, worst, lanes, colors)
         for lane in range(len(colors)):
-            figure.box(left + lane * pitch, y + LANES_Y, pitch - 1, 7, colors[lane] if lane in lanes else EMPTY)
+            figure.rectangle(left + lane * pitch, y + LANES_Y, pitch - 1, 7, colors[lane] if lane in lanes else EMPTY)
         for lane, target in targets.items():
             figure.line((left + (lane + 0.5) * pitch, y + LANES_Y + 7), (target, y + TARGET_Y - 1), color=colors[lane])
     figure.height += cdiv(len(costs), across) * CARD
@@ -74,12 +71,12 @@ def _units(
     starts = {u: x + (width - pitch * (slots[-1] + 1)) / 2 + pitch * slot for u, slot in zip(units, slots, strict=True)}
     lefts = {lane: starts[a // size] + pitch * (a % size) / size for lane, a in lanes.items()}
     for start in starts.values():
-        figure.box(start, y, pitch, 20, EMPTY)
+        figure.rectangle(start, y, pitch, 20, EMPTY)
     for lane, left in lefts.items():
-        figure.box(left, y, pitch * request.width / size + 0.5, 20, colors[lane])
+        figure.rectangle(left, y, pitch * request.width / size + 0.5, 20, colors[lane])
     for start in starts.values():
-        figure.box(start, y, pitch + 1, 20, None, MUTED if pitch > 20 else RULE)
-    figure.text(x + width / 2, y + 30, f"{name}s of {size} bytes; grey was not asked for", 9, MUTED, align=0.5)
+        figure.rectangle(start, y, pitch + 1, 20, None, MUTED if pitch > 20 else RULE)
+    figure.text(x + width / 2, y + 30, f"{name}s of {size} bytes; grey bytes were not requested", 9, MUTED, align=0.5)
     return {lane: left + pitch * request.width / size / 2 for lane, left in lefts.items()}
 
 
@@ -90,9 +87,9 @@ def _banks(
     tallest = max(Counter(word % BANKS for word in words).values())
     pitch, tall, stacked = width / BANKS, min(10, max(1, 32 // tallest)), Counter[int]()
     for bank in range(BANKS):
-        figure.box(x + bank * pitch, y, pitch - 1, max(10, tall * tallest), EMPTY)
+        figure.rectangle(x + bank * pitch, y, pitch - 1, max(10, tall * tallest), EMPTY)
     for word in sorted(words, key=words.__getitem__):
-        figure.box(
+        figure.rectangle(
             x + word % BANKS * pitch,
             y + stacked[word % BANKS] * tall,
             pitch - 1,
@@ -103,7 +100,7 @@ def _banks(
     figure.text(
         x + width / 2,
         y + max(10, tall * tallest) + 9,
-        f"{BANKS} banks, and the words asked of each",
+        f"{BANKS} banks, and the words requested from each",
         9,
         MUTED,
         align=0.5,
@@ -111,71 +108,31 @@ def _banks(
     return {lane: x + (address // WORD % BANKS + 0.5) * pitch for lane, address in lanes.items()}
 
 
-def draw_tree(
-    figure: Figure, activity: Activity, phases: Sequence[Phase], selection: Data, replay: Data | None
-) -> None:
-    """Draw a run of shuffles in the selected warp, in colour where a later step needs the result."""
-    warp, threads = activity.schedule.device.warp, activity.schedule.launch.threads
-    first = (selection["thread"] or 0) // warp * warp
-    fixed = activity.in_block(selection["block"]) | {"th_x": range(first, first + warp)}
-    lanes, fetches = range(min(warp, threads - first)), []
-    for phase in phases:
-        assert phase.lanes
-        points = phase.lanes.sample({v.name: v.lo for v in phase.lanes.variables} | fixed, warp)
-        fetches.append(dict(zip((points.values["th_x"] - first).tolist(), points.index[0].tolist(), strict=True)))
-    later = (t for t in activity.touches if t.buffer.name == phases[0].buffer and t.access.place.step > phases[-1].step)
-    used = {
-        x - first
-        for t in later
-        if not t.access.is_write
-        for x in t.relation.sample(fixed, 4096).values["th_x"].tolist()
-    }
-    colors = shaded(warp)
-    goals = [{lane: colors[(first + lane * (len(used) < len(lanes))) % len(colors)] for lane in sorted(used) or [0]}]
-    for phase, fetch in zip(reversed(phases), reversed(fetches), strict=True):
-        kept = {lane: goal for lane, goal in goals[0].items() if phase.combines or lane not in fetch}
-        goals.insert(0, {fetch[lane]: goal for lane, goal in goals[0].items() if lane in fetch} | kept)
-
-    meaning = "each number is what the register holds" if replay else "each number counts the lanes combined so far"
-    end = figure.text(MARGIN, figure.height + 8, f"shuffles of {phases[0].buffer}", 11, face="bold")
-    figure.text(
-        end + 8,
-        figure.height + 8,
-        f"warp {first // warp}: {meaning}; grey is never used",
-        10,
-        MUTED,
-        room=figure.width - end - 20,
-    )
-    left, top, pitch_down = MARGIN + 44, figure.height + 22, 40
-    pitch, counts = (figure.width - MARGIN - left) / warp, dict.fromkeys(lanes, 1)
-    for row, goal in enumerate(goals):
-        y, phase = top + pitch_down * row, phases[max(0, row - 1)]
-        is_now = row and phase.step == selection["step"]
-        figure.text(
-            MARGIN,
-            y + 6,
-            (phase.detail or "shuffle") if row else "before",
-            10,
-            ACCENT if is_now else MUTED,
-            "bold" if is_now else "plain",
-        )
-        if row:
-            fetch = fetches[row - 1]
-            sources = {
-                lane: [lane] * (phase.combines or lane not in fetch) + [fetch[lane]] if lane in fetch else [lane]
-                for lane in lanes
-            }
-            counts = {lane: sum(counts.get(source, 0) for source in sources[lane]) for lane in lanes}
-            for lane in goal.keys() & sources.keys():
-                for source in set(sources[lane]).intersection(lanes):
-                    ends = (left + (source + 0.5) * pitch, y - pitch_down + 13), (left + (lane + 0.5) * pitch, y)
-                    figure.line(*ends, color=paler(goal[lane]))
-        table = replay and replay["shuffles"].get(phase.step)
-        for lane in lanes:
-            figure.box(left + lane * pitch + 1, y, pitch - 2, 13, goal.get(lane, EMPTY))
-            label = str(table[bool(row)][first + lane] if table else counts[lane])
-            if lane in goal and (size := int(min(9, (pitch - 2) / (0.6 * len(label))))) >= 6:
-                figure.text(
-                    left + (lane + 0.5) * pitch, y + 6, label, size, PAPER if is_dark(goal[lane]) else INK, "mono", 0.5
-                )
-    figure.height = top + pitch_down * (len(goals) - 1) + 24
+def draw_tree(figure: Figure, activity: Activity, first: StepPhase, selection: Data, recording: Data | None) -> None:
+    """Draw the run of shuffles that starts with a phase, in the selected warp."""
+    warp, threads, trees = activity.body.device.warp, activity.body.launch.threads, activity.trees[first.step]
+    number = (selection["thread"] or 0) // warp
+    rows, colors = trees.trees[trees.of_warp[number]], shaded(warp)[number % len(HUES) * warp :]
+    meaning = "is what the register holds" if recording else "counts the lanes combined so far"
+    end = figure.text(MARGIN, figure.height + 8, f"shuffles of {first.buffer} in warp {number}", 11, face="bold")
+    legend = f"Each number {meaning}. Grey values are never used."
+    figure.text(end + 8, figure.height + 8, legend, 10, MUTED, room=figure.width - end - 20)
+    left, top = MARGIN + 44, figure.height + 22
+    pitch = (figure.width - MARGIN - left) / warp
+    for n, row in enumerate(rows):
+        y, is_now = top + TREE_ROW * n, row.is_after and row.step == selection["step"]
+        figure.text(MARGIN, y + 6, row.label, 10, ACCENT if is_now else MUTED, "bold" if is_now else "plain")
+        lanes = next(phase.lanes for phase in activity.phases if phase.lanes and phase.step == row.step)
+        start = lanes.iteration(selection["loops"] | row.loops) * threads + number * warp
+        labels = recording["shuffles"][row.step][row.is_after][start:] if recording else row.counts
+        for lane, shade in enumerate(row.shades):
+            x, color = left + (lane + 0.5) * pitch, EMPTY if shade is None else colors[shade]
+            figure.rectangle(x - pitch / 2 + 1, y, pitch - 2, 13, color)
+            if shade is None:
+                continue
+            for source in row.sources[lane]:
+                figure.line((left + (source + 0.5) * pitch, y - TREE_ROW + 13), (x, y), color=paler(color))
+            label = "?" if labels[lane] is None else str(labels[lane])
+            if (size := int(min(9, (pitch - 2) / (0.6 * len(label))))) >= 6:
+                figure.text(x, y + 6, label, size, PAPER if is_dark(color) else INK, "mono", 0.5)
+    figure.height = top + TREE_ROW * (len(rows) - 1) + 24

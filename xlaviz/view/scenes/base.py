@@ -1,4 +1,4 @@
-"""What every scene offers to the widget, the page and the still picture."""
+"""The interface between a scene and the widget, the offline page and the still picture."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Scene(ABC):
     options: ClassVar[tuple[str, ...]] = ()
     """The keywords of `select`."""
     stored: tuple[str, ...] = ()
-    """The questions that an offline page carries the answers to."""
+    """The questions whose answers an offline page stores."""
     value: Any
 
     @abstractmethod
@@ -34,11 +34,11 @@ class Scene(ABC):
     def figure(self, selection: Data, width: int = WIDTH) -> Figure: ...
 
     def select(self, selection: Data, options: Data) -> Data:
-        """Return a selection with these options, which are among `self.options`, checked and put in."""
+        """Check some of `self.options`, and return the selection with them applied."""
         return selection | options
 
     def text(self) -> str:
-        """Return what stands for the view where there is neither a widget nor a picture."""
+        """Return the text that is shown where there is neither a widget nor a picture."""
         return repr(self.value)
 
     def first_selection(self) -> Data:
@@ -50,6 +50,9 @@ class Scene(ABC):
 
     def children(self) -> Collection[str]:
         return ()
+
+    def child_changed(self, key: str) -> None:  # noqa: B027
+        """Update whatever depends on an inner scene, after one of its knobs was turned."""
 
     def answer_scene(self) -> Data:
         return self.data()
@@ -85,7 +88,7 @@ def within(name: str, value: Any, lo: int, hi: int) -> int:
 
 
 def whole_numbers(name: str, values: Any, ends: Sequence[tuple[int, int]]) -> tuple[int, ...]:
-    """Return one number within each pair of ends. A single number need not be in a tuple."""
+    """Check and return one number within each pair of bounds. A single number need not be in a tuple."""
     values = values if isinstance(values, tuple | list) else (values,)
     if len(values) != len(ends):
         raise ArgumentError(f"{name}={shown(values)} must have {len(ends)} numbers, not {len(values)}.")

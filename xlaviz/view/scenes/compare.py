@@ -1,4 +1,4 @@
-"""Two kernels or programs side by side, and the bandwidths of many under a plain copy's."""
+"""Two kernels or programs side by side, and a chart of bandwidths beside that of a plain copy."""
 
 from __future__ import annotations
 
@@ -13,23 +13,24 @@ from xlaviz.program import Kernel, Program
 from xlaviz.program.comparison import Comparison
 from xlaviz.runtime.timing import Timing
 from xlaviz.tables import format_seconds, table
-from xlaviz.view.figure import MUTED, WIDTH, Figure
+from xlaviz.view.figure import BAD, MUTED, WIDTH, Figure
+from xlaviz.view.knobs import POLICY_INPUTS
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.charts import Bar, draw_bars, draw_figures, draw_table
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.base import Scene
-from xlaviz.view.scenes.kernel import KernelScene
+from xlaviz.view.scenes.kernel import PROOF_SECONDS, KernelScene
 
 MOST_BARS, MOST_ROWS = 200, 1000
 
 
 def _charts(named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> dict[str, tuple[list[Bar], float]]:
-    """Return bars and a copy's bandwidth, by title. Devices stand apart, as do measured and modelled figures."""
+    """Return each chart's bars and copy bandwidth by title. None mixes devices, or measured and modelled figures."""
     charts: dict[str, tuple[list[Bar], float]] = {}
     for label, item in named:
         if isinstance(item, Timing):
             where = {"cuda": "the GPU", "cpu": "the CPU"}.get(
-                item.backend, "the simulator, which says nothing of a GPU"
+                item.backend, "the simulator, which does not predict a GPU's speed"
             )
             title, seconds, rate, copy = (
                 f"Bandwidth, measured on {where}",
@@ -61,7 +62,7 @@ def _rate(bytes_a_second: float) -> str:
 
 
 class BandwidthScene(Scene):
-    """A timing, or a dict from labels to timings, reports, kernels and programs: a sweep."""
+    """One timing, or a sweep: a dict from labels to timings, reports, kernels or programs."""
 
     def __init__(self, value: Timing | Mapping[Any, Any]) -> None:
         self.value = value
@@ -112,17 +113,38 @@ class ProgramReportScene(Scene):
         return self._times(figure)
 
 
-class ComparisonScene(Scene):
-    """Of a program, the kernel with the longest modelled time is drawn. Both sides share one selection."""
+def _kernels(side: Kernel | Program) -> Sequence[Kernel]:
+    return side.kernels if isinstance(side, Program) else (side,)
 
-    options = ("color", "step", "block", "thread", "loops", "tab")
+
+def _fault(side: Kernel | Program) -> str:
+    """Return the first counterexample among a side's edited kernels in words, or "" if there is none."""
+    verdicts = (kernel.verify(timeout=PROOF_SECONDS) for kernel in _kernels(side) if kernel.edited)
+    return next((verdict.reason for verdict in verdicts if verdict.status == "refuted"), "")
+
+
+class ComparisonScene(Scene):
+    """Both sides share one selection. Of a program, the kernel with the longest modelled time is drawn."""
+
+    options = ("color", "step", "block", "thread", "loops", "element", "tab", "knobs")
 
     def __init__(self, comparison: Comparison) -> None:
-        self.value, self.labels = comparison, comparison.labels
-        self.reports = comparison.reports
-        kernels = (side.kernels if isinstance(side, Program) else (side,) for side in comparison.sides)
-        slowest = (max(group, key=lambda kernel: kernel.report().modelled_seconds, default=None) for group in kernels)
+        self.value, self._original = comparison, comparison
+        slowest = (
+            max(_kernels(side), key=lambda kernel: kernel.report().modelled_seconds, default=None)
+            for side in comparison.sides
+        )
         self.sides = {str(n): KernelScene(kernel) for n, kernel in enumerate(slowest) if kernel}
+        self._faults = list(map(_fault, comparison.sides))
+
+    def child_changed(self, key: str) -> None:
+        n, scene, sides = int(key), self.sides[key], list(self.value.sides)
+        original = self._original.sides[n]
+        if isinstance(original, Program) and not scene.changed_knobs & POLICY_INPUTS:
+            sides[n] = original.replace(scene.kernel)
+        else:
+            sides[n] = scene.kernel
+        self.value, self._faults[n] = Comparison((sides[0], sides[1])), _fault(sides[n])
 
     def child(self, key: str) -> KernelScene:
         return self.sides[key]
@@ -131,7 +153,7 @@ class ComparisonScene(Scene):
         return list(self.sides)
 
     def select(self, selection: Data, options: Data) -> Data:
-        """An option need fit only one side."""
+        """Accept an option that is valid for at least one side."""
         refusal = ArgumentError("Neither side has a kernel to select in.")
         for side in self.sides.values():
             try:
@@ -144,23 +166,38 @@ class ComparisonScene(Scene):
 
     @property
     def summary(self) -> str:
+        if all(self._faults):
+            return "both are wrong, so neither wins"
+        if any(self._faults):
+            return f"the {'first' if self._faults[0] else 'second'} is wrong, so its time does not count"
         speedup = self.value.modelled_speedup
         if abs(speedup - 1) < 0.02:
             return "a tie in modelled time"
         winner, factor = ("second", speedup) if speedup > 1 else ("first", 1 / speedup if speedup else math.inf)
         return f"the {winner} is {factor:.3g} × as fast in modelled time"
 
+    def _problems(self) -> list[str]:
+        return [
+            f"The {side} is wrong: {fault}."
+            for side, fault in zip(("first", "second"), self._faults, strict=True)
+            if fault
+        ]
+
     def _advice(self) -> list[str]:
-        if len({report.advice for report in self.reports}) == 1:
-            return [f"Both: {self.reports[0].advice}"]
-        return [f"{label}: {report.advice}" for label, report in zip(self.labels, self.reports, strict=True)]
+        if len({report.advice for report in self.value.reports}) == 1:
+            return [f"Both: {self.value.reports[0].advice}"]
+        return [
+            f"{label}: {report.advice}" for label, report in zip(self.value.labels, self.value.reports, strict=True)
+        ]
 
     def _bars(self, figure: Figure) -> Figure:
-        draw_bandwidths(figure, list(zip(self.labels, self.reports, strict=True)))
+        draw_bandwidths(figure, list(zip(self.value.labels, self.value.reports, strict=True)))
         return figure
 
     def data(self) -> Data:
-        sides = [{"key": key, "label": self.labels[int(key)], "scene": side.data()} for key, side in self.sides.items()]
+        sides = [
+            {"key": key, "label": self.value.labels[int(key)], "scene": side.data()} for key, side in self.sides.items()
+        ]
         sheet = {"words": self._advice(), "rows": self.value.rows(), "figure": self._bars(Figure()).data()}
         return {
             "kind": "sheet",
@@ -168,12 +205,15 @@ class ComparisonScene(Scene):
             "summary": self.summary,
             "sides": sides,
             "contrast": True,
+            "problems": self._problems(),
             **sheet,
         }
 
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
         figure = Figure(width)
         figure.heading("Comparison", self.summary)
+        for problem in self._problems():
+            figure.paragraph(problem, 11, BAD)
         draw_table(figure, self.value.rows())
         self._bars(figure)
         for advice in self._advice():
@@ -181,7 +221,7 @@ class ComparisonScene(Scene):
         for key, side in self.sides.items():
             figure.height += 6
             figure.rule()
-            figure.paragraph(self.labels[int(key)], 11, MUTED)
+            figure.paragraph(self.value.labels[int(key)], 11, MUTED)
             figure.height -= 10
             figure.append(side.figure(selection, width))
         return figure

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.check.report import Report
 from xlaviz.codegen.code import Code
-from xlaviz.errors import ArgumentError, Error, flag, shown
+from xlaviz.errors import ArgumentError, Error, LimitError, flag, shown
 from xlaviz.hlo.module import Instruction
 from xlaviz.ir import hardware
 from xlaviz.program import Kernel
@@ -27,12 +29,13 @@ from xlaviz.view.pictures.fusion import draw_fusion
 from xlaviz.view.pictures.kernel import KernelPicture
 from xlaviz.view.pictures.warp import draw_requests, draw_tree
 from xlaviz.view.relation import Data
-from xlaviz.view.replay import checked, replay
 from xlaviz.view.scenes.base import Reply, Scene, one_of, within
+from xlaviz.view.values import BlockValues, checked_inputs
 
 TABS = ("threads", "code", "costs", "why")
-PATIENCE = 5.0
-"""Seconds that a proof may keep the notebook waiting."""
+PROOF_SECONDS = 5.0
+"""How long a proof may keep the notebook waiting."""
+MOST_RESIZED = 1 << 24
 
 
 class KernelScene(Scene):
@@ -40,13 +43,27 @@ class KernelScene(Scene):
     stored: tuple[str, ...] = ("code", "costs", "why", "verdict")
 
     def __init__(self, kernel: Kernel, *arrays: Any) -> None:
-        self.value: Any = kernel
-        self.kernel = kernel
+        self.given = checked_inputs(kernel.schedule.computation, arrays) if arrays else []
+        self._knobs: Knobs | None = None
+        self._load(kernel, self.given)
+
+    def _load(self, kernel: Kernel, arrays: list[np.ndarray]) -> None:
+        """Show a kernel, with the values of some inputs if there are any. If this fails, nothing has changed."""
         sources = tuple(skip_bitcasts(operand).name for operand in kernel.fusion.operands)
-        self.activity, self.knobs = Activity(kernel.schedule, bool(arrays), sources), Knobs(kernel)
-        self.given = self.arrays = checked(kernel.schedule.computation, arrays) if arrays else []
-        self._replay: Data | None = None
-        self.answer_replay(0)
+        activity = Activity(kernel.code.body, bool(arrays), sources)
+        earlier = [stage.body for stage in kernel.stages[: kernel.stage]]
+        self._values = BlockValues(activity, arrays, earlier) if arrays else None
+        self.value = self.kernel = kernel
+        self.activity, self.arrays = activity, arrays
+
+    @property
+    def knobs(self) -> Knobs:
+        self._knobs = self._knobs or Knobs.of(self.kernel)
+        return self._knobs
+
+    @property
+    def changed_knobs(self) -> set[str]:
+        return self._knobs.changed if self._knobs else set()
 
     def first_selection(self) -> Data:
         nothing = dict.fromkeys(("step", "phase", "thread", "element"))
@@ -66,25 +83,25 @@ class KernelScene(Scene):
         }
         for name, value in options.items():
             changed |= self._step(value) if name == "step" else {name: checks[name](value)}
-        self.answer_replay(changed["block"])
+        self.answer_recording(changed["block"])
         return changed
 
     def _step(self, step: Any) -> Data:
-        """A step is its number, as `print(kernel.schedule)` shows it, or the name of a phase, or both in a pair."""
+        """Select a step by its number in `print(kernel.schedule)`, by the name of a phase, or by a pair of both."""
         if step is None:
             return {"step": None, "phase": None}
         for phase in self.activity.phases:
             if isinstance(step, int | str | tuple) and step in (phase.step, phase.kind, (phase.step, phase.kind)):
                 return {"step": phase.step, "phase": phase.kind}
         listed = ", ".join(f"{phase.step} {phase.kind}" for phase in self.activity.phases[:40])
-        raise ArgumentError(f"step={shown(step)} is no step of this kernel. It has: {listed}.")
+        raise ArgumentError(f"step={shown(step)} is no step of this kernel. Its steps are: {listed}.")
 
     def _loops(self, loops: Any) -> Data:
         places = (
             *(touch.access.place for touch in self.activity.touches),
             *(p for p, _ in self.activity.trace.actions),
         )
-        known = {*(v for place in places for v in place.loops), *self.activity.trace.body.runtime}
+        known = {*(v for place in places for v in place.loops), *self.activity.body.runtime}
         names = sorted({v.name for v in known})
         if not isinstance(loops, Mapping) or not all(name in names for name in loops):
             raise ArgumentError(f"loops={shown(loops)} must give values to some of: {', '.join(names) or 'nothing'}.")
@@ -121,22 +138,18 @@ class KernelScene(Scene):
             "activity": self.activity.data(),
             "palette": thread_colors(device.warp) | {"faint": FAINT, "shades": SHADES},
             "memory": memory,
-            "introduction": words.introduction(self.kernel.schedule),
+            "introduction": words.introduction(self.activity.body),
             "colorings": words.COLORINGS,
             "glossary": words.glossary(device),
-            "replay": self._replay,
+            "recording": self._values and self._values.latest,
         }
 
     def opening_answers(self, selection: Data, path: tuple[str, ...] = ()) -> Iterator[Reply]:
         if selection.get("tab") in self.stored:
             yield self.reply(path, selection["tab"])
 
-    def answer_replay(self, block: int) -> Data | None:
-        if not self.arrays:
-            return None
-        if self._replay is None or self._replay["block"] != block:
-            self._replay = replay(self.activity, self.arrays, within("block", block, 0, self.kernel.launch.blocks - 1))
-        return self._replay
+    def answer_recording(self, block: int) -> Data | None:
+        return self._values.of(within("block", block, 0, self.kernel.launch.blocks - 1)) if self._values else None
 
     def answer_code(self) -> Data:
         return {"panes": code.panes(self.kernel, self.activity), "aliases": code.aliases(self.kernel)}
@@ -145,7 +158,7 @@ class KernelScene(Scene):
         return report_data(self.kernel.report())
 
     def answer_verdict(self) -> Data:
-        return verdict_data(self.kernel.verify(timeout=PATIENCE))
+        return verdict_data(self.kernel.verify(timeout=PROOF_SECONDS))
 
     def answer_why(self) -> Data:
         figure = Figure()
@@ -156,15 +169,20 @@ class KernelScene(Scene):
         return self.knobs.data()
 
     def answer_turn(self, name: str, value: Any) -> Data:
-        """Turn a knob. If that fails, everything stays as it was. Arrays are dropped once they no longer fit."""
+        """Turn a knob. If the result is refused, everything stays as it was."""
         knobs = self.knobs.turned(name, value)
-        changed = KernelScene(knobs.kernel)
-        if self.given and "shape" not in knobs.settings:
-            with suppress(Error):
-                changed = KernelScene(knobs.kernel, *self.given)
-        answer = {"scene": changed.data(), "knobs": knobs.data()}
-        vars(self).update(vars(changed), knobs=knobs, given=self.given)
-        return answer
+        kernel, notices = knobs.kernel, list(knobs.notices)
+        answer = {"knobs": knobs.data(), "scene": KernelScene(kernel).data()}
+        shapes = (parameter.shape.dims for parameter in kernel.schedule.computation.parameters)
+        try:
+            self._load(kernel, [_resized(array, dims) for array, dims in zip(self.given, shapes, strict=False)])
+        except Error as error:
+            self._load(kernel, [])
+            notices.append(f"Values are not shown for these settings. {error}")
+        if any(new.shape != old.shape for new, old in zip(self.arrays, self.given, strict=False)):
+            notices.append("The given arrays were cropped or repeated to fit this shape.")
+        self._knobs = knobs
+        return answer | {"notices": notices} | ({"scene": self.data()} if self.arrays else {})
 
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
         selection, figure = self.first_selection() | selection, Figure(width)
@@ -183,16 +201,17 @@ class KernelScene(Scene):
         return figure
 
     def _draw_threads(self, figure: Figure, selection: Data) -> None:
-        values = self.answer_replay(selection["block"])
+        values = self.answer_recording(selection["block"])
         picture = KernelPicture(self.activity, selection, values)
         picture.draw(figure)
-        if shuffles := picture.shuffles():
+        if shuffle := picture.first_shuffle():
             figure.rule()
-            draw_tree(figure, self.activity, shuffles, selection, values)
-        self._draw_requests(figure, picture.phase.touches if picture.phase else range(len(self.activity.touches)))
+            draw_tree(figure, self.activity, shuffle, selection, values)
+        if not picture.racers:
+            self._draw_requests(figure, picture.phase.touches if picture.phase else range(len(self.activity.touches)))
 
     def _draw_requests(self, figure: Figure, touches: Sequence[int]) -> None:
-        """Draw the least efficient load, shared write, shared read and store among some touches."""
+        """Draw the least efficient load, shared write, shared read and store among some accesses."""
         if not touches:
             return
         wanted = {(access.cell, access.place) for access in (self.activity.touches[n].access for n in touches)}
@@ -229,7 +248,7 @@ class KernelScene(Scene):
 
 
 class ReportScene(KernelScene):
-    """A report opens as its kernel's costs."""
+    """A report, which is shown as its kernel with the costs tab open."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(kernel_of(report.schedule))
@@ -239,8 +258,17 @@ class ReportScene(KernelScene):
         return super().first_selection() | {"tab": "costs"}
 
 
+def _resized(array: np.ndarray, dims: tuple[int, ...]) -> np.ndarray:
+    """Crop or repeat an array along each axis."""
+    if array.shape == dims:
+        return array
+    if math.prod(dims) > MOST_RESIZED or not array.size:
+        raise LimitError(f"The given arrays are repeated to fill at most {MOST_RESIZED:,} elements.")
+    return array[np.ix_(*(np.arange(n) % size for n, size in zip(dims, array.shape, strict=True)))]
+
+
 def kernel_of(schedule: Schedule) -> Kernel:
-    """Return a kernel for a schedule that is known apart from its program, as a report's or a verdict's is."""
+    """Wrap a schedule in a kernel. Reports and verdicts hold only the schedule."""
     computation, code = schedule.computation, Code(schedule)
     fusion = Instruction(
         computation.name, "fusion", computation.root.shape, computation.parameters, {"calls": computation}

@@ -1,4 +1,4 @@
-"""An indexing map: its domain beside its image, with what it misses and what it reaches twice."""
+"""An indexing map: its domain beside its image, with marks for gaps, overlaps and overruns."""
 
 from __future__ import annotations
 
@@ -6,25 +6,27 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.shape import F32, Shape
-from xlaviz.indexing.expr import Constraint, Expr, bounds, variables
+from xlaviz.indexing.expr import Constraint, Expr, bounds, substitute_guards, variables
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.tables import counted
-from xlaviz.view.arrays import Array
+from xlaviz.view.arrays import ArrayLayout
 from xlaviz.view.coloring import Coloring
+from xlaviz.view.coverage import Coverage, coverage, outside, regions
 from xlaviz.view.figure import BAD, MARGIN, MUTED, WIDTH, Figure
 from xlaviz.view.palette import FAULTY
-from xlaviz.view.pictures.grid import Grid
+from xlaviz.view.pictures.grid import GridPicture
 from xlaviz.view.relation import EXACT, Data, Points, Relation, typeset, typeset_guard
 from xlaviz.view.scenes.base import Scene, one_of, whole_numbers, within
 
-COUNTED = 1 << 18
-"""A domain of up to this many points is enumerated, to count what is missed and what is reached twice."""
+MOST_DRAWN, MOST_REGIONS = 1 << 18, 64
+LAUNCH_VARIABLES = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
 MOST_REWRITES = 12
 MARKS = {
     "guarded out": ("cross", "Grey cross"),
@@ -38,12 +40,14 @@ MARKS = {
 class MapScene(Scene):
     settings = ("shape", "layout", "order")
     options = ("at", "element", "color")
+    PER_BLOCK = True
+    """Whether a kernel's map that ignores the block is drawn for one block."""
 
     def __init__(self, m: IndexingMap, shape: Any = None, layout: Any = None, order: Any = "logical") -> None:
         if m.sizes:
             raise ArgumentError(f"Give {', '.join(map(str, m.sizes))} a value first, with `with_sizes`.")
         if not all(v.extent > 0 for v in m.variables):
-            raise ArgumentError("A variable has no values.")
+            raise ArgumentError("A variable of this map has an empty range, so there is nothing to draw.")
         self.value, self.order = m, one_of("order", order, ("logical", "memory", "both"))
         self.relation = Relation.of(m)
         self.relation.program()
@@ -54,9 +58,11 @@ class MapScene(Scene):
         )
         if len(set(self.layout)) != rank:
             raise ArgumentError(f"layout={layout} must list each axis once, from minor to major.")
-        # A map to shared memory is the same in every block. It is drawn for one, lest each cell seem to be shared.
+        # A kernel's map to shared memory is the same in every block, and each block has its own copy of that memory.
+        # It is drawn for one block. Such a map is recognised by having all six variables of a launch.
         used = frozenset().union(*map(variables, m.results))
-        self.held = {v.name: v.lo for v in m.dims if v.name.startswith("bl_") and v.extent > 1 and v not in used}
+        blocks = m.dims[3:] if self.PER_BLOCK and tuple(v.name for v in m.dims) == LAUNCH_VARIABLES else ()
+        self.held = {v.name: v.lo for v in blocks if v.extent > 1 and v not in used}
         self.held |= {v.name: v.lo for v in m.runtime}
         # Threads run across, as a warp's lanes do in a kernel's picture.
         free = (v for v in m.variables if v.extent > 1 and v.name not in self.held)
@@ -65,7 +71,9 @@ class MapScene(Scene):
         self.colorings |= {v.name: Coloring.by_variable(m.variables, v) for v in self.axes}
 
     def first_selection(self) -> Data:
-        return {"at": {}, "element": None, "color": "th_x" if "th_x" in self.colorings else "point"}
+        """Where the array's shape was given, the view opens at the first fault."""
+        fault = next(iter(self.coverage.faults.values()), {}) if self.shape else {}
+        return {"at": {}, "element": None, "color": "th_x" if "th_x" in self.colorings else "point", **fault}
 
     def select(self, selection: Data, options: Data) -> Data:
         changed = dict(selection)
@@ -79,7 +87,7 @@ class MapScene(Scene):
         return changed | ({"element": None} if options.get("element", ...) is None else {})
 
     def _point(self, at: Any) -> Data:
-        """Take values by name, or in the order of the map's variables. Some may be left out."""
+        """Accept values by name, or in the order of the map's variables. Some may be left out."""
         named = {v.name: v for v in self.value.variables}
         if not isinstance(at, Mapping):
             values = () if at is None else at if isinstance(at, Sequence) else (at,)
@@ -93,16 +101,16 @@ class MapScene(Scene):
 
     @cached_property
     def points(self) -> Points:
-        return self.relation.sample(self.held, COUNTED)
+        return self.relation.sample(self.held, MOST_DRAWN)
 
     @cached_property
-    def domain(self) -> Array:
-        array = Array.box("domain", [range(v.lo, v.hi + 1) for v in self.axes], [v.name for v in self.axes])
+    def domain(self) -> ArrayLayout:
+        array = ArrayLayout.over("domain", [range(v.lo, v.hi + 1) for v in self.axes], [v.name for v in self.axes])
         return array.around()
 
     @cached_property
-    def images(self) -> list[Array]:
-        """The box around all results and around `shape`, in each order that was asked for."""
+    def images(self) -> list[ArrayLayout]:
+        """The bounding box of the results and of `shape`, in each order that was asked for."""
         ranges = []
         for d, result in enumerate(self.value.results):
             is_known = self.points.complete and self.points.size and not self.value.runtime
@@ -111,56 +119,54 @@ class MapScene(Scene):
             )
             lo = lo if lo > hi - lo + 1 and not self.shape else min(0, lo)
             ranges.append(range(lo, max(lo + 1, hi + 1, self.shape[d] if self.shape else 0)))
-        box = Array.box("image", ranges)
+        box = ArrayLayout.over("image", ranges)
         box = replace(box, strides=Shape(F32, box.dims, self.layout).strides)
         first = [x[:1024] for x in self.points.index]
         orders = {"logical": [False], "memory": [True], "both": [False, True]}[self.order]
-        return [box.around(first, in_memory) for in_memory in orders]
+        memory = box
+        if (
+            self.shape and len(self.shape) > 1
+        ):  # Its rows must be as far apart as the array's, whatever the map overruns.
+            memory = ArrayLayout.of("image", Shape(F32, self.shape, self.layout))
+        return [(memory if in_memory else box).around(first, in_memory) for in_memory in orders]
 
     def _ends(self, result: Expr) -> tuple[int, int]:
         limits = [bounds(result), *((c.lo, c.hi) for c in self.value.constraints if c.expr == result)]
         return int(max(lo for lo, _ in limits)), int(min(hi for _, hi in limits))
 
     @cached_property
-    def counts(self) -> dict[str, int]:
-        """How many points or elements are of each kind, for the kinds that occur. Empty if they cannot be counted."""
-        points, image = self.points, self.images[0]
-        if not points.complete or self.value.runtime:
-            return {}
-        inside = ~self._outside(points.index, points.size)
-        offsets = sum(
-            (x - low) * stride for x, low, stride in zip(points.index, image.lows, image.strides, strict=True)
+    def coverage(self) -> Coverage:
+        m = self.value
+        if m.runtime:
+            return Coverage(is_complete=False)
+        fixed = {v: v.lo for v in m.dims if v.name in self.held}
+        one_block = replace(
+            m, dims=tuple(v for v in m.dims if v not in fixed), constraints=substitute_guards(m.constraints, fixed)
         )
-        times = np.unique(np.broadcast_to(offsets, points.size)[inside], return_counts=True)[1]
-        counts = {
-            "guarded out": math.prod(v.extent for v in self.axes) - points.size,
-            "out of bounds": int((~inside).sum()),
-            "elements reached": len(times),
-            "missed": math.prod(self.shape or image.dims) - len(times),
-            "reached more than once": int((times > 1).sum()),
-        }
-        return {words: count for words, count in counts.items() if count}
+        return coverage(one_block, self.shape, math.prod(self.shape or self.images[0].dims))
 
     @property
     def summary(self) -> str:
         where = "" if self.value.runtime else "".join(f" at {name} = {x}" for name, x in self.held.items())
         size = counted(math.prod(v.extent for v in self.axes), "point") + where
-        return ", ".join([size, *(f"{count:,} {words}" for words, count in self.counts.items())])
+        counts = [f"{f'{n:,}' if n else 'some'} {kind}" for kind, n in self.coverage.counts.items()]
+        is_unfinished = not self.coverage.is_complete and not self.value.runtime
+        return ", ".join([size, *counts, *["not checked in full"] * is_unfinished])
 
     @property
     def sizes(self) -> str:
         return f"{' × '.join(map(str, self.shape or self.images[0].dims)) or 1} elements"
 
     def marks(self, is_still: bool) -> list[str]:
-        """The kinds of mark that the picture has or, where they were not counted or sliders change them, can have."""
-        if self.counts and (is_still or not self.held):
-            return [kind for kind in MARKS if kind in self.counts]
+        """Return the kinds of mark in the picture. If they are unknown or depend on sliders, return all possible."""
+        if self.coverage.is_complete and (is_still or not self.held):
+            return [kind for kind in MARKS if kind in self.coverage.counts]
         impossible = {"guarded out": not self.value.constraints, "out of bounds": self.shape is None}
         return [kind for kind in MARKS if not impossible.get(kind)]
 
     @property
     def heading(self) -> tuple[str, list[str]]:
-        """The map's left side, and the range of each variable. One that has a single value and no use is left out."""
+        """The map's left side, and the range of each variable. Unused variables with one value are left out."""
         m, used = self.value, "".join(map(typeset, self.value.results))
         groups = [[v for v in group if v.extent > 1 or v.name in used] for group in (m.dims, m.ranges, m.runtime)]
         dims, ranges, runtime = (", ".join(v.name for v in group) for group in groups)
@@ -195,17 +201,21 @@ class MapScene(Scene):
         figure.paragraph(",  ".join([*ranges, *map(typeset_guard, m.constraints)]), 11, MUTED)
         coloring, at, element = self.colorings[selection["color"]], selection["at"], selection["element"]
         held = {name: at.get(name, first) for name, first in self.held.items()}
-        points = self.points if held == self.held else self.relation.sample(held, COUNTED)
-        chosen = self.relation.sample(held | at, COUNTED // 16) if at.keys() - held.keys() and element is None else None
+        chosen = (
+            self.relation.sample(held | at, MOST_DRAWN // 16) if at.keys() - held.keys() and element is None else None
+        )
         room, top = (width - 2 * MARGIN) // (1 + len(self.images)), figure.height + 8
-        (colors, labels), kept = coloring.of(points), [points.values[v.name] for v in self.axes]
+        pointed = [np.array([x]) for x in element] if element is not None else chosen and chosen.size and chosen.index
+        grids = [GridPicture(a, pointed or [x[:1024] for x in self.points.index], room - 20, 240) for a in self.images]
         spot = [np.array([at.get(v.name, v.lo)]) for v in self.axes]
-        domain = Grid(self.domain, spot if at else None, room - 20, 240)
+        domain = GridPicture(self.domain, spot if at else None, room - 20, 240)
+        points = self._points_in_sight(held, domain, grids)
+        (colors, labels), kept = coloring.of(points), [points.values[v.name] for v in self.axes]
         domain.paint(kept, colors, labels)
         if points.complete:
             domain.flag(np.flatnonzero(domain.is_empty), "cross")
-        outside = self._outside(points.index, points.size)
-        domain.flag(domain.cells([x[outside] for x in kept], int(outside.sum()))[1], "fault")
+        is_outside = outside(points.index, points.size, self.shape)
+        domain.flag(domain.cells([x[is_outside] for x in kept], int(is_outside.sum()))[1], "fault")
         if chosen:
             domain.paint([chosen.values[v.name] for v in self.axes], *coloring.of(chosen))
             domain.outline([chosen.values[v.name] for v in self.axes], chosen.size)
@@ -213,14 +223,10 @@ class MapScene(Scene):
             reaches = np.all([x == wanted for x, wanted in zip(points.index, element, strict=True)], axis=0)
             domain.outline([x[reaches] for x in kept], int(reaches.sum()))
         figure.height = domain.draw(figure, MARGIN, top, "domain", self.domain.directions, room - 12)
-        for n, array in enumerate(self.images, 1):
-            pointed = (
-                [np.array([x]) for x in element] if element is not None else chosen and chosen.size and chosen.index
-            )
-            grid = Grid(array, pointed or [x[:1024] for x in points.index], room - 20, 240)
+        for n, (array, grid) in enumerate(zip(self.images, grids, strict=True), 1):
             grid.paint(points.index, colors, labels)
             grid.flag(np.flatnonzero(grid.counts > 1), "dot")
-            grid.flag(grid.cells([x[outside] for x in points.index], int(outside.sum()))[1], "fault")
+            grid.flag(grid.cells([x[is_outside] for x in points.index], int(is_outside.sum()))[1], "fault")
             if chosen:
                 grid.paint(chosen.index, *coloring.of(chosen))
             if pointed:
@@ -228,18 +234,25 @@ class MapScene(Scene):
             title = "image" if array.axes or len(array.dims) < 2 else "image, in memory order"
             figure.height = max(figure.height, grid.draw(figure, MARGIN + n * room, top, title, self.sizes, room - 12))
         figure.height += 8
-        is_wrong = self.shape and self.counts.keys() & {"missed", "out of bounds"}
-        cut = "" if points.complete else ", of which only the first are drawn"
-        figure.paragraph(f"{self.summary}{cut}.", 11, BAD if is_wrong else MUTED)
+        is_wrong = self.shape and self.coverage.counts.keys() & {"missed", "out of bounds"}
+        partial = "" if points.complete else ". Only some of the points are drawn"
+        figure.paragraph(f"{self.summary}{partial}.", 11, BAD if is_wrong else MUTED)
         if marks := self.marks(is_still=True):
             figure.paragraph(" ".join(f"{MARKS[kind][1]}: {kind}." for kind in marks), 10, MUTED)
         return figure
 
-    def _outside(self, index: Sequence[np.ndarray], count: int) -> np.ndarray:
-        return np.any(
-            [np.zeros(count, bool), *((x < 0) | (x >= n) for x, n in zip(index, self.shape or (), strict=False))],
-            axis=0,
-        )
+    def _points_in_sight(self, held: Data, domain: GridPicture, images: list[GridPicture]) -> Points:
+        """Return all points or, of a large domain, those that are in the domain's window or reach an image's."""
+        if self.points.complete:
+            return self.relation.sample(held, MOST_DRAWN)
+        m, parts = self.value, []
+        for formulas, grid in ((self.axes, domain), *((m.results, image) for image in images)):
+            window = [Constraint(e, r[0], r[-1]) for e, r in zip(formulas, grid.window, strict=True)]
+            found = list(islice(regions(m.variables, window), MOST_REGIONS + 1))
+            relation = replace(self.relation, guards=(*m.constraints, *window))
+            parts += [relation.sample(region | held, MOST_DRAWN) for region, _ in found]
+            parts += [replace(parts[-1], complete=False)] if len(found) > MOST_REGIONS else []
+        return Points.union(parts)
 
 
 def _written(part: Expr | Constraint) -> str:

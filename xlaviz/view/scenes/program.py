@@ -1,9 +1,10 @@
-"""A program: its kernels and library calls in launch order, what feeds each, and where its results live."""
+"""A program: its kernels and library calls in launch order, with the producers and the buffers of each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.module import Instruction
@@ -11,6 +12,7 @@ from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.program import Kernel, LibraryCall, Program
 from xlaviz.tables import counted, format_bytes
 from xlaviz.view.figure import BAD, EMPTY, MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.knobs import POLICY_INPUTS
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.fusion import roles
 from xlaviz.view.relation import Data
@@ -18,6 +20,8 @@ from xlaviz.view.scenes.base import Reply, Scene, one_of
 from xlaviz.view.scenes.kernel import KernelScene
 
 MOST_DRAWN, MOST_LISTED, GUTTER = 30, 8, 60
+MOST_PROVED = 32
+"""An offline page stores the verdicts of this many kernels."""
 FAMILIES = {"library": HUES[6], "reduce": HUES[1], "transpose": HUES[2], "other": HUES[0]}
 
 
@@ -30,17 +34,18 @@ class ProgramScene(Scene):
 
     @property
     def value(self) -> Program:
-        """The program with the kernels that knobs have changed, unless they now compute or run on something else."""
+        """The program with the kernels that knobs have changed, unless their shape, policy or device changed."""
         program = self.program
-        for name, scene in self._opened.items():
-            if scene.knobs.settings and not scene.knobs.settings.keys() & {"shape", "device", "policy"}:
-                program = program.replace(scene.kernel) if scene.kernel is not self.kernels[name] else program
+        for scene in self._opened.values():
+            if scene.changed_knobs and not scene.changed_knobs & POLICY_INPUTS:
+                program = program.replace(scene.kernel)
         return program
 
     def child(self, key: str) -> KernelScene:
         if key not in self._opened:
-            self._opened[key] = KernelScene(self.kernels[one_of("open", key, self.kernels)])
-            self._opened[key].stored = ("code", "costs", "why")
+            scene = self._opened[key] = KernelScene(self.kernels[one_of("open", key, self.kernels)])
+            if key not in islice(self.kernels, MOST_PROVED):
+                scene.stored = ("code", "costs", "why")
         return self._opened[key]
 
     def children(self) -> list[str]:
@@ -82,14 +87,23 @@ class ProgramScene(Scene):
             f"{' and '.join(counts) or 'nothing to launch'}, {program.policy} policy for {program.device.name}; {runs}"
         )
 
-    @cached_property
+    @property
     def rows(self) -> list[Data]:
+        """A row for each launch, with the emitter that the knobs have chosen."""
+        emitters = {
+            name: scene.kernel.emitter + " (view only)" * bool(scene.changed_knobs & POLICY_INPUTS)
+            for name, scene in self._opened.items()
+        }
+        return [row | {"what": emitters.get(row["name"], row["what"])} for row in self._original_rows]
+
+    @cached_property
+    def _original_rows(self) -> list[Data]:
         launches = self.program.launches
         last = {_instruction(launch): n for n, launch in enumerate(launches)}
-        homes: dict[str, list[str]] = {}
+        locations: dict[str, list[str]] = {}
         for row in self.program.buffers:
             place = f"{row.kind} {row.allocation}" + f" at {row.offset:,}" * bool(row.offset)
-            homes.setdefault(row.name.partition("{")[0], []).append(f"{shape_text(row.shape)} in {place}")
+            locations.setdefault(row.name.partition("{")[0], []).append(f"{shape_text(row.shape)} in {place}")
         rows = []
         for n, launch in enumerate(launches):
             instruction = _instruction(launch)
@@ -100,7 +114,7 @@ class ProgramScene(Scene):
             heroes = sorted({i.opcode for i, role in found.items() if role == "hero"})
             parts = [f"hero: {', '.join(heroes)}"] * bool(heroes)
             parts += [role for role in ("epilogue", "side output") if role in found.values()]
-            parts = ["ours; XLA uses Triton"] if instruction.get("triton") else parts
+            parts = ["XLA would use Triton"] if instruction.get("triton") else parts
             family = (
                 "library" if isinstance(launch, LibraryCall) else next((h for h in heroes if h in FAMILIES), "other")
             )
@@ -115,7 +129,7 @@ class ProgramScene(Scene):
                 "roles": ", ".join(parts),
                 "feeders": sorted({last[i] for i in sources if i in last} | ({n - 1} if is_later_stage else set())),
                 "reads": [i.name for i in sources[:MOST_LISTED]] + ["…"] * (len(sources) > MOST_LISTED),
-                "writes": homes.get(instruction.name, [])[:MOST_LISTED],
+                "writes": locations.get(instruction.name, [])[:MOST_LISTED],
                 "notes": [f"In the {place}." for place in launch.inside]
                 + [f"From {launch.source_line}."] * bool(launch.source_line),
                 "why": [] if isinstance(launch, Kernel) else list(launch.why),
@@ -143,17 +157,17 @@ class ProgramScene(Scene):
             for feeder in (feeder for feeder in row["feeders"] if feeder < n):
                 left, above = x - min(GUTTER, 6 + 9 * (n - feeder) ** 0.7), top + 20 * feeder + 9
                 figure.line((x, above), (left, above + 7), (left, y - 7), (x, y), color=MUTED)
-            figure.box(x, y - 5, 10, 10, row["color"])
+            figure.rectangle(x, y - 5, 10, 10, row["color"])
             figure.text(x + 16, y, row["name"], 11, face="bold", room=200)
             for left, room, key in ((225, 105, "what"), (335, 135, "shape"), (475, 165, "roles"), (715, 65, "size")):
                 figure.text(x + left, y, row[key], 10, MUTED, room=room)
-            figure.box(x + 645, y - 4, 64, 8, EMPTY)
-            figure.box(x + 645, y - 4, 64 * row["bytes"] / most, 8, row["color"])
+            figure.rectangle(x + 645, y - 4, 64, 8, EMPTY)
+            figure.rectangle(x + 645, y - 4, 64 * row["bytes"] / most, 8, row["color"])
         figure.height = top + 20 * len(rows) + 4
         if len(self.rows) > 1:
             more = f"And {len(self.rows) - len(rows)} more. " * (len(self.rows) > len(rows))
             figure.paragraph(
-                f"{more}Lines join a launch to those that feed it. A bar is the size of its operands and results.",
+                f"{more}Lines join a launch to its producers. A bar shows the size of its operands and results.",
                 10,
                 MUTED,
             )
@@ -168,7 +182,7 @@ def _instruction(launch: Kernel | LibraryCall) -> Instruction:
 
 
 def _sources(instruction: Instruction, launched: dict[Instruction, int]) -> list[Instruction]:
-    """Return the launches, parameters and loops whose results an instruction reads, seeing through tuples and views."""
+    """Return the launches, parameters and loops whose results an instruction reads, through tuples and views."""
     found: dict[Instruction, bool] = {}
     pending = list(reversed(instruction.operands))
     while pending:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,14 +17,15 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.view.arrays import Array
+from xlaviz.view.arrays import ArrayLayout
 from xlaviz.view.coloring import Coloring
 from xlaviz.view.figure import MARGIN, MUTED, WIDTH, Figure, text_width
-from xlaviz.view.pictures.grid import Grid
+from xlaviz.view.pictures.grid import GridPicture
 from xlaviz.view.relation import Data, Relation, typeset
-from xlaviz.view.scenes.base import Scene, within
+from xlaviz.view.scenes.base import Reply, Scene, within
 
-MOST_PANELS, MOST_MAPS, SAMPLE = 16, 16, 1 << 15
+MOST_PANELS, MOST_MAPS, MOST_OUTPUTS, SAMPLE = 16, 16, 16, 1 << 15
+SUMMARY = "each element has the colour of a result that is made from it"
 
 
 class PropagationScene(Scene):
@@ -36,6 +39,11 @@ class PropagationScene(Scene):
         dims = IndexingMap.identity(self.result.dims).dims
         self.coloring = Coloring.by_point(dims, [v for v in dims if v.extent > 1])
 
+    @property
+    def title(self) -> str:
+        output = f"output {self.value.output} of " * self.root.shape.is_tuple
+        return f"Where {output}{self.root.name} comes from"
+
     def _shape(self, instruction: Instruction) -> Shape:
         return instruction.shape.leaves[self.value.output if instruction is self.root else 0]
 
@@ -43,7 +51,7 @@ class PropagationScene(Scene):
     def relations(self) -> dict[Instruction, list[Relation]]:
         """The instructions that get a panel, operands first, with the maps to each from the result.
 
-        Of too many, those that only compute and move nothing are the first to go.
+        If there are too many, the elementwise ones are left out first.
         """
         backward = self.value.backward
         arrays = [i for i in backward if i is self.root or (not i.shape.is_tuple and i.shape.size > 1)]
@@ -60,15 +68,17 @@ class PropagationScene(Scene):
             return selection | options
         parts, dims = at if isinstance(at, tuple | list) else (at,), self.result.dims
         if len(parts) != len(dims):
-            raise ArgumentError(f"at={shown(at)} needs {len(dims)} parts, for the result is {shape_text(self.result)}.")
+            raise ArgumentError(
+                f"at={shown(at)} needs {len(dims)} parts, because the result is {shape_text(self.result)}."
+            )
         ends = [_ends(part, size) for part, size in zip(parts, dims, strict=True)]
         return selection | {"at": {"lo": [lo for lo, _ in ends], "hi": [hi for _, hi in ends]}}
 
-    def _array(self, instruction: Instruction) -> Array:
-        return Array.of(instruction.name, self._shape(instruction)).around()
+    def _array(self, instruction: Instruction) -> ArrayLayout:
+        return ArrayLayout.of(instruction.name, self._shape(instruction)).around()
 
     def _notes(self) -> list[str]:
-        notes = [f"It stops at %{i.name}: {why}" for i, why in self.value.stopped.items()][:3]
+        notes = [f"Propagation stops at %{i.name}: {why}" for i, why in self.value.stopped.items()][:3]
         arrays = sum(not i.shape.is_tuple and i.shape.size > 1 for i in self.value.backward if i is not self.root)
         if (hidden := arrays + 1 - len(self.relations)) > 0:
             notes.append(f"{hidden} more instructions are not drawn.")
@@ -97,15 +107,12 @@ class PropagationScene(Scene):
             }
             for i, maps in self.relations.items()
         ]
-        summary = "each element has the colour of a result that is made from it"
         scene = {"panels": panels, "links": links, "coloring": self.coloring.data(), "notes": self._notes()}
-        return {"kind": "propagation", "title": f"Where {self.root.name} comes from", "summary": summary, **scene}
+        return {"kind": "propagation", "title": self.title, "summary": SUMMARY, **scene}
 
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
         figure, at = Figure(width), selection["at"]
-        figure.heading(
-            f"Where {self.root.name} comes from", "each element has the colour of a result that is made from it"
-        )
+        figure.heading(self.title, SUMMARY)
         across = min(4, len(self.relations))
         room, top = (width - 2 * MARGIN) // across, figure.height
         for n, (instruction, relations) in enumerate(self.relations.items()):
@@ -116,7 +123,7 @@ class PropagationScene(Scene):
             ]
             samples = [relation.sample({}, SAMPLE // len(relations)) for relation in relations]
             focus = next((points.index for points in chosen if points.size), None)
-            grid = Grid(
+            grid = GridPicture(
                 self._array(instruction), focus or next((p.index for p in samples if p.size), None), room - 20, 170
             )
             for points in (*chosen, *samples):
@@ -125,6 +132,8 @@ class PropagationScene(Scene):
                 grid.outline(points.index, points.size)
             x, name = MARGIN + n % across * room, f"{instruction.name}  {shape_text(self._shape(instruction))}"
             y = grid.draw(figure, x, top, _role(instruction), name, room - 12)
+            if at and not all(points.complete and grid.cells(points.index, points.size)[0].all() for points in chosen):
+                figure.text(x, (y := y + 14) - 4, "More of the selection is out of sight.", 10, MUTED, room=room - 10)
             for line in (line for relation in relations[:3] for line in _formula_lines(relation, room - 10)):
                 figure.text(x, (y := y + 14) - 4, line, 10, room=room - 10)
             figure.height = max(figure.height, y + 10)
@@ -135,6 +144,47 @@ class PropagationScene(Scene):
             MUTED,
         )
         return figure
+
+
+class TupleScene(Scene):
+    """The propagation from a tuple, with a choice of its outputs. Each output's scene is made when it is needed."""
+
+    options = ("output", "at")
+
+    def __init__(self, propagation: Propagation) -> None:
+        self.value, self.count = propagation, len(propagation.root.shape.leaves)
+        self._scenes: dict[str, PropagationScene] = {}
+
+    def child(self, key: str) -> PropagationScene:
+        if key not in self._scenes:
+            self._scenes[key] = PropagationScene(replace(self.value, output=int(key)))
+        return self._scenes[key]
+
+    def children(self) -> list[str]:
+        return [str(n) for n, shape in enumerate(self.value.root.shape.leaves[:MOST_OUTPUTS]) if shape.size]
+
+    def opening_answers(self, selection: Data, path: tuple[str, ...] = ()) -> Iterator[Reply]:
+        yield self.child(key := str(selection["output"])).reply((*path, key), "scene")
+
+    def first_selection(self) -> Data:
+        return {"output": self.value.output, "at": None}
+
+    def select(self, selection: Data, options: Data) -> Data:
+        output = within("output", options.get("output", selection["output"]), 0, self.count - 1)
+        kept = selection if output == selection["output"] else {"at": None}
+        return self.child(str(output)).select(kept, options) | {"output": output}
+
+    def data(self) -> Data:
+        outputs = sorted({*map(int, self.children()), self.value.output})
+        return {
+            "kind": "tuple",
+            "title": self.value.root.name,
+            "summary": f"a tuple of {self.count}",
+            "outputs": outputs,
+        }
+
+    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
+        return self.child(str(selection["output"])).figure(selection, width)
 
 
 def _formula_lines(relation: Relation, room: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""A dynamic reshape: its -1 resolving, its elements dealt out, and each condition with its numbers."""
+"""A dynamic reshape: how its -1 is resolved, how its elements are grouped, and each condition with its values."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class ReshapeScene(Scene):
         return self._drawn(figure)
 
     def answer_turn(self, name: str, value: str) -> Data:
-        """Take another count or other extents. They come as text, since JavaScript's numbers lack 64 bits."""
+        """Change the count or the extents. They come as text, because JavaScript's numbers cannot hold 64 bits."""
         words = re.findall(r"[^\s,()\[\]]+", str(value))
         if not all(re.fullmatch(r"-?[0-9]{1,20}", word) for word in words) or (name == "count" and len(words) != 1):
             raise ArgumentError("Write one whole number for the count, and a list such as -1, 4 for the extents.")
@@ -71,7 +71,7 @@ def _draw_extents(figure: Figure, reshape: Reshape) -> None:
             break
         color = BAD if _is_at_fault(extent, reshape) else HUES[0] if extent == -1 else INK
         for row, (text, ink) in enumerate(((str(extent), color), (size, MUTED if shape is None else color))):
-            figure.box(x, top + 42 * row, width, 24, PAPER, RULE if ink in (INK, MUTED) else ink)
+            figure.rectangle(x, top + 42 * row, width, 24, PAPER, RULE if ink in (INK, MUTED) else ink)
             figure.text(x + width / 2, top + 12 + 42 * row, text, 13, ink, "bold", align=0.5)
         middle = x + width / 2
         figure.line((middle, top + 26), (middle, top + 39), color=RULE if color == INK else color)
@@ -97,11 +97,11 @@ def _is_at_fault(extent: int, reshape: Reshape) -> bool:
 
 
 def _draw_elements(figure: Figure, reshape: Reshape) -> None:
-    """Deal the elements into groups as large as the known extents' product. A -1 is the number of groups."""
+    """Divide the elements into groups as large as the known extents' product. A -1 is the number of groups."""
     n, p, q = (reshape.values[Size(name)] for name in "npq")
-    is_open = -1 in reshape.extents
-    placed = p * q if is_open else p * (n >= p)
-    total = placed + p * (n > placed) if is_open else max(n, p)
+    is_inferred = -1 in reshape.extents
+    placed = p * q if is_inferred else p * (n >= p)
+    total = placed + p * (n > placed) if is_inferred else max(n, p)
     if not total:
         return
     figure.text(MARGIN, figure.height + CELL / 2, "elements", 11, MUTED)
@@ -110,7 +110,7 @@ def _draw_elements(figure: Figure, reshape: Reshape) -> None:
         range(total) if total <= MOST_CELLS else (*range(MOST_CELLS // 2), None, *range(total - MOST_CELLS // 2, total))
     )
     for k in shown:
-        starts_group = bool(k and p and k % p == 0 and (is_open or k == p))
+        starts_group = bool(k and p and k % p == 0 and (is_inferred or k == p))
         x += gap * starts_group
         if x + CELL * (min(p, 24) if starts_group else 1) > figure.width - MARGIN:
             x, figure.height = MARGIN + LABELS, figure.height + CELL + 4
@@ -118,7 +118,7 @@ def _draw_elements(figure: Figure, reshape: Reshape) -> None:
             figure.text(x + CELL / 2, figure.height + CELL / 2, "…", 12, MUTED, align=0.5)
         else:
             fill = EMPTY if k >= n else BAD if k >= placed else HUES[4 * (k // p % 2)]
-            figure.box(x, figure.height, CELL - 2, CELL - 2, fill, BAD if k >= n else None)
+            figure.rectangle(x, figure.height, CELL - 2, CELL - 2, fill, BAD if k >= n else None)
         x += CELL
     figure.height += CELL + 12
 

@@ -1,4 +1,4 @@
-"""Which scene shows which kind of value."""
+"""The table of scenes, by the kind of value that each shows."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from xlaviz.view.scenes.compare import BandwidthScene, ComparisonScene, ProgramR
 from xlaviz.view.scenes.kernel import KernelScene, ReportScene, kernel_of
 from xlaviz.view.scenes.map import MapScene
 from xlaviz.view.scenes.program import ProgramScene
-from xlaviz.view.scenes.propagation import PropagationScene
+from xlaviz.view.scenes.propagation import PropagationScene, TupleScene
 from xlaviz.view.scenes.reshape import ReshapeScene
 from xlaviz.view.scenes.verdict import VerdictScene
 
@@ -40,18 +40,18 @@ SCENES: dict[Any, Any] = {
     Timing | Mapping: BandwidthScene,
 }
 
-STAND_INS: dict[Any, Callable[[Any], Any]] = {
+CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
     Schedule: kernel_of,
     Module | Computation | Instruction: propagate,
     SimulationError: lambda error: error.counterexample,
     Counterexample: lambda example: Verdict((Answer(example.kind.capitalize() + ".", "refuted", example),)),
 }
-"""Values that are shown as another is. They are tried in order."""
+"""Values that are converted to another kind to be shown. The conversions are tried in order."""
 
 
 def scene_of(value: Any, arrays: tuple[Any, ...], options: Data) -> tuple[Scene, Data]:
     """Return a value's scene, built with those options that are its settings, and the other options."""
-    for kind, convert in STAND_INS.items():
+    for kind, convert in CONVERSIONS.items():
         value = convert(value) if isinstance(value, kind) else value
     scene = next((scene for kind, scene in SCENES.items() if isinstance(value, kind)), None)
     if scene is None:
@@ -59,6 +59,8 @@ def scene_of(value: Any, arrays: tuple[Any, ...], options: Data) -> tuple[Scene,
             f"There is no view of a {type(value).__name__}. Maps, HLO, kernels, programs, comparisons, reports, "
             "verdicts and timings have one."
         )
+    if scene is PropagationScene and len(value.root.shape.leaves) > 1:
+        scene = TupleScene
     if arrays and scene is not KernelScene:
         raise ArgumentError("Only a kernel's view takes arrays: try program.kernels[0].explore(*arrays).")
     settings = {name: options[name] for name in scene.settings if name in options}

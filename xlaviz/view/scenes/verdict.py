@@ -1,21 +1,35 @@
-"""A verdict: each question with its answer, over the kernel or the map opened at the counterexample."""
+"""A verdict: each question with its answer, above the kernel or the map, which is opened at the counterexample."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from xlaviz.check.verdict import Counterexample, Verdict
 from xlaviz.errors import Error
+from xlaviz.indexing.expr import Var, substitute_all, substitute_guards
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.view.figure import BAD, GOOD, INK, MARGIN, MUTED, WIDTH, Figure
 from xlaviz.view.findings import at_fault, verdict_data
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.base import Scene
-from xlaviz.view.scenes.kernel import KernelScene, kernel_of
+from xlaviz.view.scenes.kernel import PROOF_SECONDS, KernelScene, kernel_of
 from xlaviz.view.scenes.map import MapScene
 
 _COLORS = {"proved": GOOD, "refuted": BAD, "unknown": MUTED}
 MOST_ANSWERS = 24
+
+
+class WitnessScene(MapScene):
+    """A map that was refuted. Proofs are about all of its points, so all of them are drawn."""
+
+    PER_BLOCK = False
+
+
+def _with_dimension_names(m: IndexingMap, names: list[str]) -> IndexingMap:
+    new = {v: Var(name, v.lo, v.hi) for v, name in zip(m.dims, names, strict=True)}
+    results, constraints = substitute_all(m.results, new), substitute_guards(m.constraints, new)
+    return replace(m, dims=tuple(new.values()), results=results, constraints=constraints)
 
 
 class VerdictScene(Scene):
@@ -29,14 +43,22 @@ class VerdictScene(Scene):
         if example.schedule:
             self.opening, self.shown["0"] = at_fault(example), KernelScene(kernel_of(example.schedule))
             return
-        element = None if example.index is None or example.kind == "out of bounds" else list(example.index)
+        is_about_element = example.index is not None and example.kind not in ("out of bounds", "different")
+        element = list(example.index or ()) if is_about_element else None
         self.opening = {"at": dict(example.point), "element": element, "color": "point"}
-        for n, m in enumerate(m for m in self.value.subjects if isinstance(m, IndexingMap)):
-            scene = MapScene(m.with_sizes(**{size.name: example.point.get(size.name, 1) for size in m.sizes}))
-            ends = [low + size for low, size in zip(scene.images[0].lows, scene.images[0].dims, strict=True)]
-            if element and len(element) == len(ends) and any(x >= end for x, end in zip(element, ends, strict=True)):
-                scene = MapScene(scene.value, shape=[max(x + 1, end) for x, end in zip(element, ends, strict=True)])
-            self.shown[str(n)] = scene
+        maps = [m for m in self.value.subjects if isinstance(m, IndexingMap)]
+        maps = [m.with_sizes(**{size.name: example.point.get(size.name, 1) for size in m.sizes}) for m in maps]
+        # Two maps may name their dimensions differently. Both are drawn with the names that the witness uses.
+        named = next((m for m in maps if all(v.name in example.point for v in m.dims if v.extent > 1)), None)
+        for n, m in enumerate(maps):
+            if named and len(m.dims) == len(named.dims):
+                m = _with_dimension_names(m, [v.name for v in named.dims])
+            self.shown[str(n)] = WitnessScene(m, example.shape if example.shape and all(example.shape) else None)
+
+    def child_changed(self, key: str) -> None:
+        scene = self.shown[key]
+        assert isinstance(scene, KernelScene)
+        self.value = scene.kernel.verify(timeout=PROOF_SECONDS)
 
     def child(self, key: str) -> Scene:
         return self.shown[key]

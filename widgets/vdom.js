@@ -1,9 +1,9 @@
-// Elements as plain data, for drawings that change with every move of the pointer. `patch` touches only what differs,
+// A small virtual DOM, for drawings that change with every move of the pointer. `patch` touches only what differs,
 // which costs the browser far less than new elements do.
 
 import { SVG, flattened, parsed } from "./dom.js";
 
-const sketcher =
+const nodeMaker =
   (namespace) =>
   (selector, ...rest) => {
     const { tag, attributes, children } = parsed(selector, rest);
@@ -11,8 +11,8 @@ const sketcher =
   };
 
 /** These take what `h` and `svg` of dom.js take. */
-export const h = sketcher("http://www.w3.org/1999/xhtml");
-export const svg = sketcher(SVG);
+export const h = nodeMaker("http://www.w3.org/1999/xhtml");
+export const svg = nodeMaker(SVG);
 
 export const tick = (x, y, text, anchor = "start") => svg("text.tick", { x, y, "text-anchor": anchor }, text);
 
@@ -22,24 +22,24 @@ export function rectangle(x, y, width, height) {
   return `M${short(x)} ${short(y)}h${short(width)}v${short(height)}h${-short(width)}z`;
 }
 
-/** As `put` of dom.js, for sketches and strings. */
-export function patch(element, ...sketches) {
-  match(element, flattened(sketches));
+/** As `put` of dom.js, for virtual nodes and strings. */
+export function patch(element, ...nodes) {
+  match(element, flattened(nodes));
   return element;
 }
 
-function match(parent, sketches) {
+function match(parent, nodes) {
   let node = parent.firstChild;
-  for (const sketch of sketches) {
-    const isText = typeof sketch === "string";
-    if (!node || node.sketch?.tag !== sketch.tag) {
-      const made = isText ? new Text() : document.createElementNS(sketch.namespace, sketch.tag);
+  for (const virtual of nodes) {
+    const isText = typeof virtual === "string";
+    if (!node || node.virtual?.tag !== virtual.tag) {
+      const made = isText ? new Text() : document.createElementNS(virtual.namespace, virtual.tag);
       if (node) node.replaceWith(made);
       else parent.append(made);
       node = made;
     }
-    if (isText && node.data !== sketch) node.data = sketch;
-    if (!isText) update(node, sketch);
+    if (isText && node.data !== virtual) node.data = virtual;
+    if (!isText) update(node, virtual);
     node = node.nextSibling;
   }
   while (node?.nextSibling) node.nextSibling.remove();
@@ -52,10 +52,10 @@ function set(element, name, value) {
   else element.setAttribute(name, value);
 }
 
-function update(element, sketch) {
-  const [before, after] = [element.sketch?.attributes ?? {}, sketch.attributes];
+function update(element, virtual) {
+  const [before, after] = [element.virtual?.attributes ?? {}, virtual.attributes];
   for (const name in before) if (!(name in after)) set(element, name, null);
   for (const name in after) if (before[name] !== after[name]) set(element, name, after[name]);
-  element.sketch = sketch;
-  match(element, sketch.children);
+  element.virtual = virtual;
+  match(element, virtual.children);
 }
