@@ -11,7 +11,7 @@ from xlaviz.check.proofs import prove
 from xlaviz.check.verdict import Answer, Verdict
 from xlaviz.course import Mistake, answers, check, practice, predict, vary
 from xlaviz.course.assignments import a2, a4
-from xlaviz.course.check.trials import refute_by_running
+from xlaviz.course.check.simulation import refute_by_running
 from xlaviz.schedule import Accumulate, Barrier, Draft, Move, loop
 
 of = xv.IndexingMap.of
@@ -38,8 +38,8 @@ def test_any_spelling_of_a_map_is_accepted(answer):
     ("answer", "message"),
     [
         (lambda i, j: (0, 0) if i == 2 else (j, i), r"At \(2, 0\) your map gives \(0, 0\), not \(0, 2\)"),
-        (lambda i, j: (j / 1, i), "no index"),
-        (lambda i, j: None, "no index"),
+        (lambda i, j: (j / 1, i), "not an index"),
+        (lambda i, j: None, "not an index"),
         (lambda i: i, "TypeError"),
         (lambda i, j: ..., "Not answered yet"),
         ("(i, j) -> (j, i", "column"),
@@ -214,7 +214,7 @@ def test_practice_reports_and_goes_on(capsys):
         (lambda draft: draft.schedule(Barrier), "`Barrier()`"),
     ],
 )
-def test_a_slip_of_python_gets_a_hint_in_a_lesson_and_in_an_assignment(slip, hint, capsys):
+def test_a_common_python_mistake_gets_a_hint_in_a_lesson_and_in_an_assignment(slip, hint, capsys):
     draft = Draft(a2.problem(), threads=128, blocks=2)
     with practice():
         slip(draft)

@@ -1,4 +1,4 @@
-"""Exercises that mark themselves. docs/teaching.md shows how to write one."""
+"""Automatically checked exercises. docs/teaching.md shows how to write one."""
 
 from xlaviz.course import check
 from xlaviz.course.feedback import Mistake, practice, predict

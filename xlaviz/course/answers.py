@@ -10,11 +10,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from xlaviz.course.feedback import Blank, Mistake, as_mistake, require_answered
+from xlaviz.course.feedback import Mistake, Unanswered, as_mistake, require_answered
 from xlaviz.errors import Error, shown
 
 TIME_LIMIT = 3.0
-"""The seconds of processor time that an answer may take. A busy machine does not use them up."""
+"""The seconds that an answer may take. This is processor time, so a busy machine makes no difference."""
 
 
 class _TimeIsUp(BaseException):
@@ -58,24 +58,24 @@ def _time_limit() -> Iterator[None]:
 
 @contextmanager
 def running() -> Iterator[None]:
-    """Turn whatever goes wrong in an answer into a Mistake. Warnings go to stdout: nbgrader gives 0 for stderr."""
+    """Turn any error in an answer into a Mistake. Warnings go to stdout, since nbgrader fails a test on stderr."""
     try:
         with _time_limit(), redirect_stderr(sys.stdout):
             yield
     except Mistake:
         raise
     except NotImplementedError:
-        raise Blank("raise NotImplementedError()") from None
+        raise Unanswered("raise NotImplementedError()") from None
     except _TimeIsUp:
         raise Mistake(f"your code was stopped after {TIME_LIMIT:g} s", "Does each of its loops end?") from None
     except Error as error:
         raise as_mistake(error) from error
     except (Exception, SystemExit) as error:
-        raise Mistake(f"your code raised {type(error).__name__}: {error}{_place(error)}") from error
+        raise Mistake(f"your code raised {type(error).__name__}: {error}{_quote_line(error)}") from error
 
 
 def call(answer: Callable[..., Any], *arguments: Any) -> Any:
-    """Return what an answer gives.
+    """Call an answer under the time limit, and return its result.
 
     >>> call(lambda n: 1 // n, 0)  # doctest: +ELLIPSIS
     Traceback (most recent call last):
@@ -90,7 +90,7 @@ def call(answer: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-def _place(error: BaseException) -> str:
+def _quote_line(error: BaseException) -> str:
     """Quote the last line that ran outside xlaviz and other installed packages."""
     ours = str(Path(__file__).parents[1])
     frames = traceback.extract_tb(error.__traceback__)[1:]

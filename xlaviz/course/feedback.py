@@ -1,4 +1,4 @@
-"""What a student is told. A check raises a Mistake, which costs marks in an assignment and none in a lesson."""
+"""Messages to the student. A failed check raises a Mistake, which costs marks in an assignment and none in a lesson."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from xlaviz.course.comparison import format_value, is_same
 from xlaviz.errors import Error
 
 Picture = Callable[[], Any]
-"""Makes the view of the student's own answer. It is called only if somebody will see it."""
+"""A function that draws the student's own answer. It is called only if the picture will be shown."""
 
 
 class Mistake(Error, AssertionError):
-    """An answer is wrong. `words` has the smallest case that shows it, and `hint` a question to think about.
+    """An answer is wrong. `words` describes the smallest counterexample, and `hint` is a question to think about.
 
     A notebook shows these and the picture in place of a traceback, whose lines would give the answer away.
     """
@@ -26,7 +26,7 @@ class Mistake(Error, AssertionError):
         super().__init__(f"{self.words}\nHint: {hint}" if hint else self.words)
 
     def draw(self) -> None:
-        """Show the picture as a PNG. It is never a widget, since nothing would answer one during grading."""
+        """Show the picture as a PNG. A widget would need a running kernel, which a feedback page does not have."""
         from IPython import get_ipython
         from IPython.display import display
 
@@ -40,21 +40,21 @@ class Mistake(Error, AssertionError):
         return f"✗ {self}".splitlines()
 
 
-class Blank(Mistake):
-    """An answer still is, or holds, the stub that was handed out."""
+class Unanswered(Mistake):
+    """An answer still contains the placeholder that was handed out."""
 
     def __init__(self, stub: str = "...") -> None:
         super().__init__(f"Not answered yet. Put your answer in place of the `{stub}`, and run its cell again")
 
 
-_SLIPS = {
+_HINTS_BY_ERROR = {
     r"(int|integer|index).* not (np\.float\d+\()?-?\d+\.\d": "`/` and `np.ceil` give floats. `//` gives an integer.",
     r"is not an integer index formula": "Divide with `//`. To round up, add one less than the divisor first.",
     r"not slice\(": "A step moves one element in each thread. Which one?",
     r"<class .* is not a step": "A step needs its brackets, as in `Barrier()`.",
     r"no truth value": "Your function is called once, for all threads, so `if`, `and`, `or` and `max` cannot decide.",
 }
-"""Hints for slips of Python, by the error that xlaviz raises."""
+"""Hints for common Python mistakes, by a pattern for the error that xlaviz raises."""
 
 
 def as_mistake(error: Error) -> Mistake:
@@ -62,8 +62,10 @@ def as_mistake(error: Error) -> Mistake:
     if isinstance(error, Mistake):
         return error
     if "ellipsis" in str(error).lower():
-        return Blank()
-    return Mistake(str(error), next((hint for slip, hint in _SLIPS.items() if re.search(slip, str(error))), ""))
+        return Unanswered()
+    return Mistake(
+        str(error), next((hint for pattern, hint in _HINTS_BY_ERROR.items() if re.search(pattern, str(error))), "")
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +83,7 @@ class Feedback:
 
 
 def _sentence(words: str) -> str:
-    """A first word that is a name, such as f32[3], keeps its case."""
+    """Capitalise a message and end it with a full stop. A leading name, such as f32[3], keeps its case."""
     first = words[:1].upper() if words.partition(" ")[0].isalpha() else words[:1]
     return first + words[1:] + ("" if words.endswith((".", "?", "!", "^")) else ".")
 
@@ -89,14 +91,14 @@ def _sentence(words: str) -> str:
 def require_answered(answer: object) -> None:
     items = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, tuple | list | set) else ()
     if answer is Ellipsis:
-        raise Blank
+        raise Unanswered
     for item in items:
         require_answered(item)
 
 
 @contextmanager
 def practice(because: str = "") -> Iterator[None]:
-    """Run checks for a lesson: say how they went, and let the notebook go on. `because` follows a right answer.
+    """Run checks in a lesson, and print the outcome instead of raising. `because` is shown after a right answer.
 
     >>> from xlaviz.course import check
     >>> with practice():
@@ -108,14 +110,14 @@ def practice(because: str = "") -> Iterator[None]:
         yield
     except Error as error:
         mistake = as_mistake(error)
-        print(mistake if isinstance(mistake, Blank) else f"✗ {mistake}")
+        print(mistake if isinstance(mistake, Unanswered) else f"✗ {mistake}")
         mistake.draw()
     else:
         print(f"✓ Correct. {because}".strip())
 
 
 def predict(guess: object, measured: object, because: str = "", *, tolerance: float = 0.01) -> Feedback:
-    """Compare a prediction with what was measured. Until there is one, the measurement stays hidden.
+    """Compare a prediction with a measurement, which stays hidden until the student has made a prediction.
 
     >>> predict(8, 32.0, "Each lane has a sector to itself.")
     You predicted 8, and it is 32. Each lane has a sector to itself.
@@ -124,7 +126,7 @@ def predict(guess: object, measured: object, because: str = "", *, tolerance: fl
     """
     try:
         require_answered(guess)
-    except Blank:
+    except Unanswered:
         return Feedback("Predict first: put your guess where the `...` is, and run this cell again", False)
     if is_same(guess, measured, tolerance):
         return Feedback(f"It is {format_value(measured)}, as you predicted. {because}".strip())

@@ -18,7 +18,7 @@ Version = Kernel | Program
 MEASURED = "measured time"
 
 
-def _each(fact: Callable[[Kernel], object]) -> Callable[[Version], str]:
+def _per_kernel(fact: Callable[[Kernel], object]) -> Callable[[Version], str]:
     def column(version: Version) -> str:
         kernels = version.kernels if isinstance(version, Program) else (version,)
         return " + ".join(str(fact(kernel)) for kernel in kernels) or "none"
@@ -32,18 +32,18 @@ def _sectors(version: Version, is_write: bool) -> str:
 
 
 def _bytes_read(version: Version) -> str:
-    """A load that asks for an element many times, as that of a broadcast does, counts it once."""
+    """An element counts once, even if a load reads it many times, as a broadcast does."""
     loads = (cost for cost in version.report().global_ if not cost.access.is_write)
     return format_bytes(sum(min(cost.useful_bytes, cost.buffer.shape.bytes) for cost in loads))
 
 
 COLUMNS: dict[str, Callable[[Version], str]] = {
-    "emitter": _each(lambda kernel: kernel.emitter),
-    "blocks": _each(lambda kernel: f"{kernel.launch.blocks:,}"),
-    "threads": _each(lambda kernel: kernel.launch.threads),
-    "vector size": _each(lambda kernel: kernel.vector_size),
-    "shared bytes": _each(lambda kernel: f"{bytes_in(kernel.schedule, 'shared'):,}"),
-    "groups": _each(lambda kernel: kernel.launch.grid[2]),
+    "emitter": _per_kernel(lambda kernel: kernel.emitter),
+    "blocks": _per_kernel(lambda kernel: f"{kernel.launch.blocks:,}"),
+    "threads": _per_kernel(lambda kernel: kernel.launch.threads),
+    "vector size": _per_kernel(lambda kernel: kernel.vector_size),
+    "shared bytes": _per_kernel(lambda kernel: f"{bytes_in(kernel.code.body, 'shared'):,}"),
+    "groups": _per_kernel(lambda kernel: kernel.launch.grid[2]),
     "sectors a load": lambda version: _sectors(version, is_write=False),
     "sectors a store": lambda version: _sectors(version, is_write=True),
     "sectors": lambda version: f"{version.report().sectors:,.0f}",
@@ -54,10 +54,11 @@ COLUMNS: dict[str, Callable[[Version], str]] = {
 """What a sweep can show besides the figures of a report."""
 
 
-def sweep(versions: Mapping[object, Version], *columns: str) -> Sweep:
+def sweep(versions: Mapping[object, Version], *columns: str) -> SweepTable:
     """Tabulate labelled kernels or programs. A column is one of `COLUMNS`, or any figure that a report prints.
 
-    "measured time" is for versions whose device is the GPU present or the CPU. "modelled time" brings it along.
+    "measured time" is available for versions that run on this machine's GPU or CPU. If there are any, it is also
+    shown beside "modelled time".
 
     >>> import xlaviz as xv
     >>> text = "ENTRY e { x = f32[64,64] parameter(0) \\n ROOT t = f32[64,64] transpose(x), dimensions={1,0} }"
@@ -74,17 +75,17 @@ def sweep(versions: Mapping[object, Version], *columns: str) -> Sweep:
     for column in columns:
         if column not in known:
             raise ArgumentError(f"A sweep has no column {shown(column)}. It has: {', '.join(known)}.")
-    return Sweep({str(label): version for label, version in versions.items()}, columns or ("modelled time",))
+    return SweepTable({str(label): version for label, version in versions.items()}, columns or ("modelled time",))
 
 
 @dataclass(frozen=True, repr=False)
-class Sweep:
+class SweepTable:
     versions: Mapping[str, Version]
     columns: tuple[str, ...]
 
     @cached_property
     def timings(self) -> Mapping[str, Timing]:
-        """The times of the versions that run on real hardware. A simulator's would say nothing."""
+        """The times of the versions that run on real hardware. The simulator's speed says nothing about a GPU's."""
         return {
             label: version.benchmark()
             for label, version in self.versions.items()
@@ -103,7 +104,7 @@ class Sweep:
         return [(*row, *more) for row, more in zip(rows, [header, *measured], strict=True)]
 
     def plot(self) -> View:
-        """Draw each version's bandwidth under a plain copy's: measured if all of them can be, and else modelled."""
+        """Plot each version's bandwidth against a plain copy's. It is modelled unless all versions can be measured."""
         return explore(self.timings if len(self.timings) == len(self.versions) else self.versions)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Other sizes for each student."""
+"""Problem sizes that differ from one student to the next."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from xlaviz.errors import ArgumentError, shown
 def vary(seed: object, *sizes: int | Sequence[int]) -> tuple[int, ...]:
     """Return a shape that has one of the choices for each size. A seed gives the same shape on every machine.
 
-    Case and outer spaces in a seed do not count, so that a student's name will do:
+    A seed's case and outer spaces are ignored, so a student's name can be the seed:
 
     >>> vary("Ada ", 3, range(33, 64), (45, 51)) == vary("ada", 3, range(33, 64), (45, 51))
     True

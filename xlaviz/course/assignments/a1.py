@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xlaviz.analysis.propagation import output_to_input
 from xlaviz.course import check
 from xlaviz.course.answers import call
-from xlaviz.course.assignments.common import spelt
+from xlaviz.course.assignments.common import shape_text
 from xlaviz.course.feedback import Feedback
 from xlaviz.course.variation import vary
 from xlaviz.hlo.module import Module
@@ -16,19 +16,19 @@ from xlaviz.hlo.parser import parse
 from xlaviz.indexing.index import ravel, unravel
 from xlaviz.indexing.map import IndexingMap
 
-_FOLLOW = "Follow this one element through the three operations, one at a time, on paper."
-_PERMUTATION = "`dimensions` says which input axis each output axis is. Which way does your map go?"
-_REVERSE = "In an axis of n elements, what is the last index?"
-_ORDER = "Which index changes fastest as you walk through memory, the first or the last?"
+_GENERAL_HINT = "Follow this one element through the three operations, one at a time, on paper."
+_PERMUTATION_HINT = "`dimensions` says which input axis each output axis is. Which way does your map go?"
+_REVERSE_HINT = "In an axis of n elements, what is the last index?"
+_ORDER_HINT = "Which index changes fastest as you walk through memory, the first or the last?"
 
 
 def problem(a: int = 2, b: int = 3, c: int = 5) -> Module:
-    turned = spelt("f32", (b, c, a))
+    transposed = shape_text("f32", (b, c, a))
     return parse(f"""ENTRY main {{
-  x = {spelt("f32", (a, b, c))} parameter(0)
-  t = {turned} transpose(x), dimensions={{1,2,0}}
-  r = {turned} reverse(t), dimensions={{1}}
-  ROOT y = {spelt("f32", (a * b, c))} reshape(r)
+  x = {shape_text("f32", (a, b, c))} parameter(0)
+  t = {transposed} transpose(x), dimensions={{1,2,0}}
+  r = {transposed} reverse(t), dimensions={{1}}
+  ROOT y = {shape_text("f32", (a * b, c))} reshape(r)
 }}""")
 
 
@@ -49,17 +49,17 @@ def puzzle(name: str) -> Puzzle:
 def check_element(answer: Any, name: str) -> Feedback:
     shape, at = puzzle(name)
     traps = {wrong(*at): hint for wrong, hint in _traps(*shape).items() if wrong.contains(*at)}
-    return check.same_value(answer, _chain(*_stages(*shape))(*at), _FOLLOW, traps=traps)
+    return check.same_value(answer, _chain(*_stages(*shape))(*at), _GENERAL_HINT, traps=traps)
 
 
 def check_backward(answer: Callable[..., Any], a: int, b: int, c: int) -> Feedback:
     expected = _chain(*_stages(a, b, c))
-    return check.same_map(call(answer, a, b, c), expected, _FOLLOW, shape=(a, b, c), traps=_traps(a, b, c))
+    return check.same_map(call(answer, a, b, c), expected, _GENERAL_HINT, shape=(a, b, c), traps=_traps(a, b, c))
 
 
 def check_forward(answer: Callable[..., Any], a: int, b: int, c: int) -> Feedback:
     expected = _chain(*_stages(a, b, c)).inverse(a, b, c)
-    return check.same_map(call(answer, a, b, c), expected, _FOLLOW, shape=(a * b, c))
+    return check.same_map(call(answer, a, b, c), expected, _GENERAL_HINT, shape=(a * b, c))
 
 
 def _stages(a: int, b: int, c: int) -> list[IndexingMap]:
@@ -73,15 +73,15 @@ def _chain(*maps: IndexingMap) -> IndexingMap:
 
 def _traps(a: int, b: int, c: int) -> dict[IndexingMap, str]:
     reshape, reverse, transpose = _stages(a, b, c)
-    flat, turned = (a * b, c), (b, c, a)
+    flat, transposed = (a * b, c), (b, c, a)
 
     def reshaped(out: int, into: int) -> IndexingMap:
-        """A step of -1 counts that side column by column."""
-        return IndexingMap.of(lambda *i: unravel(ravel(i[::out], flat[::out]), turned[::into])[::into], *flat)
+        """Return the reshape's map, with either side in column-major order if its step is -1."""
+        return IndexingMap.of(lambda *i: unravel(ravel(i[::out], flat[::out]), transposed[::into])[::into], *flat)
 
     right = _chain(reshape, reverse, transpose)
     return {
-        _chain(reshape, reverse, IndexingMap.of(lambda *i: (i[1], i[2], i[0]), *turned)): _PERMUTATION,
-        replace(right, results=(*right.results[:2], right.results[2] + 1)): _REVERSE,
-        **{_chain(reshaped(*steps), reverse, transpose): _ORDER for steps in ((-1, 1), (1, -1), (-1, -1))},
+        _chain(reshape, reverse, IndexingMap.of(lambda *i: (i[1], i[2], i[0]), *transposed)): _PERMUTATION_HINT,
+        replace(right, results=(*right.results[:2], right.results[2] + 1)): _REVERSE_HINT,
+        **{_chain(reshaped(*steps), reverse, transpose): _ORDER_HINT for steps in ((-1, 1), (1, -1), (-1, -1))},
     }

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from xlaviz.course import check
-from xlaviz.course.assignments.common import fused, spelt, worth_costing
+from xlaviz.course.assignments.common import require_correct, shape_text, xla_kernel
 from xlaviz.course.feedback import Feedback
 from xlaviz.program import Kernel
 
 THREADS = 128
-EACH = 4
+ELEMENTS_PER_THREAD = 4
 SECTOR_BUDGET = 0.9
 
 
 def problem(n: int = 1003) -> Kernel:
-    array = spelt("f32", [n])
-    return fused(array, array, [f"square = {array} multiply(x, x)", f"y = {array} add(square, x)"])
+    array = shape_text("f32", [n])
+    return xla_kernel(array, array, [f"square = {array} multiply(x, x)", f"y = {array} add(square, x)"])
 
 
 def check_correct(answer: Callable[..., Any], n: int) -> Feedback:
@@ -26,7 +26,7 @@ def check_correct(answer: Callable[..., Any], n: int) -> Feedback:
 
 
 def check_cost(answer: Callable[..., Any], n: int) -> Feedback:
-    _check_launch(kernel := worth_costing(_kernel(answer, n)), n)
+    _check_launch(kernel := require_correct(_kernel(answer, n)), n)
     return check.efficient(kernel, SECTOR_BUDGET)
 
 
@@ -37,9 +37,9 @@ def _kernel(answer: Callable[..., Any], n: int) -> Kernel:
 def _check_launch(kernel: Kernel, n: int) -> None:
     threads, blocks = kernel.launch.threads, kernel.launch.blocks
     check.that(threads == THREADS, f"a block must have {THREADS} threads, and yours has {threads}")
-    check.shared_out(kernel, EACH)
+    check.shared_out(kernel, ELEMENTS_PER_THREAD)
     check.that(
-        (blocks - 1) * THREADS * EACH < n,
-        f"{blocks} blocks are more than {n} elements need at {EACH} a thread",
+        (blocks - 1) * THREADS * ELEMENTS_PER_THREAD < n,
+        f"{blocks} blocks are more than {n} elements need at {ELEMENTS_PER_THREAD} a thread",
         "How many elements does one block take?",
     )

@@ -7,15 +7,22 @@ import numpy as np
 
 from xlaviz.course import check
 from xlaviz.course.answers import call
-from xlaviz.course.assignments.common import DEVICE, fused, reducer, reducing_by_hand, spelt, worth_costing
+from xlaviz.course.assignments.common import (
+    DEVICE,
+    reducer_text,
+    require_correct,
+    require_explicit_reduction,
+    shape_text,
+    xla_kernel,
+)
 from xlaviz.course.comparison import format_value
-from xlaviz.course.feedback import Blank, Feedback, Mistake
+from xlaviz.course.feedback import Feedback, Mistake, Unanswered
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.indexing.index import cdiv
 from xlaviz.program import Kernel
 
 SECTOR_BUDGET = 0.6
-CARDS = {32: DEVICE, 64: "mi300"}
+DEVICES_BY_WARP = {32: DEVICE, 64: "mi300"}
 INITS = {"add": "0", "maximum": "-inf"}
 COMBINERS = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -28,20 +35,26 @@ _HINTS = {
 
 def problem(rows: int, columns: int, axis: int, warp: int = 32, combiner: str = "add", dtype: str = "f32") -> Kernel:
     """Return XLA's kernel that reduces a matrix along an axis."""
-    result = spelt(dtype, [(columns, rows)[axis]])
+    result = shape_text(dtype, [(columns, rows)[axis]])
     lines = [
         f"init = {dtype}[] constant({INITS[combiner]})",
         f"y = {result} reduce(x, init), dimensions={{{axis}}}, to_apply={combiner}",
     ]
-    return fused(spelt(dtype, (rows, columns)), result, lines, callees=reducer(combiner, dtype), device=CARDS[warp])
+    return xla_kernel(
+        shape_text(dtype, (rows, columns)),
+        result,
+        lines,
+        callees=reducer_text(combiner, dtype),
+        device=DEVICES_BY_WARP[warp],
+    )
 
 
 def check_correct(answer: Callable[..., Any], rows: int, columns: int, axis: int, **options: Any) -> Feedback:
-    """Check a reduction on both vendors' cards. The options are those of `problem`."""
-    for warp in CARDS:
+    """Check a reduction on an NVIDIA and an AMD GPU. The options are those of `problem`."""
+    for warp in DEVICES_BY_WARP:
         try:
             check.correct(_kernel(answer, rows, columns, axis, warp, options), hints=_HINTS)
-        except Blank:
+        except Unanswered:
             raise
         except Mistake as mistake:
             raise Mistake(f"with warps of {warp}: {mistake.words}", mistake.hint, mistake.picture) from None
@@ -50,8 +63,8 @@ def check_correct(answer: Callable[..., Any], rows: int, columns: int, axis: int
 
 def check_cost(answer: Callable[..., Any], rows: int, columns: int, axis: int, *, team: int) -> Feedback:
     """Check the sectors, and that at least `team` threads share the elements of each output."""
-    for warp in CARDS:
-        kernel = worth_costing(_kernel(answer, rows, columns, axis, warp, {}))
+    for warp in DEVICES_BY_WARP:
+        kernel = require_correct(_kernel(answer, rows, columns, axis, warp, {}))
         check.efficient(kernel, SECTOR_BUDGET)
         check.shared_out(kernel, cdiv((rows, columns)[axis], team))
     return Feedback("Within the budgets, with warps of 32 and of 64")
@@ -98,4 +111,4 @@ def check_wide_shuffle(answer: Callable[..., Any], warp: int, distance: int) -> 
 
 def _kernel(answer: Callable[..., Any], rows: int, columns: int, axis: int, warp: int, options: dict) -> Kernel:
     kernel = problem(rows, columns, axis, warp, **options)
-    return reducing_by_hand(check.scheduled(answer, kernel, rows, columns, warp))
+    return require_explicit_reduction(check.scheduled(answer, kernel, rows, columns, warp))

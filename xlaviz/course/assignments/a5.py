@@ -11,7 +11,13 @@ import xlaviz
 from xlaviz.analysis.fusion import analyse
 from xlaviz.course import check
 from xlaviz.course.answers import call
-from xlaviz.course.assignments.common import fused, reducer, reducing_by_hand, spelt, worth_costing
+from xlaviz.course.assignments.common import (
+    reducer_text,
+    require_correct,
+    require_explicit_reduction,
+    shape_text,
+    xla_kernel,
+)
 from xlaviz.course.comparison import format_value, is_same
 from xlaviz.course.feedback import Feedback, Mistake, require_answered
 from xlaviz.errors import shown
@@ -45,7 +51,7 @@ _ROLE_HINTS = {
 
 
 def _roles() -> tuple[dict[str, set[str]], list[list[str]]]:
-    entry = parse(f"{reducer('add', 'f32')}{reducer('maximum', 'f32')}ENTRY {STATISTICS}").entry
+    entry = parse(f"{reducer_text('add', 'f32')}{reducer_text('maximum', 'f32')}ENTRY {STATISTICS}").entry
     fusion = analyse(entry)
     roles = {
         "heroes": {root.hero.name for root in fusion.reductions},
@@ -56,7 +62,7 @@ def _roles() -> tuple[dict[str, set[str]], list[list[str]]]:
 
 
 def check_role(answer: Iterable[str], role: str) -> Feedback:
-    """A name too many is pointed out. One that is missing is not, or asking again and again would list them."""
+    """A wrong name is pointed out. A missing one is not named, or repeated attempts would reveal the answer."""
     require_answered(answer)
     expected, hint = _roles()[0][role], _ROLE_HINTS[role]
     for name in sorted(answer, key=str) if isinstance(answer, list | set | tuple) else [answer]:
@@ -83,7 +89,7 @@ def check_meeting(before: Callable[..., Any], after: Callable[..., Any], partial
 
 def problem(rows: int = 6, length: int = 100) -> Kernel:
     """Return XLA's kernel for each row's norm, with the squares as a side output."""
-    matrix, column = spelt("f32", (rows, length)), spelt("f32", [rows])
+    matrix, column = shape_text("f32", (rows, length)), shape_text("f32", [rows])
     lines = [
         f"square = {matrix} multiply(x, x)",
         "zero = f32[] constant(0)",
@@ -91,11 +97,11 @@ def problem(rows: int = 6, length: int = 100) -> Kernel:
         f"norm = {column} sqrt(energy)",
         f"both = ({column}, {matrix}) tuple(norm, square)",
     ]
-    return fused(matrix, f"({column}, {matrix})", lines, callees=reducer("add", "f32"))
+    return xla_kernel(matrix, f"({column}, {matrix})", lines, callees=reducer_text("add", "f32"))
 
 
 def _kernel(answer: Callable[..., Any], rows: int, length: int) -> Kernel:
-    return reducing_by_hand(check.scheduled(answer, problem(rows, length), rows, length))
+    return require_explicit_reduction(check.scheduled(answer, problem(rows, length), rows, length))
 
 
 def check_fused(answer: Callable[..., Any], rows: int, length: int) -> Feedback:
@@ -104,7 +110,7 @@ def check_fused(answer: Callable[..., Any], rows: int, length: int) -> Feedback:
 
 
 def check_fused_cost(answer: Callable[..., Any], rows: int, length: int) -> Feedback:
-    kernel = worth_costing(_kernel(answer, rows, length))
+    kernel = require_correct(_kernel(answer, rows, length))
     loaded = sum(cost.useful_bytes for cost in kernel.report().global_ if not cost.access.is_write)
     times = loaded / kernel.fusion.operands[0].shape.bytes
     check.that(times < 1.01, f"x is read {times:.3g} times", "Which steps could share one loop, and so one load?")
@@ -135,14 +141,14 @@ def check_in_place(answer: Callable[..., Any], length: int) -> Feedback:
     """Check a predicate on every update of an array of this length."""
     for update, hazards in _updates(length):
         given = call(answer, *update)
-        check.that(isinstance(given, bool | np.bool_), f"{_spell(update)}, your function gives {shown(given)}")
+        check.that(isinstance(given, bool | np.bool_), f"{_format_update(update)}, your function gives {shown(given)}")
         if given and hazards:
             reader, writer = hazards[0]
-            words = f"{_spell(update)}, you call it safe, but thread {reader} reads what thread {writer} writes"
+            words = f"{_format_update(update)}, you call it safe, but thread {reader} reads what thread {writer} writes"
             raise Mistake(words, "Threads run in any order. Whose cells may a thread read?")
         if not given and not hazards:
             hint = "Is it a hazard if a thread reads its own cell, or one that nobody writes?"
-            raise Mistake(f"{_spell(update)}, you call it unsafe, but no order of the threads does harm", hint)
+            raise Mistake(f"{_format_update(update)}, you call it unsafe, but no order of the threads does harm", hint)
     return Feedback("Your predicate is exact")
 
 
@@ -153,7 +159,8 @@ def check_hazard(answer: Callable[..., Any], length: int) -> Feedback:
             given = call(answer, *update)
             check.that(
                 any(is_same(given, hazard) for hazard in hazards),
-                f"{_spell(update)}, {format_value(given)} is not a reader and another thread that writes what it reads",
+                f"{_format_update(update)}, {format_value(given)} "
+                "is not a reader and another thread that writes what it reads",
                 "Which cell does your reader read, and which does your writer write?",
             )
     return Feedback("Each witness is a real hazard")
@@ -168,12 +175,12 @@ def _updates(length: int) -> Iterator[tuple[tuple[int, int, int, int], list[tupl
             yield (size, start, first, step), [(r, w) for r, w in pairs if first + step * r == start + w]
 
 
-def _spell(update: tuple[int, int, int, int]) -> str:
+def _format_update(update: tuple[int, int, int, int]) -> str:
     return "with size={}, start={}, first={}, step={}".format(*update)
 
 
 def check_reshape(answer: Callable[..., Any], count: int, rank: int = 2) -> Feedback:
-    """Check every list of extents from a few that matter, against the conditions that a compiled reshape tests."""
+    """Check every combination of some critical extents against `resolve_reshape`."""
     known = [(-1, -1), (-1, 5), (-2, -6), (0, -1)] if rank == 2 else []
     sizes = sorted({-2, -1, 0, 1, 2, 3, 5, count // 2, count, -(count // 2)})
     for extents in (*known, *itertools.product(sizes, repeat=rank)):

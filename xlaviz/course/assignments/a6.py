@@ -17,7 +17,7 @@ from typing import Any
 
 from xlaviz.course import check
 from xlaviz.course.answers import call
-from xlaviz.course.assignments.common import DEVICE, fused, spelt, worth_costing
+from xlaviz.course.assignments.common import DEVICE, require_correct, shape_text, xla_kernel
 from xlaviz.course.comparison import format_value, is_same
 from xlaviz.course.feedback import Feedback, Mistake
 from xlaviz.hlo.memory import index_at
@@ -26,7 +26,7 @@ from xlaviz.indexing.expr import terms
 from xlaviz.ir.accesses import Access, trace
 from xlaviz.program import Kernel, LibraryCall, Program, compile
 
-EDGE = 8
+TILE_SIDE = 8
 
 
 def dump(name: str = "step") -> Path:
@@ -75,7 +75,7 @@ def _costliest(compiled: Program, kinds: dict[str, str]) -> Kernel:
 
 
 def check_costliest(answer: Callable[..., Any], name: str, slowed: str = "") -> Feedback:
-    """`slowed` names a kernel to give a poor schedule, so that a name that was learnt from the dump is wrong."""
+    """`slowed` names a kernel to give a poor schedule, so that an answer with a hard-coded name fails."""
     compiled = program(name)
     for kernel in compiled.kernels:
         if kernel.name == slowed:
@@ -90,7 +90,7 @@ def check_offset(answer: Callable[..., Any], dims: tuple[int, ...]) -> Feedback:
     for layout in itertools.permutations(range(len(dims))):
         shape = Shape(DTYPES["f32"], dims, layout)
         for wanted in range(shape.size):
-            index = tuple(int(digit.expr) for digit in index_at(shape, wanted))
+            index = tuple(int(coordinate.expr) for coordinate in index_at(shape, wanted))
             check.that(
                 is_same(given := call(answer, index, dims, layout), wanted),
                 f"{shape} puts {index} at offset {wanted}, not {format_value(given)}",
@@ -105,7 +105,7 @@ def improved(answer: Callable[..., Any], kernel: Kernel) -> Kernel:
 
 
 def before_and_after(answer: Callable[..., Any], compiled: Program) -> tuple[Kernel, Kernel]:
-    """Return XLA's kernel and the student's, from the dump as compiled for any card."""
+    """Return XLA's kernel and the student's, from the dump as compiled for any GPU."""
     (theirs,) = (kernel for kernel in compiled.kernels if kernel.name == target().name)
     return theirs, improved(answer, theirs)
 
@@ -117,12 +117,14 @@ def check_improved(answer: Callable[..., Any], name: str) -> Feedback:
 
 
 def check_gain(answer: Callable[..., Any], name: str) -> Feedback:
-    return check.cheaper(worth_costing(improved(answer, target(name))), target(name))
+    return check.cheaper(require_correct(improved(answer, target(name))), target(name))
 
 
 def cpu_problem(a: int = 16, b: int = 10, c: int = 24) -> Kernel:
-    result = spelt("f32", (c, b, a))
-    return fused(spelt("f32", (a, b, c)), result, [f"y = {result} transpose(x), dimensions={{2,1,0}}"], device="cpu")
+    result = shape_text("f32", (c, b, a))
+    return xla_kernel(
+        shape_text("f32", (a, b, c)), result, [f"y = {result} transpose(x), dimensions={{2,1,0}}"], device="cpu"
+    )
 
 
 def check_cpu(answer: Callable[..., Any], *shape: int) -> Feedback:
@@ -130,24 +132,24 @@ def check_cpu(answer: Callable[..., Any], *shape: int) -> Feedback:
 
 
 def check_cpu_vectors(answer: Callable[..., Any], *shape: int) -> Feedback:
-    """Check that each array is reached in runs of 8 neighbours. Remainder tiles may have shorter ones."""
-    kernel = worth_costing(check.scheduled(answer, cpu_problem(*shape), *shape))
+    """Check that each array is accessed in runs of 8 adjacent elements. Remainder tiles may have shorter ones."""
+    kernel = require_correct(check.scheduled(answer, cpu_problem(*shape), *shape))
     for is_write, verb in enumerate(("load", "store")):
         made = [a for a in trace(kernel.code.body).accesses if a.cell.buffer.is_global and a.is_write == is_write]
         widest = max(made, key=_shortest_run)
-        if _shortest_run(widest) < EDGE:
+        if _shortest_run(widest) < TILE_SIDE:
             hint = "Which axis is contiguous in the input, and which in the output?"
-            words = f"the {verb} in step {widest.place.step} {_narrow(widest)}"
+            words = f"the {verb} in step {widest.place.step} {_describe_narrow_access(widest)}"
             raise Mistake(words, hint, partial(kernel.explore, step=widest.place.step))
-    return Feedback(f"Loads and stores are vectors of {EDGE} neighbours")
+    return Feedback(f"Loads and stores are vectors of {TILE_SIDE} neighbours")
 
 
 def _shortest_run(access: Access) -> int:
     return min(run.width for run in access.runs)
 
 
-def _narrow(access: Access) -> str:
+def _describe_narrow_access(access: Access) -> str:
     starts = sorted({terms(run.offset)[1] for run in access.runs})
     if len(starts) > 1 and _shortest_run(access) == 1:
         return f"is a vector whose stride is {min(b - a for a, b in itertools.pairwise(starts))}, not 1"
-    return f"moves {_shortest_run(access)} at a time, not {EDGE}"
+    return f"moves {_shortest_run(access)} at a time, not {TILE_SIDE}"

@@ -1,4 +1,4 @@
-"""Checks that compare meaning. Each returns a line of praise, or raises a Mistake with a witness and a hint."""
+"""Checks that accept any equivalent answer. Each returns a message, or raises a Mistake with a counterexample."""
 
 from xlaviz.course.answers import call
 from xlaviz.course.check.costs import cheaper, coalesced, conflict_free, efficient, shared_out

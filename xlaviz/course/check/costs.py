@@ -1,4 +1,4 @@
-"""What a kernel costs. These count and model; none measures time, and none asks whether the kernel is right."""
+"""Checks of a kernel's cost. They use counts and the cost model, never timings, and do not check correctness."""
 
 import itertools
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 from xlaviz.check.costs.traffic import AccessCost
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.course.check.kernels import as_kernel
-from xlaviz.course.check.trials import require_listable
+from xlaviz.course.check.simulation import require_enumerable
 from xlaviz.course.feedback import Feedback, Mistake, Picture
 from xlaviz.ir import hardware
 from xlaviz.ir.accesses import trace
@@ -16,25 +16,25 @@ from xlaviz.ir.body import Buffer
 from xlaviz.program import Kernel
 from xlaviz.tables import format_seconds
 
-_LANES = "In one request, which addresses do lanes 0, 1 and 2 ask for?"
+_COALESCING_HINT = "In one request, which addresses do lanes 0, 1 and 2 ask for?"
 
 
 def coalesced(answer: Kernel, hint: str = "", *, spare: int = 0) -> Feedback:
-    """Check that no request to global memory touches more sectors than its bytes need, but for `spare` ones.
+    """Check that no request to global memory touches over `spare` sectors more than its bytes need.
 
-    Rows that do not start on a sector's edge need one to spare.
+    Rows that do not start on a sector boundary need `spare=1`.
     """
     kernel = as_kernel(answer)
     for cost in kernel.report().global_:
         if cost.worst.cost > cost.worst.least + spare:
-            raise Mistake(_scattered(cost), hint or _LANES, _picture(kernel, cost))
+            raise Mistake(_describe_uncoalesced(cost), hint or _COALESCING_HINT, _picture(kernel, cost))
     return Feedback("Every load and store is coalesced")
 
 
 def efficient(answer: Kernel, share: float, hint: str = "") -> Feedback:
-    """Check a budget of sectors: at least this share of the bytes in the sectors requested must have been asked for.
+    """Check that the kernel uses at least this share of the bytes in the sectors that it requests.
 
-    Unlike `coalesced`, this allows for ragged edges, and does not pass a warp in which one lane does all the work.
+    Unlike `coalesced`, this allows for partial tiles, and rejects a warp in which one lane does all the work.
     """
     kernel = as_kernel(answer)
     report = kernel.report()
@@ -42,8 +42,12 @@ def efficient(answer: Kernel, share: float, hint: str = "") -> Feedback:
         cost = max(report.global_, key=lambda cost: cost.cost * hardware.SECTOR - cost.useful_bytes)
         words = f"your kernel uses {report.sector_efficiency:.0%} of the bytes in its sectors, and must use {share:.0%}"
         is_scattered = cost.worst.cost > cost.worst.least
-        cause = _scattered(cost) if is_scattered else f"the {cost.name} in step {cost.step} has too few lanes at work"
-        raise Mistake(f"{words}: {cause}", hint or _LANES, _picture(kernel, cost))
+        cause = (
+            _describe_uncoalesced(cost)
+            if is_scattered
+            else f"the {cost.name} in step {cost.step} has too few lanes at work"
+        )
+        raise Mistake(f"{words}: {cause}", hint or _COALESCING_HINT, _picture(kernel, cost))
     return Feedback(f"Your kernel uses {report.sector_efficiency:.0%} of the bytes in its sectors")
 
 
@@ -55,7 +59,7 @@ def shared_out(answer: Kernel, most: int, hint: str = "") -> Feedback:
     for access in trace(kernel.code.body).accesses:
         if access.cell.buffer.is_global:
             place, key = access.place, (access.cell.buffer, access.is_write)
-            require_listable(variables := (*launch.variables, *place.loops), place.step)
+            require_enumerable(variables := (*launch.variables, *place.loops), place.step)
             grid = Grid().times(variables).where(place.guards, place.unless)
             threads = grid[(launch.number * launch.threads + launch.thread).expr]
             counts[key] = counts.get(key, 0) + np.bincount(threads, minlength=launch.blocks * launch.threads)
@@ -76,7 +80,7 @@ def conflict_free(answer: Kernel, hint: str = "") -> Feedback:
         if (worst := cost.worst).cost > worst.least:
             words = f"the {cost.name} in step {cost.step} takes {worst.cost} passes, not {worst.least}"
             hint = hint or "A word's bank is its position modulo 32. How far apart are the words of these lanes?"
-            raise Mistake(f"{words}{_clash(cost)} ({worst})", hint, _picture(kernel, cost))
+            raise Mistake(f"{words}{_describe_conflict(cost)} ({worst})", hint, _picture(kernel, cost))
     return Feedback("There are no bank conflicts")
 
 
@@ -93,13 +97,13 @@ def cheaper(answer: Kernel, than: Kernel, hint: str = "", *, by: float = 1.0) ->
     return Feedback(f"{times}, against {format_seconds(theirs * by)}")
 
 
-def _scattered(cost: AccessCost) -> str:
+def _describe_uncoalesced(cost: AccessCost) -> str:
     worst = cost.worst
     return f"the {cost.name} in step {cost.step} takes {worst.cost} sectors a request, not {worst.least} ({worst})"
 
 
-def _clash(cost: AccessCost) -> str:
-    """Name the first two lanes that want different words of one bank."""
+def _describe_conflict(cost: AccessCost) -> str:
+    """Name the first two lanes that access different words of one bank."""
     lanes = [(lane, at // hardware.WORD) for lane, at in enumerate(cost.worst.addresses) if at is not None]
     for (a, first), (b, second) in itertools.combinations(lanes, 2):
         if first != second and first % hardware.BANKS == second % hardware.BANKS:

@@ -1,10 +1,10 @@
-"""Is a kernel right? A proof answers or, where that gives up, the checking simulator: no mark rests on `unknown`."""
+"""Checking that a kernel is correct, by a proof or, if the proof is inconclusive, on the checking simulator."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from xlaviz.course.answers import call, running
-from xlaviz.course.check.trials import refute_by_running
+from xlaviz.course.check.simulation import refute_by_running
 from xlaviz.course.feedback import Feedback, Mistake, require_answered
 from xlaviz.errors import shown
 from xlaviz.program import Kernel
@@ -17,7 +17,7 @@ HINTS = {
     "out of bounds": "Is the formula wrong, or the array too small? Or has this thread nothing to do, and no guard?",
     "never written": "Which block and thread should store this element? Do they exist, and does a guard stop them?",
     "written twice": "Work out the first element of two neighbouring blocks, and of two neighbouring threads.",
-    "race": "Warps run at their own pace. What makes one wait for another?",
+    "race": "Warps run independently. What makes one wait for another?",
     "unwritten": "Which thread should have filled this cell, and did it run first?",
     "wrong value": "Follow this element back, step by step, to the input that it came from.",
     "never counted": "Follow the missing element: which thread loads it, and which step should pass it on?",
@@ -27,7 +27,7 @@ HINTS = {
     "divergent barrier": "A barrier waits for the whole block. Can a guard keep a thread from it?",
     "divergent shuffle": "A shuffle needs its whole warp, even lanes that have no element.",
 }
-"""By the kind of the counterexample."""
+"""The default hint for each kind of counterexample."""
 
 
 def as_kernel(answer: Any) -> Kernel:
@@ -38,9 +38,9 @@ def as_kernel(answer: Any) -> Kernel:
 
 
 def scheduled(answer: Callable[..., Any], kernel: Kernel, *arguments: Any, by_hand: bool = True) -> Kernel:
-    """Call `answer(kernel, *arguments)`, and return the kernel with the schedule, or the kernel's, that comes back.
+    """Call `answer(kernel, *arguments)`, which gives a schedule or a kernel, and return `kernel` with that schedule.
 
-    With `by_hand`, an emitter's schedule is not accepted.
+    With `by_hand`, a schedule that one of the emitters wrote is rejected.
     """
     given = call(answer, kernel, *arguments)
     schedule = given.schedule if isinstance(given, Kernel) else given
@@ -58,7 +58,7 @@ def scheduled(answer: Callable[..., Any], kernel: Kernel, *arguments: Any, by_ha
 def correct(answer: Kernel, hint: str = "", *, hints: Mapping[str, str] | None = None) -> Feedback:
     """Check that a kernel computes its fusion: in bounds, free of races, with each output written once.
 
-    `hints` has a hint for each kind of counterexample, and `hint` stands for the rest.
+    `hints` has a hint for each kind of counterexample, and `hint` is used for the other kinds.
     """
     kernel = as_kernel(answer)
     verdict = kernel.verify(TIMEOUT)

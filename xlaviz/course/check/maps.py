@@ -16,7 +16,7 @@ from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.proofs.words import format_index
 from xlaviz.check.verdict import Counterexample, Verdict
 from xlaviz.course.answers import running
-from xlaviz.course.feedback import Blank, Feedback, Mistake, require_answered
+from xlaviz.course.feedback import Feedback, Mistake, Unanswered, require_answered
 from xlaviz.errors import LimitError, shown
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.index import Index, IndexLike, as_expr
@@ -24,16 +24,16 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.text import format_expr
 
 TIMEOUT = 3.0
-MAX_LISTED = 1 << 15
+MAX_ENUMERATED = 1 << 15
 """A function is called at each point of a domain up to this size, and on symbolic indices for a larger one."""
 
 Point = tuple[int, ...]
 Difference = tuple[Point, dict[str, int], list[Point], list[Point]]
 """An index, the symbolic sizes there, and what the answer and the expected map give."""
 Images = Callable[[Point], list[Point]]
-"""All results that an index reaches."""
+"""A function from an index to all the results that a map gives for it."""
 
-_COVERING = {
+_COVERAGE_HINTS = {
     "out of bounds": "Which threads have nothing to do, and what stops them?",
     "reached twice": "How far apart are the first elements of two neighbouring blocks, or threads?",
     "never reached": "Count the points of your domain. Are there enough, and does a guard drop too many?",
@@ -61,7 +61,7 @@ def same_map(
     point, sizes, given, wanted = difference
     beyond = shape and any(not 0 <= i < n for one in given for i, n in zip(one, shape, strict=False))
     words = "".join(f"with {name} = {size}, " for name, size in sizes.items())
-    words += f"at {format_index(point)} your map gives {_spell_all(given)}, not {_spell_all(wanted)}"
+    words += f"at {spell(point)} your map gives {_format_points(given)}, not {_format_points(wanted)}"
     words += f", and that is out of bounds in an array of shape {tuple(shape or ())}" if beyond else ""
     hints = (text for wrong, text in (traps or {}).items() if _difference(answer, wrong) is None)
     options = {"shape": tuple(shape)} if shape else {}
@@ -75,25 +75,29 @@ def covers_once(answer: IndexingMap | str, *shape: IndexLike, hint: str = "") ->
         m = IndexingMap.parse(answer) if isinstance(answer, str) else answer
     if not isinstance(m, IndexingMap):
         raise Mistake(f"the answer must be an IndexingMap, not {shown(m)}")
-    for verdict in _covering(m, shape):
-        if witness := _by_listing(m, shape, verdict) if verdict.status == "unknown" else verdict.counterexample:
+    for verdict in _coverage_verdicts(m, shape):
+        if (
+            witness := _check_by_enumeration(m, shape, verdict)
+            if verdict.status == "unknown"
+            else verdict.counterexample
+        ):
             picture = verdict.explore if verdict.counterexample else partial(m.explore, shape=shape)
-            raise Mistake(witness.words, hint or _COVERING[witness.kind], picture)
+            raise Mistake(witness.words, hint or _COVERAGE_HINTS[witness.kind], picture)
     return Feedback("Proved: each element is reached exactly once")
 
 
-def _covering(m: IndexingMap, shape: Sequence[IndexLike]) -> Iterator[Verdict]:
+def _coverage_verdicts(m: IndexingMap, shape: Sequence[IndexLike]) -> Iterator[Verdict]:
     yield prove.in_bounds(m, *shape)
     yield prove.injective(m)
     yield prove.covers(m, *shape)
 
 
 def _undecided(verdict: Verdict) -> LimitError:
-    """No list can stand in for a proof at every size. That is the exercise's fault, so it is no Mistake."""
-    return LimitError(f"This map was neither proved nor refuted, as {verdict.reason}. Set it at a small, fixed size.")
+    """Enumeration cannot cover every size. This is a flaw in the exercise, so the error is not a Mistake."""
+    return LimitError(f"This map was neither proved nor refuted, as {verdict.reason}. Use a small, fixed size.")
 
 
-def _by_listing(m: IndexingMap, shape: Sequence[IndexLike], verdict: Verdict) -> Counterexample | None:
+def _check_by_enumeration(m: IndexingMap, shape: Sequence[IndexLike], verdict: Verdict) -> Counterexample | None:
     array = IndexingMap.identity(shape)
     if m.sizes or array.sizes or any(math.prod(v.extent for v in one.variables) > FEW for one in (m, array)):
         raise _undecided(verdict)
@@ -109,11 +113,11 @@ def _by_listing(m: IndexingMap, shape: Sequence[IndexLike], verdict: Verdict) ->
 
 def _difference(answer: Any, expected: IndexingMap) -> Difference | None:
     """Return the first index at which the maps differ."""
-    is_small = not expected.sizes and math.prod(d.extent for d in expected.dims) <= MAX_LISTED
+    is_small = not expected.sizes and math.prod(d.extent for d in expected.dims) <= MAX_ENUMERATED
     if is_small and callable(answer) and not isinstance(answer, IndexingMap):
         try:
             with running():
-                return _first_of(_points(expected), lambda point: _called(answer, point), expected)
+                return _first_difference(_points(expected), lambda point: _evaluate_function(answer, point), expected)
         except Mistake as mistake:
             # Methods such as `i.min(3)` exist only on symbolic indices.
             if not (isinstance(mistake.__cause__, AttributeError) and hasattr(Index, mistake.__cause__.name or "")):
@@ -128,7 +132,7 @@ def _difference(answer: Any, expected: IndexingMap) -> Difference | None:
     sizes = {size.name: found[size.name] for size in expected.sizes}
     m, expected = (one.with_sizes(**{size.name: sizes[size.name] for size in one.sizes}) for one in (m, expected))
     points = [tuple(found.get(d.name, d.lo) for d in expected.dims)] if found else _points(expected)
-    difference = _first_of(points, lambda point: m.image(*point), expected)
+    difference = _first_difference(points, lambda point: m.image(*point), expected)
     return difference and (difference[0], sizes, *difference[2:])
 
 
@@ -136,20 +140,20 @@ def _points(m: IndexingMap) -> Iterator[Point]:
     return itertools.product(*(range(d.lo, d.hi + 1) for d in m.dims))
 
 
-def _first_of(points: Iterable[Point], images: Images, expected: IndexingMap) -> Difference | None:
+def _first_difference(points: Iterable[Point], images: Images, expected: IndexingMap) -> Difference | None:
     for point in points:
         if (wanted := expected.image(*point)) and (given := images(point)) != wanted:
             return point, {}, given, wanted
     return None
 
 
-def _called(function: Callable[..., Any], point: Point) -> list[Point]:
+def _evaluate_function(function: Callable[..., Any], point: Point) -> list[Point]:
     require_answered(result := function(*point))
     try:
         return [tuple(map(_integer, result if isinstance(result, Iterable) else [result]))]
     except TypeError:
         hint = "Does your function return its result, and divide with `//`?"
-        raise Mistake(f"at {format_index(point)} your map gives {shown(result)}, which is no index", hint) from None
+        raise Mistake(f"at {spell(point)} your map gives {shown(result)}, which is not an index", hint) from None
 
 
 def _integer(value: Any) -> int:
@@ -161,7 +165,7 @@ def _symbolic(answer: Any, expected: IndexingMap) -> IndexingMap:
     with running():
         if isinstance(answer, str):
             if "..." in answer:
-                raise Blank
+                raise Unanswered
             answer = IndexingMap.parse(answer if "domain" in answer else _with_domain(answer, expected))
         elif not isinstance(answer, IndexingMap):
             answer = IndexingMap.of(answer, *(Index(ex.add(d.hi, 1)) for d in expected.dims))
@@ -179,5 +183,5 @@ def _with_domain(text: str, expected: IndexingMap) -> str:
     return f"{text}, domain: {', '.join(ranges)}"
 
 
-def _spell_all(results: Sequence[Point]) -> str:
-    return " and ".join(map(format_index, results[:4])) + (" and more" if len(results) > 4 else "") or "nothing"
+def _format_points(results: Sequence[Point]) -> str:
+    return " and ".join(map(spell, results[:4])) + (" and more" if len(results) > 4 else "") or "nothing"

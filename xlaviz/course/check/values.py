@@ -1,4 +1,4 @@
-"""Checks of numbers, words, collections and plain functions."""
+"""Checks of numbers, strings, collections and plain functions."""
 
 import inspect
 import itertools
@@ -40,12 +40,12 @@ def same_function(
     for case in cases:
         arguments = case if isinstance(case, tuple) else (case,)
         if not is_same(given := call(answer, *arguments), wanted := expected(*arguments)):
-            shown = _spell_arguments(answer, arguments)
+            shown = _format_arguments(answer, arguments)
             raise Mistake(f"for {shown}, your function gives {format_value(given)}, not {format_value(wanted)}", hint)
     return Feedback("Your function is right in every case tried")
 
 
-def _spell_arguments(function: Callable[..., Any], arguments: tuple) -> str:
+def _format_arguments(function: Callable[..., Any], arguments: tuple) -> str:
     if not inspect.isfunction(function):
         return ", ".join(map(repr, arguments))
     named = inspect.signature(function, follow_wrapped=False).bind(*arguments).arguments

@@ -1,4 +1,4 @@
-"""Refuting a kernel without a proof: list every store, then run it on the checking simulator against the reference."""
+"""Looking for a counterexample without a proof, by running a kernel on the checking simulator against the reference."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,44 +15,45 @@ from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.reference import evaluate
 from xlaviz.indexing.expr import Var
-from xlaviz.ir.body import Buffer
+from xlaviz.ir.accesses import trace
+from xlaviz.ir.body import Body, Buffer, Store
 from xlaviz.program import Kernel
 from xlaviz.runtime.arguments import random_arguments
 from xlaviz.runtime.backend import HostBackend
 from xlaviz.runtime.checker import Checker, SimulationError
 from xlaviz.runtime.executor import Executable
-from xlaviz.schedule.steps import Move, Schedule
 
 RANDOM_RUNS = 3
-MAX_SPIKED = 1024
+MAX_OUTLIER_POSITIONS = 1024
 """An axis up to this long has each of its positions tried."""
 TOLERANCES = {2: 3e-2, 4: 1e-4, 8: 1e-11, 16: 1e-11}
-"""Relative to the largest result, by the bytes of a float. They allow for adding in another order."""
+"""Tolerances relative to the largest result, by a float's size in bytes. They allow for another order of addition."""
 
 
 def refute_by_running(kernel: Kernel) -> Counterexample | None:
-    """Addresses do not depend on values, so one run finds any fault of access. The other runs look at values."""
-    for placed in kernel.schedule.actions:
-        require_listable((*placed.launch.variables, *placed.loops), placed.number)
-    simulate, computation = _alone(kernel), kernel.schedule.computation
-    for arguments in _trials(computation):
+    """Addresses do not depend on values, so one run finds any memory error or race. The other runs compare values."""
+    body = kernel.code.body
+    for place, _ in trace(body).actions:
+        require_enumerable((*body.launch.variables, *place.loops), place.step)
+    simulate, computation = _link_to_simulator(kernel), kernel.schedule.computation
+    for arguments in _test_arguments(computation):
         try:
             results = simulate(arguments)
         except SimulationError as error:
             return error.counterexample
         with np.errstate(all="ignore"):
-            if witness := _first_wrong(_several(results), _several(evaluate(computation, *arguments))):
+            if witness := _first_wrong_element(_flatten(results), _flatten(evaluate(computation, *arguments))):
                 return witness
-    return _written_twice(kernel.schedule)
+    return _written_twice(body)
 
 
-def require_listable(variables: Iterable[Var], step: int) -> None:
+def require_enumerable(variables: Iterable[Var], step: int) -> None:
     if (runs := math.prod(v.extent for v in variables)) > MAX_POINTS:
         words = f"step {step} runs {runs:,} times over all threads, and at most {MAX_POINTS:,} can be checked"
         raise Mistake(words, "Are the launch and the loops no larger than the arrays need?")
 
 
-def _alone(kernel: Kernel) -> Executable:
+def _link_to_simulator(kernel: Kernel) -> Executable:
     """Link this kernel, with any others of its fusion, to the checking simulator."""
     parameters = [build.parameter(n, operand.shape) for n, operand in enumerate(kernel.fusion.operands)]
     entry = Computation.of("main", parameters, kernel.fusion.replace(operands=tuple(parameters)))
@@ -61,8 +62,8 @@ def _alone(kernel: Kernel) -> Executable:
     return Executable(entry, assign(entry, frozenset()), lambda _: codes, HostBackend(checker))
 
 
-def _trials(computation: Computation) -> Iterator[list[np.ndarray]]:
-    """Yield random arguments. Under a reduce, also make each position of each axis stand out in turn.
+def _test_arguments(computation: Computation) -> Iterator[list[np.ndarray]]:
+    """Yield random arguments. Under a reduce, also make each position of each axis the extreme in turn.
 
     A maximum that loses one element is right on nearly all random inputs, and wrong once that element is the largest.
     """
@@ -73,17 +74,19 @@ def _trials(computation: Computation) -> Iterator[list[np.ndarray]]:
     for number, array in enumerate(arguments):
         if array.dtype.kind == "f":
             for axis, size in enumerate(array.shape):
-                for position, sign in np.ndindex(min(size, MAX_SPIKED), 2):
-                    spiked = array.copy()
-                    spiked.swapaxes(0, axis)[position * size // min(size, MAX_SPIKED)] += 16 - 32 * sign
-                    yield [*arguments[:number], spiked, *arguments[number + 1 :]]
+                for position, sign in np.ndindex(min(size, MAX_OUTLIER_POSITIONS), 2):
+                    with_outlier = array.copy()
+                    with_outlier.swapaxes(0, axis)[position * size // min(size, MAX_OUTLIER_POSITIONS)] += (
+                        16 - 32 * sign
+                    )
+                    yield [*arguments[:number], with_outlier, *arguments[number + 1 :]]
 
 
-def _several(results: object) -> Sequence[np.ndarray]:
-    return [a for part in results for a in _several(part)] if isinstance(results, tuple) else [np.asarray(results)]
+def _flatten(results: object) -> Sequence[np.ndarray]:
+    return [a for part in results for a in _flatten(part)] if isinstance(results, tuple) else [np.asarray(results)]
 
 
-def _first_wrong(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> Counterexample | None:
+def _first_wrong_element(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> Counterexample | None:
     for number, (got, want) in enumerate(zip(results, expected, strict=True)):
         if want.dtype.kind in "biu":
             wrong = got != want
@@ -100,19 +103,18 @@ def _first_wrong(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) 
     return None
 
 
-def _written_twice(schedule: Schedule) -> Counterexample | None:
-    """Find what the simulator lets pass as harmless: a thread that stores one element twice."""
+def _written_twice(body: Body) -> Counterexample | None:
+    """Find a thread that stores one output element twice. That is not a race, so the simulator accepts it."""
     stored: dict[Buffer, list[np.ndarray]] = {}
-    for _, step, launch, loops, guards in schedule.actions:
-        if isinstance(step, Move) and not step.runtime:
-            buffer = step.dest.array
-            if isinstance(buffer, Buffer) and buffer.space == "output":
-                grid = Grid().times((*launch.variables, *loops)).where(guards)
-                stored.setdefault(buffer, []).append(grid.table(step.dest.index))
+    for place, store in trace(body).actions:
+        cell = store.cells[0] if isinstance(store, Store) and not store.reducer else None
+        if cell and cell.buffer.space == "output" and not place.runtime_variables(body, cell.index):
+            grid = Grid().times((*body.launch.variables, *place.loops)).where(place.guards)
+            stored.setdefault(cell.buffer, []).append(grid.table(cell.index))
     for buffer, tables in stored.items():
         indices, counts = np.unique(np.concatenate(tables), axis=0, return_counts=True)
         if (counts > 1).any():
             index = tuple(indices[np.argmax(counts > 1)].tolist())
             text = f"{words.cell(buffer, index)} is written twice"
-            return Counterexample(text, "written twice", buffer=buffer, index=index, schedule=schedule)
+            return Counterexample(text, "written twice", buffer=buffer, index=index, schedule=body.schedule)
     return None
