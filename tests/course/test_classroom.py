@@ -1,7 +1,9 @@
 """A course over a term: resubmissions, changed tests, the instructor's files, and an older course folder."""
 
 import csv
+import html
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -137,6 +139,20 @@ def test_a_malformed_source_leaves_its_release_as_it_was(course, old, new, capsy
     assert (released.read_text(), query(course, "SELECT name, source FROM source_cell ORDER BY 1, 2")) == before
 
 
+def test_feedback_shows_why_a_hidden_test_failed_but_not_its_code(course):
+    assert hand_in(course, quiz(double="def double(x):\n    print('given', x)\n    return {2: 4}.get(x, 'no')")) == 0
+    page = html.unescape(re.sub(r"<[^>]*>", "", (course / "feedback/ada/quiz/quiz.html").read_text()))
+    assert "TypeError: must be real number" in page and "given 2" in page and "Score: 5.0 / 15.0" in page
+    assert "isclose" not in page and "given 3.5" not in page
+    assert "isclose" in (course / "autograded/ada/quiz/quiz.ipynb").read_text()
+
+
+def test_a_damaged_gradebook_is_named_and_left_alone(course, capsys):
+    (course / "gradebook.db").write_text("not a database" * 20)
+    assert hand_in(course, quiz()) == 1 and "gradebook.db: file is not a database" in capsys.readouterr().err
+    assert (course / "gradebook.db").read_text() == "not a database" * 20
+
+
 def test_a_broken_setup_cell_gives_nobody_a_zero(course, capsys):
     write(course / "source/quiz/quiz.ipynb", students.filled(QUIZ, {"setup": "import no_such_checker"}))
     assert run("create", course) == 0 and hand_in(course, quiz()) == 1
@@ -179,6 +195,7 @@ def test_a_course_from_the_first_release_keeps_every_mark_comment_and_student(tm
     }
     assert scores(course) == expected and [len(part) for part in before[:3]] == [14, 9, 4]
     assert run("grade", course, inbox) == 0 and everything() == before
+    assert (course / "nbgrader_config.py").read_text().count("GradeInSandbox") == 1
     assert "The columns are not reversed." in (course / "feedback/अन-ल/rotate/rotate.html").read_text()
 
     source = notebooks.read(path := course / "source/rotate/rotate.ipynb")

@@ -66,6 +66,8 @@ def filed_answer(tmp_path, student):
         ("Cy/untitled.ipynb", "Somebody else", "cy"),
         ("a2_cover/bo.ipynb", "", "bo"),
         ("bo_final_v2.ipynb", "", "bo"),
+        ("student1/a2_cover.ipynb", "Ada", "student1"),
+        ("ada/Copia_de_a2_cover.ipynb", "", "ada"),
         ("__ada/a2_cover.ipynb", "", "ada"),
         (".ada/a2_cover.ipynb", "", "ada"),
         ("late/a2_cover.ipynb", "Fay", "fay"),
@@ -156,6 +158,7 @@ def test_a_folder_of_several_students_is_not_a_student(deliver):
     ("file", "signed", "message"),
     [
         ("physics/fay_a2_cover.ipynb", "Fay", "is named for fay, but lies in a folder named for physics"),
+        ("physics/fay_a2_cover.ipynb", "", "is named for fay, but lies in a folder named for physics"),
         ("physics/fay/a2_cover.ipynb", "", "could be the work of physics or fay"),
         ("bo_a2_cover.ipynb", "Ada", "is named for bo, but its `student` cell says ada"),
         ("Cover_it_ada_attempt_2026-09-15-06-45-50_x.ipynb", "", "where the username starts"),
@@ -208,6 +211,13 @@ def test_awkward_archives_are_read_or_reported(deliver, tmp_path):
     problems, filed = deliver(files | {"huge.zip": zipped({"cy.ipynb": " " * (65 << 20)})})
     assert filed == ["bo/a2_cover", "josé/a2_cover"] and not list(tmp_path.rglob("a2.ipynb"))
     assert "cut.zip is not a zip archive" in problems and "cy.ipynb is larger than 64 MB" in problems
+
+
+def test_a_borrowed_name_is_noted(deliver, tmp_path):
+    assert deliver({"ada/x.ipynb": work("Ada"), "bo/x.ipynb": work("ada ")}) == ("", ["ada/a2_cover", "bo/a2_cover"])
+    with open_course(tmp_path) as course:
+        collect(course, tmp_path / "inbox")
+    assert course.notes == ["In a2_cover, ada and bo typed the same name, 'ada'."]
 
 
 def test_a_notebook_without_metadata_is_known_by_its_text(deliver):

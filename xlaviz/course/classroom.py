@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sqlalchemy.exc import DatabaseError
+
 from xlaviz import resources
 from xlaviz.course import address, edition, notebooks
 from xlaviz.course.grading import gradebook, inbox, release
@@ -17,7 +19,7 @@ from xlaviz.course.grading.execute import should_confine
 from xlaviz.course.grading.folder import CONFIG, DATABASE, GRADES, LOG, CourseFolder, SubmissionKey, open_course
 from xlaviz.course.grading.gradebook import GradebookRow
 from xlaviz.course.handout import write_new
-from xlaviz.errors import ArgumentError, UnsupportedError
+from xlaviz.errors import ArgumentError, Error, UnsupportedError
 
 
 class CourseOutcome(NamedTuple):
@@ -86,6 +88,16 @@ def _notebooks_in(course: CourseFolder, step: str) -> Iterator[SubmissionKey]:
             yield SubmissionKey(path.parts[-3], path.parts[-2], path.stem)
 
 
+def _sandbox_nbgraders_autograde(course: CourseFolder) -> None:
+    """Append the last paragraph of the shipped settings to those that an earlier version of xlaviz wrote."""
+    text = (course.root / CONFIG).read_bytes()
+    if b"c.OverwriteCells.add_missing_cells" in text and b"c.Autograde.sanitize_preprocessors" not in text:
+        shipped = (resources.folder("notebooks") / "assignments" / CONFIG).read_bytes()
+        with (course.root / CONFIG).open("ab") as file:
+            file.write(b"\n" + shipped.rpartition(b"\n\n")[2])
+        course.notes.append(f"{CONFIG} has two new settings, so that nbgrader's own autograde uses the sandbox too.")
+
+
 @contextmanager
 def _opened(root: Path) -> Iterator[tuple[CourseFolder, Any, Any]]:
     """Yield the course, its nbgrader settings and its gradebook. nbgrader's messages go to the log."""
@@ -94,8 +106,11 @@ def _opened(root: Path) -> Iterator[tuple[CourseFolder, Any, Any]]:
         warnings.filterwarnings("ignore", module="nbgrader")  # It warns about its own use of SQLAlchemy.
         logger.addHandler(handler := logging.FileHandler(LOG, encoding="utf-8"))
         try:
+            _sandbox_nbgraders_autograde(course)
             with gradebook.connect(directory := gradebook.settings(course)) as book:
                 yield course, directory, book
+        except DatabaseError as error:
+            raise Error(f"Cannot use {course.root / DATABASE}: {error.orig}.") from error
         finally:
             logger.removeHandler(handler)
             handler.close()

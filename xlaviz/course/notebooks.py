@@ -100,6 +100,12 @@ def not_run(notebook: Notebook) -> Notebook:
     return {**notebook, "cells": [cell | blank if "outputs" in cell else cell for cell in notebook["cells"]]}
 
 
+def without_hidden_regions(text: str) -> str:
+    for name in ("HIDDEN TESTS", "MARK SCHEME"):
+        text = re.sub(_REGION.format(name) + r"\n?", "", text, flags=re.MULTILINE)
+    return text
+
+
 def _for_students(cell: Cell) -> Cell:
     stub = CODE_STUB if cell["cell_type"] == "code" else TEXT_STUB
 
@@ -110,7 +116,6 @@ def _for_students(cell: Cell) -> Cell:
     is_released = "checksum" in grading(cell)
     if grading(cell).get("solution") and not regions and not is_released:
         new = stub
-    for name in ("HIDDEN TESTS", "MARK SCHEME"):
-        new = re.sub(_REGION.format(name) + r"\n?", "", new, flags=re.MULTILINE)
+    new = without_hidden_regions(new)
     locks = {"deletable": False, "editable": bool(grading(cell).get("solution"))} if grading(cell) else {}
     return with_source(cell, new.rstrip("\n")) | {"metadata": cell.get("metadata", {}) | locks}

@@ -32,7 +32,7 @@ HINTS = {
 
 def as_kernel(answer: Any) -> Kernel:
     require_answered(answer)
-    if not isinstance(answer, Kernel):
+    if type(answer) is not Kernel:  # A subclass could replace `verify` or `report`.
         raise Mistake(f"the answer must be a kernel, as `kernel.replace(...)` returns, not {shown(answer)}")
     return answer
 
@@ -50,6 +50,11 @@ def scheduled(answer: Callable[..., Any], kernel: Kernel, *arguments: Any, by_ha
         raise Mistake(f"this is the work of the {schedule.emitter} emitter", "Write your own steps, with a Draft.")
     if schedule.device != kernel.device:
         raise Mistake(f"your schedule is for {schedule.device.name}, and it must be for {kernel.device.name}")
+    if by_hand and schedule.steps == kernel.schedule.steps:
+        # A student may arrive at the same steps. An answer that copies them changes when the kernel has none.
+        again = call(answer, kernel.replace(steps=()), *arguments)
+        if getattr(again, "schedule", again).steps != schedule.steps:
+            raise Mistake("these are XLA's own steps", "Write your own steps, with a Draft.")
     with running():
         validate(schedule)
         return kernel.replace(schedule)

@@ -64,6 +64,10 @@ def _archive(label: str, parts: tuple[str, ...], file: IO[bytes], depth: int) ->
     except unreadable as error:
         yield InboxFile(label, parts, problem=f"is not a zip archive that can be read: {error}")
         return
+    packed = sum(member.compress_size for member in archive.infolist())
+    if (size := sum(member.file_size for member in archive.infolist())) > max(4 * MAX_BYTES, 100 * packed):
+        yield InboxFile(label, parts, problem=f"would unpack to {size >> 20} MB")
+        return
     for member in archive.infolist():
         name = Path(_member_name(member).replace("\\", "/").lstrip("/"))
         if not member.is_dir() and name.parts and not notebooks.is_system_file(name):

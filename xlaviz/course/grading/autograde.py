@@ -19,7 +19,7 @@ from xlaviz.course.grading.execute import STOPPED, NotebookExecutor, Output, sho
 from xlaviz.course.grading.folder import ARCHIVE, CourseFolder, SubmissionKey, digest
 from xlaviz.course.grading.merge import MergedNotebook, merge
 from xlaviz.course.grading.release import supporting_files
-from xlaviz.course.notebooks import Notebook
+from xlaviz.course.notebooks import Cell, Notebook
 from xlaviz.errors import Error
 
 
@@ -209,15 +209,31 @@ class Autograder:
         if used := set().union(*(bindings.introspection(one.code or "") for one in merged.cells if one.is_students)):
             self.book.find_submission_notebook(key.notebook, key.assignment, key.student).flagged = True
             self.book.db.commit()
-            self.course.notes.append(f"Read {key}: it uses {', '.join(sorted(used))}, which can reach into the tests.")
+            self.course.notes.append(f"Read {key}: it uses {', '.join(sorted(used))}, which answers seldom need.")
 
     def _feedback(self, key: SubmissionKey) -> bytes:
         converter = GenerateFeedback(self.directory, config=self.directory.config.copy())
         exporter = converter.exporter_class(parent=converter, config=converter.config)
         for preprocessor in converter.preprocessors:
             exporter.register_preprocessor(preprocessor)
-        page, _ = exporter.from_filename(str(self.course.root / key.path("autograded")), self._resources(key))
+        graded = notebooks.read(self.course.root / key.path("autograded"))
+        text = notebooks.text(graded | {"cells": list(map(_without_hidden_tests, graded["cells"]))})
+        page, _ = exporter.from_notebook_node(nbformat.reads(text, as_version=4), self._resources(key))
         return str(page).encode(errors="replace")
+
+
+def _without_hidden_tests(cell: Cell) -> Cell:
+    """Return a cell for the feedback page. A hidden test keeps its message and picture, but not its code."""
+    grading, text = notebooks.grading(cell), notebooks.source(cell)
+    if not grading or grading.get("solution") or notebooks.without_hidden_regions(text) == text:
+        return cell
+    cell = notebooks.with_source(cell, notebooks.without_hidden_regions(text).strip() or "# Hidden tests.")
+    outputs = [
+        output | {"traceback": [output["evalue"]]} if "Traceback" in "".join(output.get("traceback", ())) else output
+        for output in cell.get("outputs", ())
+        if output["output_type"] != "stream"
+    ]
+    return cell | {"outputs": outputs} if "outputs" in cell else cell
 
 
 def _work_digests(merged: MergedNotebook) -> dict[str, str]:

@@ -10,7 +10,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 _INTROSPECTION = {
     *("__main__", "builtins", "ctypes", "gc", "importlib", "inspect", "os", "posix", "signal", "subprocess", "sys"),
     *("__builtins__", "__import__", "eval", "exec", "getattr", "globals", "open", "setattr", "vars"),
-    *("f_back", "gi_frame", "tb_frame"),
+    *("f_back", "gi_frame", "linecache", "tb_frame", "traceback"),
 }
 _ORDINARY_ATTRIBUTES = {"__doc__", "__init__", "__name__", "_asdict", "_fields", "_replace"}
 
@@ -100,7 +100,7 @@ def assigned_attributes(code: str) -> set[str]:
 
 
 def introspection(code: str) -> set[str]:
-    """Return the names by which code could reach the tests' internals. An honest answer seldom needs one.
+    """Return the names by which code could reach the tests' internals or XLA's schedule.
 
     >>> sorted(introspection("import os.path\\nx = a5._roles()"))
     ['_roles', 'os']
@@ -109,4 +109,5 @@ def introspection(code: str) -> set[str]:
     attributes |= {alias.name for node in _nodes(code) if isinstance(node, ast.ImportFrom) for alias in node.names}
     private = {name for name in attributes if name.startswith("_")} - _ORDINARY_ATTRIBUTES
     modules = {module.partition(".")[0] for module in imported_modules(code)}
+    private |= attributes & {"steps", "actions"}  # of a schedule that an emitter wrote
     return private | (used_names(code) | modules | attributes) & _INTROSPECTION

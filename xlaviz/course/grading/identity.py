@@ -24,9 +24,10 @@ _GENERIC = re.compile(
     r"|graded|grading|group|hand|handin|homework|hw|in|inbox|lab|last|late|latest|mine|misc|moodle|my|new|notebook|of"
     r"|old|on|ontime|other|part|ps|pset|redo|regrade|release|resubmission|resubmit|resubmitted|revised|section|solution"
     r"|solved|student|submission|submit|submitted|temp|test|time|tmp|to|todo|untitled|updated?|upload|v|version|week"
-    r"|work|xlaviz|(mon|tues|wednes|thurs|fri|satur|sun)day)s?\d{0,2}|\d{1,2}"
+    r"|c[oó]pia|[ck]opie|di|von|work|xlaviz|(mon|tues|wednes|thurs|fri|satur|sun)day)s?\d{0,2}|\d{1,2}"
 )
 """Words that describe a file or a batch of files, and are not a student's name."""
+_NUMBERED = re.compile(r"(student|group)[-_]?\d+")
 
 
 class LmsName(NamedTuple):
@@ -74,7 +75,7 @@ def is_generic(name: str, assignments: Collection[str]) -> bool:
     for assignment in sorted(assignments, key=len, reverse=True):
         name = re.sub(rf"(?<![^\W_]){re.escape(assignment)}(?![^\W_])", " ", name, flags=re.IGNORECASE)
     name = re.sub(r"(?i)\d{4}-\d\d-\d\d|\b(section|group|lab)[ _-][a-z]\b", " ", name)
-    return all(_GENERIC.fullmatch(word) for word in _words(name))
+    return not _NUMBERED.fullmatch(student_id(name)) and all(_GENERIC.fullmatch(word) for word in _words(name))
 
 
 def lms_name(parts: Sequence[str], receipts: dict[str, str], assignments: Collection[str]) -> LmsName | None:
@@ -158,9 +159,10 @@ def identify(clues: Clues, everyone: Sequence[Clues], assignments: Collection[st
     if len(folders) > 1 and not all(_agree(folders[0], name) for name in folders):
         raise ArgumentError(f"could be the work of {' or '.join(folders)}")
     if folders:
-        is_contradicted = _agree(signature, in_file_name) and not _agree(folders[0], signature)
+        is_named = _agree(signature, in_file_name) if signature else clues.assignment in clues.file_name
+        is_contradicted = is_named and in_file_name and not _agree(folders[0], f"{signature} {in_file_name}")
         if is_contradicted and folders[0] not in enrolled and not re.search(r"\d{4}", folders[0]):
-            raise ArgumentError(f"is named for {signature}, but lies in a folder named for {folders[0]}")
+            raise ArgumentError(f"is named for {in_file_name}, but lies in a folder named for {folders[0]}")
         return folders[0]
     if signature and in_file_name in known and not _agree(signature, in_file_name):
         raise ArgumentError(f"is named for {in_file_name}, but its `student` cell says {signature}")

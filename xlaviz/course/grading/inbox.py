@@ -51,12 +51,13 @@ def collect(course: CourseFolder, inbox: Path, enrolled: Collection[str] = ()) -
             student = one.lms.student if one.lms else identity.identify(one.clues, everyone, assignments, enrolled)
             students.append((student, one))
         except ArgumentError as reason:
-            course.problems.append(f"{one.file.label} {reason}. Put it in a folder that is named for the student.")
+            course.problems.append(f"{one.file.label} {reason}. Move it to STUDENT/{one.source.name} in the inbox.")
     for student, one in students:
         _remember_earlier_id(course, student, one, assignments)
     for student, one in students:
         key = SubmissionKey(course.aliases.get(student, student), one.source.parent.name, one.source.stem)
         claims.setdefault(key, []).append(one)
+    _note_shared_signatures(course, claims)
     for key, versions in claims.items():
         try:
             _file(course, key, _latest(key, versions))
@@ -142,6 +143,17 @@ def _remember_earlier_id(course: CourseFolder, student: str, one: HandedIn, assi
     if "xlaviz" not in filed["metadata"] and _contents(filed) == _contents(one.notebook):
         course.aliases[student] = earlier
         course.notes.append(f"{student} is already in the gradebook as {earlier}, and keeps that id.")
+
+
+def _note_shared_signatures(course: CourseFolder, claims: dict[SubmissionKey, list[HandedIn]]) -> None:
+    """The typed name seeds a student's own problem sizes, so typing another's name lets one copy their numbers."""
+    signers: dict[tuple[str, str], set[str]] = {}
+    for key, versions in claims.items():
+        for one in versions:
+            signers.setdefault((key.assignment, one.clues.signature.strip().casefold()), set()).add(key.student)
+    for (assignment, name), found in signers.items():
+        if name and len(found) > 1:
+            course.notes.append(f"In {assignment}, {' and '.join(sorted(found))} typed the same name, {name!r}.")
 
 
 def _latest(key: SubmissionKey, versions: list[HandedIn]) -> HandedIn:
