@@ -61,7 +61,7 @@ def same_map(
     point, sizes, given, wanted = difference
     beyond = shape and any(not 0 <= i < n for one in given for i, n in zip(one, shape, strict=False))
     words = "".join(f"with {name} = {size}, " for name, size in sizes.items())
-    words += f"at {spell(point)} your map gives {_format_points(given)}, not {_format_points(wanted)}"
+    words += f"at {format_index(point)} your map gives {_format_points(given)}, not {_format_points(wanted)}"
     words += f", and that is out of bounds in an array of shape {tuple(shape or ())}" if beyond else ""
     hints = (text for wrong, text in (traps or {}).items() if _difference(answer, wrong) is None)
     options = {"shape": tuple(shape)} if shape else {}
@@ -153,7 +153,7 @@ def _evaluate_function(function: Callable[..., Any], point: Point) -> list[Point
         return [tuple(map(_integer, result if isinstance(result, Iterable) else [result]))]
     except TypeError:
         hint = "Does your function return its result, and divide with `//`?"
-        raise Mistake(f"at {spell(point)} your map gives {shown(result)}, which is not an index", hint) from None
+        raise Mistake(f"at {format_index(point)} your map gives {shown(result)}, which is not an index", hint) from None
 
 
 def _integer(value: Any) -> int:
@@ -184,4 +184,4 @@ def _with_domain(text: str, expected: IndexingMap) -> str:
 
 
 def _format_points(results: Sequence[Point]) -> str:
-    return " and ".join(map(spell, results[:4])) + (" and more" if len(results) > 4 else "") or "nothing"
+    return " and ".join(map(format_index, results[:4])) + (" and more" if len(results) > 4 else "") or "nothing"
