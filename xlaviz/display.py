@@ -1,6 +1,5 @@
 """The hook through which values of every layer show their view in a notebook."""
 
-from importlib import import_module
 from typing import Any
 
 
@@ -13,8 +12,12 @@ class Viewable:
     __slots__ = ()
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:
-        return import_module("xlaviz.view.hooks").mimebundle(self)
+        from xlaviz.view.hooks import mimebundle
+
+        return mimebundle(self)
 
     def explore(self, *arrays: Any, **options: Any) -> Any:
         """Open the view with options, as `xlaviz.explore` does."""
-        return import_module("xlaviz.view.handle").explore(self, *arrays, **options)
+        from xlaviz.view.handle import explore
+
+        return explore(self, *arrays, **options)
