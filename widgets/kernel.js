@@ -45,6 +45,8 @@ export function kernelView(scene, host, header) {
     [scene, made] = [next, {}];
     put(header.summary, scene.summary);
     put(body);
+    // A counterexample was about the previous kernel.
+    if (host.selection.fault) host.select({ fault: null });
     update();
   }
 

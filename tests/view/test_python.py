@@ -99,15 +99,15 @@ def test_recorded_stores_are_the_references_values(name, target):
     wanted = evaluate(k.schedule.computation, *inputs)
     scene = KernelScene(k, *inputs)
     activity, found, checked = scene.activity, scene.answer_recording(block), 0
-    for n, touch in enumerate(activity.touches):
-        if touch.buffer.space == "output":
-            runtime = touch.relation.variables[len(touch.relation.variables) - touch.relation.runtime :]
+    for n, drawn in enumerate(activity.drawn):
+        if drawn.buffer.space == "output":
+            runtime = drawn.relation.variables[len(drawn.relation.variables) - drawn.relation.runtime :]
             starts = {
                 v.name: next(x for x in t if x is not None)
                 for v, t in zip(runtime, found["runtime"].get(n, ()), strict=True)
             }
-            points = touch.relation.sample(activity.in_block(block) | starts, 1 << 20)
-            result = wanted[touch.buffer.number] if isinstance(wanted, tuple) else wanted
+            points = drawn.relation.sample(activity.in_block(block) | starts, 1 << 20)
+            result = wanted[drawn.buffer.number] if isinstance(wanted, tuple) else wanted
             expected = map(format_value, np.broadcast_to(result[tuple(points.index)], points.size).tolist())
             assert sorted(text for text in found["values"][n] if text is not None) == sorted(expected)
             checked += points.size

@@ -13,7 +13,7 @@ def recorded(k, inputs, name, block=0):
     """Return the text that the picture has for each element of a global array that a block accesses."""
     scene, found = KernelScene(k, *inputs), {}
     recording, activity = scene.answer_recording(block), scene.activity
-    for n, (access, relation) in enumerate(activity.touches):
+    for n, (access, relation) in enumerate(activity.drawn):
         if access.cell.buffer.name == name:
             points = relation.sample(activity.in_block(block), 1 << 20)
             positions = relation.iteration(points.values) * k.launch.threads + points.values["th_x"]

@@ -24,11 +24,11 @@ from xlaviz.view.shuffles import WarpTrees, warp_trees
 
 SAMPLE = 1 << 14
 MOST_STAGES = 6
-MOST_TOUCHES = 400
+MOST_ACCESSES = 400
 """If a kernel has more accesses than this, only the first ones and the stores are drawn."""
 
 
-class Touch(NamedTuple):
+class DrawnAccess(NamedTuple):
     """An access to the first field of a buffer. A register's index starts with the thread."""
 
     access: Access
@@ -53,7 +53,8 @@ class StepPhase(NamedTuple):
     step: int
     kind: str
     words: str
-    touches: tuple[int, ...] = ()
+    accesses: tuple[int, ...] = ()
+    """Positions in `Activity.drawn`."""
     lanes: Relation | None = None
     """For a shuffle, the lane that each thread fetches from."""
     detail: str = ""
@@ -79,11 +80,12 @@ class Activity:
         return [access for access in self.trace.accesses if access.cell.field == 0]
 
     @cached_property
-    def touches(self) -> tuple[Touch, ...]:
-        shown = (a for n, a in enumerate(self.accesses) if n < MOST_TOUCHES or (a.is_write and n < 2 * MOST_TOUCHES))
+    def drawn(self) -> tuple[DrawnAccess, ...]:
+        shown = (a for n, a in enumerate(self.accesses) if n < MOST_ACCESSES or (a.is_write and n < 2 * MOST_ACCESSES))
         thread = self.body.launch.variables[0]
         return tuple(
-            Touch(a, self.relation(a.place, (thread,) * (a.cell.buffer.space == "local") + a.cell.index)) for a in shown
+            DrawnAccess(a, self.relation(a.place, (thread,) * (a.cell.buffer.space == "local") + a.cell.index))
+            for a in shown
         )
 
     def relation(self, place: Place, results: Iterable[Expr]) -> Relation:
@@ -101,21 +103,21 @@ class Activity:
     @cached_property
     def panels(self) -> tuple[Panel, ...]:
         groups: dict[tuple[Buffer, bool], list[int]] = {}
-        for n, touch in enumerate(self.touches):
-            if touch.access.is_write or touch.buffer.space != "local":
-                groups.setdefault((touch.buffer, touch.access.is_write), []).append(n)
+        for n, drawn in enumerate(self.drawn):
+            if drawn.access.is_write or drawn.buffer.space != "local":
+                groups.setdefault((drawn.buffer, drawn.access.is_write), []).append(n)
         return tuple(self._panel(*key, group) for key, group in groups.items())
 
     @cached_property
     def rows(self) -> list[list[Column]]:
         return rows_of(self.panels)
 
-    def _panel(self, buffer: Buffer, is_write: bool, touches: list[int]) -> Panel:
-        first = self.touches[touches[0]].access.place.step
+    def _panel(self, buffer: Buffer, is_write: bool, accesses: list[int]) -> Panel:
+        first = self.drawn[accesses[0]].access.place.step
         barriers = sum(phase.kind == "barrier" and phase.step < first for phase in self.phases)
         source = self.sources[buffer.number] if self.sources and buffer.space == "input" else buffer.name
         facts = barriers, self._is_drawn(buffer), source * (source != buffer.name)
-        return Panel(buffer, is_write, self._array(touches), tuple(touches), *facts)
+        return Panel(buffer, is_write, self._array(accesses), tuple(accesses), *facts)
 
     def _is_drawn(self, buffer: Buffer) -> bool:
         """A shuffled register is drawn as a tree instead, and a scalar register is drawn only if it has values."""
@@ -123,26 +125,26 @@ class Activity:
             return True
         return (self.has_values or buffer.shape.size > 1) and all(phase.buffer != buffer.name for phase in self.phases)
 
-    def _array(self, touches: list[int]) -> ArrayLayout:
-        buffer = self.touches[touches[0]].buffer
+    def _array(self, accesses: list[int]) -> ArrayLayout:
+        buffer = self.drawn[accesses[0]].buffer
         if buffer.space == "local":
             ranges = [range(n) for n in (self.body.launch.threads, *buffer.shape.dims)]
             names = ["thread", *(f"axis {d}" for d in range(buffer.shape.rank))]
             array, used = ArrayLayout.over(buffer.name, ranges, names), None
         else:
-            samples = (self.touches[n].relation.sample(self.in_block(0), SAMPLE // 4).index for n in touches[:4])
+            samples = (self.drawn[n].relation.sample(self.in_block(0), SAMPLE // 4).index for n in accesses[:4])
             array, used = (
                 ArrayLayout.of(buffer.name, buffer.shape),
                 [np.concatenate(x) for x in zip(*samples, strict=True)],
             )
             if buffer.space == "shared" and buffer.shape.rank == 1:
-                offsets = [touch.relation.results[0] for touch in self.touches if touch.buffer == buffer]
+                offsets = [drawn.relation.results[0] for drawn in self.drawn if drawn.buffer == buffer]
                 array = replace(array, fold=row_pitch(offsets, buffer.shape.size))
         return (array.for_values() if self.has_values else array).around(used)
 
     @cached_property
     def phases(self) -> tuple[StepPhase, ...]:
-        by_step = groupby(range(len(self.touches)), lambda n: self.touches[n].access.place.step)
+        by_step = groupby(range(len(self.drawn)), lambda n: self.drawn[n].access.place.step)
         found = [phase for step, group in by_step for phase in self._transfers(step, list(group))]
         tree, last = 0, None
         for place, action in self.trace.actions:
@@ -160,22 +162,22 @@ class Activity:
         return next((phase for phase in found if phase.step == step), found[0] if found else None)
 
     @staticmethod
-    def writes_once(touch: Touch) -> bool:
+    def writes_once(drawn: DrawnAccess) -> bool:
         """Whether it is a fault for two points to reach one element."""
-        return touch.buffer.space == "output" and touch.access.is_write and not touch.access.atomic
+        return drawn.buffer.space == "output" and drawn.access.is_write and not drawn.access.atomic
 
     def _transfers(self, step: int, numbers: list[int]) -> Iterator[StepPhase]:
         """Yield a phase for each kind of memory access in a step. Writes to registers join the last of them."""
-        groups = {kind: [n for n in numbers if self.touches[n].kind == kind] for kind in words.KINDS}
-        registers = [n for n in groups.pop("registers") if self.touches[n].access.is_write]
+        groups = {kind: [n for n in numbers if self.drawn[n].kind == kind] for kind in words.KINDS}
+        registers = [n for n in groups.pop("registers") if self.drawn[n].access.is_write]
         groups = {kind: group for kind, group in groups.items() if group} or {"registers": registers}
         store = self._stores.get(step)
         combines = bool(store and store.reducer and not store.atomic)
         for kind, group in groups.items():
             kept = registers if kind == list(groups)[-1] != "registers" else []
-            names = (self.touches[n].buffer.name for n in group)
-            register = self.touches[kept[0]].buffer.name if kept else None
-            is_atomic = any(self.touches[n].access.atomic for n in group)
+            names = (self.drawn[n].buffer.name for n in group)
+            register = self.drawn[kept[0]].buffer.name if kept else None
+            is_atomic = any(self.drawn[n].access.atomic for n in group)
             said = words.transfer(self.body.device, kind, names, register, combines, is_atomic)
             is_last, detail = kind == list(groups)[-1], "atomic" * is_atomic
             if is_last and store and (formula := assignment(store)):
@@ -215,11 +217,11 @@ class Activity:
         for first, group in groupby((phase for phase in self.phases if phase.lanes), lambda phase: phase.tree):
             phases = list(group)
             readers = [
-                touch.relation
-                for touch in self.touches
-                if touch.buffer.name == phases[0].buffer
-                and not touch.access.is_write
-                and touch.access.place.step > phases[-1].step
+                drawn.relation
+                for drawn in self.drawn
+                if drawn.buffer.name == phases[0].buffer
+                and not drawn.access.is_write
+                and drawn.access.place.step > phases[-1].step
             ]
             assert first is not None
             found[first] = warp_trees(phases, readers, self.body.launch.threads, self.body.device.warp)
@@ -239,7 +241,7 @@ class Activity:
     @cached_property
     def _operands(self) -> dict[int, list[int]]:
         """For each write, the reads that its value is computed from. Some may be in earlier steps."""
-        numbers = {(a.place, a.cell, a.is_write): n for n, (a, _) in enumerate(self.touches)}
+        numbers = {(a.place, a.cell, a.is_write): n for n, (a, _) in enumerate(self.drawn)}
         loads: dict[ir.Node, int | None] = {}
         found = {}
         for place, statement in placed(self.body.statements):
@@ -273,38 +275,35 @@ class Activity:
             "warp": device.warp,
             "hasWarps": device.traits.has_warps,
             "captions": words.captions(device).browser,
-            "omitted": len(self.accesses) - len(self.touches),
-            "accesses": [self._touch_data(n) for n in range(len(self.touches))],
+            "omitted": len(self.accesses) - len(self.drawn),
+            "accesses": [self._access_data(n) for n in range(len(self.drawn))],
             "panels": [panel.data() for panel in self.panels],
             "stages": self.stages,
             "trees": {step: trees.data() for step, trees in self.trees.items()},
             "rows": [[column._asdict() for column in row] for row in self.rows],
-            "phases": [
-                phase._asdict() | {"accesses": phase.touches, "lanes": phase.lanes and phase.lanes.data()}
-                for phase in self.phases
-            ],
+            "phases": [phase._asdict() | {"lanes": phase.lanes and phase.lanes.data()} for phase in self.phases],
         }
 
-    def _touch_data(self, number: int) -> Data:
-        touch = self.touches[number]
-        access, buffer = touch.access, touch.buffer
+    def _access_data(self, number: int) -> Data:
+        drawn = self.drawn[number]
+        access, buffer = drawn.access, drawn.buffer
         data = {
-            "relation": touch.relation.data(),
+            "relation": drawn.relation.data(),
             "buffer": buffer.name,
             "space": buffer.space,
-            "kind": touch.kind,
+            "kind": drawn.kind,
             "step": access.place.step,
             "scopes": self._scopes.get(access.place.step, {}),
             "operands": self._operands.get(number, []),
             "isWrite": access.is_write,
-            "once": self.writes_once(touch),
+            "once": self.writes_once(drawn),
             "lane": access.place.lane and access.place.lane.name,
             "bytes": access.cell.dtype.bytes,
         }
         if buffer.space != "local" and access.place.lane and access.whole is not None:
             place = replace(access.place, guards=access.whole, unless=())
             whole = self.relation(place, (run.offset for run in access.runs))
-            whole = replace(whole, variables=touch.relation.variables, runtime=touch.relation.runtime)
+            whole = replace(whole, variables=drawn.relation.variables, runtime=drawn.relation.runtime)
             runs = [{"lanes": [k for named in run.lanes for k in named], "width": run.width} for run in access.runs]
             data["vector"] = {"relation": whole.program(), "runs": runs}
         return data

@@ -117,7 +117,7 @@ def _maps(activity: Activity) -> Iterator[Line]:
         yield Line(f"{phase.kind} {phase.detail}".rstrip(), phase.step)
         if phase.lanes:
             yield Line(f"  from lane {typeset(phase.lanes.results[0])}", phase.step)
-        for access, relation in (activity.touches[n] for n in phase.touches):
+        for access, relation in (activity.drawn[n] for n in phase.accesses):
             name, index = access.cell.buffer.name, ", ".join(map(typeset, access.cell.index))
             yield Line(f"  {name}[{index}]" if index else f"  {name}", phase.step, name)
             clauses = [f"for {v.name} in [{v.lo}, {v.hi}]" for v in access.place.loops]

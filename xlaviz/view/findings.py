@@ -58,12 +58,12 @@ def at_fault(example: Counterexample) -> Data:
     assert example.schedule
     activity, buffer = Activity(expand(example.schedule)), example.buffer
     phases = [phase for phase in activity.phases if phase.step == example.step]
-    named = [(phase, activity.touches[n]) for phase in phases for n in phase.touches]
-    phase, touch = next(((p, t) for p, t in named if t.buffer == buffer), (phases[-1] if phases else None, None))
+    named = [(phase, activity.drawn[n]) for phase in phases for n in phase.accesses]
+    phase, drawn = next(((p, t) for p, t in named if t.buffer == buffer), (phases[-1] if phases else None, None))
     index, element = example.index, None
     if buffer and index is not None and buffer.space != "local" and len(index) == buffer.shape.rank:
         is_inside = all(0 <= x < n for x, n in zip(index, buffer.shape.dims, strict=True))
-        written = touch.access.is_write if touch else True
+        written = drawn.access.is_write if drawn else True
         element = {"array": buffer.name, "index": list(index), "written": written} if is_inside else None
     place: Data = {
         "block": example.block or 0,

@@ -170,7 +170,7 @@ def _editable_parts(kernel: Kernel) -> Data:
 def _appearance(kernel: Kernel) -> tuple:
     """Return what two kernels must share to count as the same: their launch, phases and accesses."""
     activity = Activity(kernel.code.body)
-    accesses = [(t.buffer.shape, tuple(map(simplify, t.relation.results)), t.relation.guards) for t in activity.touches]
+    accesses = [(t.buffer.shape, tuple(map(simplify, t.relation.results)), t.relation.guards) for t in activity.drawn]
     return kernel.launch, [(phase.kind, phase.lanes) for phase in activity.phases], accesses
 
 

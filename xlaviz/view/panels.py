@@ -22,7 +22,7 @@ class Panel(NamedTuple):
     buffer: Buffer
     is_write: bool
     array: ArrayLayout
-    touches: tuple[int, ...]
+    accesses: tuple[int, ...]
     barriers: int
     is_drawn: bool
     source: str
@@ -41,7 +41,7 @@ class Panel(NamedTuple):
 
     def data(self) -> Data:
         words = {"role": self.role, "shape": self.shape, "source": self.source}
-        facts = {"accesses": self.touches, "isWrite": self.is_write, "isGlobal": self.buffer.is_global}
+        facts = {"accesses": self.accesses, "isWrite": self.is_write, "isGlobal": self.buffer.is_global}
         return {"array": self.array.data(), **words, **facts}
 
 

@@ -37,7 +37,7 @@ class BlockValues:
     """The values of any block of a kernel. `earlier` are the kernels of its fusion that run before it."""
 
     def __init__(self, activity: Activity, arrays: Sequence[np.ndarray], earlier: Sequence[Body] = ()) -> None:
-        drawn = {n: activity.touches[n] for panel in activity.panels for n in panel.touches}
+        drawn = {n: activity.drawn[n] for panel in activity.panels for n in panel.accesses}
         self._values = {n: _fields(a.place, a.cell, a.is_write) for n, (a, _) in drawn.items()}
         size = activity.body.launch.threads * sum(fields[0].iterations for fields in self._values.values())
         if size > MOST_VALUES:

@@ -7,14 +7,14 @@ import math
 import numpy as np
 
 from xlaviz.view import words
-from xlaviz.view.activity import SAMPLE, Activity, StepPhase, Touch
+from xlaviz.view.activity import SAMPLE, Activity, DrawnAccess, StepPhase
 from xlaviz.view.figure import INK, MARGIN, MUTED, PAPER, Figure
 from xlaviz.view.palette import SHADES, thread_colors
 from xlaviz.view.panels import Column, Panel
 from xlaviz.view.pictures.grid import GridPicture, colors_of, faint
 from xlaviz.view.relation import Data, Points
 
-MOST_TOUCHES, CONTEXT = 16, 1 << 16
+MOST_ACCESSES, CONTEXT = 16, 1 << 16
 
 
 class KernelPicture:
@@ -68,16 +68,16 @@ class KernelPicture:
         """Return a panel's accesses in the selected phase or, if it has none there, those of earlier phases."""
         phases = self.activity.phases
         if self.phase is None:
-            return list(panel.touches[:MOST_TOUCHES])
-        earlier = {n for phase in phases[: phases.index(self.phase)] for n in phase.touches}
-        chosen = [n for n in panel.touches if n in self.phase.touches] or [n for n in panel.touches if n in earlier]
-        return chosen[:MOST_TOUCHES]
+            return list(panel.accesses[:MOST_ACCESSES])
+        earlier = {n for phase in phases[: phases.index(self.phase)] for n in phase.accesses}
+        chosen = [n for n in panel.accesses if n in self.phase.accesses] or [n for n in panel.accesses if n in earlier]
+        return chosen[:MOST_ACCESSES]
 
     def _grid(self, panel: Panel, width: int, height: int) -> GridPicture:
-        touches, fixed = self.activity.touches, self.activity.in_block(self.block)
+        accesses, fixed = self.activity.drawn, self.activity.in_block(self.block)
         runtime = {v.name: self.loops[v.name] for v in self.activity.body.runtime if v.name in self.loops}
         active = self._active(panel)
-        own = {n: self._sample(n, fixed | runtime) for n in active or panel.touches[:1]}
+        own = {n: self._sample(n, fixed | runtime) for n in active or panel.accesses[:1]}
         mine = [self._sample(n, fixed | runtime | {"th_x": self.thread}) for n in active if self.thread is not None]
         is_pointed = self.element and (self.element["array"], len(self.element["index"])) == (
             panel.buffer.name,
@@ -93,7 +93,7 @@ class KernelPicture:
             self._paint(grid, n, own[n], is_own=True)
         if panel.buffer.is_global and not (self.recording and any(self.recording["runtime"].get(n) for n in active)):
             self._paint_others(grid, active, runtime)
-        if all(self.activity.writes_once(touches[n]) for n in active):
+        if all(self.activity.writes_once(accesses[n]) for n in active):
             grid.flag(np.flatnonzero(grid.counts > 1), "dot")
         for points in mine:
             grid.outline(points.index, points.size)
@@ -105,19 +105,19 @@ class KernelPicture:
 
     def _sample(self, n: int, fixed: Data) -> Points:
         """Return the points of an access, with the run-time values of the recording if there is one."""
-        touch, tables = self.activity.touches[n], self.recording and self.recording["runtime"].get(n)
+        drawn, tables = self.activity.drawn[n], self.recording and self.recording["runtime"].get(n)
         if not tables:
-            return touch.relation.sample(fixed, 4 * SAMPLE)
-        return touch.relation.sample(fixed, 4 * SAMPLE, lambda values: self._looked_up(touch, tables, values))
+            return drawn.relation.sample(fixed, 4 * SAMPLE)
+        return drawn.relation.sample(fixed, 4 * SAMPLE, lambda values: self._looked_up(drawn, tables, values))
 
-    def _looked_up(self, touch: Touch, tables: list[list], values: dict[str, np.ndarray]) -> list[np.ndarray]:
-        position = touch.relation.iteration(values) * self.launch.threads + values["th_x"]
+    def _looked_up(self, drawn: DrawnAccess, tables: list[list], values: dict[str, np.ndarray]) -> list[np.ndarray]:
+        position = drawn.relation.iteration(values) * self.launch.threads + values["th_x"]
         return [np.array(table, object)[position] for table in tables]
 
     def _paint_others(self, grid: GridPicture, active: list[int], runtime: Data) -> None:
         """Paint the other blocks if they have few enough points. When colouring by block, paint as many as fit."""
         for n in active:
-            relation = self.activity.touches[n].relation
+            relation = self.activity.drawn[n].relation
             size = math.prod(v.extent for v in relation.variables[: len(relation.variables) - relation.runtime])
             if size <= CONTEXT // len(active) * 2 or self.color == "block":
                 self._paint(grid, n, relation.sample(runtime, CONTEXT * 2), is_own=False)
@@ -125,26 +125,26 @@ class KernelPicture:
                 self.is_alone = True
 
     def _paint(self, grid: GridPicture, n: int, points: Points, is_own: bool) -> None:
-        touch, x, y = self.activity.touches[n], *self.launch.grid[:2]
+        drawn, x, y = self.activity.drawn[n], *self.launch.grid[:2]
         values = points.values
         block = values["bl_x"] + x * (values["bl_y"] + y * values["bl_z"])
         kept = np.flatnonzero((block == self.block) == is_own)
         values, block = {name: column[kept] for name, column in values.items()}, block[kept]
         iteration, is_later = np.zeros_like(block), np.zeros(len(block), bool)
-        for loop in touch.access.place.loops:
-            if loop != touch.access.place.lane:
+        for loop in drawn.access.place.loops:
+            if loop != drawn.access.place.lane:
                 iteration = iteration * loop.extent + values[loop.name] - loop.lo
-            if self.phase and n in self.phase.touches:
+            if self.phase and n in self.phase.accesses:
                 is_later |= values[loop.name] > self.loops.get(loop.name, loop.hi)
         thread = values["th_x"]
         by = {"thread": thread, "lane": thread % self.warp, "warp": thread // self.warp, "block": block}
         labels = numbers = by.get(self.color, iteration)
         if self.color == "iteration":
-            lane = touch.access.place.lane
+            lane = drawn.access.place.lane
             numbers = iteration * SHADES + ((values[lane.name] - lane.lo) * SHADES // lane.extent if lane else 2)
         if self.recording:
             table = is_own and self.recording["values"].get(n)
-            labels = self._looked_up(touch, [table], values)[0] if table else None
+            labels = self._looked_up(drawn, [table], values)[0] if table else None
         strength = faint(is_later | (not is_own and self.color != "block"))
         grid.paint([x[kept] for x in points.index], colors_of(self.table, numbers, strength), labels)
 

@@ -98,7 +98,7 @@ class KernelScene(Scene):
 
     def _loops(self, loops: Any) -> Data:
         places = (
-            *(touch.access.place for touch in self.activity.touches),
+            *(drawn.access.place for drawn in self.activity.drawn),
             *(p for p, _ in self.activity.trace.actions),
         )
         known = {*(v for place in places for v in place.loops), *self.activity.body.runtime}
@@ -208,13 +208,13 @@ class KernelScene(Scene):
             figure.rule()
             draw_tree(figure, self.activity, shuffle, selection, values)
         if not picture.racers:
-            self._draw_requests(figure, picture.phase.touches if picture.phase else range(len(self.activity.touches)))
+            self._draw_requests(figure, picture.phase.accesses if picture.phase else range(len(self.activity.drawn)))
 
-    def _draw_requests(self, figure: Figure, touches: Sequence[int]) -> None:
+    def _draw_requests(self, figure: Figure, accesses: Sequence[int]) -> None:
         """Draw the least efficient load, shared write, shared read and store among some accesses."""
-        if not touches:
+        if not accesses:
             return
-        wanted = {(access.cell, access.place) for access in (self.activity.touches[n].access for n in touches)}
+        wanted = {(access.cell, access.place) for access in (self.activity.drawn[n].access for n in accesses)}
         kinds: dict[tuple[bool, bool], list[AccessCost]] = {}
         for cost in self.kernel.report().accesses:
             if (cost.access.cell, cost.access.place) in wanted:
@@ -239,7 +239,7 @@ class KernelScene(Scene):
         figure.height += 6
         draw_figures(figure, report.figures())
         draw_table(figure, report.rows())
-        self._draw_requests(figure, range(len(self.activity.touches)))
+        self._draw_requests(figure, range(len(self.activity.drawn)))
 
     def _draw_why(self, figure: Figure) -> None:
         draw_fusion(figure, self.kernel.schedule.computation)
