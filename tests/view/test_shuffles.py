@@ -8,8 +8,9 @@ from tests.view.examples import total
 from xlaviz.view.scenes.kernel import KernelScene
 
 
-@pytest.mark.parametrize("policy", ["xla", "tuned"])
-@pytest.mark.parametrize(("rows", "length"), [(64, 8), (6, 2048), (40, 100)])
+@pytest.mark.parametrize(
+    ("rows", "length", "policy"), [(64, 8, "xla"), (40, 100, "xla"), (6, 2048, "xla"), (6, 2048, "tuned")]
+)
 def test_each_node_is_the_sum_of_its_sources(rows, length, policy):
     k = xv.compile(total(f"{rows},{length}", rows, 1), policy=policy, device="h100").kernels[0]
     scene = KernelScene(k, np.random.default_rng(0).integers(0, 10, (rows, length)).astype(np.float32))

@@ -16,6 +16,9 @@ from xlaviz.view.relation import Data
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async function|function|class|const) (\w+))", re.MULTILINE)
 
+_UNNEEDED = re.compile(r"^ *(//|/\*\*|\* |\*/|\*$).*\n|^ +", re.MULTILINE)
+"""Comment lines and indentation. Every display carries the script, so they are left out of it."""
+
 _PAGE = """<!doctype html>
 <html lang="en" class="xv-page">
 <meta charset="utf-8">
@@ -58,7 +61,7 @@ def style() -> str:
 @cache
 def packed() -> tuple[str, bytes]:
     """Return a hash of the widget's script and style, and both of them as gzipped JSON for widgets/unpack.js."""
-    text = json.dumps({"script": script("widget"), "style": style()}).encode()
+    text = json.dumps({"script": _UNNEEDED.sub("", script("widget")), "style": style()}).encode()
     return hashlib.sha256(text).hexdigest()[:16], gzip.compress(text, compresslevel=6, mtime=0)
 
 
@@ -67,7 +70,8 @@ def snapshot(view: Data) -> str:
     version, code = packed()
     data = gzip.compress(json.dumps(view, separators=(",", ":")).encode(), compresslevel=6, mtime=0)
     arguments = json.dumps([version, *(base64.b64encode(part).decode() for part in (code, data))])
-    return f'if (typeof element !== "undefined") {{\n{script("snapshot")}restore(element, ...{arguments});\n}}'
+    source = _UNNEEDED.sub("", script("snapshot"))
+    return f'if (typeof element !== "undefined") {{\n{source}restore(element, ...{arguments});\n}}'
 
 
 def page(title: str, views: list[Data]) -> str:
