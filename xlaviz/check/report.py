@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from xlaviz.check.costs import cpu, model, work
+from xlaviz.check.costs import caches, cpu, latency, model, work
 from xlaviz.check.costs.advice import advise, blame
-from xlaviz.check.costs.model import Times
-from xlaviz.check.costs.traffic import AccessCost, access_cost, block_bytes
+from xlaviz.check.costs.caches import CACHED_SHARE, Stream
+from xlaviz.check.costs.model import Demand, Times
+from xlaviz.check.costs.occupancy import Residency, residency
+from xlaviz.check.costs.traffic import AccessCost, access_cost
 from xlaviz.check.costs.warps import Warps
 from xlaviz.display import Viewable
+from xlaviz.indexing.index import cdiv
 from xlaviz.ir.accesses import Place, trace
-from xlaviz.ir.body import Body, Buffer, SyncThreads, WarpShuffle
+from xlaviz.ir.body import Body, SyncThreads, WarpShuffle
+from xlaviz.ir.hardware import LINE
 from xlaviz.ir.memo import memoized
 from xlaviz.schedule.steps import Schedule
 from xlaviz.tables import counted, format_bytes, format_seconds, table
 
-NEARLY_ALL = 0.85
-CACHED_SHARE = 1 / 16
-"""An input under this share of the kernel's bytes, such as a bias, is taken to stay in cache."""
+TRUST = {
+    "nvidia": "modelled, not measured: usually within 1.5 times of a real card, and rarely off by more than 2",
+    "amd": "modelled by NVIDIA's rules, not measured, and never checked on an AMD card",
+    "cpu": "modelled, not measured, and only a rough guide: benchmark() gives the real time",
+}
+"""How far a modelled time can be trusted, by the device's vendor. `docs/costs.md` has the evidence."""
 
 
 class Costs:
@@ -28,6 +37,7 @@ class Costs:
 
     accesses: tuple[AccessCost, ...]
     bytes_moved: float
+    dram_bytes: float
     least_bytes: float
     instructions: float
     modelled_seconds: float
@@ -70,14 +80,19 @@ class Costs:
 
     @property
     def wasted_bytes(self) -> float:
-        """Bytes in the sectors requested that nobody asked for, or bytes moved past the least, whichever is more."""
-        unasked = sum((cost.cost - cost.least) * cost.unit for cost in self.global_)
-        return max(unasked, self.bytes_moved - self.least_bytes)
+        """The bytes moved past the least."""
+        return max(0.0, self.bytes_moved - self.least_bytes)
 
     @property
     def instructions_per_byte(self) -> float:
         """Estimated instructions of all lanes, busy or idle, over the bytes moved."""
         return _ratio(self.instructions, self.bytes_moved, 0)
+
+    @property
+    def trust(self) -> str:
+        """One sentence on how far to trust the modelled time."""
+        vendor = next((cost.access.body.device.vendor for cost in self.accesses), "nvidia")
+        return f"The time is {TRUST[vendor]}."
 
     def figures(self) -> dict[str, str]:
         """Return the main figures in words, by name."""
@@ -88,6 +103,7 @@ class Costs:
 
     def _gpu_figures(self) -> dict[str, str]:
         return {
+            "to and from DRAM": f"{format_bytes(self.dram_bytes)}, if L2 starts empty",
             "sector efficiency": f"{self.sector_efficiency:.0%}",
             "sectors per request": f"{self.sectors_per_request:.1f}",
             "in 16-byte accesses": f"{self.wide_share:.0%}",
@@ -102,19 +118,29 @@ class Report(Costs, Viewable):
 
     body: Body
     accesses: tuple[AccessCost, ...]
+    streams: tuple[Stream, ...]
     bytes_moved: float
-    """Bytes of the sectors that blocks touch, each once a block."""
+    """The bytes that travel between L2 and the SMs: the loads that miss L1, and all stores."""
+    dram_bytes: float
+    """The bytes that travel between DRAM and L2, if L2 starts empty."""
     least_bytes: float
     """Each needed byte of the inputs and outputs once."""
     instructions: float
     idle_lanes: float
     """The share of lanes with nothing to do, in the step that handles most elements."""
+    divergence: float
+    """The share of the lanes of all issued instructions that are switched off."""
     shuffles: float
     """32-bit shuffles a warp."""
     barriers: float
     """Barriers a block."""
-    times: Times
+    residency: Residency
+    demand: Demand
+    fits_in_l2: bool
+    """Whether its arrays stay in L2 from one launch to the next. The modelled time is then that of a later launch."""
     modelled_seconds: float
+    cold_seconds: float
+    """The modelled time if L2 starts empty."""
     exact: bool
 
     @property
@@ -124,11 +150,20 @@ class Report(Costs, Viewable):
         return self.body.schedule
 
     @property
+    def times(self) -> Times:
+        return model.times(self.demand, self.demand.blocks)
+
+    @property
+    def waves(self) -> float:
+        """The launch's blocks, over those that the card holds at once."""
+        return self.body.launch.blocks / (self.residency.blocks * self.body.device.cores)
+
+    @property
     def occupancy(self) -> float:
-        """The share of the card's thread slots that the launch fills."""
-        device = self.body.device
-        threads = model.resident_blocks(self.body) * self.body.warps_per_block * device.warp
-        return min(1.0, threads / device.resident_threads)
+        """The share of the card's thread slots that the launch fills, on average over its waves."""
+        body, device = self.body, self.body.device
+        waves = cdiv(body.launch.blocks, self.residency.blocks * device.cores)
+        return min(1.0, body.launch.blocks * body.warps_per_block * device.warp / (waves * device.resident_threads))
 
     @cached_property
     def advice(self) -> str:
@@ -143,9 +178,15 @@ class Report(Costs, Viewable):
     def _gpu_figures(self) -> dict[str, str]:
         return super()._gpu_figures() | {
             "idle lanes": f"{self.idle_lanes:.0%}",
+            "divergence": f"{self.divergence:.0%}",
             "shuffles a warp": f"{self.shuffles:.3g}",
             "barriers a block": f"{self.barriers:.3g}",
             "occupancy": f"{self.occupancy:.0%}",
+            "blocks an SM": f"{self.residency.blocks}, limited by {self.residency.limit}",
+            "waves": f"{self.waves:,.2f}",
+            "time is for arrays in": f"L2 (from DRAM: {format_seconds(self.cold_seconds)})"
+            if self.fits_in_l2
+            else "DRAM",
         }
 
     def rows(self) -> list[tuple[str, ...]]:
@@ -165,7 +206,9 @@ class Report(Costs, Viewable):
     def __repr__(self) -> str:
         launch, how = self.body.launch, "counted" if self.exact else "counted on a sample"
         title = f"{self.body.name}, {launch.blocks:,} × {launch.threads} threads on {self.body.device.name}"
-        return "\n\n".join([f"{title}, {how}", table(self.rows()), table(self.figures().items()), self.advice])
+        return "\n\n".join(
+            [f"{title}, {how}", table(self.rows()), table(self.figures().items()), f"{self.advice}\n{self.trust}"]
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -182,7 +225,7 @@ class ProgramReport(Costs, Viewable):
     def __post_init__(self) -> None:
         reports = self.kernels.values()
         object.__setattr__(self, "accesses", tuple(cost for report in reports for cost in report.accesses))
-        for name in ("bytes_moved", "instructions", "modelled_seconds"):
+        for name in ("bytes_moved", "dram_bytes", "instructions", "modelled_seconds"):
             object.__setattr__(self, name, sum(getattr(report, name) for report in reports))
 
     @property
@@ -207,63 +250,87 @@ class ProgramReport(Costs, Viewable):
         return [row[:3] + row[-1:] for row in rows] if self.on_cpu else rows
 
     def __repr__(self) -> str:
-        return "\n\n".join([table(self.rows()), table(self.figures().items()), self.advice])
+        return "\n\n".join([table(self.rows()), table(self.figures().items()), f"{self.advice}\n{self.trust}"])
 
 
 @memoized
 def report(body: Body) -> Report:
-    traced, blocks = trace(body), body.launch.blocks
+    traced, device, blocks = trace(body), body.device, body.launch.blocks
 
     @cache
     def sampled(place: Place) -> Warps:
         return Warps.sample(body, place)
 
+    @cache
     def warps(place: Place) -> Warps:
-        return sampled(replace(place, step=-1))
+        return sampled(replace(place, step=-1, rolled=frozenset()))
 
-    private = ("local",) if body.device.traits.has_shared_memory else ("local", "shared")
+    private = ("local",) if device.traits.has_shared_memory else ("local", "shared")
     memory = [access for access in traced.accesses if access.cell.buffer.space not in private]
     costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
-    moved, least = _bytes(costs)
-    issued = work.instructions(traced, lambda place: warps(place).issues)
+    resident = residency(body, latency.words_in_flight(body))
+    streams = caches.streams(body, costs, resident.blocks)
+    issued, busy, by_step = dict.fromkeys(work.UNITS, 0.0), 0.0, defaultdict[int, float](float)
+    for place, count, unit in work.instructions(traced, lambda place: warps(place).issues):
+        issued[unit] += count * warps(place).issues
+        by_step[place.step] += count * warps(place).issues
+        busy += count * warps(place).issues * warps(place).busy_lanes
     shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in traced.actions if isinstance(a, WarpShuffle))
     barriers = sum(warps(place).issues for place, action in traced.actions if isinstance(action, SyncThreads))
-    times, all_warps = model.times(body, costs, moved, issued, shuffles), blocks * body.warps_per_block
-    places = [cost.access.place for cost in costs if cost.buffer.is_global]
+
+    def demand(is_cold: bool) -> Demand:
+        miss = (device.dram_latency - device.l2_latency) * is_cold
+        latencies = {s.buffer: device.l2_latency + miss * s.dram / s.moved for s in streams if not s.is_write}
+        return Demand(
+            device,
+            blocks,
+            body.warps_per_block,
+            resident.blocks,
+            on_chip_share=_on_chip_share(body, costs, by_step),
+            barriers=barriers,
+            dram_bytes=sum(stream.dram for stream in streams) * is_cold,
+            loaded_bytes=sum(stream.moved for stream in streams if not stream.is_write),
+            stored_bytes=sum(stream.moved for stream in streams if stream.is_write),
+            partly_stored_bytes=sum(cost.partial_sectors * cost.unit for cost in costs),
+            l1_clocks=sum(cost.l1_clocks for cost in costs) + shuffles,
+            instructions=issued,
+            waiting_clocks=latency.waiting_clocks(body, latencies, lambda place: warps(place).reached),
+            atomic_updates=max(
+                (sum(c.atomic_updates for c in s.costs) / cdiv(int(s.needed), LINE) for s in streams), default=0
+            ),
+        )
+
+    cold, fits = demand(is_cold=True), device.traits.has_warps and caches.fits_in_l2(body, streams)
+    usual, all_warps = demand(is_cold=False) if fits else cold, blocks * body.warps_per_block
     return Report(
         body,
         costs,
-        bytes_moved=moved,
-        least_bytes=least,
-        instructions=issued * body.device.warp,
-        idle_lanes=_idle_lanes(map(warps, places)),
+        tuple(streams),
+        bytes_moved=cold.loaded_bytes + cold.stored_bytes,
+        dram_bytes=cold.dram_bytes,
+        least_bytes=sum(stream.least for stream in streams),
+        instructions=sum(issued.values()) * device.warp,
+        idle_lanes=_idle_lanes(warps(cost.access.place) for cost in costs if cost.buffer.is_global),
+        divergence=max(0.0, 1 - _ratio(busy, sum(issued.values()), 1)),
         shuffles=shuffles / all_warps,
         barriers=barriers / all_warps,
-        times=times,
-        modelled_seconds=times.total,
+        residency=resident,
+        demand=usual,
+        fits_in_l2=fits,
+        modelled_seconds=model.LAUNCH_SECONDS + model.seconds(usual),
+        cold_seconds=model.LAUNCH_SECONDS + model.seconds(cold),
         exact=all(warps(access.place).weight == 1 for access in memory),
     )
 
 
-def _bytes(costs: Sequence[AccessCost]) -> tuple[float, float]:
-    """Return the bytes moved, and the least that would do."""
-    streams: dict[tuple[Buffer, int, bool], list[AccessCost]] = {}
-    for cost in costs:
-        if cost.buffer.is_global:
-            streams.setdefault((cost.buffer, cost.access.cell.field, cost.access.is_write), []).append(cost)
-    touched = {key: block_bytes(stream) for key, stream in streams.items()}
-    needed = {key: _needed(stream, touched[key]) for key, stream in streams.items() if key[0].space != "scratch"}
-    least, moved = sum(needed.values()), 0.0
-    for key, count in touched.items():
-        stays_cached = key[0].space == "input" and key[0].shape.bytes < CACHED_SHARE * least
-        moved += max(needed.get(key, 0), min(count, key[0].shape.bytes) if stays_cached else count)
-    return moved, least
-
-
-def _needed(stream: Sequence[AccessCost], touched: float) -> float:
-    """Return the bytes of an array that are used. A sample that finds nearly all of them is taken to mean all."""
-    found, size = min(touched, sum(cost.useful_bytes for cost in stream)), stream[0].buffer.shape.bytes
-    return size if found >= size * (1 if all(cost.exact for cost in stream) else NEARLY_ALL) else found
+def _on_chip_share(body: Body, costs: Sequence[AccessCost], instructions: Mapping[int, float]) -> float:
+    """Return the share of instructions and L1 clocks that lie between barriers with no global access between them."""
+    barriers = sorted(leaf.step for leaf in body.leaves if isinstance(leaf, SyncThreads))
+    with_memory = {bisect(barriers, cost.step) for cost in costs if cost.buffer.is_global}
+    clocks = [(step, count * body.device.warp / model.ISSUE_LANES) for step, count in instructions.items()]
+    clocks += [(cost.step, cost.l1_clocks) for cost in costs]
+    on_chip = sum(count for step, count in clocks if bisect(barriers, step) not in with_memory)
+    return _ratio(on_chip, sum(count for _, count in clocks), 0)
 
 
 def _idle_lanes(places: Iterable[Warps]) -> float:

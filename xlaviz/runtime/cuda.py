@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -19,7 +20,7 @@ from xlaviz.runtime import dlpack
 from xlaviz.runtime.cublas import Cublas
 from xlaviz.runtime.dlpack import Reinterpreted, TypeCode
 from xlaviz.runtime.driver import driver_version
-from xlaviz.schedule.device import Device
+from xlaviz.schedule.device import Device, nearest_card
 
 if TYPE_CHECKING:
     from xlaviz.codegen.code import Code
@@ -48,18 +49,22 @@ def _backend(cupy: Any, number: int) -> CudaBackend:
 
 
 def _describe(gpu: Any, name: str) -> Device:
-    facts = gpu.attributes
-    return Device(
+    """What the driver does not report, such as latencies, is taken from the nearest named card."""
+    facts, arch = gpu.attributes, f"sm_{gpu.compute_capability}"
+    bandwidth = 2 * facts["MemoryClockRate"] * 1e3 * facts["GlobalMemoryBusWidth"] / 8
+    nearest = nearest_card(arch, bandwidth)
+    return replace(
+        nearest,
         name=name,
-        vendor="nvidia",
-        arch=f"sm_{gpu.compute_capability}",
+        arch=arch,
         cores=facts["MultiProcessorCount"],
         threads_per_core=facts["MaxThreadsPerMultiProcessor"],
-        bandwidth=2 * facts["MemoryClockRate"] * 1e3 * facts["GlobalMemoryBusWidth"] / 8,
+        bandwidth=bandwidth,
         clock=facts["ClockRate"] * 1e3,
         shared_per_core=facts["MaxSharedMemoryPerMultiprocessor"],
         shared_opt_in=facts["MaxSharedMemoryPerBlockOptin"],
         blocks_per_core=facts["MaxBlocksPerMultiprocessor"],
+        l2_bytes=min(nearest.l2_bytes, facts["L2CacheSize"]),
     )
 
 

@@ -1,13 +1,18 @@
-"""The GPUs and the CPU that kernels are scheduled for. The figures come from the vendors' data sheets."""
+"""The GPUs and the CPU that kernels are scheduled for.
+
+Sizes and peak rates come from the vendors' data sheets. Latencies, L2 rates and the sustained share of the bandwidth
+come from published microbenchmarks, which `docs/costs.md` lists for each card.
+"""
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.ir.hardware import ALIGNMENT, CACHE_LINE, SECTOR
 
+KIB, MIB = 2**10, 2**20
 STREAMED_BYTES = 2**24
 """An output of this size does not fit in a CPU's cache with its input, so it is written with non-temporal stores."""
 
@@ -94,6 +99,25 @@ class Device:
     grid_limit: int = 2**31 - 1
     """The most blocks along x. AMD's limit is lower, because it counts all the threads of a grid in 32 bits."""
     max_vector: int = 256
+    registers_per_core: int = 65536
+    shared_reserved: int = 1024
+    """The shared memory that the driver keeps for itself in each block."""
+    sustained: float = 0.94
+    """The share of `bandwidth` that the memory delivers when it is never idle."""
+    l1_bytes: int = 256 * KIB
+    """A core's L1 cache, out of which its shared memory is taken."""
+    l2_bytes: int = 25 * MIB
+    """The L2 cache that one core can use. It is half of the whole where the cache has two partitions."""
+    l2_read_rate: int = 37
+    """The bytes that L2 delivers in a clock, for each core, when all cores read."""
+    l2_write_rate: int = 19
+    l2_latency: int = 260
+    """The clocks that a load takes if it hits in L2."""
+    dram_latency: int = 570
+    float_lanes: int = 128
+    """The f32 operations that a core starts in a clock."""
+    double_lanes: int = 64
+    load_store_lanes: int = 32
 
     @property
     def traits(self) -> ProcessorTraits:
@@ -117,6 +141,8 @@ _FIELDS: dict[object, tuple[str, Callable[[Any], bool]]] = {
     int: ("an int from 1 to 2**31", lambda n: type(n) is int and 1 <= n <= 2**31),
     float: ("a number from 1 to 1e18", lambda x: isinstance(x, int | float) and 1 <= x <= 1e18),
     "vendor": ('"nvidia", "amd" or "cpu"', lambda name: isinstance(name, str) and name in TRAITS_BY_VENDOR),
+    "sustained": ("a number from 0.01 to 1", lambda x: isinstance(x, int | float) and 0.01 <= x <= 1),
+    "shared_reserved": ("an int from 0 to 2**31", lambda n: type(n) is int and 0 <= n <= 2**31),
     "warp": ("a power of two up to 64", lambda n: type(n) is int and n in (1, 2, 4, 8, 16, 32, 64)),
 }
 """The description and the test of a field's valid values, looked up by the field's name and then by its type."""
@@ -136,31 +162,75 @@ CPU = Device(
     warp=1,
     threads_per_block=1,
     max_vector=4096,
+    shared_reserved=0,
+    sustained=0.9,
+    l1_bytes=MIB,
+    l2_bytes=STREAMED_BYTES // 2,
+    l2_read_rate=32,
+    l2_write_rate=32,
+    float_lanes=64,
 )
 """The processor that Python runs on. Its bandwidth and clock are only typical ones, and no schedule depends on them."""
 
 
+# fmt: off
+_V100 = Device(
+    "v100", "nvidia", "sm_70", 80, 2048, 900e9, 1.38e9, 96 * KIB, 96 * KIB, shared_reserved=0, sustained=0.95,
+    l1_bytes=128 * KIB, l2_bytes=6 * MIB, l2_read_rate=22, l2_write_rate=22, l2_latency=212, dram_latency=434,
+    float_lanes=64, double_lanes=32,
+)
+_T4 = replace(
+    _V100, name="t4", arch="sm_75", cores=40, threads_per_core=1024, bandwidth=320e9, clock=1.59e9,
+    shared_per_core=64 * KIB, shared_opt_in=64 * KIB, blocks_per_core=16, sustained=0.77, l1_bytes=96 * KIB,
+    l2_bytes=4 * MIB, l2_read_rate=20, l2_write_rate=20, dram_latency=556, double_lanes=2, load_store_lanes=16,
+)
+_A100 = Device(
+    "a100", "nvidia", "sm_80", 108, 2048, 1555e9, 1.41e9, 164 * KIB, 163 * KIB, sustained=0.92, l1_bytes=192 * KIB,
+    l2_bytes=20 * MIB, l2_read_rate=36, l2_write_rate=22, l2_latency=206, dram_latency=552, float_lanes=64,
+    double_lanes=32,
+)
+_A6000 = Device(
+    "a6000", "nvidia", "sm_86", 84, 1536, 768e9, 1.80e9, 100 * KIB, 99 * KIB, blocks_per_core=16, l1_bytes=128 * KIB,
+    l2_bytes=6 * MIB, l2_read_rate=17, l2_write_rate=14, l2_latency=250, dram_latency=556, double_lanes=2,
+    load_store_lanes=16,
+)
+_RTX4090 = replace(
+    _A6000, name="rtx4090", arch="sm_89", cores=128, bandwidth=1008e9, clock=2.52e9, blocks_per_core=24,
+    l2_bytes=72 * MIB, l2_read_rate=15, l2_write_rate=8, l2_latency=274, dram_latency=625,
+)
+_H100 = Device("h100", "nvidia", "sm_90", 132, 2048, 3352e9, 1.98e9, 228 * KIB, 227 * KIB)
+_H200 = replace(_H100, name="h200", bandwidth=4800e9, l2_bytes=30 * MIB, l2_latency=280, dram_latency=689)
 DEVICES = {
     device.name: device
     for device in (
-        Device("t4", "nvidia", "sm_75", 40, 1024, 320e9, 1.59e9, 65536, 65536, blocks_per_core=16),
-        Device("a100", "nvidia", "sm_80", 108, 2048, 1555e9, 1.41e9, 167936, 166912),
-        Device("a6000", "nvidia", "sm_86", 84, 1536, 768e9, 1.80e9, 102400, 101376, blocks_per_core=16),
-        Device("h100", "nvidia", "sm_90", 132, 2048, 3352e9, 1.98e9, 233472, 232448),
+        _V100,
+        _T4,
+        _A100,
+        replace(_A100, name="a100_80gb", bandwidth=2039e9),
+        _A6000,
+        replace(_A6000, name="rtx3090", cores=82, bandwidth=936e9, clock=1.695e9),
+        _RTX4090,
+        replace(_RTX4090, name="l4", cores=58, bandwidth=300e9, clock=2.04e9, sustained=0.85, l2_bytes=48 * MIB),
+        _H100,
+        _H200,
+        replace(_H200, name="b200", arch="sm_100", cores=148, bandwidth=8000e9, clock=1.965e9, sustained=0.85,
+                l2_bytes=63 * MIB),
         Device(
-            "mi300",
-            "amd",
-            "gfx942",
-            304,
-            2048,
-            5300e9,
-            2.10e9,
-            65536,
-            65536,
-            warp=64,
-            shared_per_block=65536,
-            grid_limit=2**22 - 1,
+            "mi300", "amd", "gfx942", 304, 2048, 5300e9, 2.10e9, 64 * KIB, 64 * KIB, warp=64, shared_per_block=64 * KIB,
+            grid_limit=2**22 - 1, registers_per_core=131072, shared_reserved=0, sustained=0.8, l1_bytes=96 * KIB,
+            l2_bytes=32 * MIB, l2_read_rate=40, l2_write_rate=16, l2_latency=212, dram_latency=907,
         ),
         CPU,
     )
 }
+# fmt: on
+
+
+def nearest_card(arch: str, bandwidth: float) -> Device:
+    """Return the named NVIDIA card that is most like another: nearest in architecture, and then in bandwidth.
+
+    >>> nearest_card("sm_89", 320e9).name, nearest_card("sm_61", 320e9).name
+    ('l4', 'v100')
+    """
+    cards = (device for device in DEVICES.values() if device.vendor == "nvidia")
+    return min(cards, key=lambda card: (abs(int(card.arch[3:]) - int(arch[3:])), abs(card.bandwidth - bandwidth)))

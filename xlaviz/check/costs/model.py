@@ -1,63 +1,125 @@
-"""A model of a kernel's time: the slowest of four resources, plus a launch. It is never a measurement."""
+"""A kernel's time, from what it asks of each part of the card. It is a model, and never a measurement."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from xlaviz.check.costs.traffic import AccessCost
+from xlaviz.check.costs.latency import BARRIER_CLOCKS_PER_WARP
+from xlaviz.check.costs.work import Unit
 from xlaviz.indexing.index import cdiv
-from xlaviz.ir.body import Body, bytes_in
+from xlaviz.schedule.device import Device
 
 LAUNCH_SECONDS = 2e-6
-LATENCY_SECONDS = 5e-7
-"""How long a load from global memory takes."""
-COPY_SHARE = 0.9
-"""The share of peak bandwidth that a plain copy reaches."""
-LOADS_IN_FLIGHT = 8
-"""How many loads a thread is taken to issue before it waits for the first."""
-LANES_PER_CLOCK = 64
-SECTORS_PER_CLOCK = 4
+BLOCK_SECONDS = 0.24e-6
+"""From the end of one block to the first instruction of the block that takes its place."""
+L1_FILL_RATE = 64
+"""The bytes that pass between one SM and L2 in a clock, at most."""
+PARTIAL_STORE_COST = 2
+"""L2 reads and rewrites a sector that is stored in part, which takes as long as storing this many whole ones."""
+ATOMIC_CLOCKS = 5
+"""The clocks between two atomic updates of one cache line in L2."""
+ISSUE_LANES, INTEGER_LANES = 128, 64
+"""The lanes of all instructions, and of integer instructions, that an SM starts in a clock."""
+WARP_ISSUE_CLOCKS = 3
+"""The clocks between two instructions of one warp, most of which wait for the one before."""
+NORM = 2.0
+"""Resources overlap imperfectly, as queues grow near saturation. So times are combined by this norm, not by `max`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What a launch asks of a card. All but `waiting_clocks` are totals over the launch."""
+
+    device: Device
+    blocks: int
+    warps_per_block: int
+    blocks_per_sm: int
+    dram_bytes: float
+    loaded_bytes: float
+    """From L2 to the SMs."""
+    stored_bytes: float
+    partly_stored_bytes: float
+    """Of those, the bytes of the sectors that are written only in part."""
+    l1_clocks: float
+    instructions: Mapping[Unit, float]
+    """Warp instructions, by the unit that executes them."""
+    on_chip_share: float
+    """The share of the SMs' work that barriers separate from every access to global memory."""
+    barriers: float
+    """The arrivals of warps at barriers."""
+    waiting_clocks: float
+    """The latencies that one block waits out, one after another."""
+    atomic_updates: float
+    """The updates of one cache line, in the array where that is most."""
 
 
 class Times(NamedTuple):
-    """Seconds that each resource would need if it were the only limit."""
+    """The seconds that each resource would need if it were the only limit."""
 
     bandwidth: float
-    latency: float
+    """DRAM."""
+    l2: float
+    partial_stores: float
+    atomics: float
     requests: float
+    """L1 and shared memory."""
     arithmetic: float
-
-    @property
-    def total(self) -> float:
-        return LAUNCH_SECONDS + max(self)
+    barriers: float
+    latency: float
+    dispatch: float
+    """Handing out blocks."""
 
     @property
     def limit(self) -> str:
         return self._fields[self.index(max(self))]
 
 
-def resident_blocks(body: Body) -> int:
-    """Return how many blocks the card runs at once, by their threads and shared memory. Registers are not modelled."""
-    device, launch = body.device, body.launch
-    by_threads = device.threads_per_core // (body.warps_per_block * device.warp)
-    by_shared = device.shared_per_core // max(1, bytes_in(body, "shared"))
-    return min(launch.blocks, device.cores * max(1, min(by_threads, by_shared, device.blocks_per_core)))
-
-
-def times(body: Body, costs: Sequence[AccessCost], moved: float, issued: float, shuffles: float) -> Times:
-    """`issued` and `shuffles` are warp instructions over the launch."""
-    device, blocks = body.device, body.launch.blocks
-    clocks = device.clock * blocks / cdiv(blocks, device.cores)
-    loads = [cost for cost in costs if cost.buffer.is_global and not cost.access.is_write]
-    waits = max(1, sum(load.requests for load in loads) / (blocks * body.warps_per_block * LOADS_IN_FLIGHT))
-    passes = sum(
-        max(cost.requests, cost.cost / SECTORS_PER_CLOCK) if cost.buffer.is_global else cost.cost for cost in costs
+def times(demand: Demand, blocks: int) -> Times:
+    """Return the time of each resource for some of a launch's blocks. The SM with the most blocks sets the pace."""
+    device, issued, share = demand.device, demand.instructions, blocks / demand.blocks
+    busiest = cdiv(blocks, device.cores)
+    sm_clock, l2_clock = device.clock * demand.blocks / busiest, device.clock * device.cores / share
+    warps = min(busiest, demand.blocks_per_sm) * demand.warps_per_block
+    lanes = {"float": device.float_lanes, "double": device.double_lanes, "integer": INTEGER_LANES}
+    issue_lanes = (
+        min(ISSUE_LANES, warps * device.warp / WARP_ISSUE_CLOCKS) if device.traits.has_warps else INTEGER_LANES
     )
-    stalls = bool(loads) and not device.traits.executes_out_of_order
+    issue = max(sum(issued.values()) / issue_lanes, *(issued[unit] / lanes[unit] for unit in issued if unit in lanes))
+    whole = max(0, demand.stored_bytes - demand.partly_stored_bytes)
+    lifetime = BLOCK_SECONDS + demand.waiting_clocks / device.clock
     return Times(
-        bandwidth=moved / (device.bandwidth * COPY_SHARE),
-        latency=LATENCY_SECONDS * waits * blocks / resident_blocks(body) * stalls,
-        requests=(passes + shuffles) / clocks,
-        arithmetic=issued * device.warp / LANES_PER_CLOCK / clocks,
+        bandwidth=demand.dram_bytes * share / (device.bandwidth * device.sustained),
+        l2=(demand.loaded_bytes / device.l2_read_rate + whole / device.l2_write_rate) / l2_clock,
+        partial_stores=PARTIAL_STORE_COST * demand.partly_stored_bytes / device.l2_write_rate / l2_clock,
+        atomics=demand.atomic_updates * share * ATOMIC_CLOCKS / device.clock,
+        requests=(demand.l1_clocks + (demand.loaded_bytes + demand.stored_bytes) / L1_FILL_RATE) / sm_clock,
+        arithmetic=issue * device.warp / sm_clock,
+        barriers=demand.barriers * BARRIER_CLOCKS_PER_WARP / sm_clock,
+        latency=0 if device.traits.executes_out_of_order else cdiv(busiest, demand.blocks_per_sm) * lifetime,
+        dispatch=blocks / device.clock,
     )
+
+
+def _norm(*seconds: float) -> float:
+    return math.fsum(time**NORM for time in seconds) ** (1 / NORM)
+
+
+def _overlapped(demand: Demand, blocks: int) -> float:
+    """One warp alone cannot work while it waits, and many can. The warps of a block with barriers count as one."""
+    alone = times(demand, blocks)
+    memory = _norm(max(alone.bandwidth, alone.l2), alone.partial_stores, alone.atomics)
+    working = _norm(alone.requests, alone.arithmetic, alone.barriers)
+    on_chip = working * demand.on_chip_share
+    many, one = _norm(memory, alone.latency, working), _norm(memory, alone.latency + working - on_chip) + on_chip
+    resident = min(cdiv(blocks, demand.device.cores), demand.blocks_per_sm)
+    independent = resident * (1 if demand.barriers else demand.warps_per_block)
+    return max(alone.dispatch, many + (one - many) / independent)
+
+
+def seconds(demand: Demand) -> float:
+    """Return the time without the launch. A last wave that does not fill the card runs after the full ones."""
+    last = demand.blocks % (demand.blocks_per_sm * demand.device.cores)
+    return sum(_overlapped(demand, blocks) for blocks in (demand.blocks - last, last) if blocks)

@@ -1,21 +1,21 @@
-"""Requests, sectors, bank passes and bytes of a kernel's accesses."""
+"""The requests, sectors and bank passes of one load or store."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
+from xlaviz.check.costs.warps import Warps
 from xlaviz.ir import hardware
 from xlaviz.ir.accesses import Access
 from xlaviz.ir.body import Buffer
-from xlaviz.ir.hardware import ALIGNMENT, IDLE, SECTOR
+from xlaviz.ir.hardware import ALIGNMENT, IDLE, LINE, SECTOR
 
-LONGEST_BLOCK = 16384
-"""A block is followed for up to this many warp requests to an array, to see what it touches twice."""
+TAGS_PER_CLOCK = 4
+"""L1 looks up this many cache lines in a clock."""
 
 
 class Request(NamedTuple):
@@ -47,6 +47,12 @@ class AccessCost:
     """Bytes asked for, each counted once a request."""
     wide_bytes: float
     """Those of them that move in 16-byte accesses."""
+    l1_clocks: float
+    """The clocks for which it occupies the SM's L1 cache, whose banks are also the shared memory."""
+    partial_sectors: float
+    """The sectors that a store writes only a part of."""
+    atomic_updates: float
+    """How often an atomic updates a sector of global memory. Lanes with one address update it one after another."""
     exact: bool
     worst: Request
     """The first request with the most sectors to spare, or with the highest ratio of passes to its least."""
@@ -79,6 +85,12 @@ class AccessCost:
         return self.useful_bytes / (self.cost * self.unit) if self.buffer.is_global else self.least / self.cost
 
     @property
+    def least_l1_clocks(self) -> float:
+        """What `l1_clocks` would be with the best layout."""
+        passes = self.least * self.unit / LINE if self.buffer.is_global else self.least
+        return min(self.l1_clocks, max(passes, self.requests * _request_clocks(self.access)))
+
+    @property
     def name(self) -> str:
         verbs = ("load of", "store to") if self.buffer.is_global else ("read of", "write to")
         return f"{'atomic update of' if self.access.atomic else verbs[self.access.is_write]} {self.buffer.name}"
@@ -88,7 +100,12 @@ def _unit(access: Access) -> int:
     return access.body.device.traits.transaction_bytes
 
 
-def _ends(addresses: np.ndarray, width: int, unit: int) -> np.ndarray:
+def _request_clocks(access: Access) -> int:
+    device = access.body.device
+    return max(1, device.warp // device.load_store_lanes)
+
+
+def ends(addresses: np.ndarray, width: int, unit: int) -> np.ndarray:
     """Add the address of each request's last byte on a CPU, whose vectors may lie across two cache lines."""
     return (
         addresses
@@ -99,46 +116,40 @@ def _ends(addresses: np.ndarray, width: int, unit: int) -> np.ndarray:
 
 def access_cost(access: Access, warps: Warps) -> AccessCost | None:
     """Return None for an access that no sampled warp makes."""
-    totals, worst, record, unit = np.zeros(5), None, -1.0, _unit(access)
+    totals, worst, record, unit = np.zeros(8), None, -1.0, _unit(access)
+    is_gpu = access.body.device.traits.has_warps
     for addresses, width in warps.requests(access):
-        useful = hardware.sorted_unique(addresses)[1].sum(axis=-1) * width
+        useful, partial, updates = hardware.sorted_unique(addresses)[1].sum(axis=-1) * width, 0, 0
         if access.cell.buffer.is_global:
-            cost, least = hardware.sectors(_ends(addresses, width, unit), unit), -(-useful // unit)
-            excess = np.where(cost, cost - least, -1)
+            cost, least = hardware.sectors(ends(addresses, width, unit), unit), -(-useful // unit)
+            excess, clocks = np.where(cost, cost - least, -1), cost
+            if is_gpu:
+                lookups = hardware.sectors(addresses, LINE) / TAGS_PER_CLOCK
+                clocks = np.maximum(lookups, hardware.bank_passes(addresses, width, not access.is_write)[0])
+                partial = hardware.partial_sectors(addresses, width) if access.is_write else 0
+                updates = hardware.atomic_updates(addresses) if access.atomic else 0
         else:
-            cost, least = hardware.bank_passes(addresses, width)
+            cost, least = hardware.bank_passes(addresses, width, not access.is_write)
+            cost = clocks = hardware.atomic_passes(addresses, width) if access.atomic else cost
             excess = cost / np.maximum(least, 1) - 1
-        totals += np.count_nonzero(cost), cost.sum(), least.sum(), useful.sum(), useful.sum() * (width == ALIGNMENT)
+        busy = np.maximum(clocks, (cost > 0) * _request_clocks(access)).sum()
+        asked = useful.sum()
+        totals += (
+            np.count_nonzero(cost),
+            cost.sum(),
+            least.sum(),
+            asked,
+            asked * (width == ALIGNMENT),
+            busy,
+            partial,
+            updates,
+        )
         row = int(np.argmax(excess))
         if excess[row] > record:
             record = excess[row]
             lanes = tuple(None if address == IDLE else address for address in addresses[row].tolist())
             place = warps.block(row), int(warps.warp[row]), warps.loops(row)
             worst = Request(*place, width, lanes, int(cost[row]), int(least[row]))
-    requests, spent, fewest, asked, wide = (totals * warps.weight).tolist()
-    return None if worst is None else AccessCost(access, requests, spent, fewest, asked, wide, warps.weight == 1, worst)
-
-
-def block_bytes(costs: Sequence[AccessCost]) -> float:
-    """Return the bytes of the sectors that the loads, or the stores, of one array touch: each once for each block.
-
-    If a block touches more than its core's cache holds, or is too long to follow, every request counts.
-    """
-    body = costs[0].access.body
-    requested = sum(cost.cost * cost.unit for cost in costs)
-    rows = sum(passes_through(body, cost.access.place) * len(cost.access.runs) for cost in costs)
-    if rows > LONGEST_BLOCK * (1 if body.device.traits.has_warps else 16):
-        return requested
-    axes = body.launch.variables[3:]
-    count = body.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
-    blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], count), strict=True))
-    count, device, touched = len(blocks[axes[0]]), body.device, [np.empty(0, np.int64)]
-    for cost in costs:
-        for addresses, width in Warps.of_blocks(body, cost.access.place, blocks).requests(cost.access):
-            ends, first = hardware.sorted_unique(hardware.last_bytes(_ends(addresses, width, cost.unit), cost.unit))
-            owners = np.repeat(np.arange(count), np.count_nonzero(first.reshape(count, -1), axis=1))
-            touched.append(ends[first] // cost.unit * count + owners)
-    asked, first = hardware.sorted_unique(np.concatenate(touched))
-    distinct = np.bincount(asked[first] % count, minlength=count)
-    overflows = device.traits.has_shared_memory and distinct.max() * costs[0].unit > device.shared_per_core
-    return requested if overflows or not len(asked) else requested * float(distinct.sum() / len(asked))
+    requests, spent, fewest, asked, wide, busy, partial, updates = (totals * warps.weight).tolist()
+    figures = requests, spent, fewest, asked, wide, busy, partial, updates
+    return None if worst is None else AccessCost(access, *figures, warps.weight == 1, worst)

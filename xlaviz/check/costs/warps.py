@@ -85,13 +85,22 @@ class Warps:
         return Warps.sample(body, place, CLOSER_ROWS) if is_rare and count < CLOSER_ROWS else found
 
     @staticmethod
-    def of_blocks(body: Body, place: Place, blocks: Mapping[Var, np.ndarray]) -> Warps:
-        """Return all the warps of some blocks, along three axes: the block, the iteration and the warp."""
-        loops = serial_loops(place)
-        iterations = spread([(v.lo, v.hi) for v in loops], passes_through(body, place))
+    def of_blocks(body: Body, place: Place, blocks: Mapping[Var, np.ndarray], most: int) -> Warps:
+        """Return all the warps of some blocks in their first `most` iterations, by block, iteration and warp."""
         rows = {v: row[:, None, None] for v, row in blocks.items()}
-        rows |= {v: row[:, None] for v, row in zip(loops, iterations, strict=True)}
+        iteration = np.arange(min(most, passes_through(body, place) // body.warps_per_block))[:, None]
+        for variable in reversed(serial_loops(place)):
+            iteration, rows[variable] = iteration // variable.extent, variable.lo + iteration % variable.extent
         return Warps(body, place, rows, np.arange(body.warps_per_block), 1)
+
+    @staticmethod
+    def of_first_blocks(body: Body, place: Place, blocks: int) -> tuple[np.ndarray, Warps]:
+        """Return a sample of the warps of the blocks that start first, with each row's block, in rising order."""
+        launch, loops = body.launch, serial_loops(place)
+        ranges = [(0, blocks - 1), *((v.lo, v.hi) for v in loops), (0, body.warps_per_block - 1)]
+        block, *iterations, warp = spread(ranges, SAMPLED_ROWS)
+        rows = dict(zip(launch.variables[:2:-1], np.unravel_index(block, launch.grid[::-1]), strict=True))
+        return block, Warps(body, place, rows | dict(zip(loops, iterations, strict=True)), warp, 1)
 
     def block(self, row: int) -> int:
         launch = self.body.launch
@@ -133,6 +142,18 @@ class Warps:
     def issues(self) -> float:
         """How many times a warp runs this place with any lane active."""
         return float(self.active.any(axis=(0, 2)).sum()) * self.weight
+
+    @cached_property
+    def busy_lanes(self) -> float:
+        """The share of the lanes that are active when a warp runs this place."""
+        busy = float(self.active.any(axis=0).sum()) * self.weight
+        return busy / (self.issues * self.body.device.warp) if self.issues else 0.0
+
+    @cached_property
+    def reached(self) -> float:
+        """The share of a block's iterations in which its busiest warp gets past the guards."""
+        passed = np.bincount(self.warp, self.active.any(axis=(0, 2)))
+        return float((passed / np.maximum(np.bincount(self.warp), 1)).max())
 
     def requests(self, access: Access) -> Iterator[tuple[np.ndarray, int]]:
         """Yield, for each instruction of an access, the byte addresses of the warps and the bytes that a lane moves."""

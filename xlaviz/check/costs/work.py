@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import takewhile
+from typing import Literal, NamedTuple, get_args
 
 from xlaviz.analysis.prices import price_for_type
 from xlaviz.check.costs.warps import serial_loops
-from xlaviz.hlo.module import Computation
+from xlaviz.hlo.module import Instruction
+from xlaviz.hlo.shape import C128, F64, DType
 from xlaviz.indexing.expr import Expr, FloorDiv, Mod, Operation, bounds, operations, terms, variables
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir import body as ir
@@ -16,9 +19,8 @@ from xlaviz.ir.accesses import Place, Trace
 from xlaviz.ir.hardware import WORD
 from xlaviz.ir.vectors import stride
 
-
-def computation_cost(computation: Computation | None) -> float:
-    return sum(map(price_for_type, computation.instructions)) if computation else 0
+Unit = Literal["float", "double", "integer", "other"]
+UNITS: tuple[Unit, ...] = get_args(Unit)
 
 
 def index_cost(node: Operation) -> int:
@@ -30,10 +32,30 @@ def index_cost(node: Operation) -> int:
     return cost * (3 if bounds(top)[1] >= 2**31 else 1) + max(0, len(terms(top)[0]) - 1)
 
 
-def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
-    """Return the warp instructions of a launch, given how often warps run each place."""
-    total = 0.0
-    indices: dict[object, float] = {}
+class Work(NamedTuple):
+    """The instructions that a warp issues each time that it runs a place, and the unit that executes them."""
+
+    place: Place
+    count: float
+    unit: Unit
+
+
+def _unit(dtypes: Iterable[DType]) -> Unit:
+    floats = [dtype for dtype in dtypes if dtype.kind in ("float", "complex")]
+    return "double" if F64 in floats or C128 in floats else "float" if floats else "integer"
+
+
+def _computing(place: Place, lanes: int, instructions: Iterable[Instruction]) -> Iterator[Work]:
+    for instruction in instructions:
+        types = (leaf.dtype for value in (instruction, *instruction.operands) for leaf in value.shape.leaves)
+        if price := price_for_type(instruction):
+            yield Work(place, lanes * price, _unit(types))
+
+
+def instructions(trace: Trace, issues: Callable[[Place], float]) -> list[Work]:
+    """Return all the work of a kernel, given how often warps run each place."""
+    work: list[Work] = []
+    indices: dict[object, tuple[float, Work]] = {}
 
     def lanes(place: Place, node: ir.Node | None = None) -> int:
         return place.lane.extent if place.lane is not None and (node is None or place.lane in node.free) else 1
@@ -44,34 +66,37 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> float:
         parts: list[tuple[Expr, int]] = [(node, index_cost(node)) for node in operations(formulas)]
         parts += [(atom, 1) for formula in formulas for atom in terms(formula)[0]]
         for part, cost in parts:
-            times = issues(place) / _repeats(place, part)
-            indices[part, cost] = max(indices.get((part, cost), 0), cost * times)
+            count = cost / _repeats(place, part)
+            if (part, cost) not in indices or indices[part, cost][0] < count * issues(place):
+                indices[part, cost] = count * issues(place), Work(place, count, "integer")
 
     for place, let in trace.lets:
         match node := let.node:
             case ir.Apply():
-                total += issues(place) * lanes(place, node) * price_for_type(node.instruction)
+                work += _computing(place, lanes(place, node), [node.instruction])
             case ir.Call():
-                total += issues(place) * lanes(place, node) * computation_cost(node.computation)
+                work += _computing(place, lanes(place, node), node.computation.instructions)
             case ir.Iota() | ir.Lookup():
-                total += issues(place) * lanes(place, node)
+                work.append(Work(place, lanes(place, node), "integer"))
             case ir.IfElse():
-                total += issues(place) * (len(node.guards) + 1)
+                work.append(Work(place, len(node.guards) + 1, "integer"))
                 count_indices(place, (guard.expr for guard in node.guards))
             case ir.Fold():
-                total += issues(*place.branches(let)) * lanes(place, node) * computation_cost(node.reducer)
+                work += _computing(place.branches(let)[0], lanes(place, node), node.reducer.instructions)
     for place, action in trace.actions:
         words = shuffled_words(action) if isinstance(action, ir.WarpShuffle) else isinstance(action, ir.SyncThreads)
-        combining = computation_cost(getattr(action, "reducer", None)) * lanes(place)
-        total += issues(place) * (words + combining + _guard_cost(place))
+        if isinstance(action, ir.Store | ir.WarpShuffle) and action.reducer:
+            work += _computing(place, lanes(place), action.reducer.instructions)
+        work += [Work(place, words, "other"), *_guard_tests(place)]
         count_indices(place, (guard.expr for guard in place.guards if not _ends_loop(place, guard.expr)))
     for access in trace.accesses:
         if access.cell.buffer.space != "local":
             runs, size = access.runs, access.cell.dtype.bytes
             packing = sum(run.width * size < 4 for run in runs) if len(runs) > 1 else 0
-            total += issues(access.place) * ((2 if access.cell.buffer.is_global else 1) * len(runs) + packing)
+            addressing = len(runs) * access.cell.buffer.is_global
+            work += Work(access.place, len(runs), "other"), Work(access.place, addressing + packing, "integer")
             count_indices(access.place, (run.offset for run in runs))
-    return total + sum(indices.values())
+    return [item for item in (*work, *(item for _, item in indices.values())) if item.count]
 
 
 def _ends_loop(place: Place, formula: Expr) -> bool:
@@ -80,10 +105,15 @@ def _ends_loop(place: Place, formula: Expr) -> bool:
     return bool(loops and loops[-1] in place.rolled and stride(formula, loops[-1]))
 
 
-def _guard_cost(place: Place) -> float:
-    """A guard is a comparison and a branch, made outside the loops that it does not depend on."""
-    tested = (guard.expr for guard in place.guards if not _ends_loop(place, guard.expr))
-    return sum(2 / _repeats(place, formula) for formula in tested)
+def _guard_tests(place: Place) -> Iterator[Work]:
+    """A guard is a comparison and a branch, made outside the loops that it does not depend on.
+
+    The warps that fail it make the test too.
+    """
+    for n, guard in enumerate(place.guards):
+        if not _ends_loop(place, guard.expr):
+            before, count = replace(place, guards=place.guards[:n]), 1 / _repeats(place, guard.expr)
+            yield from (Work(before, count, "integer"), Work(before, count, "other"))
 
 
 def _repeats(place: Place, formula: Expr) -> int:

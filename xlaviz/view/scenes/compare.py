@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xlaviz.check.costs.model import COPY_SHARE
 from xlaviz.check.report import ProgramReport, Report
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
@@ -41,7 +40,7 @@ def _charts(named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> dic
         elif reports := [item] if isinstance(item, Report) else list(item.kernels.values()):
             device, seconds = reports[0].schedule.device, item.modelled_seconds
             title = f"Needed bytes over modelled time on {device.name} (not measured)"
-            rate, copy = item.least_bytes / seconds, COPY_SHARE * device.bandwidth
+            rate, copy = item.least_bytes / seconds, device.sustained * device.bandwidth
         else:
             continue
         bars, fastest = charts.get(title, ([], 0.0))
