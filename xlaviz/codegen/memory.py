@@ -101,6 +101,10 @@ class Memory:
             for position, lanes in enumerate(run.lanes):
                 moved = self.builder.add(offset, offset.type(position))
                 self.update_run(cells, moved, VectorAccess(run.offset + position, (lanes,)), vectors, reducer)
+        elif len(vectors) > len(cells):
+            # A fused multiply-add cannot combine two lanes, so they go into the cell one after another.
+            for lanes in zip(*run.lanes, strict=True):
+                self.update(cells, offset, [self.take(vector, lanes) for vector in vectors], reducer)
         else:
             order = [lanes[k] for k in range(depth) for lanes in run.lanes]
             values = [self.take(vector, order) for vector in vectors]

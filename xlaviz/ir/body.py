@@ -294,7 +294,10 @@ class Claim(NamedTuple):
 
 
 class Store(NamedTuple):
-    """Write values to the fields of one element or, with a reducer, combine them into it."""
+    """Write values to the fields of one element or, with a reducer, combine them into it.
+
+    A reducer takes the cells and then the values. That of a sum of products takes two values for its one cell.
+    """
 
     step: int
     cells: tuple[Cell, ...]

@@ -37,7 +37,7 @@ from xlaviz.schedule.steps import (
     own_loops,
 )
 from xlaviz.schedule.validate import atomic_reducer, element_dtypes, validate
-from xlaviz.schedule.values import Values, undecided
+from xlaviz.schedule.values import Values, contracted, undecided
 
 Starts = dict[Var, Expr]
 """What each run-time variable of a step became."""
@@ -168,7 +168,8 @@ class _Expansion:
         store = ir.Store(number, dest, nodes, claim=ir.Claim(source, tuple(claimed)))
         if isinstance(step, Accumulate):
             reducer = partial_reducer(reduce) if reduce else atomic_reducer(step, self.schedule.computation)
-            store = store._replace(reducer=reducer, atomic=bool(step.atomic))
+            reducer, combined = (reducer, nodes) if step.atomic else contracted(reducer, nodes)
+            store = store._replace(values=combined, reducer=reducer, atomic=bool(step.atomic))
         prints = tuple(self.prints(number, nodes, dest[: len(element_dtypes(step.source))], starts))
         printed = tuple(ir.Let(number, node) for node in nodes if prints)
         return _guarded(guards, (*printed, *prints, store))

@@ -7,13 +7,13 @@ from functools import cache
 
 import numpy as np
 
-from xlaviz.analysis.reducers import neutral, partial_reducer
+from xlaviz.analysis.reducers import neutral, partial_reducer, plain_opcodes
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo import ops
 from xlaviz.hlo.memory import position
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.reads import OperandRead, operand_reads
-from xlaviz.hlo.shape import BF16, F16, F32, PRED, DType
+from xlaviz.hlo.shape import BF16, F16, F32, F64, PRED, DType
 from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, substitute, substitute_guards
 from xlaviz.indexing.index import as_expr
 from xlaviz.indexing.simplify import simplify, simplify_constraints
@@ -31,6 +31,23 @@ Point = tuple[Expr, ...]
 def summing(dtype: DType) -> Computation:
     total = scalar_op("add", dtype, dtype, dtype)
     return Computation.of("sum", total.operands, total)
+
+
+@cache
+def summing_products(dtype: DType) -> Computation:
+    """Return the reducer `(total, x, y) -> x * y + total`, which rounds once."""
+    parameters = total, x, y = scalar_op("multiply-add", dtype, dtype, dtype, dtype).operands
+    return Computation.of("sum_of_products", parameters, Instruction("fma", "multiply-add", total.shape, (x, y, total)))
+
+
+def contracted(reducer: Computation, values: Nodes) -> tuple[Computation, Nodes]:
+    """Fuse the multiply and the add of a sum of products, whose order of rounding is free. Leave all else as it is."""
+    product = values[0]
+    if isinstance(product, body.Apply) and product.instruction.opcode == "multiply" and len(values) == 1:
+        dtype = product.instruction.dtype
+        if dtype in (F32, F64) and plain_opcodes(reducer) == ("add",):
+            return summing_products(dtype), product.operands
+    return reducer, values
 
 
 class Values:
@@ -191,12 +208,13 @@ class Values:
                 factors = [graph.convert(v, o.dtype, total) for v, o in zip(values, instruction.operands, strict=True)]
                 values = [graph.apply(scalar_op("multiply", total, total, total), *factors)]
             reducer = summing(total) if is_product else instruction["to_apply"]
+            reducer, folded = contracted(reducer, tuple(values))
             loops = tuple(v for v in serial.values() if v.lo != v.hi)
             last = loops[-1].extent if loops and graph.folds == folds else 1
             unroll = last if last <= FULL_UNROLL else PARTIAL_UNROLL
-            fields = (instruction, reducer, loops, guards, inits, tuple(values), unroll)
+            fields = (instruction, reducer, loops, guards, inits, folded, unroll)
             formulas = [guard.expr for guard in guards]
-            fold = graph.node(body.Fold, *fields, uses=inits, formulas=formulas, branches=tuple(values))
+            fold = graph.node(body.Fold, *fields, uses=inits, formulas=formulas, branches=folded)
             results = graph.picks(fold, len(inits))
             graph.folds += 1
         return (graph.convert(results[0], total, instruction.dtype),) if is_product else results

@@ -93,6 +93,7 @@ REAL_OPS: dict[str, Callable[..., Number]] = {
     "maximum": _extremum("max", operator.gt, operator.and_),
     "minimum": _extremum("min", operator.lt, operator.or_),
     "multiply": operator.mul,
+    "multiply-add": lambda x, y, z: x.intrinsic("fma", y, z),
     "negate": operator.neg,
     "real": lambda x: x,
     "sign": lambda x: where(abs(x) > 0, x.like(1).copysign(x), x),

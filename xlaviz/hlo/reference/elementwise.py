@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -169,6 +170,12 @@ def _reduce_precision(i: Instruction, x: Array) -> Array:
     return convert(value, i.dtype)
 
 
+def _multiply_add(x: float, y: float, z: float) -> float:
+    """The kernel IR's fused `x * y + z`, which HLO text cannot name. The product is not rounded."""
+    unfused = x * y + z
+    return float(Fraction(x) * Fraction(y) + Fraction(z)) if math.isfinite(unfused) and x * y else unfused
+
+
 def _at_least_f32(x: Array) -> Array:
     return x.astype(np.float32) if FROM_NUMPY[x.dtype.name].kind == "float" and x.itemsize == 2 else x
 
@@ -237,6 +244,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     **{opcode: _computed(function, widest) for opcode, function in _ROUNDED.items()},
     "compare": _compare,
     "convert": lambda i, x: convert(x, i.dtype),
+    "multiply-add": _computed(np.vectorize(_multiply_add, otypes=[float]), widest),
     "reduce-precision": _reduce_precision,
     "select": _select,
 }
