@@ -19,9 +19,10 @@ def kernel_of(function, *specs, **options):
     return xv.compile(function, *examples, **{"policy": "xla", "device": "h100", **options}).kernels[0]
 
 
-def passes(addresses, width):
+def passes(addresses, width, is_load=True):
     """`addresses` maps lanes to bytes. Count the words that each bank serves to lanes that go together."""
-    together = min(32, 128 // width)
+    in_pairs = any(all(addresses.get(lane ^ bit, a) == a for lane, a in addresses.items()) for bit in (1, 2))
+    together = min(32, (256 if is_load and in_pairs else 128) // width)
     phases = {}
     for lane, address in addresses.items():
         phases.setdefault(lane // together, set()).update(byte // 4 for byte in range(address, address + width))
@@ -78,7 +79,7 @@ def test_every_access_costs_what_a_count_by_hand_gives(name):
         if access.cell.buffer.is_global:
             cost = sum(len({byte // 32 for byte in found}) for found in touched)
         else:
-            cost = sum(passes(*request)[0] for request in made)
+            cost = sum(passes(*request, not access.is_write)[0] for request in made)
         expected.append((len(made), cost, sum(map(len, touched))))
     report = kernel.report()
     assert report.exact
@@ -89,13 +90,15 @@ def test_every_access_costs_what_a_count_by_hand_gives(name):
 def test_bank_passes_on_random_warps(width):
     rng = np.random.default_rng(width)
     addresses = np.where(rng.random((200, 32)) < 0.8, rng.integers(0, 90, (200, 32)) * width, hardware.IDLE)
+    addresses[::3, 1::2] = addresses[::3, ::2]
+    addresses[1::3] = addresses[1::3, np.arange(32) & ~2]
     expected = [passes({n: a for n, a in enumerate(row) if a != hardware.IDLE}, width) for row in addresses.tolist()]
     assert list(zip(*hardware.bank_passes(addresses, width), strict=True)) == expected
 
 
 @pytest.mark.parametrize(("pitch", "ways"), [(32, 32), (33, 1), (34, 2), (36, 4)])
 def test_the_pitch_of_a_tile_decides_its_conflicts(pitch, ways):
-    report = kernel_of(lambda x: x.T, ((130, 200), "float32")).replace(shared_shape=(32, pitch)).report()
+    report = kernel_of(lambda x: x.T, ((2048, 1200), "float32")).replace(shared_shape=(32, pitch)).report()
     assert report.bank_passes == ways
     assert (f"{ways}-way bank conflict" in report.advice) == (ways > 2)
 
@@ -112,7 +115,7 @@ def test_lanes_shuffles_barriers_and_occupancy():
     narrow = kernel_of(lambda x: x.sum(0), ((4096, 3), "float32")).report()
     assert (narrow.idle_lanes, narrow.shuffles, narrow.barriers) == (29 / 32, 5, 1)
     assert narrow.occupancy == 1 / (2 * 132)
-    assert "only 1 of the 132 cores" in narrow.advice
+    assert "only 1 of the 132 SMs" in narrow.advice
 
 
 def test_a_second_pass_over_the_input_counts_against_the_program():
