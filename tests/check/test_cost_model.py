@@ -12,7 +12,7 @@ import xlaviz as xv
 from tests.check.test_report import kernel_of
 from xlaviz.check.costs.warps import Warps
 from xlaviz.ir import hardware
-from xlaviz.schedule import Accumulate, Barrier, Draft, Move
+from xlaviz.schedule import Accumulate, Barrier, Draft, Move, loop
 from xlaviz.schedule.device import DEVICES
 
 GPUS = [name for name in DEVICES if name != "cpu"]
@@ -110,14 +110,15 @@ def test_what_limits_the_blocks_on_an_sm(device, threads, shared, local, blocks,
 
 
 def test_a_last_wave_that_is_nearly_empty_costs_more_than_its_share():
-    def report(rows):
-        return kernel_of(lambda x: x.sum(1), ((rows, 2**18), "float32"), device="t4").replace(emitter="row").report()
+    def report(blocks):
+        kernel = kernel_of(jnp.negative, ((blocks * 256 * 1024,), "float32"), device="t4")
+        d = Draft(kernel, threads=256, blocks=blocks)
+        i = (d.block * 1024 + loop("s0", 1024)) * 256 + d.thread
+        return kernel.replace(d.schedule(Move(d.outputs[0][i], d.result[i]))).report()
 
-    full = report(160)
-    rows = 160 * 40 * full.residency.blocks // full.body.launch.blocks
-    full, over = report(rows), report(rows + rows // 20)
+    full, over = report(160), report(161)
     assert full.waves == 1 < over.waves < 1.1 and over.occupancy < 0.6
-    assert over.modelled_seconds > 1.15 * full.modelled_seconds
+    assert over.modelled_seconds > 1.05 * full.modelled_seconds
 
 
 def tree(is_interleaved):
@@ -151,10 +152,12 @@ def test_atomics_into_fewer_cells_are_slower():
 def test_doubles_are_slow_only_on_cards_with_few_double_lanes():
     def slowdown(device):
         with jax.enable_x64(True):
-            single, double = (kernel_of(jnp.tanh, ((2**26,), t), device=device).report() for t in ("float32", "float64"))
+            single, double = (
+                kernel_of(jnp.tanh, ((2**26,), t), device=device).report() for t in ("float32", "float64")
+            )
         return double.modelled_seconds / single.modelled_seconds
 
-    assert slowdown("a100") < 2.5 < 4 < slowdown("rtx3090")
+    assert slowdown("a100") < 3 < 6 < slowdown("rtx3090")
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -168,7 +168,7 @@ class _Expansion:
         store = ir.Store(number, dest, nodes, claim=ir.Claim(source, tuple(claimed)))
         if isinstance(step, Accumulate):
             reducer = partial_reducer(reduce) if reduce else atomic_reducer(step, self.schedule.computation)
-            reducer, combined = (reducer, nodes) if step.atomic else contracted(reducer, nodes)
+            reducer, combined = contracted(reducer, nodes) if reducer and not step.atomic else (reducer, nodes)
             store = store._replace(values=combined, reducer=reducer, atomic=bool(step.atomic))
         prints = tuple(self.prints(number, nodes, dest[: len(element_dtypes(step.source))], starts))
         printed = tuple(ir.Let(number, node) for node in nodes if prints)

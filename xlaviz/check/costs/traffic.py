@@ -124,7 +124,7 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
             cost, least = hardware.sectors(ends(addresses, width, unit), unit), -(-useful // unit)
             excess, clocks = np.where(cost, cost - least, -1), cost
             if is_gpu:
-                lookups = hardware.sectors(addresses, LINE) / TAGS_PER_CLOCK
+                lookups = -(-hardware.sectors(addresses, LINE) // TAGS_PER_CLOCK)
                 clocks = np.maximum(lookups, hardware.bank_passes(addresses, width, not access.is_write)[0])
                 partial = hardware.partial_sectors(addresses, width) if access.is_write else 0
                 updates = hardware.atomic_updates(addresses) if access.atomic else 0
@@ -134,15 +134,17 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
             excess = cost / np.maximum(least, 1) - 1
         busy = np.maximum(clocks, (cost > 0) * _request_clocks(access)).sum()
         asked = useful.sum()
-        totals += (
-            np.count_nonzero(cost),
-            cost.sum(),
-            least.sum(),
-            asked,
-            asked * (width == ALIGNMENT),
-            busy,
-            partial,
-            updates,
+        totals += np.array(
+            (
+                np.count_nonzero(cost),
+                cost.sum(),
+                least.sum(),
+                asked,
+                asked * (width == ALIGNMENT),
+                busy,
+                partial,
+                updates,
+            )
         )
         row = int(np.argmax(excess))
         if excess[row] > record:

@@ -36,7 +36,7 @@ class Work(NamedTuple):
     """The instructions that a warp issues each time that it runs a place, and the unit that executes them."""
 
     place: Place
-    count: float
+    instructions: float
     unit: Unit
 
 
@@ -96,7 +96,7 @@ def instructions(trace: Trace, issues: Callable[[Place], float]) -> list[Work]:
             addressing = len(runs) * access.cell.buffer.is_global
             work += Work(access.place, len(runs), "other"), Work(access.place, addressing + packing, "integer")
             count_indices(access.place, (run.offset for run in runs))
-    return [item for item in (*work, *(item for _, item in indices.values())) if item.count]
+    return [item for item in (*work, *(item for _, item in indices.values())) if item.instructions]
 
 
 def _ends_loop(place: Place, formula: Expr) -> bool:
