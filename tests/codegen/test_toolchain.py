@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import re
-import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +16,9 @@ from xlaviz.codegen.elemental import Elemental, storage_type
 from xlaviz.codegen.flow import Flow
 from xlaviz.codegen.sites import Sites
 from xlaviz.codegen.toolchain import amdgpu, host, libdevice, llvm, nvptx
+from xlaviz.codegen.toolchain.sass import find_tool
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.shape import BF16, C64, C128, DTYPES, F16, F32, F64, S8
-
-needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 
 I32 = ir.IntType(32)
 SAMPLES = [("pred", 4), ("s8", 4), ("u64", None), ("f16", 2), ("bf16", None), ("f32", None), ("f64", 2), ("c64", None)]
@@ -39,10 +37,9 @@ def accesses(builder):
 
 def assemble(ptx, arch, folder):
     (folder / "kernel.ptx").write_text(ptx)
-    subprocess.run(["ptxas", "-O0", f"-arch={arch}", "kernel.ptx"], cwd=folder, check=True)
+    subprocess.run([find_tool("ptxas"), "-O0", f"-arch={arch}", "kernel.ptx"], cwd=folder, check=True)
 
 
-@needs_ptxas
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 @pytest.mark.parametrize(("name", "lanes"), SAMPLES)
 def test_ptxas_accepts_every_operation(name, lanes, arch, tmp_path):
@@ -88,7 +85,6 @@ def test_marked_loops_unroll_and_their_arrays_become_registers():
     assert not re.search(r"\bbra\b|\.local", nvptx.ptx(builder.module, "sm_75"))
 
 
-@needs_ptxas
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 def test_line_numbers_reach_the_ptx(arch, tmp_path):
     builder, source, dest = kernel(ir.VectorType(ir.FloatType(), 4))

@@ -178,8 +178,10 @@ class Wave:
         lanes = np.minimum(self.threads - (self.thread[who] - lane), WARP)
         require(np.bincount(self.warp[who])[self.warp[who]] == lanes, "only part of a warp reaches it")
         require(mask == (1 << lanes) - 1, "its mask is not the lanes of its warp")
-        require((clamp == WARP - 1) & ("|" not in dest), "segments of a warp, and a predicate, are not known")
+        require(clamp == WARP - 1, "segments of a warp are not known")
+        dest, _, in_range = dest.partition("|")
         other = _SOURCE_LANES[i.modifiers[1]](lane, operand % WARP)
+        self.write(in_range or "_", who, other < WARP)
         other = np.where(other < WARP, other, lane)
         fetched = self.read(i, source, who)[np.arange(len(who)) + np.where(other < lanes, other - lane, 0)]
         self.write(dest, who, np.where(other < lanes, fetched, np.uint64(GARBAGE)))

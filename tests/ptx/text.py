@@ -102,6 +102,7 @@ def _instruction(text, scope):
 def parse(ptx):
     """Return the functions by name, and every variable."""
     functions, variables, scopes = {}, [], [{}]
+    hidden = {}  # The registers that an inner block declares, renamed so that they leave outer ones alone.
     for token in _TOKEN.finditer(re.sub(r"//.*", "", ptx)):
         if (head := token["function"]) and head.endswith("{"):
             name, function = _function(head)
@@ -110,14 +111,20 @@ def parse(ptx):
             scopes.append(scopes[-1] | {v.name: v for v in function.parameters + function.results})
         elif token["brace"]:
             scopes = [*scopes, dict(scopes[-1])] if token["brace"] == "{" else scopes[:-1]
+            hidden = {name: renamed for name, renamed in hidden.items() if renamed[1] <= len(scopes)}
         elif token["label"]:
             function.labels[token["label"]] = len(function.code)
-        elif (text := token["statement"]) and not text.startswith((".reg", ".pragma")):
-            if text.startswith(".branchtargets"):
+        elif (text := token["statement"]) and not text.startswith(".pragma"):
+            if text.startswith(".reg"):
+                names = re.findall(r"%\w+", text) if len(scopes) > 2 else ()
+                hidden |= {name: (f"{name}_inner", len(scopes)) for name in names}
+            elif text.startswith(".branchtargets"):
                 function.tables[function.labels.popitem()[0]] = _OPERAND.findall(text)[1:]
             elif text.startswith("."):
                 variables.append(variable := _variable(_VARIABLE.search(text)))
                 scopes[-1][variable.name] = variable
             else:
+                for name, (renamed, _) in hidden.items():
+                    text = re.sub(rf"{name}\b", renamed, text)
                 function.code.append(_instruction(text, scopes[-1]))
     return functions, variables

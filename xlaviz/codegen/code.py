@@ -1,4 +1,4 @@
-"""The code that a schedule becomes, made on first use."""
+"""The code that is generated for a kernel. Each form is made when it is first used."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from xlaviz.codegen import watch
+from xlaviz.codegen.cuda import CodeLine, write_cuda
 from xlaviz.codegen.lower import lower
 from xlaviz.codegen.sites import Site, Sites
 from xlaviz.codegen.targets.amdgpu import Amdgpu
@@ -19,7 +20,7 @@ from xlaviz.codegen.targets.nvptx import Nvptx
 from xlaviz.codegen.toolchain import amdgpu, host, nvptx
 from xlaviz.codegen.toolchain.sass import Cubin, assemble, disassemble
 from xlaviz.errors import ArgumentError
-from xlaviz.ir.body import Body, field_bytes
+from xlaviz.ir.body import Body, WarpShuffle, field_bytes
 from xlaviz.schedule.expand import expand
 from xlaviz.schedule.steps import Schedule
 
@@ -55,22 +56,33 @@ class Simulated:
         return self._by_level[level]
 
 
-def _target(kind: type[Host], schedule: Schedule, entry: str) -> Host:
-    return kind(expand(schedule), entry)
+def _body(kernel: Schedule | Body) -> Body:
+    return kernel if isinstance(kernel, Body) else expand(kernel)
+
+
+def _host_target(kind: type[Host], kernel: Schedule | Body, entry: str) -> Host:
+    return kind(_body(kernel), entry)
 
 
 class Code:
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
-        self.entry = (
-            f"{schedule.emitter}_kernel" if schedule.emitter.isidentifier() and schedule.emitter.isascii() else "kernel"
-        )
-        self.simulated = Simulated(partial(_target, Host, schedule, self.entry))
-        self.checked = Simulated(partial(_target, Checked, schedule, self.entry), watch.symbols)
+    """One kernel in each of its forms: CUDA C, LLVM IR, assembly, and code for the simulator."""
+
+    def __init__(self, kernel: Schedule | Body) -> None:
+        self._kernel, name = kernel, kernel.name if isinstance(kernel, Body) else kernel.emitter
+        self.entry = f"{name}_kernel" if name.isidentifier() and name.isascii() else "kernel"
+        self.simulated = Simulated(partial(_host_target, Host, kernel, self.entry))
+        self.checked = Simulated(partial(_host_target, Checked, kernel, self.entry), watch.symbols)
 
     @property
     def body(self) -> Body:
-        return expand(self.schedule)
+        return _body(self._kernel)
+
+    @property
+    def schedule(self) -> Schedule:
+        schedule = self._kernel.schedule if isinstance(self._kernel, Body) else self._kernel
+        if schedule is None:
+            raise ArgumentError(f"Kernel {self.entry} was built in the kernel IR, and has no schedule.")
+        return schedule
 
     @cached_property
     def arguments(self) -> tuple[Field, ...]:
@@ -85,21 +97,35 @@ class Code:
         return dynamic_shared(self.body)
 
     def _target(self) -> Target:
-        return TARGETS[self.schedule.device.vendor](self.body, self.entry)
+        return TARGETS[self._kernel.device.vendor](self.body, self.entry)
 
     def _assemble(self, module: ir.Module) -> str:
-        device = self.schedule.device
+        device = self._kernel.device
         if device.traits.runs_on_host:
             return host.jit(module).assembly
         return (nvptx.ptx if device.vendor == "nvidia" else amdgpu.gcn)(module, device.arch)
 
     def _assembly_of(self, vendor: str, name: str, example: str) -> str:
-        if self.schedule.device.vendor != vendor:
+        if self._kernel.device.vendor != vendor:
             raise ArgumentError(
-                f"This kernel is scheduled for {self.schedule.device.name}, which does not run {name}. "
+                f"This kernel is scheduled for {self._kernel.device.name}, which does not run {name}. "
                 f"Compile with device={example!r}."
             )
         return self.assembly
+
+    @cached_property
+    def cuda_lines(self) -> tuple[CodeLine, ...]:
+        return write_cuda(self.body, self.entry)
+
+    @property
+    def cuda(self) -> str:
+        device = self.body.device
+        if device.warp != 32 and any(isinstance(leaf, WarpShuffle) for leaf in self.body.leaves):
+            raise ArgumentError(
+                f"This kernel shuffles within the {device.name}'s warps of {device.warp} lanes, but CUDA's have 32. "
+                "Compile with device='h100'."
+            )
+        return "".join(f"{line.text}\n" for line in self.cuda_lines)
 
     @cached_property
     def _module(self) -> ir.Module:
@@ -107,12 +133,12 @@ class Code:
 
     @cached_property
     def llvm(self) -> str:
-        """The IR for the schedule's device, as lowered and not yet optimised."""
+        """The IR for the kernel's device, as lowered and not yet optimised."""
         return str(self._module)
 
     @cached_property
     def assembly(self) -> str:
-        """PTX, AMD's assembly or the host's, whichever the schedule's device runs."""
+        """PTX, AMD's assembly or the host's, whichever the kernel's device runs."""
         return self._assemble(self._module)
 
     @property

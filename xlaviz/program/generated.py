@@ -18,6 +18,11 @@ class Generated:
         return self.schedule.device
 
     @property
+    def cuda(self) -> str:
+        """CUDA C that needs no header, for nvcc, NVRTC or `cupy.RawKernel`. A comment in it gives the launch."""
+        return self.code.cuda
+
+    @property
     def llvm(self) -> str:
         """The IR for the device, as lowered and not yet optimised."""
         return self.code.llvm

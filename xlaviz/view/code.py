@@ -1,4 +1,4 @@
-"""A kernel as HLO, maps, a listing, LLVM IR and assembly, each line tagged with its step and its instruction."""
+"""A kernel as HLO, maps, CUDA C, LLVM IR and assembly, with each line tagged by its step and its instruction."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from types import ModuleType
 
+from xlaviz.codegen.cuda import CodeLine
 from xlaviz.codegen.sites import Site
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.printer import format_instruction
 from xlaviz.program import Kernel
-from xlaviz.schedule.listing import Line, cuda_listing
 from xlaviz.schedule.steps import Move, inputs, outputs
 from xlaviz.view.activity import Activity
 from xlaviz.view.relation import Data, typeset, typeset_guard
@@ -25,7 +25,7 @@ MEANINGS = {
     "Python": "what was written",
     "HLO": "what to compute",
     "maps": "which thread touches which element",
-    "CUDA-style": "the steps, as a textbook would write them",
+    "CUDA C": "the same kernel, as one would write it by hand",
     "LLVM IR": "what is compiled",
     "PTX": "what NVIDIA's driver is given",
 }
@@ -41,11 +41,11 @@ _SECTION = re.compile(r"\s*\.(?:section\s+\"?\.|(?=text\b))(\w+)")
 def panes(kernel: Kernel, activity: Activity) -> list[Data]:
     """Return each pane's title and lines. A line is [text, step or -1, name]."""
     traced = kernel.code.traced
-    found: dict[str, Sequence[Line]] = {
+    found: dict[str, Sequence[CodeLine]] = {
         "Python": list(_sources(kernel)),
         "HLO": _hlo(kernel),
         "maps": list(_maps(activity)),
-        "CUDA-style": cuda_listing(kernel.schedule),
+        "CUDA C": kernel.code.cuda_lines,
         "LLVM IR": list(_llvm(traced.llvm, traced.sites)),
         ASSEMBLIES[kernel.device.vendor]: list(_assembly(traced.assembly, traced.sites)),
     }
@@ -53,12 +53,12 @@ def panes(kernel: Kernel, activity: Activity) -> list[Data]:
         try:
             found["SASS"] = list(_sass(kernel.code.traced_sass, traced.sites))
         except UnsupportedError as error:
-            found["SASS"] = [Line(str(error))]
+            found["SASS"] = [CodeLine(str(error))]
     return [_pane(title, lines) for title, lines in found.items() if lines]
 
 
-def _pane(title: str, lines: Sequence[Line]) -> Data:
-    more = [Line(f"… and {len(lines) - LONGEST_PANE:,} more lines")] * (len(lines) > LONGEST_PANE)
+def _pane(title: str, lines: Sequence[CodeLine]) -> Data:
+    more = [CodeLine(f"… and {len(lines) - LONGEST_PANE:,} more lines")] * (len(lines) > LONGEST_PANE)
     return {
         "title": title,
         "meaning": MEANINGS.get(title, "the machine's instructions"),
@@ -69,10 +69,10 @@ def _pane(title: str, lines: Sequence[Line]) -> Data:
 def aliases(kernel: Kernel) -> dict[str, list[str]]:
     """Return the other names under which an instruction's work appears.
 
-    What only moves data, or only names it, has no code of its own: it lives in the index of the loads behind it.
+    An instruction that only moves data has no code of its own. It is part of the index of the loads that feed it.
     """
     computation, found = kernel.schedule.computation, dict[str, list[str]]()
-    own = {line.name for line in cuda_listing(kernel.schedule)}
+    own = {line.name for line in kernel.code.cuda_lines if line.step >= 0}
     for instruction in computation.instructions:
         behind = (name for operand in instruction.operands for name in found[operand.name])
         found[instruction.name] = [instruction.name] if instruction.name in own else list(dict.fromkeys(behind))[:64]
@@ -90,16 +90,16 @@ def aliases(kernel: Kernel) -> dict[str, list[str]]:
     return found | {buffer.name: [buffer.name] for buffer in inputs(computation)}
 
 
-def _hlo(kernel: Kernel) -> list[Line]:
+def _hlo(kernel: Kernel) -> list[CodeLine]:
     computation = kernel.schedule.computation
     ordered = dict.fromkeys((*computation.parameters, *computation.instructions))
-    return [Line("ROOT " * (i is computation.root) + format_instruction(i), -1, i.name) for i in ordered]
+    return [CodeLine("ROOT " * (i is computation.root) + format_instruction(i), -1, i.name) for i in ordered]
 
 
-def _sources(kernel: Kernel) -> Iterator[Line]:
-    """Yield each line of Python behind the fusion, named for its instructions, which a space separates.
+def _sources(kernel: Kernel) -> Iterator[CodeLine]:
+    """Yield each line of Python behind the fusion, tagged with the names of its instructions, separated by spaces.
 
-    Kernels that are alike share one schedule, whose instructions line up with this fusion's.
+    Identical fusions share one schedule, whose instructions are in the same order as this fusion's.
     """
     places: dict[tuple[str, int], list[str]] = {}
     for own, shared in zip(kernel.fusion["calls"].instructions, kernel.schedule.computation.instructions, strict=False):
@@ -109,30 +109,32 @@ def _sources(kernel: Kernel) -> Iterator[Line]:
     for (file, number), names in sorted(places.items()):
         # A dump may name any file. Only what this process has already loaded, as a notebook's cells are, is quoted.
         text = linecache.getline(file, number).strip() if file in linecache.cache or file in loaded else ""
-        yield Line(f"{PurePath(file).name}:{number}  {text}", -1, " ".join(names))
+        yield CodeLine(f"{PurePath(file).name}:{number}  {text}", -1, " ".join(names))
 
 
-def _maps(activity: Activity) -> Iterator[Line]:
+def _maps(activity: Activity) -> Iterator[CodeLine]:
     for phase in activity.phases:
-        yield Line(f"{phase.kind} {phase.detail}".rstrip(), phase.step)
+        yield CodeLine(f"{phase.kind} {phase.detail}".rstrip(), phase.step)
         if phase.lanes:
-            yield Line(f"  from lane {typeset(phase.lanes.results[0])}", phase.step)
+            yield CodeLine(f"  from lane {typeset(phase.lanes.results[0])}", phase.step)
         for access, relation in (activity.drawn[n] for n in phase.accesses):
             name, index = access.cell.buffer.name, ", ".join(map(typeset, access.cell.index))
-            yield Line(f"  {name}[{index}]" if index else f"  {name}", phase.step, name)
+            yield CodeLine(f"  {name}[{index}]" if index else f"  {name}", phase.step, name)
             clauses = [f"for {v.name} in [{v.lo}, {v.hi}]" for v in access.place.loops]
             clauses += [f"if {typeset_guard(guard)}" for guard in relation.guards]
             if access.cell.buffer.space != "local":
-                yield from (Line(f"    {clause}", phase.step, name) for clause in clauses)
+                yield from (CodeLine(f"    {clause}", phase.step, name) for clause in clauses)
 
 
-def _tagged(text: str, line: int, sites: Sequence[Site]) -> Line:
+def _tagged(text: str, line: int, sites: Sequence[Site]) -> CodeLine:
     return (
-        Line(text.replace("\t", " ").rstrip(), *sites[line - 1]) if 0 < line <= len(sites) else Line(text.expandtabs(1))
+        CodeLine(text.replace("\t", " ").rstrip(), *sites[line - 1])
+        if 0 < line <= len(sites)
+        else CodeLine(text.expandtabs(1))
     )
 
 
-def _llvm(text: str, sites: Sequence[Site]) -> Iterator[Line]:
+def _llvm(text: str, sites: Sequence[Site]) -> Iterator[CodeLine]:
     lines = dict(_LOCATION.findall(text))
     for line in text.splitlines():
         if line.strip() and line[0] not in "!;":
@@ -141,7 +143,7 @@ def _llvm(text: str, sites: Sequence[Site]) -> Iterator[Line]:
             yield _tagged(tidy, int(lines.get(tag[1], 0)) if tag else 0, sites)
 
 
-def _assembly(text: str, sites: Sequence[Site]) -> Iterator[Line]:
+def _assembly(text: str, sites: Sequence[Site]) -> Iterator[CodeLine]:
     """Yield the lines of code, without the sections of constants and debugging data before and after it."""
     number, section = 0, "text"
     for line in text.splitlines():
@@ -156,7 +158,7 @@ def _assembly(text: str, sites: Sequence[Site]) -> Iterator[Line]:
             yield _tagged(line.replace("\t", "  ", is_instruction), number * is_instruction, sites)
 
 
-def _sass(text: str, sites: Sequence[Site]) -> Iterator[Line]:
+def _sass(text: str, sites: Sequence[Site]) -> Iterator[CodeLine]:
     """Yield the instructions and the labels, without addresses, directives and the padding at the end."""
     number = 0
     for line in text.splitlines():
@@ -166,4 +168,4 @@ def _sass(text: str, sites: Sequence[Site]) -> Iterator[Line]:
             yield _tagged(f"  {found[1]}", number, sites)
         elif re.fullmatch(r"(\.L)?[\w$]+:", line):
             number *= not line.startswith("$")  # A subroutine, such as a division's slow path, belongs to no step.
-            yield Line(line)
+            yield CodeLine(line)

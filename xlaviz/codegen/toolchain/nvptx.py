@@ -4,11 +4,14 @@ import re
 from collections import Counter
 from functools import cache, lru_cache
 
+import numpy as np
 from llvmlite import binding, ir
 
 from xlaviz.codegen.ir_types import I32, bit_width
 from xlaviz.codegen.toolchain import libdevice, llvm
 from xlaviz.errors import UnsupportedError
+from xlaviz.indexing.evaluate import evaluate
+from xlaviz.indexing.expr import Expr, Var, variables
 
 TRIPLE = "nvptx64-nvidia-cuda"
 
@@ -71,6 +74,18 @@ def mark_kernel(function: ir.Function, threads: int, blocks: int | None = None) 
     function.calling_convention = "ptx_kernel"
     for key, value in (("kernel", 1), ("maxntidx", threads), *([("minctasm", blocks)] if blocks else [])):
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
+
+
+def shuffle_mode(thread: Var, lane: Expr, warp: int = 32) -> tuple[str, int] | None:
+    """Return a shuffle's mode and operand if each thread reads a fixed distance down, or across a butterfly."""
+    if variables(lane) != {thread}:
+        return None
+    threads = np.arange(thread.extent)
+    sources, own = evaluate(lane, {thread: threads}), threads % warp
+    for mode, operands in (("down", sources - own), ("bfly", sources ^ own)):
+        if (operands == operands[0]).all() and 0 <= operands[0] < warp:
+            return mode, int(operands[0])
+    return None
 
 
 def load(builder: ir.IRBuilder, pointer: ir.Value, align: int) -> ir.Value:

@@ -1,0 +1,148 @@
+"""A whole CUDA source file: the definitions that a kernel uses, its launch, its parameters and its body."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator
+from itertools import groupby
+from typing import get_args
+
+from xlaviz.codegen.cuda.indices import stored_dimensions
+from xlaviz.codegen.cuda.operations import c_type
+from xlaviz.codegen.cuda.source import CodeLine
+from xlaviz.codegen.cuda.statements import loaded_cells, written_buffers
+from xlaviz.codegen.cuda.tables import LIBRARY
+from xlaviz.codegen.cuda.vectors import VectorWriter
+from xlaviz.codegen.targets.base import arguments, fields
+from xlaviz.codegen.targets.gpu import dynamic_shared
+from xlaviz.indexing.simplify import simplify
+from xlaviz.indexing.text import format_expr
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Body, field_bytes, field_dtypes
+from xlaviz.ir.trampoline import finish
+from xlaviz.schedule.text import PYTHON
+
+_BUILT_INS = ("threadIdx.x", "threadIdx.y", "threadIdx.z", "blockIdx.x", "blockIdx.y", "blockIdx.z")
+_SPACES = get_args(ir.Space)
+_LONGEST_INITIALIZER = 8
+
+
+def write_cuda(body: Body, entry: str) -> tuple[CodeLine, ...]:
+    """Return the lines of a source file that defines the kernel `entry`. Indices are `int` if all of them fit."""
+    for is_wide in (False, True):
+        writer = VectorWriter(body, is_wide)
+        lines = _kernel(writer, entry)
+        if not writer.indices.overflows:
+            break
+    definitions = list(writer.operations.definitions.values())
+    words = _words("\n".join([*definitions, *(line.text for line in lines)]))
+    library = [text.replace("index_t", writer.indices.type) for name, text in LIBRARY.items() if name in words]
+    return (*(CodeLine(line) for text in (*library, *definitions) for line in (*text.split("\n"), "")), *lines)
+
+
+def _words(code: str) -> set[str]:
+    return set(re.findall(r"\w+", re.sub(r'"(\\.|[^"\\])*"|//.*', "", code)))
+
+
+def _kernel(writer: VectorWriter, entry: str) -> list[CodeLine]:
+    body, source, indices = writer.body, writer.source, writer.indices
+    positions = {}
+    for variable, built_in in zip(body.launch.variables, _BUILT_INS, strict=True):
+        source.scope[variable] = source.new_name(variable.name)
+        positions[variable.name] = built_in
+    for name, index in (
+        ("warp", body.launch.thread // body.device.warp),
+        ("lane", body.launch.thread % body.device.warp),
+    ):
+        if (formula := simplify(index.expr)) == index.expr:
+            positions[source.new_name(name)], source.scope[formula] = indices.text(formula), name
+    for size in body.sizes:
+        source.scope[size] = source.new_name(size.name)
+    for buffer in body.buffers:
+        for field in range(count := len(field_dtypes(buffer))):
+            source.scope[buffer, field] = source.new_name(buffer.name + f"_{field}" * (count > 1))
+    signature = _signature(writer, entry)
+    start = _declare_buffers(writer)
+    writer.headings = dict(_headings(writer))
+    finish(writer.statements([*start, *body.statements]))
+    used = _words("\n".join(line.text for line in source.lines))
+    used |= {"th_x"} if used & {"warp", "lane"} else set()
+    prologue = [
+        CodeLine(f"  const {indices.type} {name} = {value};") for name, value in positions.items() if name in used
+    ]
+    return [*signature, *prologue, *source.lines, CodeLine("}")]
+
+
+def _signature(writer: VectorWriter, entry: str) -> list[CodeLine]:
+    body, scope = writer.body, writer.source.scope
+    grid, shared = ", ".join(format_expr(n, PYTHON) for n in body.launch.grid), dynamic_shared(body)
+    comments = [f"Launch with grid=({grid}), block=({body.launch.threads}, 1, 1), shared_mem={shared}."]
+    for read, updated in body.aliases.items():
+        comments.append(f"{scope[updated, 0]} must start with the contents of {scope[read, 0]}. They may be one array.")
+    lines = [CodeLine(f"// {comment}") for comment in comments]
+    lines.append(CodeLine(f'extern "C" __global__ void __launch_bounds__({body.launch.threads}) {entry}('))
+    parameters = [(f"long long {scope[size]}", "a size", "") for size in body.sizes]
+    for buffer, field in arguments(body):
+        dtype, is_aliased = field_dtypes(buffer)[field], buffer in (*body.aliases, *body.aliases.values())
+        pointer = f"{'const ' * (buffer.space == 'input')}{c_type(dtype)}*{' __restrict__' * (not is_aliased)}"
+        shape = f"{dtype}{str(buffer.shape).removeprefix(buffer.shape.dtype.name)}"
+        parameters.append((f"{pointer} {scope[buffer, field]}", f"{buffer.space} {shape}", buffer.name))
+    width = max(len(declaration) for declaration, _, _ in parameters) + 1
+    for n, (declaration, comment, name) in enumerate(parameters, 1):
+        lines.append(CodeLine(f"    {declaration + ',' * (n < len(parameters)):{width}}  // {comment}", -1, name))
+    return [*lines, CodeLine(") {")]
+
+
+def _headings(writer: VectorWriter) -> Iterator[tuple[int, str]]:
+    """Yield a comment for each part of the kernel: one step, a loop over several, or a sequence of shuffles."""
+    body, scope = writer.body, writer.source.scope
+
+    def names(buffers: Container[ir.Buffer]) -> str:
+        return ", ".join(scope[field] for field in fields(body.buffers, *_SPACES) if field[0] in buffers)
+
+    def part(statement: ir.Statement) -> int | str:
+        leaves = [leaf for leaf in ir.walk([statement]) if isinstance(leaf, ir.Leaf)]
+        return "shuffles" if leaves and all(isinstance(s, ir.WarpShuffle) for s in leaves) else ir.first_step(statement)
+
+    for key, group in groupby(body.statements, part):
+        statements = list(group)
+        steps = sorted({s.step for s in ir.walk(statements) if isinstance(s, ir.Let | ir.Leaf)})
+        read, written = names({cell.buffer for cell in loaded_cells(statements)}), names(written_buffers(statements))
+        if key == "shuffles":
+            action = f"exchange {written} between the lanes of a warp"
+        else:
+            action = "; ".join([f"read {read}"] * bool(read) + [f"write {written}"] * bool(written))
+        where = f"Step {steps[0]}" if len(steps) == 1 else f"Steps {steps[0]} to {steps[-1]}"
+        yield id(statements[0]), f"{where}: {action or 'wait for the whole block'}."
+
+
+def _declare_buffers(writer: VectorWriter) -> list[ir.Statement]:
+    """Declare the shared and local arrays, and return the statements of `start` that no initializer replaces.
+
+    Dynamic shared memory is one pool, which the arrays point into.
+    """
+    body, source, used = writer.body, writer.source, 0
+    initial, start = dict[tuple[ir.Buffer, int], str](), []
+    for statement in body.start:
+        store = [*ir.walk([statement])][-1]
+        is_short = isinstance(store, ir.Store) and store.cells[0].buffer.shape.size <= _LONGEST_INITIALIZER
+        if isinstance(store, ir.Store) and is_short and all(isinstance(value, ir.Constant) for value in store.values):
+            initial |= {(c.buffer, c.field): writer.value(v) for c, v in zip(store.cells, store.values, strict=True)}
+        else:
+            start.append(statement)
+    aligned = "__align__(16) " * any(isinstance(statement, ir.Vector) for statement in ir.walk(body.statements))
+    if pool := dynamic_shared(body) and source.new_name("dynamic_shared"):
+        source.write(f"extern __shared__ __align__(16) char {pool}[];")
+    for buffer, field in fields(body.buffers, "shared", "local"):
+        kind, name = c_type(field_dtypes(buffer)[field]), source.scope[buffer, field]
+        sizes = "".join(f"[{max(1, buffer.shape.dims[d])}]" for d in stored_dimensions(buffer))
+        if buffer.space == "shared" and pool:
+            pointer = f"{kind} (*){sizes}" if sizes else f"{kind}*"
+            source.write(f"auto& {name} = *({pointer})({pool} + {used});", buffer.name)
+            used += field_bytes(buffer)[field]
+        else:
+            qualifiers, ending = f"__shared__ {aligned}" * (buffer.space == "shared"), ""
+            if value := initial.get((buffer, field)):
+                ending = f" = {{{', '.join([value] * buffer.shape.size)}}}" if sizes else f" = {value}"
+            source.write(f"{qualifiers}{kind} {name}{sizes}{ending};", buffer.name)
+    return start

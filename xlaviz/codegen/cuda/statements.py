@@ -1,0 +1,302 @@
+"""The statements of the kernel IR as C, in one pass and in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from xlaviz.analysis.reducers import plain_opcodes
+from xlaviz.codegen.cuda.indices import Indices
+from xlaviz.codegen.cuda.operations import Operations, c_type, literal
+from xlaviz.codegen.cuda.source import CodeLine, Source
+from xlaviz.codegen.toolchain.nvptx import shuffle_mode
+from xlaviz.errors import UnsupportedError
+from xlaviz.hlo.module import Computation
+from xlaviz.hlo.shape import F32, F64, S32, S64, U64, DType
+from xlaviz.indexing.expr import Var
+from xlaviz.indexing.simplify import simplify
+from xlaviz.ir import body as ir
+from xlaviz.ir.accesses import placed
+from xlaviz.ir.body import Body, Let, Node, Statement
+from xlaviz.ir.trampoline import Task
+from xlaviz.schedule.probes import CONVERSION, promoted
+
+_ATOMICS = {"add": "Add", "and": "And", "or": "Or", "xor": "Xor", "maximum": "Max", "minimum": "Min"}
+_SHUFFLES = {"down": "__shfl_down_sync", "bfly": "__shfl_xor_sync"}
+
+
+class Assignment(NamedTuple):
+    """A statement of the C code alone: set variables to values or, with a reducer, combine the values into them."""
+
+    step: int
+    targets: Sequence[str]
+    values: Sequence[Node]
+    reducer: Computation | None = None
+    name: str = ""
+
+
+def written_buffers(statements: Iterable[Any]) -> set[ir.Buffer]:
+    return {s.cells[0].buffer for s in ir.walk(statements) if isinstance(s, ir.Store | ir.WarpShuffle)}
+
+
+def loaded_cells(statements: Iterable[Any]) -> list[ir.Cell]:
+    return [node.cell for node in ir.computed_nodes(statements) if isinstance(node, ir.Load)]
+
+
+def result_types(node: ir.IfElse | ir.Fold | ir.Call) -> list[DType]:
+    if isinstance(node, ir.IfElse):
+        return [node.dtype]
+    return [leaf.dtype for leaf in (node.reducer if isinstance(node, ir.Fold) else node.computation).root.shape.leaves]
+
+
+class StatementWriter:
+    """Writes a vector as a plain loop over its lanes."""
+
+    def __init__(self, body: Body, is_wide: bool) -> None:
+        self.body, self.source, self.operations = body, Source(), Operations()
+        self.indices = Indices(body, self.source, is_wide)
+        self.headings: dict[int, str] = {}
+        """The comment that goes before a statement, by the statement's `id`."""
+        self.hoists = any(isinstance(s, Let) and s.hoisted for _, s in placed(body.statements))
+
+    def statements(self, statements: Sequence[Statement | Assignment]) -> Task[None]:
+        source = self.source
+        for n, statement in enumerate(statements):
+            source.step = statement.step if isinstance(statement, Assignment) else ir.first_step(statement)
+            if heading := self.headings.pop(id(statement), None):
+                source.lines.append(CodeLine(""))
+                source.write(f"// {heading}")
+            match statement:
+                case Let(_, ir.Load(cell)) if cell.buffer.space == "local" and cell.buffer not in written_buffers(
+                    statements[n:]
+                ):
+                    source.scope[statement.node] = self.indices.element(cell)  # It keeps its value, so needs no copy.
+                case Let():
+                    value = yield self.compute(statement)
+                    source.scope[statement.node] = value
+                case ir.If(guards, inner):
+                    yield self.branches((self.indices.condition(guards), self.statements(inner)))
+                case ir.For(variable, inner, unroll):
+                    with self.loop(variable, unroll, inner):
+                        yield self.statements(inner)
+                case ir.Vector(lane, inner):
+                    yield self.vector(lane, inner)
+                case ir.Store(_, (cell, *_), (value, *_), reducer, atomic=True) if reducer:
+                    self.atomic(cell, self.value(value), reducer)
+                case ir.Store(_, cells, values, reducer):
+                    targets = [self.indices.element(cell) for cell in cells]
+                    self.assign(targets, self.values(values), reducer, cells[0].buffer.name)
+                case Assignment(_, targets, values, reducer, name):
+                    self.assign(targets, self.values(values), reducer, name)
+                case ir.WarpShuffle():
+                    self.shuffle(statement)
+                case ir.SyncThreads():
+                    source.write("__syncthreads();")
+                case ir.Print():
+                    self.printf(statement)
+
+    # Control flow
+
+    def branches(self, *arms: tuple[str, Task[None]]) -> Task[None]:
+        """Write a chain of `if` and `else`. An empty condition always holds."""
+        for n, (condition, task) in enumerate(arms):
+            opening = " ".join(["else"] * bool(n) + [f"if ({condition})"] * bool(condition))
+            with self.source.block(opening):
+                yield task
+            if not condition:
+                return
+
+    @contextmanager
+    def loop(self, variable: Var, unroll: int, inner: Sequence[Any], name: str = "") -> Iterator[None]:
+        """Open a loop, after declaring the results of the folds in `inner` that are computed only once in it."""
+        source, text = self.source, self.indices.text
+        for _, let in placed(s for s in inner if self.hoists and not isinstance(s, Assignment)):
+            if isinstance(let, Let) and let.hoisted[-1:] == (variable,):
+                assert isinstance(let.node, ir.Fold)
+                totals = self.declare_results(let.node, let.node.instruction.name)
+                source.scope[let.node, let.hoisted] = totals, source.declare("bool", f"has_{totals[0]}", "false")
+        source.write("#pragma unroll" + f" {unroll}" * (unroll != variable.extent))
+        outer, source.scope = source.scope, dict(source.scope)
+        name = source.scope[variable] = name or source.new_name(variable.name)
+        with source.block(
+            f"for ({self.indices.type} {name} = {text(variable.lo)}; {name} < {text(variable.hi + 1)}; {name}++)"
+        ):
+            yield
+        source.scope = outer
+
+    def vector(self, lane: Var, statements: Sequence[Any]) -> Task[None]:
+        raise NotImplementedError
+
+    # Values
+
+    def value(self, node: Node) -> Any:
+        """Return the C expression for a node in scope or, for a call or a fold, a list of them."""
+        return literal(node.dtype, node.value) if isinstance(node, ir.Constant) else self.source.scope[node]
+
+    def values(self, nodes: Iterable[Node]) -> list[str]:
+        return [self.value(node) for node in nodes]
+
+    def declare_results(self, node: ir.IfElse | ir.Fold | ir.Call, hint: str) -> list[str]:
+        return [self.source.declare(c_type(dtype), hint) for dtype in result_types(node)]
+
+    def compute(self, let: Let) -> Task[Any]:
+        source, indices = self.source, self.indices
+        match node := let.node:
+            case ir.Load(cell):
+                hint = f"{source.scope[cell.buffer, cell.field]}_value"
+                return source.declare(c_type(cell.dtype), hint, indices.element(cell), cell.buffer.name)
+            case ir.Apply(instruction, operands):
+                expression = self.operations.apply(instruction, self.values(operands))
+                return source.declare(c_type(instruction.dtype), instruction.name, expression, instruction.name)
+            case ir.Iota(dtype, index):
+                text, own = indices.text(indices.named(index)), S64 if indices.is_wide else S32
+                if own is not dtype:
+                    text = self.operations.convert(text if text.isidentifier() else f"({text})", own, dtype)
+                return source.declare(c_type(dtype), "iota", text)
+            case ir.Lookup(constant, position):
+                element = f"{self.operations.table(constant)}[{indices.text(position)}]"
+                return source.declare(c_type(constant.dtype), constant.name, element, constant.name)
+            case ir.Clamp(variable, operand, dtype):
+                name = source.declare(f"const {indices.type}", variable.name, self.clamped(operand, dtype, variable))
+                source.scope[variable] = name
+                return name
+            case ir.Assume(load):
+                return self.value(load)
+            case ir.Extract(results, part):
+                return self.value(results)[part]
+            case ir.Call(computation, operands) if len(dtypes := result_types(node)) == 1:
+                expression = self.operations.call(computation, self.values(operands))
+                return [source.declare(c_type(dtypes[0]), "combined", expression)]
+            case ir.Call(computation, operands):
+                outputs = self.declare_results(node, "combined")
+                source.write(f"{self.operations.call(computation, self.values(operands) + outputs)};")
+                return outputs
+            case ir.IfElse():
+                return (yield self.if_else(let, node))
+        assert isinstance(node, ir.Fold)
+        return (yield self.fold(let, node))
+
+    def clamped(self, operand: Node, dtype: DType, variable: Var) -> str:
+        """Return an integer clamped to a variable's range, in a type that holds every value of both."""
+        value, (lo, hi) = self.value(operand), (self.indices.text(end) for end in (variable.lo, variable.hi))
+        if dtype is U64:
+            value = f"min({value}, (unsigned long long){hi})"
+        if self.indices.is_wide or (dtype.bits >= 32 and dtype is not S32):
+            value, lo, hi = f"(long long){value}", f"{lo}LL", hi + "LL" * isinstance(variable.hi, int)
+        return f"min(max({value}, {lo}), {hi})"
+
+    def if_else(self, let: Let, node: ir.IfElse) -> Task[str]:
+        condition, kind = self.indices.condition(node.guards), c_type(node.dtype)
+        if not any(let.branches):
+            sides = " : ".join(self.values([node.then, node.otherwise]))
+            return self.source.declare(kind, "chosen", f"{condition or 'true'} ? {sides}")
+        name = self.source.declare(kind, "chosen", None if let.branches[1] else self.value(node.otherwise))
+        then, otherwise = (
+            self.statements([*lets, Assignment(let.step, [name], values)])
+            for lets, values in zip(let.branches, node.branches, strict=True)
+        )
+        yield self.branches((condition, then), *[("", otherwise)] * bool(let.branches[1]))
+        return name
+
+    def fold(self, let: Let, node: ir.Fold) -> Task[list[str]]:
+        source, name, inits = self.source, node.instruction.name, self.values(node.inits)
+        with ExitStack() as stack:
+            if (node, let.hoisted) in source.scope:
+                totals, is_known = source.scope[node, let.hoisted]
+                stack.enter_context(source.block(f"if (!{is_known})"))
+                self.assign([is_known, *totals], ["true", *inits], None, name)
+            else:
+                totals = [
+                    source.declare(c_type(t), name, x, name) for t, x in zip(result_types(node), inits, strict=True)
+                ]
+            update = self.statements([*let.branches[0], Assignment(let.step, totals, node.values, node.reducer, name)])
+            yield self.fold_loops(let, node, update)
+        return totals
+
+    def fold_loops(self, let: Let, node: ir.Fold, update: Task[None]) -> Task[None]:
+        with ExitStack() as stack:
+            for variable in node.variables:
+                unroll = node.unroll if variable is node.variables[-1] else 1
+                stack.enter_context(self.loop(variable, unroll, let.branches[0]))
+            condition = self.indices.condition(node.guards)
+            yield self.branches((condition, update)) if condition else update
+
+    # Effects
+
+    def assign(self, targets: Sequence[str], values: Sequence[str], reducer: Computation | None, name: str) -> None:
+        if reducer and len(targets) > 1:
+            self.source.write(f"{self.operations.call(reducer, [*targets, *values, *targets])};", name)
+            return
+        for target, value in zip(
+            targets, [self.operations.call(reducer, [*targets, *values])] if reducer else values, strict=True
+        ):
+            is_sum = reducer and value == f"{target} + {values[0]}" and reducer.root.dtype.bits >= 32
+            self.source.write(f"{target} += {values[0]};" if is_sum else f"{target} = {value};", name)
+
+    def atomic(self, cell: ir.Cell, value: str, reducer: Computation) -> None:
+        target, dtype, (opcode,) = self.indices.element(cell), cell.dtype, plain_opcodes(reducer)
+        if reducer.root is reducer.parameters[1]:
+            lines = [f"{target} = {value};"]
+        elif opcode == "add" and dtype.kind == "complex":
+            lines = [f"atomicAdd(&{target}.{part}, {value}.{part});" for part in "xy"]
+        elif opcode == "add" and dtype is S64:
+            lines = [f"atomicAdd((unsigned long long*)&{target}, {value});"]
+        elif (opcode == "add" and dtype in (F32, F64)) or (
+            opcode in _ATOMICS and dtype.is_integer and dtype.bits >= 32
+        ):
+            lines = [f"atomic{_ATOMICS[opcode]}(&{target}, {value});"]
+        elif dtype.bits <= 64:
+            word, old = "unsigned long long" if dtype.bits == 64 else "unsigned", self.source.new_name("old")
+            update = f"[&]({c_type(dtype)} {old}) {{ return {self.operations.call(reducer, [old, value])}; }}"
+            lines = [f"atomic_update<{word}>(&{target}, {update});"]
+        else:
+            raise UnsupportedError(f"%{reducer.name}: a scatter of {dtype} can only add or overwrite atomically.")
+        for line in lines:
+            self.source.write(line, cell.buffer.name)
+
+    def shuffle(self, statement: ir.WarpShuffle) -> None:
+        launch, warp = self.body.launch, self.body.device.warp
+        whole_warps, left = divmod(launch.threads, warp)
+        mask = hex(2 ** (warp if whole_warps else left) - 1)
+        if whole_warps and left:  # The last warp of the block is short.
+            mask = f"{self.indices.text(launch.thread.expr)} < {whole_warps * warp} ? {mask} : {2**left - 1:#x}"
+        mode, operand = shuffle_mode(launch.variables[0], statement.lane, warp) or ("idx", statement.lane)
+        call = f"{_SHUFFLES.get(mode, '__shfl_sync')}({mask}, {{}}, {self.indices.text(operand)})"
+        own, fetched, name = (
+            [self.indices.element(cell) for cell in statement.cells],
+            [],
+            statement.cells[0].buffer.name,
+        )
+        for cell, value in zip(statement.cells, own, strict=True):
+            kind = c_type(cell.dtype)
+            if cell.dtype.kind == "complex":
+                value = f"make_{kind}({call.format(f'{value}.x')}, {call.format(f'{value}.y')})"
+            else:
+                value = call.format(value)
+            # A reducer may name an operand twice, or under a condition, and every lane must shuffle exactly once.
+            is_inline = not statement.reducer or (
+                len(own) == 1 and cell.dtype.bits >= 32 and plain_opcodes(statement.reducer)[0] in _ATOMICS
+            )
+            fetched.append(value if is_inline else self.source.declare(kind, "other", value, name))
+        self.assign(own, fetched, statement.reducer, name)
+
+    def printf(self, statement: ir.Print) -> None:
+        """Each line starts with its block and thread, as in `runtime.printing`."""
+        launch, dtypes = self.body.launch, iter(statement.dtypes)
+
+        def conversion(found: Any) -> str:
+            is_long = found[0] != "%%" and promoted(next(dtypes)) in (S64, U64)
+            return f"%{found['style']}{'ll' * is_long}{found['letter']}"
+
+        number = "%lld" if self.indices.is_wide else "%d"
+        format = f"block {number}, thread {number}: {CONVERSION.sub(conversion, statement.format).rstrip(chr(10))}\n"
+        escapes = {ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\", ord("?"): "\\?"}
+        quoted = "".join(
+            escapes.get(c) or (chr(c) if 32 <= c < 127 else f"\\{c:03o}") for c in format.encode(errors="replace")
+        )
+        positions = (simplify(index.expr) for index in (launch.number, launch.thread))
+        arguments = [self.indices.text(e) + "LL" * (self.indices.is_wide and e.is_Integer) for e in positions]
+        for node, dtype in zip(statement.values, statement.dtypes, strict=True):
+            arguments.append("(float)" * (dtype.kind == "float" and dtype.bits == 16) + self.value(node))
+        self.source.write(f'printf("{quoted}", {", ".join(arguments)});')
