@@ -25,7 +25,7 @@ def instructions(text):
 
 
 def sass_pane(kernel):
-    return next(pane["lines"] for pane in code.panes(kernel, Activity(kernel.schedule)) if pane["title"] == "SASS")
+    return next(pane["lines"] for pane in code.panes(kernel, Activity(kernel.code.body)) if pane["title"] == "SASS")
 
 
 @pytest.mark.parametrize("device", ["t4", "h100"])

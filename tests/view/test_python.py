@@ -1,4 +1,4 @@
-"""The Python half, with no browser: displays, options, values, knobs and the listing."""
+"""The Python half, with no browser: displays, options, values, knobs and the CUDA C."""
 
 import io
 import json
@@ -13,7 +13,6 @@ from PIL import Image
 import xlaviz as xv
 from tests.view.examples import ADD, CHAIN, SOURCES, arrays, entry, kernel, many_kernels, output_bytes, transpose
 from xlaviz.hlo.reference import evaluate
-from xlaviz.schedule.listing import cuda_listing
 from xlaviz.view.activity import Activity
 from xlaviz.view.figure import Cells
 from xlaviz.view.handle import WIDGET
@@ -196,16 +195,21 @@ def test_roles():
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_the_listing_has_every_step_and_closes_its_braces(name):
-    lines = cuda_listing(kernel(name).schedule)
+def test_the_cuda_c_has_every_step_and_closes_its_braces(name):
+    lines = kernel(name).code.cuda_lines
     assert {line.step for line in lines} >= {phase.step for phase in Activity(kernel(name).code.body).phases}
     assert sum(line.text.count("{") - line.text.count("}") for line in lines) == 0
 
 
-def test_the_listing_reads_like_a_textbook():
-    text = "\n".join(line.text.strip() for line in cuda_listing(kernel("transpose").schedule))
-    wanted = "__shared__ float shared[32][33];", "th_x / 32 < 130", "float e = -v;", "__syncthreads();", "out0["
+def test_the_cuda_c_reads_like_a_textbook():
+    text = kernel("transpose").cuda
+    wanted = (
+        "__shared__ float shared[32][33];",
+        "if (row < 130)",
+        "float e = -param_0_value;",
+        "__syncthreads();",
+        "out0[",
+    )
     assert [text.index(words) for words in wanted[:4]] == sorted(text.index(words) for words in wanted[:4])
-    assert "atomicAdd(&out0[rt0]" in "".join(line.text for line in cuda_listing(kernel("scatter").schedule))
-    probed = kernel("loop").printf(0, "t=%d", "th_x").schedule
-    assert any('printf("t=%d' in line.text for line in cuda_listing(probed))
+    assert "atomicAdd(&out0[rt0" in kernel("scatter").cuda
+    assert 'printf("block %d, thread %d: t=%d' in kernel("loop").printf(0, "t=%d", "th_x").cuda

@@ -81,10 +81,10 @@ def test_code_is_linked_line_by_line(show):
 
     screen.root.locator("[data-title='HLO'] .xv-line", has_text="parameter(0)").hover()
     assert "ld.global" in lit("PTX") and "st." not in lit("PTX") and " load " in lit("LLVM IR")
-    assert "= param_0[" in lit("CUDA-style") and "param_0[" in lit("maps")
-    screen.root.locator("[data-title='CUDA-style'] .xv-line", has_text="float e").hover()
+    assert "= param_0[" in lit("CUDA C") and "param_0[" in lit("maps")
+    screen.root.locator("[data-title='CUDA C'] .xv-line", has_text="float e").hover()
     assert "negate" in lit("HLO") and "float" in lit("LLVM IR") and " load " not in lit("LLVM IR")
-    screen.root.locator("[data-title='CUDA-style'] .xv-line", has_text="__syncthreads").hover()
+    screen.root.locator("[data-title='CUDA C'] .xv-line", has_text="__syncthreads").hover()
     assert "bar" in "".join(screen.root.locator("[data-title='PTX'] [data-lit=soft]").all_text_contents())
 
 

@@ -44,6 +44,7 @@ def c_type(dtype: DType) -> str:
 def literal(dtype: DType, value: Any) -> str:
     """Return a C expression with exactly this type and value.
 
+    >>> from xlaviz.hlo.shape import DTYPES
     >>> [literal(DTYPES[name], value) for name, value in [("f32", 0.1), ("f16", -0.0), ("u32", 7), ("s32", -2**31)]]
     ['0.1f', 'half(-0.0f)', '7u', '(-2147483647 - 1)']
     """

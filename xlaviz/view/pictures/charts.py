@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from xlaviz.codegen.cuda import CodeLine
 from xlaviz.indexing.index import cdiv
-from xlaviz.schedule.listing import Line
 from xlaviz.view.figure import EMPTY, INK, MARGIN, MUTED, RULE, Figure, text_width
 from xlaviz.view.palette import HUES, Color
 
@@ -70,7 +70,7 @@ def draw_figures(figure: Figure, figures: Mapping[str, str]) -> None:
     figure.height += cdiv(len(figures), across) * 36 + 4
 
 
-def draw_lines(figure: Figure, lines: Sequence[Line], most: int) -> None:
+def draw_lines(figure: Figure, lines: Sequence[CodeLine], most: int) -> None:
     """Draw code, with each line's step in the margin."""
     for line in lines[:most]:
         figure.text(MARGIN + 16, figure.height + 7, str(line.step) * (line.step >= 0), 10, MUTED, "mono", align=1)

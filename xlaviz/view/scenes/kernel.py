@@ -16,7 +16,6 @@ from xlaviz.errors import ArgumentError, Error, LimitError, flag, shown
 from xlaviz.hlo.module import Instruction
 from xlaviz.ir import hardware
 from xlaviz.program import Kernel
-from xlaviz.schedule.listing import cuda_listing
 from xlaviz.schedule.steps import Schedule
 from xlaviz.view import code, words
 from xlaviz.view.activity import Activity
@@ -224,9 +223,9 @@ class KernelScene(Scene):
             draw_requests(figure, [min(costs, key=lambda cost: cost.efficiency) for costs in kinds.values()])
 
     def _draw_code(self, figure: Figure, step: int | None) -> None:
-        """Draw the listing or, for one step, its lines at every level."""
+        """Draw the CUDA C or, for one step, its lines at every level."""
         if step is None:
-            draw_lines(figure, cuda_listing(self.kernel.schedule), 80)
+            draw_lines(figure, self.kernel.code.cuda_lines, 80)
             return
         for pane in code.panes(self.kernel, self.activity):
             if lines := [line for line in pane["lines"] if line.step == step]:
