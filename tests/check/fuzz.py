@@ -20,10 +20,12 @@ from tests.check.random_schedules import generate
 from tests.check.trial import verify_as_if_large
 from xlaviz.check.proofs import verify
 from xlaviz.codegen.code import Code
+from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.ir.body import Vector, walk
 from xlaviz.program.fusions import FusionCache
 from xlaviz.runtime.checker import SimulationError
+from xlaviz.schedule import Accumulate, Move
 from xlaviz.schedule.expand import expand
 
 BEFORE_LAUNCH = ("out of bounds", "divergent barrier", "divergent shuffle")
@@ -76,6 +78,13 @@ def overruns_only_a_dimension(witness):
     return 0 <= offset < shape.size
 
 
+def names_a_missing_element(schedules):
+    """Whether a step asks for an element outside an HLO value, which is refuted even if its code happens to work."""
+    placed = (p for schedule in schedules for p in schedule.actions if isinstance(p.step, Move | Accumulate))
+    sources = ((p, p.step.source) for p in placed if isinstance(p.step.source.array, Instruction))
+    return not all(xv.prove.in_bounds(p.map(s.index), s.array.shape.leaves[s.part].dims) for p, s in sources)
+
+
 def disagreements(verdict, runs, is_specified):
     """Yield each way in which a verdict contradicts the code that runs."""
     found, faults = witnesses(verdict), set(runs.faults(FEW))
@@ -91,7 +100,8 @@ def disagreements(verdict, runs, is_specified):
                 yield f"passes simulate, but {witness}"
         elif witness.kind not in UNSAFE and not is_specified:
             yield f"has no specification, but {witness}"
-    if found and all(witness.kind in WRONG for witness in found) and runs.is_right(MANY):
+    is_only_wrong = found and all(witness.kind in WRONG for witness in found)
+    if is_only_wrong and runs.is_right(MANY) and not names_a_missing_element(verdict.subjects):
         yield f"gives the right values, but {found[0]}"
 
 
@@ -116,7 +126,10 @@ def judge(seed):
     verdict, fault = verdicts["verify"], next(runs.faults(FEW), None)
     classes += [("witness", kind) for kind in {witness.kind for witness in witnesses(verdict)}]
     if verdict.status != "proved" and runs.is_right(FEW):
-        classes.append(("right on the first inputs, yet", getattr(verdict.counterexample, "kind", "unknown")))
+        reason = getattr(verdict.counterexample, "kind", "unknown")
+        if reason in WRONG:
+            reason = "outside a value" if runs.is_right(MANY) else "wrong on later ones"
+        classes.append(("right on the first inputs, yet", reason))
     classes.append(("simulate", fault or ("right" if runs.is_right(FEW) else "wrong values")))
     if not fault and (verdict or runs.program.backend == "cpu"):
         classes.append(("called", runs.program.backend))

@@ -472,6 +472,15 @@ def _variants(rng, draft, step):
     yield "destination", replace(step, dest=moved(step.dest))
     yield "source", replace(step, source=moved(step.source))
     yield "both indices", replace(step, dest=moved(step.dest), source=moved(step.source))
+    if len(step.source.index) == 2:
+        (i, j), columns = map(Index, step.source.index), step.source.array.shape.leaves[step.source.part].dims[1]
+        index = (i - one).expr, (j + one * columns).expr
+        yield "same offset, outside the row", replace(step, source=replace(step.source, index=index))
+    if step.source.index:
+        *major, i = step.source.index
+        size, last = step.source.array.shape.leaves[step.source.part].dims[-1], Index(i)
+        index = *major, (last + (last + 1) // size * rng.randint(1, 3)).expr
+        yield "last element past the end", replace(step, source=replace(step.source, index=index))
     if step.bindings:
         yield "binding", replace(step, bindings={value: moved(cell) for value, cell in step.bindings.items()})
     if step.runtime:
