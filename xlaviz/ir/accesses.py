@@ -21,7 +21,7 @@ class Place:
     """Where in a kernel something runs: for each value of `loops` at which `guards` hold and no set in `unless` does.
 
     A hoisted fold runs only once over the variables in `hoisted`. `lane` is the loop that runs as a vector. The loops
-    in `rolled` are not written out whole.
+    in `rolled` are not written out whole. If it `repeats`, it is in a `While`, and may run any number of times.
     """
 
     step: int = -1
@@ -31,6 +31,7 @@ class Place:
     hoisted: frozenset[Var] = frozenset()
     lane: Var | None = None
     rolled: frozenset[Var] = frozenset()
+    repeats: bool = False
 
     def branches(self, let: ir.Let) -> tuple[Place, ...]:
         """Return where each branch of a `Let` runs, if the `Let` is here."""
@@ -105,6 +106,8 @@ def trace(body: Body) -> Trace:
             found.lets.append((place, statement))
             if isinstance(statement.node, ir.Load):
                 found.accesses.append(Access(body, place, statement.node.cell, is_write=False))
+            elif isinstance(statement.node, ir.Atomic):
+                found.accesses.append(Access(body, place, statement.node.cell, is_write=True, atomic=True))
             continue
         found.actions.append((place, statement))
         if isinstance(statement, ir.Store):
@@ -127,6 +130,8 @@ def placed(statements: Iterable[Statement]) -> list[tuple[Place, ir.Let | ir.Lea
                     yield visit(inner, replace(place, loops=(*place.loops, variable), rolled=rolled))
                 case ir.Vector(lane, inner):
                     yield visit(inner, replace(place, loops=(*place.loops, lane), lane=lane))
+                case ir.While(_, _, inner):
+                    yield visit(inner, replace(place, repeats=True))
                 case _:
                     place = place if place.step == statement.step else replace(place, step=statement.step)
                     if isinstance(statement, ir.Let) and statement.branches:

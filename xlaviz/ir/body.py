@@ -1,15 +1,19 @@
 """The grammar of the kernel IR. Code, costs, pictures and proofs all read a kernel in this form, and in no other.
 
     Body      = launch, buffers, statements, and optionally an HLO specification
-    Statement = Let(node) | Store(cells, values) | WarpShuffle(cells, lane) | SyncThreads | Print(values)
-              | If(guards, statements) | For(variable, statements) | Vector(lane, statements)
-    Node      = Constant | Lookup | Iota | Load(cell) | Apply(operation, nodes) | Call(computation, nodes)
+    Statement = Let(node) | Store(cells, values) | WarpShuffle(cells, lane) | SyncThreads | Fence | Print(values)
+              | Assert(guards) | If(guards, statements) | For(variable, statements) | Vector(lane, statements)
+              | While(cell, statements)
+    Node      = Constant | Argument | Lookup | Iota | Load(cell) | Apply(operation, nodes) | Call(computation, nodes)
               | Extract(node) | IfElse(guards, node, node) | Fold(reducer, variables, nodes) | Clamp(node)
-              | Assume(node)
+              | Assume(node) | Atomic(operation, cell, nodes) | Collective(operation, nodes)
     Cell      = buffer[index], where an index is a formula over thread, block, loop and run-time variables
 
-A node is computed where its `Let` stands. Its value lasts to the end of the enclosing statements, or to the next
-barrier or shuffle, whichever comes first. Only constants need no `Let`.
+A node is computed where its `Let` stands, and its value lasts to the end of the enclosing statements. Only constants
+need no `Let`. A body that is expanded from a schedule uses no value after a barrier or a shuffle.
+
+There are no jumps. An else is a second `If`, and what follows a break or a return is under a guard. A condition or an
+index that depends on data is a run-time variable, which a `Clamp` defines.
 """
 
 from __future__ import annotations
@@ -28,6 +32,7 @@ from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.evaluate import evaluate
 from xlaviz.indexing.expr import Expr, Guards, Size, Var, variables
 from xlaviz.indexing.index import Index, IndexLike, as_expr, cdiv
+from xlaviz.ir.collectives import CollectiveOperation
 from xlaviz.ir.hardware import ALIGNMENT
 
 if TYPE_CHECKING:
@@ -40,10 +45,19 @@ LAUNCH_NAMES = ("th_x", "th_y", "th_z", "bl_x", "bl_y", "bl_z")
 
 @dataclass(frozen=True)
 class Launch:
-    """A grid of one-dimensional blocks. Its length along x may be a formula in the kernel's `sizes`."""
+    """A grid of blocks. Its length along x may be a formula in the kernel's `sizes`.
+
+    `th_x` numbers all the threads of a block, along x first, whatever the block's shape.
+    """
 
     threads: int
     grid: tuple[int, int, int]
+    rows: tuple[int, int] = field(default=(1, 1), repr=False)
+    """The block's extents along y and z."""
+
+    @property
+    def block_dims(self) -> tuple[int, int, int]:
+        return self.threads // math.prod(self.rows), *self.rows
 
     @property
     def blocks(self) -> int:
@@ -75,20 +89,21 @@ class Launch:
 
 # Memory
 
-Space = Literal["input", "output", "scratch", "shared", "local"]
+Space = Literal["input", "output", "argument", "scratch", "shared", "local"]
 
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
     """An array that a kernel reads or writes.
 
-    | space   | is seen by                                            |
-    | ------- | ----------------------------------------------------- |
-    | input   | all, read only: parameter `number` of the kernel      |
-    | output  | all: result `number` of the kernel                    |
-    | scratch | all, in global memory, across the kernels of a fusion |
-    | shared  | one block                                             |
-    | local   | one thread: registers                                 |
+    | space    | is seen by                                                    |
+    | -------- | ------------------------------------------------------------- |
+    | input    | all, read only: parameter `number` of the kernel              |
+    | output   | all: result `number` of the kernel                            |
+    | argument | all: the caller's array, which a hand-written kernel may edit |
+    | scratch  | all, in global memory, across the kernels of a fusion         |
+    | shared   | one block                                                     |
+    | local    | one thread: registers                                         |
 
     With `reduce`, each cell is a partial result of that instruction, with one field for each of its inputs. Local
     ones start empty. The init value is no part of them: it is counted once, where a binding reads the cell.
@@ -99,6 +114,8 @@ class Buffer:
     shape: Shape
     number: int = 0
     reduce: Instruction | None = None
+    is_variable: bool = field(default=False, repr=False)
+    """Whether it only carries values out of a branch or round a loop. No access to it can be at fault."""
 
     @property
     def is_global(self) -> bool:
@@ -141,13 +158,48 @@ def element(array: Buffer | Instruction, index: Iterable[IndexLike], part: int =
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """One field of one element of a buffer: its logical index, and how many elements into the array that lies."""
+    """One field of one element of a buffer: its logical index, and how many elements into the array that lies.
+
+    If memory is reinterpreted, `dtype` is not the buffer's. `offset` then counts elements of `dtype`, and `index` is
+    that of the buffer's element that holds the first byte.
+    """
 
     buffer: Buffer
     field: int
     dtype: DType
     index: tuple[Expr, ...]
     offset: Expr
+    subscripts: tuple[tuple[Expr, Expr], ...] = ()
+    """Each subscript in the source, with the length that it must stay below. In a slice they are not `index`."""
+
+    @property
+    def capacity(self) -> int:
+        """The number that `offset` must stay below."""
+        shape = self.buffer.shape
+        return shape.bytes // self.dtype.bytes if self.buffer.reduce is None else shape.size
+
+    @property
+    def formulas(self) -> tuple[Expr, ...]:
+        return self.offset, *self.index, *(formula for pair in self.subscripts for formula in pair)
+
+
+class Parameter(NamedTuple):
+    """A parameter of a hand-written kernel: an array, a scalar that is fixed at `value`, or one that is passed."""
+
+    name: str
+    dtype: DType
+    buffer: Buffer | None = None
+    value: bool | int | float | None = None
+
+    @property
+    def is_passed_by_value(self) -> bool:
+        return self.buffer is None and self.value is None
+
+
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+    text: str
 
 
 # Values. `Graph` makes them, so that equal nodes are one object.
@@ -177,6 +229,13 @@ class Constant(Node):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Argument(Node):
+    """A scalar that is passed at the launch."""
+
+    parameter: Parameter
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Lookup(Node):
     """An element of a constant array, by its row-major position."""
 
@@ -195,6 +254,13 @@ class Iota(Node):
 @dataclass(frozen=True, slots=True, eq=False)
 class Load(Node):
     cell: Cell
+
+
+C_FUNCTIONS = (
+    *("atan", "copysign", "erfc", "exp10", "exp2", "fdim", "fmax", "fmin"),
+    *("hypot", "lgamma", "log10", "log2", "nextafter", "tgamma", "trunc"),
+)
+"""The opcodes that HLO lacks and that mean what C's functions of these names do."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -269,6 +335,27 @@ class Assume(Node):
     element: Element
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Atomic(Node):
+    """Update a cell of shared or global memory in one indivisible step, and give what it held.
+
+    The operations are CUDA's: add, and, or, xor, minimum, maximum, exchange, compare-exchange, increment, decrement.
+    """
+
+    operation: str
+    cell: Cell
+    operands: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Collective(Node):
+    """An instruction that the threads of a warp or a block execute together. Its row names its operands."""
+
+    operation: CollectiveOperation
+    dtype: DType
+    operands: tuple[Node, ...]
+
+
 # Statements. `step` is an index into the body's `locations`.
 
 
@@ -322,6 +409,22 @@ class SyncThreads(NamedTuple):
     step: int
 
 
+class Fence(NamedTuple):
+    """CUDA's __threadfence: other threads see this thread's earlier writes before its later ones."""
+
+    step: int
+
+
+class Assert(NamedTuple):
+    """A fault of this kind, unless all guards hold. The message has a `{}` for each formula that is `shown`."""
+
+    step: int
+    guards: Guards
+    kind: str
+    message: str
+    shown: tuple[Expr, ...] = ()
+
+
 class Print(NamedTuple):
     """C's printf. `number` tells a kernel's prints apart in its log."""
 
@@ -359,8 +462,17 @@ class Vector(NamedTuple):
     body: tuple[Statement, ...]
 
 
-Leaf = Store | WarpShuffle | SyncThreads | Print
-Statement = Let | Leaf | If | For | Vector
+class While(NamedTuple):
+    """Run the body, and again for as long as it leaves true in `again`, which is a local pred."""
+
+    step: int
+    again: Cell
+    body: tuple[Statement, ...]
+
+
+Leaf = Store | WarpShuffle | SyncThreads | Fence | Assert | Print
+Compound = If | For | Vector | While
+Statement = Let | Leaf | Compound
 
 
 @dataclass(frozen=True, eq=False)
@@ -387,6 +499,12 @@ class Body:
     specification: Computation | None = None
     schedule: Schedule | None = None
     """The steps that it was expanded from, if any. Results of analyses hand this back, and no analysis reads it."""
+    parameters: tuple[Parameter, ...] = ()
+    """A hand-written kernel's parameters. Two of them have one buffer if the same array is passed twice."""
+    lines: tuple[SourceLine, ...] = ()
+    """A hand-written kernel's line for each step."""
+    sources: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    """The text of each source file, by line number."""
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def buffers_in(self, *spaces: Space) -> tuple[Buffer, ...]:
@@ -398,12 +516,31 @@ class Body:
 
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:
-        """The stores, shuffles, barriers and prints, in program order."""
+        """The statements that are neither compound nor a `Let`, in program order."""
         return tuple(statement for statement in walk(self.statements) if isinstance(statement, Leaf))
 
     @property
+    def is_handwritten(self) -> bool:
+        return bool(self.lines)
+
+    @cached_property
+    def atomics(self) -> tuple[Atomic, ...]:
+        return tuple(s.node for s in walk(self.statements) if isinstance(s, Let) and isinstance(s.node, Atomic))
+
+    @property
     def has_atomics(self) -> bool:
-        return any(isinstance(leaf, Store) and leaf.atomic for leaf in self.leaves)
+        return any(isinstance(leaf, Store) and leaf.atomic for leaf in self.leaves) or bool(self.atomics)
+
+    @cached_property
+    def written(self) -> frozenset[Buffer]:
+        """The buffers that some statement stores to."""
+        stored = (leaf.cells[0] for leaf in self.leaves if isinstance(leaf, Store))
+        return frozenset(cell.buffer for cell in (*stored, *(atomic.cell for atomic in self.atomics)))
+
+    @property
+    def scalars(self) -> tuple[Parameter, ...]:
+        """The scalars that each launch passes ahead of its arrays, each as the bits of a 64-bit word."""
+        return tuple(parameter for parameter in self.parameters if parameter.is_passed_by_value)
 
     @property
     def prints(self) -> tuple[Print, ...]:
@@ -424,7 +561,7 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
     """Yield the statements and those in their bodies, in program order. It does not enter a `Let`'s branches."""
     for statement in statements:
         yield statement
-        if isinstance(statement, If | For | Vector):
+        if isinstance(statement, Compound):
             yield from walk(statement.body)
 
 
@@ -453,8 +590,10 @@ def first_step(statement: Statement) -> int:
 
 def is_collective(statement: Statement) -> bool:
     """Whether threads wait for each other anywhere in it."""
-    if isinstance(statement, If | For | Vector):
+    if isinstance(statement, Compound):
         return any(map(is_collective, statement.body))
+    if isinstance(statement, Let):
+        return isinstance(statement.node, Collective)
     return isinstance(statement, WarpShuffle | SyncThreads)
 
 

@@ -55,7 +55,11 @@ def _unroll_factor(
     kernel: Body, operations: int, variable: Var, body: Sequence[Statement], cells: Sequence[Cell], has_fold: bool
 ) -> int:
     """`cells` are those that the body writes, and those that it reads outside the inputs."""
-    traits, iterations, waits = kernel.device.traits, variable.extent * _iterations(body), any(map(is_collective, body))
+    traits, iterations, waits = (
+        kernel.device.traits,
+        variable.extent * nest_iterations(body),
+        any(map(is_collective, body)),
+    )
     in_registers = any(c.buffer.space == "local" and variable in variables(c.offset) for c in cells)
     if traits.executes_out_of_order and any(isinstance(s, For | Vector) for s in walk(body)):
         # The core overlaps the iterations by itself.
@@ -73,10 +77,10 @@ def _unroll_factor(
     return PARTIAL_UNROLL if iterations == variable.extent and not (has_fold or waits) else 1
 
 
-def _iterations(statements: Iterable[Statement]) -> int:
+def nest_iterations(statements: Iterable[Statement]) -> int:
     """Return how many times the innermost statement of the longest nest runs."""
     nests = (s for s in statements if isinstance(s, If | For))
-    return max(((s.variable.extent if isinstance(s, For) else 1) * _iterations(s.body) for s in nests), default=1)
+    return max(((s.variable.extent if isinstance(s, For) else 1) * nest_iterations(s.body) for s in nests), default=1)
 
 
 def _written(statements: Iterable[Statement]) -> list[Cell]:

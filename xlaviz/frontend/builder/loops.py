@@ -1,0 +1,354 @@
+"""Loops. Each becomes a `For` if its trip count is a formula, else unrolled code if that ends soon, else a `While`.
+
+The body is tried on a guess of which variables change, and of which grow by a fixed step. The guess is weakened until
+one iteration bears it out, which by induction makes it true of all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple
+
+from xlaviz.frontend.builder.branches import Branches
+from xlaviz.frontend.builder.conditions import at_least_zero, indicator, is_small, margins
+from xlaviz.frontend.builder.emitter import SourceError
+from xlaviz.frontend.builder.values import (
+    CONFLICT,
+    FALSE,
+    Value,
+    Variable,
+    have_same_structure,
+    scalars_in,
+    with_scalars,
+)
+from xlaviz.hlo.shape import PRED, S64
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Expr, Guards, Var
+from xlaviz.indexing.simplify import simplify
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Cell
+from xlaviz.ir.vectors import stride
+
+MAX_TRIPS = 2**32
+MAX_UNROLLED_TRIPS, MAX_UNROLLED_WORK = 64, 20_000
+
+Part = tuple[Variable, int]
+"""One of the scalars that a variable holds."""
+
+
+class _Loop(NamedTuple):
+    test: Callable[[], Value]
+    iterate: Callable[[], None]
+
+
+class _Trips(NamedTuple):
+    """A `For`'s variable, the guards of its iterations, and how many a thread runs."""
+
+    counter: Var
+    guards: Guards
+    count: Expr
+
+
+@dataclass
+class _Guess:
+    """What one iteration does to the variables around a loop."""
+
+    changed: dict[Variable, Any] = field(default_factory=dict)
+    """An example of what each changing variable holds, for its structure and its types."""
+    steps: dict[Part, Expr] = field(default_factory=dict)
+    """How much each induction variable grows. Other parts are carried in slots."""
+    irregular: set[Variable] = field(default_factory=set)
+    """The variables that would stay formulas, or usable at all, only if the loop were unrolled."""
+
+
+class Loops(Branches):
+    def loop(
+        self,
+        test: Callable[[], Value],
+        body: Callable[[], object],
+        step: Callable[[], object] | None = None,
+        test_first: bool = True,
+    ) -> None:
+        """Run C's `for (; test(); step()) body()` or, if not `test_first`, its do-while."""
+        line = self._line
+
+        def tested() -> Value:
+            self._line = line
+            return self._decided(self.convert(test(), PRED))
+
+        def iterate() -> None:
+            self._region("continue", body)
+            self._line = line
+            if step and not self.is_unreachable:
+                step()
+
+        def run() -> None:
+            if not test_first:
+                iterate()
+            if not self.is_unreachable:
+                self._repeat(_Loop(tested, iterate))
+
+        self._region("break", run)
+
+    def for_range(
+        self, start: Value, stop: Value, step: Value, body: Callable[[Value], object], name: str = "i"
+    ) -> None:
+        """Run the body for each value in Python's `range`. A step of zero gives none."""
+        if not start.dtype is stop.dtype is step.dtype:
+            start, stop, step = (self.convert(value, S64) for value in (start, stop, step))
+        self.assign(counter := Variable(name), start)
+        rises, falls = self.compare(">", step, 0), self.compare("<", step, 0)
+
+        def test() -> Value:
+            at = self.read(counter)
+            return self.if_(
+                rises,
+                lambda: self.compare("<", at, stop),
+                lambda: self.apply("and", falls, self.compare(">", at, stop)),
+            )
+
+        def advance() -> None:
+            self.assign(counter, self.apply("add", self.read(counter), step))
+
+        self.loop(test, lambda: body(self.read(counter)), advance)
+        self._take(counter)
+
+    def for_each(self, items: Iterable[Any], body: Callable[[Any], object]) -> None:
+        """Run the body for each of a Python sequence's items, unrolled."""
+
+        def run() -> None:
+            for item in items:
+                if not self.is_unreachable:
+                    self._region("continue", lambda item=item: body(item))  # type: ignore[misc]
+
+        self._region("break", run)
+
+    @contextmanager
+    def _trial(self, guards: Guards = ()) -> Iterator[list[Any]]:
+        """Write statements aside, and afterwards put the builder back as it was."""
+        state = self._values, self._loops, self._line, self._open, self._labels, self._results, self._assumed_to_fit
+        self._values, self._open, self._labels, self._results = dict(state[0]), [], list(state[4]), list(state[5])
+        try:
+            with self._inside(statements := [], guards):
+                yield statements
+        finally:
+            self._values, self._loops, self._line, self._open, self._labels, self._results = state[:-1]
+            self._assumed_to_fit, self.is_unreachable = state[-1], False
+
+    def _repeat(self, loop: _Loop) -> None:
+        with self._trial():
+            first_test = loop.test()
+        if first_test == FALSE:
+            loop.test()
+            return
+        guess, entry, outer_uses = _Guess(), self._values, self._first_uses
+        self._first_uses = uses = {}
+        try:
+            with self._trial(first_test.guards or ()):
+                self._block(lambda: (loop.test(), loop.iterate()))
+                exits = [self._values[label] for label in self._labels if self._values[label] != FALSE]
+                self._weaken(guess, entry, entry, None)
+        finally:
+            self._first_uses = uses | outer_uses
+        carried = {variable for variable, is_read in uses.items() if is_read}
+        follows_data = first_test.is_data or any(flag.is_data for flag in exits)
+        try:
+            is_counted = not follows_data and not exits
+            if (is_counted and self._as_for(loop, guess, carried, True)) or (not follows_data and self._unroll(loop)):
+                return
+            if not (is_counted and self._as_for(loop, guess, carried, False)):
+                self._as_while(loop, guess)
+        except SourceError:  # The body may need a constant, such as a tuple's index, that unrolling gives it.
+            if not self._unroll(loop):
+                raise
+
+    # The guess
+
+    def _weaken(
+        self, guess: _Guess, entry: dict[Variable, Any], start: dict[Variable, Any], counter: Var | None
+    ) -> bool:
+        """Make the guess allow for the iteration that led from `start` to here. Return whether it had to change."""
+        before = len(guess.changed), len(guess.steps)
+        is_retyped = False
+        for variable, held in self._values.items():
+            old = start.get(variable, held)
+            is_new = variable not in guess.changed
+            if variable in self._labels or (old is held and variable in start and is_new):
+                continue
+            if old is CONFLICT or held is CONFLICT or not have_same_structure(old, held):
+                is_retyped |= guess.changed.get(variable) is not CONFLICT
+                guess.changed[variable] = CONFLICT
+                guess.irregular.add(variable)
+                continue
+            examples = []
+            for n, (x, y) in enumerate(zip(scalars_in(old), scalars_in(held), strict=True)):
+                dtype = self._common_type(variable, x.dtype, y.dtype)
+                examples.append(Value(dtype))
+                is_retyped |= dtype is not x.dtype
+                step = ex.ZERO if x == y else None
+                if x.formula is not None and y.formula is not None and y.dtype is dtype:
+                    step = simplify(ex.subtract(y.formula, x.formula))
+                if is_new and variable in entry and step is not None and counter not in ex.variables(step):
+                    guess.steps[variable, n] = step
+                elif step is None or guess.steps.get((variable, n)) != step:
+                    is_retyped |= guess.steps.pop((variable, n), None) is not None
+                    if variable in entry and x.node is None and y.node is None:
+                        guess.irregular.add(variable)
+            guess.changed[variable] = with_scalars(old, iter(examples))
+        return is_retyped or before != (len(guess.changed), len(guess.steps))
+
+    def _initial(self, guess: _Guess) -> dict[Part, Value]:
+        """Return what each changing scalar is before the loop. A variable that has no value yet starts at zero."""
+        found = {}
+        for variable, example in guess.changed.items():
+            given = scalars_in(self._values.get(variable))
+            for n, kind in enumerate(scalars_in(example)):
+                found[variable, n] = self.convert(given[n], kind.dtype) if given else self.constant(kind.dtype, 0)
+        return found
+
+    def _slots(self, guess: _Guess, initial: dict[Part, Value]) -> dict[Part, Cell]:
+        slots = {part: self._slot(part[0].name, x.dtype) for part, x in initial.items() if part not in guess.steps}
+        for part, slot in slots.items():
+            self._store(slot, initial[part])
+        return slots
+
+    def _set_after(self, trips: Expr, guess: _Guess, initial: dict[Part, Value], slots: dict[Part, Cell]) -> None:
+        """Give the changing variables the values that they have after so many iterations."""
+
+        def value(part: Part) -> Value:
+            if part in slots:
+                return self._load(slots[part])
+            x, step = initial[part], guess.steps[part]
+            if step == 0:
+                return x
+            growth = self.apply(
+                "multiply",
+                *(Value(x.dtype, f) if ex.variables(f) else self.constant(x.dtype, f) for f in (trips, step)),
+            )
+            return self.apply("add", x, growth)
+
+        for variable, example in guess.changed.items():
+            values = [value((variable, n)) for n in range(len(scalars_in(example)))]
+            self._values[variable] = with_scalars(example, iter(values))
+
+    def _save(self, slots: dict[Part, Cell]) -> None:
+        self.is_unreachable = False
+        for (variable, n), slot in slots.items():
+            self._store(slot, self.convert(scalars_in(self._values[variable])[n], slot.dtype))
+
+    # The three forms
+
+    def _as_for(self, loop: _Loop, guess: _Guess, carried: set[Variable], may_unroll: bool) -> bool:
+        entry = self._values
+        while True:
+            with self._trial() as statements:
+                initial = self._initial(guess)
+                slots = self._slots(guess, initial)
+                if (trips := self._trips(loop, guess, initial, slots)) is None:
+                    return False
+                counter, guards, count = trips
+                if counter.extent <= (MAX_UNROLLED_TRIPS if guess.irregular & carried else 1) and may_unroll:
+                    return False
+                self._loops += (counter,)
+                with self._inside(body := [], guards):
+                    self._set_after(counter, guess, initial, slots)
+                    start = dict(self._values)
+                    self._block(loop.iterate)
+                    if any(self._values[label] != FALSE for label in self._labels):
+                        return False
+                    if self._weaken(guess, entry, start, counter):
+                        continue
+                    self._save(slots)
+            self._statements += [*statements, ir.For(counter, [ir.If(guards, body)] if guards else body)]  # type: ignore[arg-type]
+            self._set_after(count, guess, initial, slots)
+            return True
+
+    def _trips(self, loop: _Loop, guess: _Guess, initial: dict[Part, Value], slots: dict[Part, Cell]) -> _Trips | None:
+        """Return the iterations, if the test has no effects, is linear in their number, and nothing in it wraps."""
+        unbounded = Var(f"trip{len(self._loops)}", 0, MAX_TRIPS)
+        with self._trial():
+            self._set_after(unbounded, guess, initial, slots)
+            start = dict(self._values)
+            self._assumed_to_fit = assumed = []
+            with self._inside(effects := []):
+                passes = loop.test().guards
+            is_pure = all(isinstance(s, ir.If) for s in ir.walk(effects))
+            if passes is None or not is_pure or any(self._values[v] is not start[v] for v in start):
+                return None
+        slopes = {margin: stride(margin, unbounded) for margin in margins(passes)}
+        firsts = {margin: simplify(ex.substitute(margin, {unbounded: 0})) for margin in slopes}
+        falling = {margin: -slope for margin, slope in slopes.items() if slope is not None and slope < 0}
+        if None in slopes.values() or not falling:
+            return None
+        extent = min(self._range(firsts[margin])[1] // fall + 1 for margin, fall in falling.items())
+        if not 0 < extent < MAX_TRIPS:
+            return None
+        later = Var(unbounded.name, 1, extent)
+        previous = tuple(at_least_zero(ex.substitute(margin, {unbounded: later - 1})) for margin in falling)
+        for number, facts in ((ex.ZERO, ()), (later, previous)):
+            with self._inside([], facts):
+                if not all(self._fits(ex.substitute(f, {unbounded: number}), dtype) for f, dtype in assumed):
+                    return None
+        counter = Var(self._counter_name(guess, initial), 0, extent - 1)
+        each = (
+            ex.substitute(margin, {unbounded: counter}) if margin in falling else firsts[margin] for margin in slopes
+        )
+        guards = reduce(self._both, (self._is_not_negative(margin).guards or () for margin in each))
+        count = reduce(ex.minimum, (ex.add(ex.floordiv(firsts[m], fall), 1) for m, fall in falling.items()))
+        starts = tuple(at_least_zero(firsts[margin]) for margin in slopes if margin not in falling)
+        count = simplify(ex.mul(ex.maximum(count, 0), indicator(starts)))
+        return _Trips(counter, guards, count) if is_small(count) else None
+
+    def _counter_name(self, guess: _Guess, initial: dict[Part, Value]) -> str:
+        """Name a loop's variable after the source's, if that counts from 0 in ones."""
+        taken = {variable.name for variable in (*self._loops, *self.launch.variables)}
+        names = [v.name for (v, n), step in guess.steps.items() if step == 1 and initial[v, n].constant == 0]
+        usable = (name for name in names if name.isascii() and name.isalpha() and name not in taken)
+        return next(usable, f"s{len(self._loops)}")
+
+    def _unroll(self, loop: _Loop) -> bool:
+        most = self._work + MAX_UNROLLED_WORK
+        has_ended = False
+
+        def run() -> None:
+            nonlocal has_ended
+            for _ in range(MAX_UNROLLED_TRIPS + 1):
+                if (passes := loop.test()).is_data or self._work > most:
+                    return
+                self.if_(passes, lambda: None, self.break_)
+                if not self.is_unreachable:
+                    loop.iterate()
+                if has_ended := self.is_unreachable:
+                    return
+
+        with self._trial() as statements:
+            self._block(run)
+            values = self._values
+        if has_ended:
+            self._statements += statements
+            self._values, self.is_unreachable = values, True
+        return has_ended
+
+    def _as_while(self, loop: _Loop, guess: _Guess) -> None:
+        entry, step = self._values, self._step
+        while True:
+            guess.steps = {part: growth for part, growth in guess.steps.items() if growth == 0}
+            with self._trial() as statements:
+                initial = self._initial(guess)
+                slots = self._slots(guess, initial)
+                with self._inside(body := []):
+                    self._set_after(ex.ZERO, guess, initial, slots)
+                    start = dict(self._values)
+                    self._block(lambda: self.if_(loop.test(), loop.iterate, self.break_))
+                    if self._weaken(guess, entry, start, None):
+                        continue
+                    flags = {(n, 0): self._slot(n.name, PRED) for n in self._labels[:-1] if self._values[n] != FALSE}
+                    self._save(slots | flags)
+                    self._store(again := self._slot("again", PRED), self.apply("not", self._has_left()))
+            self._statements += [*statements, ir.While(step, again, body)]  # type: ignore[arg-type]
+            self._set_after(ex.ZERO, guess, initial, slots)
+            self._values.update((label, self._load(slot)) for (label, _), slot in flags.items())
+            return
