@@ -173,8 +173,9 @@ def test_a_sweep_has_its_figures_as_text():
 
 @pytest.mark.parametrize("device", ["h100", "mi300", "cpu"])
 def test_the_assembly_has_the_loads_and_no_data(device):
-    *_, pane = KernelScene(kernel("transpose", "tuned", device)).answer_code()["panes"]
-    assert pane["title"] in ("PTX", "AMD assembly", "assembly") and any(line.step == 0 for line in pane["lines"])
+    panes = KernelScene(kernel("transpose", "tuned", device)).answer_code()["panes"]
+    (pane,) = (pane for pane in panes if pane["title"] in ("PTX", "AMD assembly", "assembly"))
+    assert any(line.step == 0 for line in pane["lines"])
     assert not any(line.text.split()[0] in (".long", ".byte", ".b8") for line in pane["lines"])
 
 
