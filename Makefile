@@ -1,7 +1,6 @@
 PYTHON ?= python3
 SHARED ?= ../shared
 BIN := .venv/bin
-WITH_PTXAS = PATH="$$PATH:$$(echo $(CURDIR)/.venv/lib/*/site-packages/nvidia/cuda_nvcc/bin)"
 
 # The extra that suits NVIDIA's driver: cuda12, cuda13, or nothing. `make lab CUDA=` does without the GPU.
 CUDA := $(shell $(PYTHON) -m xlaviz.runtime.driver)
@@ -24,13 +23,14 @@ notebooks: $(DEV)
 		notebooks/tour.ipynb notebooks/lessons/*.ipynb
 
 test: $(DEV)
-	$(WITH_PTXAS) $(BIN)/python -m pytest -n auto --dist loadgroup
+	$(BIN)/python -m pytest -n auto --dist loadgroup
 
-# Check against XLA's expected values, which are kept outside the project: results, proofs and ptxas.
+# Check against XLA's expected values, which are kept outside the project: results, proofs, ptxas and NVRTC.
 conformance: $(DEV)
 	$(BIN)/python $(SHARED)/conformance.py
 	$(BIN)/python -m benchmarks.proofs $(SHARED)/programs '^(?!model_)' --devices h100
 	$(BIN)/python -m benchmarks.assemble $(SHARED)/programs '^(?!model_|edge_)'
+	$(BIN)/python -m benchmarks.nvrtc $(SHARED)/programs '^(?!model_)'
 
 # Each of these scripts, also kept outside the project, reproduces a fault that has been mended.
 FAULTS := atomics_misjudged batch_norm_refused classroom donated_view_changed dump_overwritten dynamic_size_ignored \

@@ -10,7 +10,7 @@ import xlaviz as xv
 
 
 def pytest_configure():
-    """Some tests press Ctrl-C, which a process started in the background is born ignoring."""
+    """Some tests send SIGINT, which a process that was started in the background ignores by default."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
