@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from xlaviz.program.dynamic import compile_reshape
     from xlaviz.program.installation import doctor
     from xlaviz.program.reshape import resolve_reshape
+    from xlaviz.program.written import kernel
     from xlaviz.schedule.device import Device
     from xlaviz.view.handle import explore
 
@@ -36,6 +37,7 @@ _HOMES = {
     "explore": "view.handle",
     "doctor": "program.installation",
     "input_to_output": "analysis.propagation",
+    "kernel": "program.written",
     "output_to_input": "analysis.propagation",
     "parse": "hlo.parser",
     "propagate": "analysis.propagation",
@@ -55,6 +57,7 @@ __all__ = [
     "doctor",
     "explore",
     "input_to_output",
+    "kernel",
     "output_to_input",
     "parse",
     "propagate",

@@ -128,7 +128,7 @@ def _extent(value: Any, backend: Backend) -> tuple[int, int]:
         return value.untyped_storage().data_ptr(), value.untyped_storage().nbytes()
     if not isinstance(value, np.ndarray | backend.xp.ndarray):
         try:
-            value = _from_library(value, backend)
+            value = from_library(value, backend)
         except dlpack.EXPORT_ERRORS:
             return 0, 0
     address = value.ctypes.data if isinstance(value, np.ndarray) else value.data.ptr
@@ -166,7 +166,7 @@ def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
     if not hasattr(value, "__array__") and not hasattr(value, "__dlpack__"):
         raise ArgumentError(f"{_must_be(parameter)}, but is a {type(value).__name__}. Pass an array.")
     try:
-        return _from_library(value, backend)
+        return from_library(value, backend)
     except dlpack.EXPORT_ERRORS as error:
         is_on_wrong_device = backend.xp is np and dlpack.is_on_gpu(value)
         reason = 'it is on a GPU and the program is not. Copy it to the host, or compile with device="auto".'
@@ -175,7 +175,7 @@ def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
         ) from error
 
 
-def _from_library(value: Any, backend: Backend) -> Array:
+def from_library(value: Any, backend: Backend) -> Array:
     """Return a view of an array of JAX, PyTorch or the like, or a copy if it is not where the back end can read it."""
     if dlpack.is_torch(value):
         value = value.detach().resolve_conj().resolve_neg()

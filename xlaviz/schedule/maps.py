@@ -27,10 +27,10 @@ class StepAccess(NamedTuple):
 
     @property
     def map(self) -> IndexingMap:
-        return _simplified(self.placed.map(self.element.index))
+        return simplified(self.placed.map(self.element.index))
 
 
-def _simplified(whole: IndexingMap) -> IndexingMap:
+def simplified(whole: IndexingMap) -> IndexingMap:
     """Simplify the formulas, but keep each variable's range, so that idle threads stay part of the launch."""
     return replace(whole, results=tuple(map(simplify, whole.results)), constraints=legible(whole.constraints))
 
@@ -113,7 +113,7 @@ def derived_inputs(schedule: Schedule, root: int, operand: int) -> Iterator[tupl
             continue
         shape = found.hero_shape if hero is found.hero else found.shape
         to_hero = site.placed.map(map(as_expr, bitcast(site.step.source.index, found.shape, shape)))
-        composed = _simplified(to_hero.then(operand_reads(hero)[operand].map) if hero.operands else to_hero)
+        composed = simplified(to_hero.then(operand_reads(hero)[operand].map) if hero.operands else to_hero)
         if not composed.is_empty:
             yield site, composed
 

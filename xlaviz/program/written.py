@@ -1,0 +1,189 @@
+"""`xv.kernel`, and the `Kernel` of a hand-written source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from xlaviz.check.report import Report, report
+from xlaviz.check.verdict import TIMEOUT, Verdict
+from xlaviz.errors import ArgumentError, shown
+from xlaviz.frontend.signature import Source
+from xlaviz.hlo.module import Instruction
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.ir.accesses import Access, trace
+from xlaviz.ir.body import Body, Buffer, Launch
+from xlaviz.program.kernel import Kernel, Reasons
+from xlaviz.program.launcher import Configuration, Launcher, read_arguments
+from xlaviz.runtime.backend import HostBackend
+from xlaviz.runtime.devices import find_device
+from xlaviz.runtime.in_place import staged
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.maps import simplified
+
+
+def kernel(
+    source: Any,
+    /,
+    *examples: Any,
+    grid: Any,
+    block: Any,
+    shared_bytes: int = 0,
+    name: str | None = None,
+    device: str | Device = "auto",
+) -> WrittenKernel:
+    """Return a hand-written kernel, built for one launch and for arguments like the examples.
+
+    `source` is a Python function in numba's CUDA dialect, CUDA C as text or a path, or a `cupy.RawKernel`. `name`
+    picks one of several kernels in CUDA C. An example is a number, an array, or anything with a shape and a dtype.
+    """
+    launcher = _launcher(source, name)
+    configuration = Configuration(find_device(device), grid, block, shared_bytes)
+    code = launcher.code(configuration, read_arguments(examples))
+    return WrittenKernel(
+        name or code.body.name, code, launcher=launcher, configuration=configuration, examples=examples
+    )
+
+
+def _launcher(source: Any, name: str | None) -> Launcher:
+    if name is not None and not isinstance(name, str):
+        raise ArgumentError(f"name={shown(name)} must be a string.")
+    if isinstance(source, Launcher):
+        return source
+    if isinstance(source, Source):
+        return Launcher(source)
+    if isinstance(source, str | os.PathLike) or hasattr(source, "code"):
+        from xlaviz.frontend.c.source import CudaSource
+
+        return Launcher(CudaSource(source, name))
+    raise ArgumentError(
+        f"A kernel's source is a Python function, CUDA C as text or a path, or a cupy.RawKernel, not {shown(source)}."
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class WrittenKernel(Kernel):
+    """A kernel that comes from source code, and so has no fusion and no schedule."""
+
+    fusion: Instruction = field(init=False)
+    launcher: Launcher
+    configuration: Configuration
+    examples: tuple[Any, ...]
+
+    def __call__(self, *arguments: Any) -> None:
+        """Run it, writing into the arrays. Arguments unlike the examples get a body of their own."""
+        self.launcher.launch(self.configuration, *arguments)
+
+    def simulate(self, *arguments: Any) -> None:
+        """Run it on the checking simulator, even if there is a GPU. A fault raises an error with a `counterexample`."""
+        self.launcher.launch(self.configuration, *arguments, backend=HostBackend())
+
+    def for_arguments(self, *arguments: Any) -> WrittenKernel:
+        """Return the kernel with these examples or, given none, itself."""
+        device, grid, block, shared_bytes = self.configuration
+        options = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "name": self.name, "device": device}
+        return kernel(self.launcher, *arguments, **options) if arguments else self
+
+    def example_values(self) -> list[Any]:
+        """Return a copy on the host of each parameter's example, as the simulator takes it."""
+        with staged(self.body, read_arguments(self.examples), HostBackend(), in_place=False) as values:
+            return values
+
+    def report(self, *arguments: Any) -> Report:
+        return report(self.for_arguments(*arguments).body)
+
+    def verify(self, timeout: float = TIMEOUT) -> Verdict:
+        from xlaviz.check.proofs import verify_safety
+
+        return verify_safety(self.body, timeout=timeout)
+
+    @property
+    def body(self) -> Body:
+        return self.code.body
+
+    @property
+    def device(self) -> Device:
+        return self.body.device
+
+    @property
+    def launch(self) -> Launch:
+        return self.body.launch
+
+    @property
+    def emitter(self) -> str:
+        return "hand-written"
+
+    @property
+    def vector_size(self) -> int:
+        return max((access.width // access.cell.dtype.bytes for access in trace(self.body).accesses), default=1)
+
+    @property
+    def shared_shape(self) -> tuple[int, ...] | None:
+        return next((buffer.shape.dims for buffer in self.body.buffers_in("shared")), None)
+
+    @property
+    def shared_write(self) -> IndexingMap | None:
+        return self._first_map(self.body.buffers_in("shared")[:1], is_write=True)
+
+    @property
+    def shared_read(self) -> IndexingMap | None:
+        return self._first_map(self.body.buffers_in("shared")[:1], is_write=False)
+
+    def thread_to_input(self, root: int = 0, operand: int | str = 0) -> IndexingMap | None:
+        """Return the map of the first read of an array: its name, or its number among the arrays that are read."""
+        return self._first_map(self._argument(operand, is_write=False), is_write=False)
+
+    def thread_to_output(self, root: int | str = 0) -> IndexingMap | None:
+        """Return the map of the first write to an array: its name, or its number among the arrays that are written."""
+        return self._first_map(self._argument(root, is_write=True), is_write=True)
+
+    def _accesses(self, is_write: bool) -> Iterator[Access]:
+        return (access for access in trace(self.body).accesses if access.is_write == is_write)
+
+    def _first_map(self, buffers: tuple[Buffer, ...], is_write: bool) -> IndexingMap | None:
+        return next((simplified(a.map) for a in self._accesses(is_write) if a.cell.buffer in buffers), None)
+
+    def _argument(self, which: int | str, is_write: bool) -> tuple[Buffer, ...]:
+        accessed = {access.cell.buffer for access in self._accesses(is_write)}
+        used = [buffer for buffer in self.body.buffers_in("argument") if buffer in accessed]
+        named = tuple(p.buffer for p in self.body.parameters if p.buffer and p.name == which)
+        if not named and not (isinstance(which, int) and 0 <= which < max(1, len(used))):
+            names = ", ".join(buffer.name for buffer in used) or "none"
+            raise ArgumentError(
+                f"There is no array {shown(which)}: {self.name} {'writes' if is_write else 'reads'} {names}."
+            )
+        return named or tuple(used[which:][:1])  # type: ignore[misc]
+
+    @property
+    def triton(self) -> None:
+        return None
+
+    @property
+    def stands_in(self) -> bool:
+        return False
+
+    @property
+    def why(self) -> Reasons:
+        return Reasons((f"It is hand-written, at {self.source_line}.",))
+
+    @property
+    def source_line(self) -> str:
+        """The `file:line` of its first statement."""
+        return f"{self.body.lines[0].file}:{self.body.lines[0].number}"
+
+    def replace(self, *arguments: Any, **changes: Any) -> NoReturn:
+        raise ArgumentError(f"{self.name} is hand-written, and has no schedule to replace. Edit its source.")
+
+    def printf(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise ArgumentError(f"{self.name} is hand-written. Call print or printf in its source.")
+
+    @property
+    def summary(self) -> str:
+        def extents(sizes: tuple[int, ...]) -> str:
+            last = max((axis for axis, size in enumerate(sizes) if size > 1), default=0)
+            return "×".join(f"{size:,}" for size in sizes[: last + 1])
+
+        facts = ["hand-written", f"grid {extents(self.launch.grid)}", f"block {extents(self.launch.block_dims)}"]
+        return ", ".join(facts + [f"shared {'×'.join(map(str, b.shape.dims))}" for b in self.body.buffers_in("shared")])
