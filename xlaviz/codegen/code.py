@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xlaviz.codegen import watch
 from xlaviz.codegen.cuda import CodeLine, write_cuda
+from xlaviz.codegen.handwritten.gpus import GuardedNvptx, HandwrittenAmdgpu, HandwrittenNvptx
+from xlaviz.codegen.handwritten.interleaved import Coroutines, compile_coroutines
+from xlaviz.codegen.handwritten.lowering import ThreadTarget, lower_thread
 from xlaviz.codegen.lower import lower
 from xlaviz.codegen.sites import Site, Sites
 from xlaviz.codegen.targets.amdgpu import Amdgpu
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from llvmlite import ir
 
 TARGETS: dict[str, Callable[[Body, str], Target]] = {"nvidia": Nvptx, "amd": Amdgpu, "cpu": Cpu}
+HANDWRITTEN_TARGETS = {"nvidia": HandwrittenNvptx, "amd": HandwrittenAmdgpu}
 SHORT_RUN = 2**22
 """Up to this many thread steps, optimising the simulator's code takes longer than it saves."""
 
@@ -64,6 +68,10 @@ def _host_target(kind: type[Host], kernel: Schedule | Body, entry: str) -> Host:
     return kind(_body(kernel), entry)
 
 
+def _lower(target: Target, sites: Sites | None = None) -> ir.Module:
+    return lower_thread(target, sites) if isinstance(target, ThreadTarget) else lower(target, sites)
+
+
 class Code:
     """One kernel in each of its forms: CUDA C, LLVM IR, assembly, and code for the simulator."""
 
@@ -72,6 +80,16 @@ class Code:
         self.entry = f"{name}_kernel" if name.isidentifier() and name.isascii() else "kernel"
         self.simulated = Simulated(partial(_host_target, Host, kernel, self.entry))
         self.checked = Simulated(partial(_host_target, Checked, kernel, self.entry), watch.symbols)
+        self._steps = 0
+        self._coroutines: dict[tuple[int, bool, bool], Coroutines] = {}
+
+    def coroutines(self, steps: int, watches: bool, records: bool) -> Coroutines:
+        """Return a hand-written kernel's code for the simulator, for a launch of so many more thread steps."""
+        self._steps += steps
+        key = (0 if self._steps <= SHORT_RUN else 1, watches, records)
+        if key not in self._coroutines:
+            self._coroutines[key] = compile_coroutines(self.body, self.entry, *key)
+        return self._coroutines[key]
 
     @property
     def body(self) -> Body:
@@ -97,7 +115,8 @@ class Code:
         return dynamic_shared(self.body)
 
     def _target(self) -> Target:
-        return TARGETS[self._kernel.device.vendor](self.body, self.entry)
+        targets = HANDWRITTEN_TARGETS if self.body.is_handwritten else TARGETS
+        return targets[self._kernel.device.vendor](self.body, self.entry)
 
     def _assemble(self, module: ir.Module) -> str:
         device = self._kernel.device
@@ -129,7 +148,7 @@ class Code:
 
     @cached_property
     def _module(self) -> ir.Module:
-        return lower(self._target())
+        return _lower(self._target())
 
     @cached_property
     def llvm(self) -> str:
@@ -144,6 +163,11 @@ class Code:
     @property
     def ptx(self) -> str:
         return self._assembly_of("nvidia", "PTX", "h100")
+
+    @cached_property
+    def guarded_ptx(self) -> str:
+        """A hand-written kernel's PTX with bounds checks. Its last argument is a zeroed record for the first fault."""
+        return nvptx.ptx(lower_thread(GuardedNvptx(self.body, self.entry)), self.body.device.arch)
 
     @property
     def gcn(self) -> str:
@@ -166,7 +190,7 @@ class Code:
     def traced(self) -> Traced:
         target = self._target()
         sites = Sites(target.function)
-        module = lower(target, sites)
+        module = _lower(target, sites)
         return Traced(str(module), self._assemble(module), sites.table)
 
     @cached_property

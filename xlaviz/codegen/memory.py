@@ -137,12 +137,12 @@ class Memory:
             for n in range(2):
                 self.target.atomic("fadd", builder.gep(pointer, [I32(n)]), self.take(parts, [n]))
         elif dtype.bits <= 64:
-            self._swap(pointer, value.type, dtype.bits, lambda old: self.elemental.call(combiner, [old, value])[0])
+            self.swap(pointer, value.type, dtype.bits, lambda old: self.elemental.call(combiner, [old, value])[0])
         else:
             raise UnsupportedError(f"%{combiner.name}: a scatter of {dtype} can only add or overwrite atomically.")
 
-    def _swap(self, pointer: ir.Value, kind: ir.Type, bits: int, change: Callable[[ir.Value], ir.Value]) -> None:
-        """Compare and swap until it takes. A narrow cell is changed within the aligned word that holds it."""
+    def swap(self, pointer: ir.Value, kind: ir.Type, bits: int, change: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        """Compare and swap until it takes, and return the old value. A narrow cell is changed within its word."""
         builder, flow, space = self.builder, self.target.flow, pointer.type.addrspace
         word, narrow = ir.IntType(max(bits, 32)), ir.IntType(bits)
         into_word = builder.and_(builder.ptrtoint(pointer, I64), I64(3 if bits < 32 else 0))
@@ -162,3 +162,4 @@ class Memory:
         seen.add_incoming(builder.extract_value(outcome, 0), builder.block)
         builder.cbranch(builder.extract_value(outcome, 1), after, again)
         builder.position_at_end(after)
+        return builder.bitcast(old, kind)

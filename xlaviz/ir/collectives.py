@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 WARP = 32
 
+Meaning = Literal["fetch", "ballot", "match", "active", "barrier"]
+
 
 class CollectiveOperation(NamedTuple):
     """`meaning` says what a thread receives.
@@ -22,7 +24,7 @@ class CollectiveOperation(NamedTuple):
 
     name: str
     scope: Literal["warp", "block"]
-    meaning: Literal["fetch", "ballot", "match", "active", "barrier"]
+    meaning: Meaning
     operands: tuple[str, ...]
     cuda: str
     intrinsic: str

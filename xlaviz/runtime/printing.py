@@ -25,18 +25,24 @@ def printing_launcher(backend: Backend, code: Code) -> Launcher:
     def launch_and_print(pointers: Sequence[Pointer]) -> None:
         log = backend.xp.zeros(log_buffer(body).shape.dims, np.int64)
         launch([*pointers, backend.pointer(log)])
-        for line in _lines(body, backend.to_host(log)):
+        for line in printed_lines(body, backend.to_host(log)):
             print(line)
 
     return launch_and_print
 
 
-def _lines(body: Body, log: np.ndarray) -> Iterator[str]:
+def printed_lines(body: Body, log: np.ndarray) -> Iterator[str]:
+    """A hand-written kernel's text is given as it is. A probe's lines each start with the thread."""
     count, prints = int(log[0]), {statement.number: statement for statement in body.prints}
     records = log[1:].reshape(MAX_LINES, record_words(body))[:count]
-    for record in sorted(records, key=lambda record: tuple(record[:2])):
-        block, thread, number = record[:HEADER]
-        yield f"block {block}, thread {thread}: {_format(prints[number], record[HEADER:])}"
+    ordered = sorted(records, key=lambda record: tuple(record[:2]))
+    texts = [_format(prints[record[HEADER - 1]], record[HEADER:]) for record in ordered]
+    if body.is_handwritten:
+        yield from "".join(texts).splitlines()
+    else:
+        yield from (
+            f"block {r[0]}, thread {r[1]}: " + text.rstrip("\n") for r, text in zip(ordered, texts, strict=True)
+        )
     if count > MAX_LINES:
         yield f"... and {count - MAX_LINES:,} more lines, which were not kept."
 
@@ -50,6 +56,6 @@ def _format(statement: Print, words: np.ndarray) -> str:
         (word, dtype), letter = next(arguments), conversion["letter"]
         reading = "f8" if dtype is F64 else f"{'i' if letter in 'di' else 'u'}{dtype.bytes}"
         value = word.view(reading) if dtype is F64 else word.astype(reading)
-        return f"%{conversion['style']}{letter}" % value.item()
+        return f"%{conversion['style']}{letter}" % (value.item() % 256 if letter == "c" else value.item())
 
-    return CONVERSION.sub(convert, statement.format).rstrip("\n")
+    return CONVERSION.sub(convert, statement.format)

@@ -60,6 +60,7 @@ INTEGER_OPS: dict[str, Callable[..., Number]] = {
     "popcnt": lambda x: x.intrinsic("ctpop"),
     "power": _power,
     "remainder": lambda x, y: where(y.equals(0), x, x % _safe_divisor(x, y)),
+    "reverse-bits": lambda x: x.intrinsic("bitreverse"),
     "shift-left": lambda x, y: _shift(x, y, operator.lshift),
     "shift-right-arithmetic": _shift_right_arithmetic,
     "shift-right-logical": lambda x, y: _shift(x, y, operator.rshift),

@@ -8,10 +8,12 @@ from xlaviz.codegen.elemental.number import Number, where
 from xlaviz.codegen.elemental.polynomials import POLYNOMIALS
 from xlaviz.codegen.toolchain import llvm
 from xlaviz.hlo.shape import DType
+from xlaviz.ir.body import C_FUNCTIONS
 
 _LIBRARY = {
     **{name: name for name in ("acos", "acosh", "asin", "asinh", "atan2", "atanh", "cbrt", "cosh", "erf")},
     **{name: name for name in ("log", "rsqrt", "sinh", "tan", "tanh")},
+    **{name: name for name in C_FUNCTIONS},
     "cosine": "cos",
     "exponential": "exp",
     "exponential-minus-one": "expm1",

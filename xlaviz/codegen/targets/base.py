@@ -39,8 +39,8 @@ def field_type(field: Field) -> ir.Type:
 
 
 def arguments(body: Body) -> tuple[Field, ...]:
-    """Return the arrays that a kernel is passed: inputs, outputs, then scratch."""
-    return fields(body.buffers, "input", "output", "scratch")
+    """Return the arrays that a kernel is passed: inputs, outputs, then scratch, or else the caller's arrays."""
+    return fields(body.buffers, "input", "output", "argument", "scratch")
 
 
 def printed_to(body: Body) -> tuple[Field, ...]:
@@ -63,17 +63,18 @@ class Target(ABC):
     def __init__(self, body: Body, module: ir.Module, name: str, passed: Sequence[Field], *more: ir.Type) -> None:
         self.body, self.module = body, module
         pointers = [field_type(field).as_pointer(self.global_space) for field in passed]
-        sizes = [I64] * len(body.sizes)
+        sizes = [I64] * len((*body.sizes, *body.scalars))
         self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*sizes, *pointers, *more]), name)
         self.flow = Flow(self.function, self.stack_space)
         self.arrays: dict[Field, ir.Value] = dict(zip(passed, self.function.args[len(sizes) :], strict=False))
         for size, argument in zip(body.sizes, self.function.args, strict=False):
             self.flow.known[size], argument.name = argument, size.name
+        self.flow.known.update(zip(body.scalars, self.function.args, strict=False))
         self._tables: dict[Instruction, ir.Value] = {}
         aliased = {*body.aliases, *body.aliases.values()}
         for (buffer, _), argument in self.arrays.items():
             argument.name = {"input": f"in{buffer.number}", "output": buffer.name}.get(buffer.space, buffer.space)
-            if buffer not in aliased:
+            if buffer not in aliased and buffer.space != "argument":
                 argument.add_attribute("noalias")
 
     def extent(self, variable: Var) -> int:
@@ -81,7 +82,9 @@ class Target(ABC):
         return min(variable.interval[1] + 1, self.body.device.grid_limit) if self.body.sizes else variable.extent
 
     def address(self, cell: Cell, offset: ir.Value, use: AddressUse) -> ir.Value:
-        return self.flow.builder.gep(self.arrays[cell.buffer, cell.field], [offset], inbounds=True)
+        builder, array = self.flow.builder, self.arrays[cell.buffer, cell.field]
+        typed = builder.bitcast(array, storage_type(cell.dtype).as_pointer(array.type.addrspace))
+        return builder.gep(typed, [offset], inbounds=True)
 
     def load(self, pointer: ir.Value, alignment: int) -> ir.Value:
         return self.flow.builder.load(pointer, align=alignment)

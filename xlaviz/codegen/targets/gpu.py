@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from llvmlite import ir
 
 from xlaviz.codegen.ir_types import I8, I32, bit_width
-from xlaviz.codegen.targets.base import Target, arguments, field_type, fields, printed_to
+from xlaviz.codegen.targets.base import Field, Target, arguments, field_type, fields, printed_to
 from xlaviz.indexing.expr import Expr
 from xlaviz.ir.body import Body, bytes_in, field_bytes
 from xlaviz.ir.hardware import ALIGNMENT
@@ -25,9 +25,10 @@ def dynamic_shared(body: Body) -> int:
 
 class Gpu(Target):
     global_space = 1
+    more_arguments: tuple[Field, ...] = ()
 
     def __init__(self, body: Body, module: ir.Module, name: str) -> None:
-        super().__init__(body, module, name, (*arguments(body), *printed_to(body)))
+        super().__init__(body, module, name, (*arguments(body), *printed_to(body), *self.more_arguments))
         builder = self.flow.builder
         for field in fields(body.buffers, "local"):
             array = self.flow.variable(ir.ArrayType(field_type(field), field[0].shape.size), "local")
@@ -63,18 +64,18 @@ class Gpu(Target):
         yield
 
     def shuffle(self, step: int, values: Sequence[ir.Value], formula: Expr, lane: ir.Value) -> list[ir.Value]:
+        return [self.word_by_word(value, lambda word: self.shuffle_word(word, formula, lane)) for value in values]
+
+    def word_by_word(self, value: ir.Value, shuffle: Callable[[ir.Value], ir.Value]) -> ir.Value:
         """The hardware shuffles 32 bits: narrower values are widened, and wider ones go in pieces."""
-        builder, fetched = self.flow.builder, []
-        for value in values:
-            bits = bit_width(value.type)
-            exact, padded = ir.IntType(bits), ir.IntType(max(bits, 32))
-            whole, result = builder.zext(builder.bitcast(value, exact), padded), None
-            for start in range(0, padded.width, 32):
-                word = builder.trunc(builder.lshr(whole, padded(start)) if start else whole, I32)
-                piece = builder.zext(self.shuffle_word(word, formula, lane), padded)
-                result = builder.or_(result, builder.shl(piece, padded(start))) if start else piece
-            fetched.append(builder.bitcast(builder.trunc(result, exact), value.type))
-        return fetched
+        builder, bits = self.flow.builder, bit_width(value.type)
+        exact, padded = ir.IntType(bits), ir.IntType(max(bits, 32))
+        whole, result = builder.zext(builder.bitcast(value, exact), padded), None
+        for start in range(0, padded.width, 32):
+            word = builder.trunc(builder.lshr(whole, padded(start)) if start else whole, I32)
+            piece = builder.zext(shuffle(word), padded)
+            result = builder.or_(result, builder.shl(piece, padded(start))) if start else piece
+        return builder.bitcast(builder.trunc(result, exact), value.type)
 
     registers: tuple[str, ...]
     """The intrinsics that read th_x, bl_x, bl_y and bl_z."""

@@ -42,7 +42,8 @@ class Host(Target):
         self.aligns_vectors = False
         self.function.linkage = "internal"
         self.function.attributes.add("noinline")
-        if self.takes_workspace:  # Folding a call to the C library could round otherwise than making it.
+        # Folding a call to the C library could round otherwise than making it.
+        if self.takes_workspace or body.is_handwritten:
             set.add(self.function.attributes, '"no-builtins"')
         self._offers: list[ir.Value] = []
         self._write_entry(name)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
 from llvmlite import ir
 
 from xlaviz.codegen.ir_types import I32
 from xlaviz.codegen.targets.gpu import Gpu
 from xlaviz.codegen.toolchain import nvptx
-from xlaviz.indexing.evaluate import evaluate
-from xlaviz.indexing.expr import Expr, variables
+from xlaviz.indexing.expr import Expr
 from xlaviz.ir.body import Body, bytes_in
 
 WARP = 32
@@ -38,21 +36,9 @@ class Nvptx(Gpu):
         self.call("llvm.nvvm.barrier0", ir.VoidType())
 
     def shuffle_word(self, word: ir.Value, formula: Expr, lane: ir.Value) -> ir.Value:
-        mode, operand = self._mode(formula) or ("idx", None)
+        mode, operand = nvptx.shuffle_mode(self.body.launch.variables[0], formula) or ("idx", None)
         operands = (self._members(), word, lane if operand is None else I32(operand), I32(WARP - 1))
         return self.call(f"llvm.nvvm.shfl.sync.{mode}.i32", I32, *operands)
-
-    def _mode(self, formula: Expr) -> tuple[str, int] | None:
-        """Recognise the two patterns that need no register for the lane: a fixed distance down, and a butterfly."""
-        thread = self.body.launch.variables[0]
-        if variables(formula) != {thread}:
-            return None
-        threads = np.arange(thread.extent)
-        sources, own = evaluate(formula, {thread: threads}), threads % WARP
-        for mode, operands in (("down", sources - own), ("bfly", sources ^ own)):
-            if (operands == operands[0]).all() and 0 <= operands[0] < WARP:
-                return mode, int(operands[0])
-        return None
 
     def _members(self) -> ir.Value:
         """Return the mask of the lanes in this warp. The last warp of a block may be short."""

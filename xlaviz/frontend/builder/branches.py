@@ -218,7 +218,7 @@ class Branches(Arithmetic):
     # Jumps
 
     def call(self, function: Callable[[], object], name: str = "result") -> Any:
-        """Inline a callback, and return what it gives to `return_`."""
+        """Inline a callback, and return what it gives to `return_`. That is None if every thread exits in it."""
         if len(self._results) >= MAX_CALL_DEPTH:
             raise self.error(f"Calls are inlined, and go more than {MAX_CALL_DEPTH} deep here. Write it as a loop.")
         line, result = self._line, Variable(name)

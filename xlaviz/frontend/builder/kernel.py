@@ -26,7 +26,7 @@ MAX_BLOCK_DEPTH, MAX_GRID_HEIGHT = 64, 65535
 MAX_LOCAL_BYTES = 512 * 1024
 """CUDA's limits on a block along z, on a grid along y and z, and on the local memory of a thread."""
 
-_CONVERSION = re.compile(r"%([-+ #0]*\d{0,2}(?:\.\d{0,2})?)(?:hh?|ll?|z)?(.?)", re.S)
+_CONVERSION = re.compile(r"%([-+ #0]*\d{0,2}(?:\.\d{1,2})?)(?:hh?|ll?|z)?(.?)", re.S)
 
 
 def _extents(name: str, given: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:

@@ -1,0 +1,40 @@
+"""The builder and the simulator, against an interpreter of random programs."""
+
+import numpy as np
+import pytest
+
+from tests.frontend import random_toys
+from tests.frontend.toy import Interpreter, build
+from xlaviz.codegen.code import Code
+from xlaviz.runtime.checker import SimulationError
+from xlaviz.runtime.interleaving import simulate
+
+
+def arrays_for(program):
+    rng = np.random.default_rng(0)
+    return {name: rng.integers(-20, 20, program.sizes[name], np.int32) for name in "xy"}
+
+
+def check(program):
+    """Return the faults that the interpreter finds, of which the simulator must find one."""
+    wanted, got = arrays_for(program), arrays_for(program)
+    faults = Interpreter(program, wanted).faults
+    try:
+        simulate(Code(build(program)), list(got.values()))
+    except SimulationError as error:
+        assert any(error.counterexample.kind.startswith(fault) for fault in faults), error
+    else:
+        assert not faults
+        np.testing.assert_array_equal(got["y"], wanted["y"])
+    return faults
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_control_flow_and_integer_arithmetic(seed):
+    assert not check(random_toys.computing(seed))
+
+
+def test_the_simulator_finds_a_fault_exactly_where_vector_clocks_do():
+    found = [check(random_toys.communicating(seed)) for seed in range(150)]
+    assert set().union(*found) == {"race", "out of bounds", "unwritten", "divergent"}
+    assert found.count(set()) > 30

@@ -1,0 +1,237 @@
+"""The host as a target for hand-written kernels: each thread is a coroutine, which gives way where it has to wait."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from xlaviz.codegen.elemental import storage_type
+from xlaviz.codegen.elemental.number import Number, where
+from xlaviz.codegen.elemental.storage import lanes_of
+from xlaviz.codegen.handwritten import races, scheduler
+from xlaviz.codegen.handwritten import state as at
+from xlaviz.codegen.handwritten.lowering import ThreadTarget, as_word, lower_thread
+from xlaviz.codegen.handwritten.spilling import spill
+from xlaviz.codegen.handwritten.state import Words
+from xlaviz.codegen.ir_types import I32, I64, bit_width
+from xlaviz.codegen.targets.base import AddressUse, Field
+from xlaviz.codegen.targets.host import Host
+from xlaviz.codegen.toolchain import host
+from xlaviz.hlo.shape import S64, U8, DType, Shape
+from xlaviz.ir import body as ast
+from xlaviz.ir.body import Body, Buffer, Cell, field_bytes
+from xlaviz.ir.collectives import WARP, CollectiveOperation
+from xlaviz.ir.sites import sites_of
+
+RECORD_FIELDS = ("site", "block", "thread", "offset", "bits")
+"""The words of a recorded access. After them comes the iteration of each loop around it, outermost first."""
+
+
+def _field(name: str, dtype: DType) -> Field:
+    return Buffer(name, "scratch", Shape(dtype), number=-1), 0
+
+
+STATE, FRAMES, SHARED = _field("state", S64), _field("frames", U8), _field("shared", U8)
+SHADOWS, RECORDS = _field("shadows", S64), _field("records", S64)
+
+
+class Coroutines(NamedTuple):
+    """A compiled kernel. After its own arguments it takes the state, frames, shared memory, shadows and records."""
+
+    native: host.Native
+    frame_bytes: int
+    shared_bytes: int
+    shadow_starts: dict[Buffer, int]
+    shadow_words: int
+
+
+@cache
+def _runtime() -> dict[str, int]:
+    module = host.new_module()
+    scheduler.write_scheduler(module)
+    races.write_routines(module)
+    native = host.jit_permanently(module, level=1)
+    return {name: native.address(name) for name in (scheduler.NEXT_THREAD, *races.ROUTINES.values())}
+
+
+def compile_coroutines(body: Body, name: str, level: int, watches: bool, records: bool) -> Coroutines:
+    target = _Interleaved(body, name, watches, records)
+    native = host.jit(lower_thread(target), _runtime(), level)
+    return Coroutines(native, target.sizes["local"], target.sizes["shared"], target.shadows, target.sizes["shadows"])
+
+
+def loop_depth(statements: Sequence[ast.Statement]) -> int:
+    nests = (s for s in statements if isinstance(s, ast.Compound))
+    return max((isinstance(s, ast.For | ast.While) + loop_depth(s.body) for s in nests), default=0)
+
+
+class _Interleaved(Host, ThreadTarget):
+    """A thread's frame has its local arrays, and the values that it needs again after it has waited."""
+
+    takes_workspace = False
+    checks_bounds = True
+
+    def __init__(self, body: Body, name: str, watches: bool, records: bool) -> None:
+        super().__init__(body, name, [STATE, FRAMES, SHARED, SHADOWS, RECORDS])
+        self.state = Words(self.flow, self.arrays[STATE])
+        self.sizes = {"local": 0, "shared": 0, "shadows": 0}
+        self._starts = {b: self._allocate(b.space, field_bytes(b)[0]) for b in body.buffers_in("local", "shared")}
+        self.shadows: dict[Buffer, int] = {}
+        for buffer, shadow in races.shadows(body).items() if watches else ():
+            copies = body.launch.threads if buffer.space == "local" else 1
+            self.shadows[buffer] = self._allocate("shadows", buffer.shape.bytes // shadow.unit * shadow.words * copies)
+        self._record_words = len(RECORD_FIELDS) + loop_depth(body.statements) if records else 0
+        self._has_fence = any(isinstance(leaf, ast.Fence) for leaf in body.leaves)
+
+    def _allocate(self, pool: str, size: int) -> int:
+        self.sizes[pool] += size
+        return self.sizes[pool] - size
+
+    @contextmanager
+    def blocks(self) -> Iterator[None]:
+        builder, state = self.flow.builder, self.state
+        self._dispatch, chosen, start, done = map(self.flow.block, ("dispatch", "chosen", "thread", "done"))
+        builder.branch(self._dispatch)
+        builder.position_at_end(self._dispatch)
+        self._thread = state.number(self.call(scheduler.NEXT_THREAD, I64, state.pointer))
+        builder.cbranch((self._thread < 0).value, done, chosen)
+        builder.position_at_end(chosen)
+        frame_bytes = ir.GlobalVariable(self.module, I64, "frame_bytes")
+        frame_bytes.global_constant, frame_bytes.linkage = True, "internal"
+        self._frame = builder.gep(self.arrays[FRAMES], [builder.mul(self._thread.value, builder.load(frame_bytes))])
+        self._stamp, self._last_barrier = state[at.STAMP], state[at.LAST_BARRIER]
+        thread, _, _, *blocks = self.body.launch.variables
+        self.flow.known[thread], number = builder.trunc(self._thread.value, I32), state[at.BLOCK].with_sign(False)
+        for variable in blocks:
+            self.flow.known[variable], number = (number % variable.extent).resize(32).value, number / variable.extent
+        self._resumptions = builder.switch(state[at.RESUME + self._thread].value, start)
+        builder.position_at_end(start)
+        yield
+        self._exit()
+        places: dict[int, int] = {}
+
+        def slot(builder: ir.IRBuilder, value: ir.Instruction) -> ir.Value:
+            if id(value) not in places:
+                places[id(value)] = self._allocate("local", 8)
+            return builder.bitcast(builder.gep(self._frame, [I64(places[id(value)])]), value.type.as_pointer())
+
+        spill(self.function, slot)
+        frame_bytes.initializer = I64(self.sizes["local"])
+        builder.position_at_end(done)
+
+    def _exit(self) -> None:
+        self.state[at.STATUS + self._thread] = at.EXITED
+        self.flow.builder.branch(self._dispatch)
+
+    def _give_way(self) -> None:
+        resumed, number = self.flow.block("resumed"), I64(len(self._resumptions.cases) + 1)
+        self._resumptions.add_case(number, resumed)
+        self.state[at.RESUME + self._thread] = number
+        self.flow.builder.branch(self._dispatch)
+        self.flow.builder.position_at_end(resumed)
+
+    def _wait(self, site: int, status: int, words: dict[int, ir.Value | Number | int]) -> None:
+        for array, word in {at.STATUS: status, at.SITE: site, at.OFFERED: 0, **words}.items():
+            self.state[array + self._thread] = word
+        self._give_way()
+
+    def address(self, cell: Cell, offset: ir.Value, use: AddressUse) -> ir.Value:
+        if cell.buffer.is_global:
+            return super().address(cell, offset, use)
+        builder, pool = self.flow.builder, self._frame if cell.buffer.space == "local" else self.arrays[SHARED]
+        start = builder.bitcast(
+            builder.gep(pool, [I64(self._starts[cell.buffer])]), storage_type(cell.dtype).as_pointer()
+        )
+        return builder.gep(start, [offset], inbounds=True)
+
+    def stop(self, site: int, details: Sequence[ir.Value]) -> None:
+        state = self.state
+        with state.when(state[at.STOPPED].equals(0)):
+            for n, word in enumerate((site + 1, state[at.BLOCK], self._thread, *details)):
+                state[at.STOPPED + n] = word
+            state[at.WAS_SPOILT] = state[at.RACE] | state[at.UNWRITTEN]
+        self._exit()
+
+    def repeat(self, work: int, site: int | None) -> None:
+        state = self.state
+        if site is not None:
+            state[at.SPINS] += 1
+            state[at.LAST_SPIN] = self._stamp | site << at.SITE_SHIFT
+        state[at.FUEL] = fuel = state[at.FUEL] - work
+        with state.when(fuel < 0):
+            self._give_way()
+
+    def sync_threads(self, site: int) -> None:
+        self._wait(site, at.AT_BARRIER, {})
+
+    def fence(self) -> None:
+        self.state[at.LAST_FENCE] = self.state[at.NOW] = self.state[at.NOW] + at.TICK
+        self._give_way()
+
+    def collective(self, site: int, operation: CollectiveOperation, operands: Sequence[ir.Value]) -> ir.Value:
+        builder, state, named = self.flow.builder, self.state, dict(zip(operation.operands, operands, strict=True))
+        words: dict[int, ir.Value | Number | int] = {
+            at.MASK: as_word(builder, named["mask"]) if "mask" in named else site
+        }
+        if "value" in named:
+            words[at.OFFERED] = as_word(builder, named["value"])
+        if operation.source:
+            operand, width = (state.number(builder.sext(named[name], I64)) for name in ("operand", "width"))
+            words[at.SOURCE] = operation.source(self._thread & WARP - 1, operand, width, where)
+        self._wait(site, at.waiting_status(operation), words)
+        kind = named["value"].type if operation.source else I32
+        return builder.bitcast(
+            builder.trunc(state[at.RECEIVED + self._thread].value, ir.IntType(bit_width(kind))), kind
+        )
+
+    def watch(self, site: int, cell: Cell, offset: ir.Value, width: int) -> None:
+        if cell.buffer not in self.shadows:
+            return
+        state, layout, statement = self.state, races.shadows(self.body)[cell.buffer], sites_of(self.body)[site]
+        kind = "write" if not isinstance(statement, ast.Let) else "read"
+        if isinstance(statement, ast.Let) and isinstance(statement.node, ast.Atomic):
+            kind = "exchange" if statement.node.operation == "exchange" else "update"
+        units, stamp = cell.dtype.bytes // layout.unit, self._stamp | site << at.SITE_SHIFT
+        first = state.number(offset) * (units * layout.words) + self.shadows[cell.buffer]
+        if cell.buffer.space == "local":
+            first += self._thread * (cell.buffer.shape.bytes // layout.unit)
+        for n in range(units * width):
+            shadow = Words(self.flow, Words(self.flow, self.arrays[SHADOWS]).address(first + n * layout.words))
+            if cell.buffer.space != "local":
+                self._watch_common(kind, shadow, stamp, layout, cell.buffer.is_global)
+            elif kind == "write":
+                shadow[0] = stamp
+            else:
+                with state.when(shadow[0] < state[at.BLOCK_START]):
+                    place = state.number(self.flow.builder.ptrtoint(shadow.pointer, I64))
+                    races.note_fault(state, at.UNWRITTEN, stamp, stamp, place)
+        if self._has_fence and kind in ("update", "exchange"):
+            state[at.ACQUIRED] = state[at.LAST_FENCE]
+
+    def _watch_common(self, kind: str, shadow: Words, stamp: Number, layout: races.Shadow, is_global: bool) -> None:
+        """If only barriers order threads, a third reader since the last one has nothing to add to the first two."""
+        may_skip = kind == "read" and not self._has_fence and not races.warp_barrier_masks(self.body)
+        counts = is_global, layout.readers, layout.updaters, layout.updaters * (not layout.has_compare_exchange)
+        arguments = self.state.pointer, shadow.pointer, stamp.value, *(I64(int(count)) for count in counts)
+        with self.flow.when((shadow[2] < self._last_barrier).value if may_skip else None):
+            self.call(races.ROUTINES[kind], ir.VoidType(), *arguments)
+
+    def record(self, site: int, offset: ir.Value, value: ir.Value | None, iterations: Sequence[ir.Value]) -> None:
+        if not self._record_words:
+            return
+        builder, state, records = self.flow.builder, self.state, Words(self.flow, self.arrays[RECORDS])
+        lanes = [I64(0) if value is None else value]
+        if value is not None and (count := lanes_of(value)):
+            lanes = [builder.extract_element(value, I32(lane)) for lane in range(count)]
+        counters = [builder.sext(counter, I64) for counter in iterations]
+        for lane, element in enumerate(lanes):
+            row = state[at.RECORDED]
+            state[at.RECORDED] = row + 1
+            with state.when(row < state[at.RECORD_LIMIT]):
+                words = site, state[at.BLOCK], self._thread, state.number(offset) + lane, as_word(builder, element)
+                for n, word in enumerate((*words, *counters)):
+                    records[row * self._record_words + n] = word

@@ -1,0 +1,127 @@
+"""The native code that finds races and unwritten reads in a hand-written kernel.
+
+Each unit of a written array has a shadow: the stamp of its last plain writer, then pairs of stamps of readers, then
+pairs of stamps of atomic updaters. A pair keeps two accesses that nothing orders, as far apart as any were: in
+different blocks, else in different warps. Whatever barrier orders both before a write then orders all the others too.
+A warp barrier with a partial mask breaks that, so a kernel with one has a pair for each lane.
+
+An atomic that follows a fence is taken to order all that came before the fence, in any thread. That accepts locks and
+counters, and may miss a race beside them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from xlaviz.codegen.elemental.number import Number, where
+from xlaviz.codegen.flow import Flow
+from xlaviz.codegen.handwritten import state as at
+from xlaviz.codegen.handwritten.state import Words
+from xlaviz.codegen.ir_types import I64
+from xlaviz.ir import body as ast
+from xlaviz.ir.body import Body, Buffer
+from xlaviz.ir.collectives import WARP
+from xlaviz.ir.memo import memoized
+from xlaviz.ir.sites import cell_of, sites_of
+
+ROUTINES = {kind: f"races.{kind}" for kind in ("read", "write", "update", "exchange")}
+"""`(state, shadow, stamp, is_global, readers, updaters, checked_updaters)`, where the last three count words."""
+
+
+class Shadow(NamedTuple):
+    """The layout of a buffer's shadows. There is one for every `unit` bytes, the narrowest access."""
+
+    unit: int
+    readers: int
+    updaters: int
+    has_compare_exchange: bool
+    """If so, a plain read does not race with atomics: a loop of compare-exchange starts from one."""
+
+    @property
+    def words(self) -> int:
+        return 1 + self.readers + self.updaters
+
+
+@memoized
+def warp_barrier_masks(body: Body) -> list[ast.Node]:
+    nodes = (site.node for site in sites_of(body) if isinstance(site, ast.Let))
+    return [n.operands[0] for n in nodes if isinstance(n, ast.Collective) and n.operation.name == "warp barrier"]
+
+
+@memoized
+def shadows(body: Body) -> dict[Buffer, Shadow]:
+    """Return a layout for each array but the caller's that are only read."""
+    is_whole = all(isinstance(mask, ast.Constant) and mask.value == 2**WARP - 1 for mask in warp_barrier_masks(body))
+    pairs, found = 2 if is_whole else 2 * WARP, dict[Buffer, Shadow]()
+    for site in sites_of(body):
+        if (cell := cell_of(site)) and (cell.buffer in body.written or not cell.buffer.is_global):
+            node, old = getattr(site, "node", None), found.get(cell.buffer, Shadow(cell.dtype.bytes, 0, 0, False))
+            found[cell.buffer] = Shadow(
+                min(old.unit, cell.dtype.bytes),
+                pairs if isinstance(node, ast.Load) and cell.buffer.space != "local" else old.readers,
+                pairs if isinstance(node, ast.Atomic) else old.updaters,
+                old.has_compare_exchange or (isinstance(node, ast.Atomic) and node.operation == "compare-exchange"),
+            )
+    return found
+
+
+def write_routines(module: ir.Module) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64.as_pointer(), *[I64] * 5])
+    for kind, name in ROUTINES.items():
+        _Access(ir.Function(module, signature, name)).check(kind)
+
+
+def note_fault(state: Words, record: int, *words: Number) -> None:
+    with state.when(state[record].equals(0)):
+        for n, word in enumerate(words):
+            state[record + n] = word
+
+
+class _Access(Words):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(Flow(function), function.args[0])
+        self.shadow = Words(self.flow, function.args[1])
+        self.stamp, is_global, self.readers, self.updaters, self.checked = map(self.number, function.args[2:])
+        self.is_global, self.thread = is_global.differs(0), self.stamp & at.THREADS - 1
+
+    def check(self, kind: str) -> None:
+        shadow, first_updater = self.shadow, self.readers + 1
+        place = self.number(self.builder.ptrtoint(shadow.pointer, I64))
+        ranges = {
+            "read": [(0, 1), (first_updater, first_updater + self.checked)],
+            "write": [(0, first_updater + self.updaters)],
+        }
+        for start, stop in ranges.get(kind, [(0, first_updater)]):
+            with self.each(start, stop) as n, self.when(self.is_unordered(shadow[n])):
+                note_fault(self, at.RACE, self.stamp, shadow[n], place)
+        if kind == "write":
+            shadow[0] = self.stamp
+        else:
+            with self.when(~self.is_global & (shadow[0] < self[at.BLOCK_START])):
+                if kind == "exchange":
+                    shadow[0] = self[at.BLOCK_START]
+                else:
+                    note_fault(self, at.UNWRITTEN, self.stamp, self.stamp, place)
+            first, count = (self.number(1), self.readers) if kind == "read" else (first_updater, self.updaters)
+            self.remember(first + (self.thread * 2 & count - 2))
+        self.builder.ret_void()
+
+    def is_unordered(self, other: Number) -> Number:
+        """Whether nothing makes an earlier access come before this one."""
+        apart = (other ^ self.stamp) & at.THREADS - 1
+        is_synchronised = (apart < WARP) & (other < self[at.SEEN + self.thread * WARP + (other & WARP - 1)])
+        in_block = (other >= self[at.LAST_BARRIER]) & apart.differs(0) & ~is_synchronised
+        return (other >= self[at.ACQUIRED]) & (in_block | self.is_global & (other < self[at.BLOCK_START]))
+
+    def remember(self, slot: Number) -> None:
+        first, second = self.shadow[slot], self.shadow[slot + 1]
+
+        def is_in_warp_of_first(other: Number) -> Number:
+            return (other ^ first) & at.THREADS - 1 < WARP
+
+        is_nearer = self.is_unordered(second) & is_in_warp_of_first(self.stamp) & ~is_in_warp_of_first(second)
+        is_kept = self.is_unordered(first)
+        self.shadow[slot] = where(is_kept, first, self.stamp)
+        self.shadow[slot + 1] = where(is_kept & ~is_nearer, self.stamp, second)

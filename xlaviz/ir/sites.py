@@ -1,0 +1,59 @@
+"""The sites of a hand-written kernel: the statements at which a thread can be at fault or can wait."""
+
+from __future__ import annotations
+
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Constraint, Expr, Guards
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Body, Cell, Statement
+from xlaviz.ir.memo import memoized
+
+MAX_DETAILS = 27
+
+
+def cell_of(statement: Statement) -> Cell | None:
+    """Return the cell of an array that a statement accesses, if any."""
+    cell = None
+    if isinstance(statement, ir.Store):
+        cell = statement.cells[0]
+    elif isinstance(statement, ir.Let) and isinstance(statement.node, ir.Load | ir.Atomic):
+        cell = statement.node.cell
+    return None if cell is None or cell.buffer.is_variable else cell
+
+
+@memoized
+def sites_of(body: Body) -> tuple[Statement, ...]:
+    """Return the sites: accesses, assertions, barriers, warp instructions and while loops, in program order."""
+    return tuple(
+        statement
+        for statement in ir.walk(body.statements)
+        if cell_of(statement)
+        or isinstance(statement, ir.Assert | ir.SyncThreads | ir.While)
+        or (isinstance(statement, ir.Let) and isinstance(statement.node, ir.Collective))
+    )
+
+
+def details(statement: Statement) -> tuple[Expr, ...]:
+    """Return the formulas whose values describe a fault: an offset, then each subscript and its length."""
+    if isinstance(statement, ir.Assert):
+        return statement.shown
+    cell = cell_of(statement)
+    assert cell is not None
+    return (cell.offset, *(formula for pair in cell.subscripts for formula in pair))[:MAX_DETAILS]
+
+
+def in_bounds(cell: Cell) -> Guards:
+    """Return the constraints that keep each subscript below its length, and the element inside the buffer."""
+    guards = []
+    for subscript, length in cell.subscripts:
+        if length.is_Integer:
+            guards.append(Constraint(subscript, 0, length.p - 1))
+        else:
+            margins = subscript, ex.subtract(ex.add(length, -1), subscript)
+            guards += [Constraint(margin, 0, max(1, ex.bounds(margin)[1])) for margin in margins]
+    if (
+        cell.subscripts != tuple(zip(cell.index, cell.buffer.shape.dims, strict=True))
+        or cell.dtype.bytes != cell.buffer.shape.dtype.bytes
+    ):
+        guards.append(Constraint(cell.offset, 0, cell.capacity - 1))
+    return tuple(guards)

@@ -1,0 +1,92 @@
+"""Putting into words what went wrong in a run of a hand-written kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xlaviz.check.verdict import Actor, Counterexample
+from xlaviz.check.witnesses import actor_at, divergent_barrier, divergent_warp, race, stopped, unwritten, who
+from xlaviz.codegen.handwritten import faults, races
+from xlaviz.codegen.handwritten import state as at
+from xlaviz.indexing.expr import variables
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Body, Buffer
+from xlaviz.ir.collectives import WARP
+from xlaviz.ir.sites import cell_of, details, sites_of
+
+
+class Ending(NamedTuple):
+    """What a run leaves: its state, the time at which each block started, and the address of each buffer's shadows."""
+
+    state: np.ndarray
+    block_times: np.ndarray
+    shadows: Mapping[Buffer, int]
+    is_endless: bool
+
+
+def diagnose(body: Body, ending: Ending) -> Counterexample | None:
+    """Return the fault that is likeliest to be the cause of any others.
+
+    A missing barrier makes a race, and as a rule an unwritten read too. Either may make a bad index out of data.
+    """
+    state, sites = ending.state, sites_of(body)
+    if state[at.STOPPED]:
+        record = state[at.STOPPED : at.STOPPED + faults.WORDS].tolist()
+        site = sites[record[faults.SITE] - 1]
+        formulas = [*details(site), *(guard.expr for guard in getattr(site, "guards", ()))]
+        if not state[at.WAS_SPOILT] or not any(v in body.runtime for f in formulas for v in variables(f)):
+            return stopped_thread(body, record)
+    if state[at.OUTCOME] == at.DEADLOCKED:
+        return _deadlock(body, state)
+
+    def decoded(stamp: int) -> tuple[ir.Statement, Actor]:
+        site = sites[stamp % at.TICK >> at.SITE_SHIFT]
+        block = int(np.searchsorted(ending.block_times[: state[at.BLOCK] + 1], stamp, "right")) - 1
+        return site, actor_at(body, site, block, stamp % at.THREADS)
+
+    for record in (at.RACE, at.UNWRITTEN):
+        stamp, other, address = state[record : record + 3].tolist()
+        if stamp:
+            cell = cell_of(decoded(stamp)[0])
+            assert cell is not None
+            buffer, layout = cell.buffer, races.shadows(body)[cell.buffer]
+            byte = (address - ending.shadows[buffer]) // (8 * layout.words) * layout.unit % buffer.shape.bytes
+            if record == at.RACE:
+                return race(body, buffer, byte, *decoded(stamp), *decoded(other))
+            return unwritten(body, buffer, byte, *decoded(stamp))
+    if not ending.is_endless:
+        return None
+    _, actor = decoded(int(state[at.LAST_SPIN]))
+    words = (
+        f"{who(body, actor)} is still in the loop in {actor.location} after the block's threads have gone round "
+        f"{state[at.SPINS]:,} times in all, so the loop is taken to be endless"
+    )
+    return Counterexample(words, "endless loop", actor)
+
+
+def stopped_thread(body: Body, record: Sequence[int]) -> Counterexample:
+    site = sites_of(body)[record[faults.SITE] - 1]
+    actor = actor_at(body, site, record[faults.BLOCK], record[faults.THREAD])
+    return stopped(body, site, actor, record[faults.DETAILS :][: len(details(site))])
+
+
+def _deadlock(body: Body, state: np.ndarray) -> Counterexample:
+    status, site, mask = (state[array : array + body.launch.threads] for array in (at.STATUS, at.SITE, at.MASK))
+    sites, waiting = sites_of(body), np.flatnonzero(status != at.EXITED)
+
+    def actor(thread: int) -> Actor:
+        return actor_at(body, sites[site[thread]], int(state[at.BLOCK]), int(thread))
+
+    if not (in_warp := np.flatnonzero(status > at.AT_BARRIER)).size:
+        return divergent_barrier(body, actor(waiting[0]), actor(waiting[site[waiting] != site[waiting[0]]][0]))
+    first = in_warp[0]
+    lanes = [t for t in waiting if t // WARP == first // WARP]
+    is_here = (status == status[first]) & (mask == mask[first])
+    unnamed = [t for t in lanes if is_here[t] and not mask[t] >> t % WARP & 1]
+    if unnamed:
+        return divergent_warp(body, sites[site[unnamed[0]]], int(mask[first]), actor(unnamed[0]), None)
+    absent = next(t for t in lanes if mask[first] >> t % WARP & 1 and not is_here[t])
+    return divergent_warp(body, sites[site[first]], int(mask[first]), actor(first), actor(absent))

@@ -1,0 +1,154 @@
+"""The simulator for hand-written kernels. It runs one block at a time, whose threads take turns on one core."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlaviz.codegen.code import Code
+from xlaviz.codegen.handwritten import faults, scheduler
+from xlaviz.codegen.handwritten import state as at
+from xlaviz.codegen.handwritten.interleaved import RECORD_FIELDS, loop_depth
+from xlaviz.codegen.log import log_buffer
+from xlaviz.codegen.targets.host import GARBAGE
+from xlaviz.errors import ArgumentError, LimitError
+from xlaviz.ir.accesses import thread_steps
+from xlaviz.ir.body import Body, Statement, While, walk
+from xlaviz.ir.sites import sites_of
+from xlaviz.progress import progress
+from xlaviz.runtime.checker import MAX_CELLS, SimulationError
+from xlaviz.runtime.diagnosis import Ending, diagnose, stopped_thread
+from xlaviz.runtime.printing import printed_lines
+from xlaviz.runtime.simulator import MAX_WORK
+from xlaviz.runtime.threads import Entry, argument_table
+
+MAX_SPINS = 2**28
+"""A block whose threads go round while loops more often than this, in all, is taken never to end."""
+MAX_BLOCKS = 2**26
+MAX_RECORDS = 2**22
+SLICE = 2**20
+"""The loop iterations, or their like, after which native code returns to Python, so that Ctrl-C is noticed."""
+WHILE_TRIPS = 256
+"""The guess at a while loop's length by which code is optimised or not."""
+
+
+class Recording(NamedTuple):
+    """What ran, in order: each access to an array (each lane of a vector), barrier and warp instruction.
+
+    `site` indexes `sites`. `offset` counts elements of the cell's type, and `bits` holds the value that was read or
+    written, an atomic's old value, or what a warp instruction gave, in its low bytes. `iterations` has a column for
+    each loop around the site, outermost first.
+    """
+
+    sites: tuple[Statement, ...]
+    site: np.ndarray
+    block: np.ndarray
+    thread: np.ndarray
+    offset: np.ndarray
+    bits: np.ndarray
+    iterations: np.ndarray
+    is_complete: bool
+    """False if the run was cut short, by a thread that had to be stopped or by the limit on records."""
+
+
+def words(body: Body, arguments: Sequence[Any], address_of: Callable[[Any], int]) -> list[int]:
+    """Return a launch's 64-bit words, given a value for each parameter: the passed scalars, then the arrays."""
+    given = list(zip(body.parameters, arguments, strict=True))
+    with np.errstate(all="ignore"):
+        scalars = [np.asarray(value).astype(p.dtype.numpy).tobytes() for p, value in given if p.is_passed_by_value]
+    arrays = {p.buffer: value for p, value in reversed(given) if p.buffer}
+    bits = [int.from_bytes(scalar, "little", signed=True) for scalar in scalars]
+    return [*bits, *(address_of(arrays[buffer]) for buffer in body.buffers_in("argument"))]
+
+
+def simulate(code: Code, arguments: Sequence[Any], checked: bool = True, quiet: bool = False) -> None:
+    """Run a kernel in place on numpy arrays and scalars, one for each parameter, and print what it prints.
+
+    A fault raises `SimulationError`. Unless `checked`, races and unwritten reads are not looked for.
+    """
+    run = _Run(code, arguments, range(code.body.launch.blocks), checked, 0)
+    try:
+        run.finish()
+    finally:
+        for line in printed_lines(code.body, run.log) if code.body.prints and not quiet else ():
+            print(line)
+    if counterexample := diagnose(code.body, run.ending()):
+        raise SimulationError(code.body.name, counterexample)
+
+
+def record(code: Code, arguments: Sequence[Any], blocks: range | None = None, limit: int = MAX_RECORDS) -> Recording:
+    """Run consecutive blocks, by default all, in place, and return what they did. A fault only ends the run."""
+    run = _Run(code, arguments, range(code.body.launch.blocks) if blocks is None else blocks, False, limit)
+    run.finish()
+    rows, fields = run.records[: run.state[at.RECORDED]], len(RECORD_FIELDS)
+    is_complete = run.state[at.RECORDED] <= limit and not diagnose(code.body, run.ending())
+    return Recording(sites_of(code.body), *rows.T[:fields], rows[:, fields:], bool(is_complete))  # type: ignore[call-arg, arg-type]
+
+
+def raise_fault(code: Code, record: np.ndarray) -> None:
+    """Raise the fault that a launch of `guarded_ptx` left in its last argument, if it left one."""
+    if record[faults.SITE]:
+        raise SimulationError(code.body.name, stopped_thread(code.body, record.tolist()))
+
+
+def _address(body: Body, arguments: Sequence[Any]) -> Callable[[np.ndarray], int]:
+    """The code trusts that each array is as large as its buffer, and may be written."""
+    for parameter, array in zip(body.parameters, arguments, strict=True):
+        if (buffer := parameter.buffer) is not None:
+            is_dense = isinstance(array, np.ndarray) and array.transpose(np.argsort(array.strides)).flags.f_contiguous
+            if not is_dense or array.nbytes != buffer.shape.bytes:
+                raise ArgumentError(f"{parameter.name} must be a contiguous numpy array of {buffer.shape}.")
+            if buffer in body.written and not array.flags.writeable:
+                raise ArgumentError(f"The kernel writes to {parameter.name}, but that array is read-only.")
+    return lambda array: array.ctypes.data
+
+
+class _Run:
+    def __init__(self, code: Code, arguments: Sequence[Any], blocks: range, watches: bool, records: int) -> None:
+        self.body = body = code.body
+        launch, self.blocks = body.launch, blocks
+        steps = len(blocks) * launch.threads * thread_steps(body)
+        if steps > MAX_WORK or launch.blocks > MAX_BLOCKS:
+            raise LimitError(
+                f"Kernel {body.name} takes {steps:.2g} thread steps in {launch.blocks:,} blocks, and the simulator "
+                f"runs at most {MAX_WORK:.2g} in {MAX_BLOCKS:,}. Use smaller arrays."
+            )
+        passed = words(body, arguments, _address(body, arguments))
+        repeats = any(isinstance(statement, While) for statement in walk(body.statements))
+        self.compiled = compiled = code.coroutines(steps * (WHILE_TRIPS if repeats else 1), watches, records > 0)
+        if compiled.shadow_words > 3 * MAX_CELLS:
+            raise LimitError(
+                f"Checking kernel {body.name} for races takes {compiled.shadow_words * 8:,} bytes, and the simulator "
+                f"allows {24 * MAX_CELLS:,}. Use smaller arrays."
+            )
+        self.log = np.zeros(log_buffer(body).shape.dims if body.prints else 0, np.int64)
+        self.block_times, self.shadows = np.zeros(launch.blocks, np.int64), np.zeros(compiled.shadow_words, np.int64)
+        self.records = np.zeros((records, len(RECORD_FIELDS) + loop_depth(body.statements)), np.int64)
+        self.state = state = np.zeros(at.SIZE, np.int64)
+        state[[at.BLOCK_SIZE, at.BLOCK, at.LAST_BLOCK]] = launch.threads, blocks.start - 1, blocks.stop - 1
+        state[[at.BLOCK_TIMES, at.RECORD_LIMIT]] = self.block_times.ctypes.data, records
+        state[[at.ACQUIRED, at.LAST_FENCE, at.FUEL]] = 1, 1, scheduler.TURN
+        state[at.STATUS : at.STATUS + at.THREADS] = at.EXITED
+        frames, shared = (
+            np.full(n, GARBAGE, np.uint8) for n in (compiled.frame_bytes * launch.threads, compiled.shared_bytes)
+        )
+        self._arrays = [*[self.log] * bool(body.prints), state, frames, shared, self.shadows, self.records]
+        self._table = argument_table([word % 2**64 for word in (*passed, *(a.ctypes.data for a in self._arrays))])
+        self._entry = Entry(compiled.native.address(code.entry))
+
+    def finish(self) -> None:
+        state, blocks = self.state, self.blocks
+        with progress(f"simulating {self.body.name}", lambda: (state[at.BLOCK] - blocks.start) / max(1, len(blocks))):
+            while (
+                state[at.OUTCOME] == at.RUNNING
+                and state[at.SPINS] <= MAX_SPINS
+                and state[at.RECORDED] <= len(self.records)
+            ):
+                state[at.BUDGET] = SLICE
+                self._entry(self._table, 0, 0)
+
+    def ending(self) -> Ending:
+        starts = {buffer: self.shadows.ctypes.data + 8 * word for buffer, word in self.compiled.shadow_starts.items()}
+        return Ending(self.state, self.block_times, starts, self.state[at.SPINS] > MAX_SPINS)
