@@ -112,7 +112,7 @@ def hard_set():
 @pytest.mark.parametrize("stop", [Undecided, KeyboardInterrupt])
 def test_isl_is_stopped_by_the_time_limit_and_by_an_interrupt(stop):
     assert process.ask("{ [x] : 3 <= x }", [], True, Deadline(60)) == [3]
-    worker, handler = process._idle[-1], signal.signal(signal.SIGALRM, signal.default_int_handler)
+    worker, handler = process.WORKERS.idle[-1], signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.2 if stop is KeyboardInterrupt else 0)
     try:
         with pytest.raises(stop):
@@ -137,7 +137,7 @@ def test_a_script_needs_no_main_guard_and_leaves_no_process(tmp_path):
         "import sympy, xlaviz as xv\n"
         "from xlaviz.check.proofs.formulas import process\n"
         "verdict = xv.prove.injective(xv.IndexingMap.of(lambda i: 2 * i, sympy.Symbol('N')))\n"
-        "print(verdict.status, process._idle[0].pid)\n"
+        "print(verdict.status, process.WORKERS.idle[0].pid)\n"
     )
     status, worker = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout.split()
     assert status == "proved"

@@ -1,14 +1,8 @@
-"""The process in which isl runs, so that it can be stopped. It is a script, and imports nothing of xlaviz.
-
-Each line of input is `[seconds, set, sets to subtract, whether the point must be the least]`, and each line of output
-is a point of what is left, or null.
-"""
-
-import json
-import signal
-import sys
+"""The process in which isl runs, so that it can be stopped. It is a script, and loads none of the layers."""
 
 import islpy
+
+from xlaviz.workers import serve
 
 SET = islpy.dim_type.set
 
@@ -35,8 +29,4 @@ def point_of(whole: str, without: list[str], least: bool) -> list[int] | None:
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        seconds, *question = json.loads(line)
-        signal.alarm(int(seconds) + 2)  # Ends this process even if its parent is killed meanwhile.
-        print(json.dumps(point_of(*question)), flush=True)
-        signal.alarm(0)
+    serve(point_of)
