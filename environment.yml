@@ -20,4 +20,5 @@ dependencies:
   - sympy>=1.13
   - pip
   - pip:
+      - libclang>=18.1.1,<19
       - --editable .

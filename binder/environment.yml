@@ -21,3 +21,5 @@ dependencies:
   - rich>=13
   - scipy>=1.13
   - sympy>=1.13
+  - pip:
+      - libclang>=18.1.1,<19

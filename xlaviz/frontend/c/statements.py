@@ -1,0 +1,232 @@
+"""C's statements, and calls, which are all inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import reduce
+from typing import Any, NamedTuple
+
+from xlaviz.frontend.builder import Value
+from xlaviz.frontend.c.assembly import run_assembly
+from xlaviz.frontend.c.intrinsics import call_intrinsic
+from xlaviz.frontend.c.layout import dtype_of
+from xlaviz.frontend.c.objects import Objects
+from xlaviz.frontend.c.places import NULL, Place, type_of
+from xlaviz.frontend.c.syntax import CType, Declaration, Function, Node
+from xlaviz.hlo.shape import PRED
+
+
+class Closure(NamedTuple):
+    """A lambda, with a value or an address for each of its captures."""
+
+    source: Node
+    captured: tuple[Any, ...]
+
+
+class Statements(Objects):
+    result: CType
+    """The type that the function being inlined returns."""
+
+    def run(self, node: Node) -> None:
+        b, children = self.builder, node.children
+        self.at(node.line)
+        match node.kind:
+            case "block" | "declarations":
+                for statement in children:
+                    if not b.is_unreachable:
+                        self.run(statement)
+            case "declaration":
+                place = self.declare(node.detail)
+                for number, name in enumerate(children):
+                    is_array = type_of(place).kind == "array"
+                    self.locals[name] = self.element(place, number) if is_array else self.field(place, number)
+            case "if":
+                self.run(children[0])
+                b.if_(self.value(children[1]), *(lambda arm=arm: self.run(arm) for arm in children[2:]))
+            case "while":
+                b.loop(lambda: self._after(*children[:2]), lambda: self.run(children[2]))
+            case "do":
+                b.loop(lambda: self.value(children[1]), lambda: self.run(children[0]), test_first=False)
+            case "for":
+                self._for(node, *children)
+            case "range for":
+                self._range_for(*children)
+            case "switch":
+                self._switch(self._after(*children[:2]), children[2])
+            case "break":
+                b.break_()
+            case "continue":
+                b.continue_()
+            case "return":
+                b.return_(self._returned(children[0]) if children else None)
+            case "asm":
+                run_assembly(self, node)
+            case "case" | "default":
+                raise b.error("A case inside another statement is not supported. Put it directly in its switch.")
+            case _:
+                self.discard(node)
+
+    def _after(self, preparation: Node, condition: Node) -> Value:
+        self.run(preparation)
+        return self.value(condition)
+
+    def _returned(self, node: Node) -> Any:
+        return self.address(self.place(node)) if self.result.kind == "reference" else self.value(node)
+
+    def _for(self, loop: Node, start: Node | None, test: Node | None, step: Node | None, body: Node) -> None:
+        b = self.builder
+        if start:
+            self.run(start)
+        self.at(loop.line)
+        b.loop(
+            lambda: self.value(test) if test else b.constant(PRED, True),
+            lambda: self.run(body),
+            step and (lambda: self.discard(step)),
+        )
+
+    def _range_for(self, *children: Node) -> None:
+        b, (declaration, items, body) = self.builder, children[-3:]
+        if items.type.kind != "array" or len(children) > 3:
+            raise b.error("A range-based for can go only over an array here. Write a loop over an index.")
+        array, variable = self.place(items), declaration.detail
+        kind = variable.type.element if variable.type.kind == "reference" else variable.type
+
+        def iterate(index: Value) -> None:
+            place = self.element(array, index)
+            if variable.type.kind != "reference" or kind is not items.type.element:
+                value = b.convert(self.load(place), dtype_of(kind)) if kind.dtype else self.load(place)
+                place = self.temporary(variable.name, kind, variable, value)
+            self.locals[variable] = place
+            self.run(body)
+
+        self.count(0, items.type.length or 0, iterate)
+
+    def _switch(self, selector: Value, body: Node) -> None:
+        """Run each section under the labels of all those that fall into it."""
+        b, sections = self.builder, list[tuple[list[Value | None], list[Node]]]()
+        for statement in body.children if body.kind == "block" else [body]:
+            labels: list[Value | None] = []
+            while statement.kind in ("case", "default"):
+                *ends, statement = statement.children
+                values = [b.convert(self.value(end), selector.dtype) for end in ends]
+                if len(values) == 2:
+                    labels.append(
+                        b.apply("and", b.compare(">=", selector, values[0]), b.compare("<=", selector, values[1]))
+                    )
+                else:
+                    labels.append(b.compare("==", selector, values[0]) if values else None)
+            if labels:
+                sections.append((labels, []))
+            if sections:
+                sections[-1][1].append(statement)
+
+        def either(tests: list[Any]) -> Value:
+            return reduce(lambda x, y: b.apply("or", x, y), tests, b.constant(PRED, False))
+
+        is_default = b.apply("not", either([test for labels, _ in sections for test in labels if test]))
+
+        def cases() -> None:
+            entered: list[Value] = []
+            for labels, statements in sections:
+                entered += (test or is_default for test in labels)
+                ends_in_break = statements[-1].kind == "break"
+                block = Node("block", body.type, None, statements[: len(statements) - ends_in_break])
+                if not b.is_unreachable:
+                    b.if_(either(entered), lambda block=block: self.run(block))  # type: ignore[misc]
+                entered = [] if ends_in_break else entered
+
+        b.breakable(cases)
+
+    # Calls
+
+    def closure(self, node: Node) -> Closure:
+        def capture(how: tuple[Declaration | None, bool], source: Node) -> Any:
+            variable, by_reference = how
+            if variable is None:
+                return self.this
+            return self.address(self.place(source)) if by_reference else self.value(source)
+
+        return Closure(node, tuple(map(capture, node.detail, node.children)))
+
+    def call(self, function: Function, instance: Node | None, arguments: list[Node], site: Node) -> Any:
+        """Return the function's result, or the address of it if that is a reference."""
+        if function.intrinsic or (function.body is None and function.name.startswith("__builtin_")):
+            return call_intrinsic(self, function, arguments, site)
+        if function.is_defaulted and function.owner and function.name == "operator=":
+            value = self.converted(arguments[0], function.owner)
+            self.store(target := self.instance(instance, function.owner), value)
+            return self.address(target)
+        this = self.instance(instance, function.owner) if function.owner else NULL
+        return self._inline(function, this, arguments, site)
+
+    def construct(self, place: Place, constructor: Function, arguments: list[Node], site: Hashable) -> None:
+        kind = type_of(place)
+        if kind.kind == "array":
+            self.each_element(place, 0, lambda element: self.construct(element, constructor, arguments, site))
+        elif not constructor.is_defaulted:
+            self._inline(constructor, place, arguments, site)
+        elif arguments:
+            self.store(place, self.converted(arguments[0], kind))
+        else:
+            self.initialize(place, None)
+
+    def _inline(self, function: Function, this: Any, arguments: list[Node], site: Hashable) -> Any:
+        b = self.builder
+        if function.body is None:
+            raise b.error(f"{function.name} is declared, but its definition is not in the source. Add it there.")
+        if len(arguments) != len(function.parameters):
+            raise b.error(f"{function.name} takes a variable number of arguments. Use a variadic template.")
+        given = [
+            self.place(argument) if parameter.type.kind == "reference" else self.value(argument)
+            for parameter, argument in zip(function.parameters, arguments, strict=True)
+        ]
+        self.at(getattr(site, "line", None))
+
+        def body() -> None:
+            with self.inside(this, {}, site):
+                for parameter, argument in zip(function.parameters, given, strict=True):
+                    is_reference, name = parameter.type.kind == "reference", parameter.name or "argument"
+                    self.locals[parameter] = (
+                        argument if is_reference else self.temporary(name, parameter.type, parameter, argument)
+                    )
+                if function.owner and function.owner.kind == "closure":
+                    self._open_closure(self.load(this))
+                if function.is_constructor:
+                    self._initialize_members(this, dict(function.initializers))
+                self.run_function(function)
+
+        result = b.call(body, function.name)
+        if result is None and function.result.kind != "void":
+            if not b.is_unreachable:
+                raise b.error(f"{function.name} ends without returning a value.")
+            return self.zero(function.result)
+        return result
+
+    def run_function(self, function: Function) -> None:
+        assert function.body
+        outer, self.result = getattr(self, "result", function.result), function.result
+        try:
+            self.run(function.body)
+        finally:
+            self.result = outer
+
+    def _open_closure(self, closure: Closure) -> None:
+        source, captured = closure
+        for (variable, by_reference), node, held in zip(source.detail, source.children, captured, strict=True):
+            if variable is None:
+                self.this = held
+            elif by_reference:
+                self.locals[variable] = self.dereference(held, node.type)
+            else:
+                self.locals[variable] = self.temporary(variable.name, node.type, node, held)
+
+    def _initialize_members(self, record: Place, initializers: dict[str | CType, Node]) -> None:
+        kind = type_of(record)
+        if kind in initializers:  # It delegates to another constructor.
+            self.initialize(record, initializers[kind])
+            return
+        for number, field in enumerate(kind.fields):
+            if not field.name and any(inner.name in initializers for inner in field.type.fields):
+                self._initialize_members(self.field(record, number), initializers)
+            else:
+                self.initialize_member(record, number, initializers.get(field.name or field.type))
