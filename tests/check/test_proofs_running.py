@@ -192,6 +192,20 @@ def test_a_lane_may_not_offer_a_shuffle_a_cell_that_it_never_wrote():
     assert busy.verify() and np.array_equal(d.simulate(busy, POWERS), -POWERS)
 
 
+def test_the_index_of_a_result_does_not_matter_where_a_binding_gives_all_of_it():
+    d = Bench(
+        "x = s32[2,4] parameter(0); j = s32[2,4] iota(), iota_dimension=1; z = s32[] constant(0);"
+        "both = (s32[2], s32[2]) reduce(x, j, z, z), dimensions={1}, to_apply=argmax;"
+        "w = s32[2] get-tuple-element(both), index=1",
+        threads=2,
+        dtype="s32",
+    )
+    t, best = d.thread, d.local(1)[0]
+    store = Move(d.outputs[0][t], d["w"][0], bindings={d.hero: best})
+    kernel = d.kernel(Accumulate(best, d.source[t, loop("s", 4)]), store)
+    assert d.simulate(kernel, np.int32([[1, 9, 2, 3], [4, 5, 6, 7]])).tolist() == [1, 3] and kernel.verify()
+
+
 def test_a_start_cannot_be_read_at_itself():
     d, start = Bench(NEGATE, dtype="s32"), Index(Var("start", 0, 7))
     with pytest.raises(xv.Error, match="start"):

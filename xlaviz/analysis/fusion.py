@@ -145,15 +145,16 @@ def analyse(computation: Computation, staged: Callable[[Instruction], object] = 
 
 def results(computation: Computation) -> list[tuple[Instruction, int]]:
     """Return, for each array that a computation returns, the instruction that makes it and which result it is."""
-    return _leaves(computation.root)
+    return producers(computation.root)
 
 
-def _leaves(value: Instruction) -> list[tuple[Instruction, int]]:
+def producers(value: Instruction) -> list[tuple[Instruction, int]]:
+    """Return, for each array in a value, the instruction that makes it and which result it is, behind any tuples."""
     if value.opcode == "tuple":
-        return [leaf for operand in value.operands for leaf in _leaves(operand)]
+        return [leaf for operand in value.operands for leaf in producers(operand)]
     if value.opcode == "get-tuple-element":
         start = sum(len(part.leaves) for part in value.operands[0].shape.parts[: value["index"]])
-        return _leaves(value.operands[0])[start : start + len(value.shape.leaves)]
+        return producers(value.operands[0])[start : start + len(value.shape.leaves)]
     return [(value, part) for part in range(len(value.shape.leaves))]
 
 
@@ -163,7 +164,7 @@ def _skip_unary(value: Instruction, part: int) -> tuple[Instruction, int]:
         operand = value.operands[0]
         if operand.opcode == "parameter" or not keeps_positions(value, operand):
             break
-        value, part = _leaves(operand)[0]
+        value, part = producers(operand)[0]
     return value, part
 
 

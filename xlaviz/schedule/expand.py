@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from xlaviz.analysis.fusion import results
+from xlaviz.analysis.fusion import producers, results
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.analysis.reducers import partial_reducer
 from xlaviz.errors import ScheduleError
@@ -189,7 +189,8 @@ class _Expansion:
         """
         if dest.buffer.space != "output" or source.index == dest.index:
             return source
-        if results(self.schedule.computation)[dest.buffer.number] != (source.array, source.part):
+        assert isinstance(source.array, Instruction)
+        if results(self.schedule.computation)[dest.buffer.number] != producers(source.array)[source.part]:
             return source
         values, wanted = Values(Graph(), (), bindings, assumes=False), replace(source, index=dest.index)
         return wanted if values.of(source) is values.of(wanted) else source
