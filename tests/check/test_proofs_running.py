@@ -220,3 +220,12 @@ def test_a_scalar_cannot_stand_for_an_element_of_a_variadic_reduce():
     )
     with pytest.raises(ScheduleError, match="also needs j"):
         d.kernel(Move(d.local(1)[0], d["z"][()])).verify()
+
+
+@pytest.mark.parametrize("stride", [1, 2**28])
+def test_a_read_past_the_end_of_a_constant_is_out_of_bounds(stride):
+    d = Bench("x = T[4] parameter(0); k = T[4] constant({5, 2, 5, 9}); w = T[4] multiply(x, k)", threads=4)
+    out = d.outputs[0][d.thread]
+    assert d.simulate(d.kernel(Move(out, d["k"][3 - d.thread])), POWERS[:4]).tolist() == [9, 5, 2, 5]
+    kernel = d.kernel(Move(out, d["k"][d.thread * stride + 1]))
+    assert "out of bounds" in kinds(kernel.verify()) and d.fault(kernel, POWERS[:4]) == "out of bounds"

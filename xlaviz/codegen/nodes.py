@@ -8,7 +8,6 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from xlaviz.codegen.elemental import Elemental, constant, splat, storage_type
@@ -202,9 +201,9 @@ class Nodes:
         return self.elemental.convert(counts, dtype, node.dtype)
 
     def _lookup(self, node: ast.Lookup, is_vector: bool) -> ir.Value:
-        table = self.target.table(node.constant, np.ascontiguousarray(node.constant["literal"]).tobytes())
         lanes = self._each_lane(node.position, is_vector)
-        return self._joined([self.builder.load(self.builder.gep(table, [lane])) for lane in lanes])
+        pointers = (self.target.table_address(node.constant, lane, self.memory.step) for lane in lanes)
+        return self._joined(list(map(self.builder.load, pointers)))
 
     def _slots(self, dtypes: Iterable[DType], is_vector: bool) -> list[ir.Value]:
         kinds = map(storage_type, dtypes)

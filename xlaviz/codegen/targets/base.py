@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 
 from xlaviz.codegen.elemental import storage_type
@@ -96,15 +97,16 @@ class Target(ABC):
         """Update a cell of global memory atomically, and return what it held."""
         return self.flow.builder.atomic_rmw(operation, pointer, value, self.ordering)
 
-    def table(self, constant: Instruction, data: bytes) -> ir.Value:
-        """Return the address of a constant array, kept in the module."""
+    def table_address(self, constant: Instruction, offset: ir.Value, step: int) -> ir.Value:
+        """Return the address of an element of a constant array, which is kept in the module."""
         if constant not in self._tables:
+            data = np.ascontiguousarray(constant["literal"]).tobytes()
             kind = ir.ArrayType(I8, len(data))
             table = ir.GlobalVariable(self.module, kind, f"table{len(self._tables)}", self.global_space)
             table.initializer, table.global_constant = kind(bytearray(data)), True
             table.linkage, table.align = "internal", ALIGNMENT
             self._tables[constant] = table.bitcast(storage_type(constant.dtype).as_pointer(self.global_space))
-        return self._tables[constant]
+        return self.flow.builder.gep(self._tables[constant], [offset])
 
     def call(self, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
         """Call an intrinsic."""

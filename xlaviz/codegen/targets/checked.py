@@ -12,16 +12,22 @@ from xlaviz.codegen import watch
 from xlaviz.codegen.ir_types import I64
 from xlaviz.codegen.targets.base import AddressUse, Field, arguments
 from xlaviz.codegen.targets.host import Host, workspace
+from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import S64, Shape
 from xlaviz.ir.accesses import trace
-from xlaviz.ir.body import Body, Buffer, Cell, SyncThreads
+from xlaviz.ir.body import Body, Buffer, Cell, Lookup, SyncThreads
 
 STATE = (Buffer("state", "scratch", Shape(S64), number=-1), 0)
 
 
 def watched(body: Body) -> tuple[Field, ...]:
     """Return the arrays in the order in which the state describes them."""
-    return (*arguments(body), *workspace(body))
+    tables = dict.fromkeys(let.node.constant for _, let in trace(body).lets if isinstance(let.node, Lookup))
+    return (*arguments(body), *workspace(body), *map(_table, tables))
+
+
+def _table(constant: Instruction) -> Field:
+    return Buffer(constant.name, "input", constant.shape.row_major(), number=-1), 0
 
 
 def times_per_block(body: Body) -> int:
@@ -71,14 +77,22 @@ class Checked(Host):
             builder.store(builder.add(builder.load(now), I64(1)), now)
 
     def address(self, cell: Cell, offset: ir.Value, use: AddressUse) -> ir.Value:
-        pointer, buffer, known = super().address(cell, offset, use), cell.buffer, self.flow.known
+        return self._checked(super().address(cell, offset, use), (cell.buffer, cell.field), offset, use)
+
+    def table_address(self, constant: Instruction, offset: ir.Value, step: int) -> ir.Value:
+        pointer = super().table_address(constant, offset, step)
+        return self._checked(pointer, _table(constant), offset, AddressUse(step, 1, "read"))
+
+    def _checked(self, pointer: ir.Value, field: Field, offset: ir.Value, use: AddressUse) -> ir.Value:
+        """Report an access, and send it elsewhere if it is out of bounds."""
+        buffer, known = field[0], self.flow.known
         is_inside = isinstance(offset, ir.Constant) and 0 <= offset.constant <= buffer.shape.size - use.width
         if is_inside and buffer.starts_empty:
             return pointer
         step, routine = use.step % watch.STEPS << watch.STEP_SHIFT, f"watch.{use.kind}"
         if (spare := (watch.SPARE, pointer.type)) not in known:
             known[spare] = self._word(*spare)
-        array, builder = self._numbers[buffer, cell.field], self.flow.builder
+        array, builder = self._numbers[field], self.flow.builder
         return builder.select(self._watch(routine, array, offset, use.width, step, self.thread), pointer, known[spare])
 
     def _arrive(self, step: int, group: int, is_barrier: bool) -> None:
