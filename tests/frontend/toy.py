@@ -5,6 +5,7 @@ The interpreter runs threads as generators, and finds races with a full vector c
 
 import operator
 from collections import defaultdict
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -164,10 +165,8 @@ class Interpreter:
             self.faults.add("divergent")
 
     def thread(self, t):
-        try:
+        with suppress(Jump):
             yield from self.run(self.program.statements, dict.fromkeys(NAMES, 0) | {"tid": t, "bid": self.block})
-        except Jump:
-            pass
         yield None
 
     def access(self, kind, array, index, t):
