@@ -1,11 +1,38 @@
-"""Guards in the form in which people read them."""
+"""What guards say about formulas, and guards in the form in which people read them."""
 
 from collections.abc import Iterable
 
-from xlaviz.indexing.expr import Constraint, Guards, variables
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Constraint, Expr, Guards, variables
 from xlaviz.indexing.simplify import simplify, simplify_constraints
 from xlaviz.ir.body import Body
 from xlaviz.ir.memo import memoized
+
+
+def margins(guards: Guards) -> list[Expr]:
+    """Return, for each side of a constraint that can fail, a formula that is at least 0 exactly where it holds."""
+    found = []
+    for formula, lo, hi in guards:
+        least, most = ex.bounds(formula)
+        found += [ex.subtract(formula, lo)] * (lo > least) + [ex.subtract(hi, formula)] * (hi < most)
+    return found
+
+
+def range_under(formula: Expr, guards: Guards, depth: int = 1) -> tuple[int, int]:
+    """Return a range that holds a formula wherever the guards hold. Up to `depth` of them are used together.
+
+    >>> row, column = ex.Var("row", 0, 31), ex.Var("column", 0, 31)
+    >>> range_under(27 * row + column, (Constraint(row, 0, 19), Constraint(column, 0, 26)), depth=2)
+    (0, 539)
+    """
+    (least, most), parts = ex.bounds(formula), ex.terms(formula)[0]
+    for n, (known, lo, hi) in enumerate(guards if parts and depth else ()):
+        common = ((parts[atom], c) for atom, c in ex.terms(known)[0].items() if atom in parts)
+        for ratio in {ours // theirs for ours, theirs in common if ours % theirs == 0}:
+            low, high = range_under(ex.combine([(formula, 1), (known, -ratio)]), guards[n + 1 :], depth - 1)
+            ends = ratio * lo, ratio * hi
+            least, most = max(least, low + min(ends)), min(most, high + max(ends))
+    return int(least), int(most)
 
 
 def legible(guards: Iterable[Constraint]) -> Guards:

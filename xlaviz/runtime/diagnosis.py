@@ -44,7 +44,7 @@ def diagnose(body: Body, ending: Ending) -> Counterexample | None:
 
     def decoded(stamp: int) -> tuple[ir.Statement, Actor]:
         site = sites[stamp % at.TICK >> at.SITE_SHIFT]
-        block = int(np.searchsorted(ending.block_times[: state[at.BLOCK] + 1], stamp, "right")) - 1
+        block = int(np.flatnonzero((ending.block_times > 0) & (ending.block_times <= stamp))[-1])
         return site, actor_at(body, site, block, stamp % at.THREADS)
 
     for record in (at.RACE, at.UNWRITTEN):

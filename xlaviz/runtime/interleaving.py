@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlaviz.check.verdict import Counterexample
 from xlaviz.codegen.code import Code
 from xlaviz.codegen.handwritten import faults, scheduler
 from xlaviz.codegen.handwritten import state as at
@@ -68,22 +69,21 @@ def simulate(code: Code, arguments: Sequence[Any], checked: bool = True, quiet: 
 
     A fault raises `SimulationError`. Unless `checked`, races and unwritten reads are not looked for.
     """
-    run = _Run(code, arguments, range(code.body.launch.blocks), checked, 0)
+    run = Run(code, arguments, [range(code.body.launch.blocks)], checked)
     try:
-        run.finish()
+        fault = run.finish()
     finally:
         for line in printed_lines(code.body, run.log) if code.body.prints and not quiet else ():
             print(line)
-    if counterexample := diagnose(code.body, run.ending()):
-        raise SimulationError(code.body.name, counterexample)
+    if fault:
+        raise SimulationError(code.body.name, fault)
 
 
 def record(code: Code, arguments: Sequence[Any], blocks: range | None = None, limit: int = MAX_RECORDS) -> Recording:
     """Run consecutive blocks, by default all, in place, and return what they did. A fault only ends the run."""
-    run = _Run(code, arguments, range(code.body.launch.blocks) if blocks is None else blocks, False, limit)
-    run.finish()
+    run = Run(code, arguments, [range(code.body.launch.blocks) if blocks is None else blocks], False, limit)
+    is_complete = run.finish() is None and run.state[at.RECORDED] <= limit
     rows, fields = run.records[: run.state[at.RECORDED]], len(RECORD_FIELDS)
-    is_complete = run.state[at.RECORDED] <= limit and not diagnose(code.body, run.ending())
     return Recording(sites_of(code.body), *rows.T[:fields], rows[:, fields:], bool(is_complete))  # type: ignore[call-arg, arg-type]
 
 
@@ -105,11 +105,15 @@ def _address(body: Body, arguments: Sequence[Any]) -> Callable[[np.ndarray], int
     return lambda array: array.ctypes.data
 
 
-class _Run:
-    def __init__(self, code: Code, arguments: Sequence[Any], blocks: range, watches: bool, records: int) -> None:
+class Run:
+    """Some ascending ranges of a launch's blocks, ready to run. If it `watches`, it finds races and unwritten reads."""
+
+    def __init__(
+        self, code: Code, arguments: Sequence[Any], blocks: Sequence[range], watches: bool, records: int = 0
+    ) -> None:
         self.body = body = code.body
         launch, self.blocks = body.launch, blocks
-        steps = len(blocks) * launch.threads * thread_steps(body)
+        steps = sum(map(len, blocks)) * launch.threads * thread_steps(body)
         if steps > MAX_WORK or launch.blocks > MAX_BLOCKS:
             raise LimitError(
                 f"Kernel {body.name} takes {steps:.2g} thread steps in {launch.blocks:,} blocks, and the simulator "
@@ -127,7 +131,7 @@ class _Run:
         self.block_times, self.shadows = np.zeros(launch.blocks, np.int64), np.zeros(compiled.shadow_words, np.int64)
         self.records = np.zeros((records, len(RECORD_FIELDS) + loop_depth(body.statements)), np.int64)
         self.state = state = np.zeros(at.SIZE, np.int64)
-        state[[at.BLOCK_SIZE, at.BLOCK, at.LAST_BLOCK]] = launch.threads, blocks.start - 1, blocks.stop - 1
+        state[at.BLOCK_SIZE] = launch.threads
         state[[at.BLOCK_TIMES, at.RECORD_LIMIT]] = self.block_times.ctypes.data, records
         state[[at.ACQUIRED, at.LAST_FENCE, at.FUEL]] = 1, 1, scheduler.TURN
         state[at.STATUS : at.STATUS + at.THREADS] = at.EXITED
@@ -138,17 +142,22 @@ class _Run:
         self._table = argument_table([word % 2**64 for word in (*passed, *(a.ctypes.data for a in self._arrays))])
         self._entry = Entry(compiled.native.address(code.entry))
 
-    def finish(self) -> None:
-        state, blocks = self.state, self.blocks
-        with progress(f"simulating {self.body.name}", lambda: (state[at.BLOCK] - blocks.start) / max(1, len(blocks))):
-            while (
-                state[at.OUTCOME] == at.RUNNING
-                and state[at.SPINS] <= MAX_SPINS
-                and state[at.RECORDED] <= len(self.records)
-            ):
-                state[at.BUDGET] = SLICE
-                self._entry(self._table, 0, 0)
-
-    def ending(self) -> Ending:
-        starts = {buffer: self.shadows.ctypes.data + 8 * word for buffer, word in self.compiled.shadow_starts.items()}
-        return Ending(self.state, self.block_times, starts, self.state[at.SPINS] > MAX_SPINS)
+    def finish(self, poll: Callable[[], object] = int, spins: int | None = None) -> Counterexample | None:
+        """Run to the end of the first block with a fault, and return the fault. `poll` is called now and then."""
+        state, launch, spins = self.state, self.body.launch, spins or MAX_SPINS
+        shadows = {buffer: self.shadows.ctypes.data + 8 * word for buffer, word in self.compiled.shadow_starts.items()}
+        with progress(f"simulating {self.body.name}", lambda: max(0, state[at.BLOCK]) / launch.blocks):
+            for blocks in self.blocks:
+                last = min(blocks.stop, launch.blocks) - 1
+                state[[at.BLOCK, at.LAST_BLOCK, at.OUTCOME]] = max(blocks.start, 0) - 1, last, at.RUNNING
+                while state[at.OUTCOME] == at.RUNNING and state[at.SPINS] <= spins:
+                    if state[at.RECORDED] > len(self.records):
+                        return None
+                    poll()
+                    state[at.BUDGET] = SLICE
+                    self._entry(self._table, 0, 0)
+                if fault := diagnose(
+                    self.body, Ending(state, self.block_times, shadows, state[at.OUTCOME] == at.RUNNING)
+                ):
+                    return fault
+        return None

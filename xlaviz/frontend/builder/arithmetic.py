@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xlaviz.frontend.builder.conditions import Conditions, indicator, is_small, margins
+from xlaviz.frontend.builder.conditions import Conditions, indicator, is_small
 from xlaviz.frontend.builder.values import FALSE, TRUE, Value, type_range, wrapped
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DTYPES, F32, F64, PRED, S32, DType
@@ -21,6 +21,7 @@ from xlaviz.indexing.simplify import simplify
 from xlaviz.ir import body as ir
 from xlaviz.ir.body import Launch, Node
 from xlaviz.ir.graph import scalar_op
+from xlaviz.ir.guards import margins
 
 _COMMON = "add subtract multiply divide remainder minimum maximum negate abs"
 _INTEGER_OPCODES = {

@@ -171,6 +171,7 @@ class Branches(Arithmetic):
     def _merge(self, condition: Value, then: _Arm, otherwise: _Arm) -> None:
         arms, self._values, self.is_unreachable = (then, otherwise), {}, False
         has_exited = [arm.is_unreachable and all(arm.values[n] == FALSE for n in self._labels[1:]) for arm in arms]
+        has_exited = [False, False] if all(has_exited) else has_exited
         for variable in then.values | otherwise.values:
             held = [arm.values[variable] for arm in arms if variable in arm.values]
             if len(held) == 2 and held[0] is held[1]:

@@ -15,18 +15,10 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Guards
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir.body import Launch
+from xlaviz.ir.guards import margins, range_under
 
 MAX_MAGNITUDE, MAX_TERMS, MAX_OPERATIONS = 2**60, 32, 48
 """A formula past one of these limits is computed as data."""
-
-
-def margins(guards: Guards) -> list[Expr]:
-    """Return a margin for each side of a constraint that can fail."""
-    found = []
-    for formula, lo, hi in guards:
-        least, most = ex.bounds(formula)
-        found += [ex.subtract(formula, lo)] * (lo > least) + [ex.subtract(hi, formula)] * (hi < most)
-    return found
 
 
 def at_least_zero(margin: Expr) -> Constraint:
@@ -66,14 +58,7 @@ class Conditions(Emitter):
 
     def _range(self, formula: Expr) -> tuple[int, int]:
         """Return a range that holds the formula wherever the guards around this place hold."""
-        (least, most), parts = ex.bounds(formula), ex.terms(formula)[0]
-        for known, lo, hi in self._facts if parts else ():
-            common = ((parts[atom], c) for atom, c in ex.terms(known)[0].items() if atom in parts)
-            for ratio in {ours // theirs for ours, theirs in common if ours % theirs == 0}:
-                low, high = ex.bounds(ex.combine([(formula, 1), (known, -ratio)]))
-                ends = ratio * lo, ratio * hi
-                least, most = max(least, low + min(ends)), min(most, high + max(ends))
-        return int(least), int(most)
+        return range_under(formula, self._facts)
 
     def _fits(self, formula: Expr, dtype: DType) -> bool:
         lo, hi = type_range(dtype)

@@ -13,7 +13,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from xlaviz.frontend.builder.branches import Branches
-from xlaviz.frontend.builder.conditions import at_least_zero, indicator, is_small, margins
+from xlaviz.frontend.builder.conditions import at_least_zero, indicator, is_small
 from xlaviz.frontend.builder.emitter import SourceError
 from xlaviz.frontend.builder.values import (
     CONFLICT,
@@ -30,6 +30,7 @@ from xlaviz.indexing.expr import Expr, Guards, Var
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir import body as ir
 from xlaviz.ir.body import Cell
+from xlaviz.ir.guards import margins
 from xlaviz.ir.vectors import stride
 
 MAX_TRIPS = 2**32

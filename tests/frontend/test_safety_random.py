@@ -1,0 +1,41 @@
+"""Verdicts on random hand-written kernels, against an interpreter that keeps vector clocks."""
+
+from collections import Counter
+
+import pytest
+
+from tests.frontend import random_toys
+from tests.frontend.test_builder_random import arrays_for
+from tests.frontend.toy import Interpreter, build
+from xlaviz.codegen.code import Code
+from xlaviz.runtime import safety
+
+
+@pytest.fixture
+def symbolically(monkeypatch):
+    """No run of the whole launch is allowed, as at sizes that are too large for one."""
+    monkeypatch.setattr(safety, "SMALL_RUN", 0)
+    monkeypatch.setattr(safety, "LARGE_RUN", 0)
+
+
+def judge(program):
+    faults, verdict = Interpreter(program, arrays_for(program)).faults, safety.verify_safety(Code(build(program)))
+    assert verdict.status != ("proved" if faults else "refuted"), (faults, verdict)
+    assert not verdict.counterexample or any(verdict.counterexample.kind.startswith(fault) for fault in faults)
+    if "out of bounds" in faults:
+        assert verdict.answers[0].status != "proved"
+    return verdict.status
+
+
+def test_a_small_kernel_that_ignores_its_data_is_always_decided():
+    assert {judge(random_toys.communicating(seed)) for seed in range(30)} == {"proved", "refuted"}
+
+
+def test_symbolic_proofs_are_sound_and_decide_most_kernels(symbolically):
+    found = Counter(judge(random_toys.communicating(seed)) for seed in range(150))
+    assert min(found["proved"], found["refuted"]) > 30
+    assert found["unknown"] < 25
+
+
+def test_kernels_that_depend_on_data_and_have_no_fault_are_never_refuted(symbolically):
+    assert {judge(random_toys.computing(seed)) for seed in range(20)} == {"proved", "unknown"}

@@ -1,0 +1,96 @@
+"""The questions that are about one site at a time: bounds, reads of unwritten cells, and loops that may not end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+
+from xlaviz.check.proofs.formulas.search import Search
+from xlaviz.check.proofs.handwritten.tree import Event, Suspicion, block_at, events, over, tree, variables_in
+from xlaviz.check.proofs.limits import Undecided
+from xlaviz.indexing import expr as ex
+from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, substitute_guards
+from xlaviz.indexing.map import IndexingMap
+from xlaviz.ir import body as ir
+from xlaviz.ir.body import Body
+from xlaviz.ir.guards import range_under
+
+_Reach = tuple[Expr, Guards]
+"""An offset, and the guards under which it is accessed."""
+
+
+def overrun(body: Body, search: Search) -> Suspicion | None:
+    asked = {(event.guards, limit): event for event in events(tree(body)) for limit in event.requires}
+    for (guards, limit), event in asked.items():
+        least, most = range_under(limit.expr, guards, depth=3)
+        if limit.lo <= least and most <= limit.hi:
+            continue
+        what = "an access may be out of bounds" if event.buffer else "a check may fail"
+        if (point := search.least(variables_in(*guards, limit), guards, [(limit,)])) is not None:
+            return Suspicion(f"{what} in {event.location}", (block_at(body.launch.number.expr, point),))
+    return None
+
+
+def repetition(body: Body, search: Search) -> Suspicion | None:
+    loop = next((statement for statement in ir.walk(body.statements) if isinstance(statement, ir.While)), None)
+    return loop and Suspicion(f"the loop in {body.locations[loop.step]} has no count that is a formula", ())
+
+
+def unwritten_read(body: Body, search: Search) -> Suspicion | None:
+    """Each read of a shared or local cell needs a store that comes first in program order.
+
+    If that is another thread's, and no barrier lies between, then the two race.
+    """
+    (thread, _, _, *blocks), listed = body.launch.variables, list(events(tree(body)))
+
+    @cache
+    def gap(read: _Reach, writes: tuple[_Reach, ...], common: tuple[Var, ...]) -> dict[Var, int] | None:
+        def as_map(offset: Expr, guards: Guards) -> IndexingMap:
+            return IndexingMap(variables_in(offset, *guards, *common), results=(*common, offset), constraints=guards)
+
+        result = search.missing(as_map(*read), [as_map(*write) for write in writes])
+        return None if result is None else dict(zip(common, result, strict=False))
+
+    for position, read in enumerate(listed):
+        if read.buffer is None or read.buffer.is_global or read.kind == "write":
+            continue
+        fixed = {*blocks, *read.loops}
+        if read.buffer.space == "local":
+            fixed |= {thread, *(v for v in variables_in(read.offset, *read.guards) if v in body.runtime)}
+        writes = [
+            w
+            for w in _writes_before(listed, position)
+            if all(v in fixed or v not in body.runtime for v in variables_in(w[0], *w[1]))
+        ]
+        simple = [write for write in writes if fixed.isdisjoint(variables_in(write[0], *write[1]))]
+        for chosen in (simple, writes):
+            common = tuple(
+                v for v in variables_in(*(f for offset, guards in chosen for f in (offset, *guards))) if v in fixed
+            )
+            with suppress(Undecided):
+                relaxed = over(read.guards, (*common, *ex.variables(read.offset)))
+                if chosen and gap((read.offset, relaxed), tuple(dict.fromkeys(chosen)), common) is None:
+                    break
+        else:
+            common = tuple(dict.fromkeys((*(block for block in blocks if block.extent > 1), *common)))
+            if (point := gap((read.offset, read.guards), tuple(dict.fromkeys(writes)), common)) is not None:
+                words = f"{read.location} may read a cell of {read.buffer.name} that nothing has written"
+                return Suspicion(words, (block_at(body.launch.number.expr, point),))
+    return None
+
+
+def _writes_before(listed: Sequence[Event], position: int) -> Iterator[_Reach]:
+    """Yield the stores to a read's buffer that come before it, in its own iteration or in the one before."""
+    read = listed[position]
+    for n, write in enumerate(listed):
+        if write.buffer != read.buffer or write.kind != "write":
+            continue
+        common = [variable for variable in write.loops if variable in read.loops]
+        if n < position:  # What a thread's read is under, its own earlier store need not ask again.
+            is_own = read.buffer is not None and read.buffer.space == "local"
+            yield write.offset, tuple(guard for guard in write.guards if not (is_own and guard in read.guards))
+        elif common:
+            before = {common[-1]: ex.add(common[-1], -1)}
+            is_later = Constraint(common[-1], 1, common[-1].hi)
+            yield ex.substitute(write.offset, before), (*substitute_guards(write.guards, before), is_later)

@@ -1,0 +1,118 @@
+"""Verdicts on the safety of hand-written kernels.
+
+Where no site depends on data, one checked run on zeros is a proof or a refutation. A kernel that is too large for that,
+or that depends on data, goes to the symbolic conditions of `check.proofs.handwritten`. If those fail, the blocks that
+they suspect are run. So every counterexample is one that the simulator found, and one that no data can avoid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from xlaviz.check.proofs.formulas.search import Search
+from xlaviz.check.proofs.handwritten import BOUNDS, QUESTIONS, Question
+from xlaviz.check.proofs.handwritten.tree import Suspicion
+from xlaviz.check.proofs.limits import Undecided
+from xlaviz.check.verdict import TIMEOUT, Answer, Counterexample, Verdict
+from xlaviz.codegen.code import Code
+from xlaviz.errors import LimitError
+from xlaviz.ir import body as ir
+from xlaviz.ir.accesses import thread_steps
+from xlaviz.ir.body import Body
+from xlaviz.ir.memo import memoized
+from xlaviz.ir.sites import cell_of
+from xlaviz.ir.taint import data_dependent_sites
+from xlaviz.runtime.interleaving import Run
+
+SMALL_RUN, LARGE_RUN = 2**18, 2**31
+"""In thread steps: a run that is tried before the symbolic proof, and one that is tried after it has failed."""
+SPINS_ON_ZEROS = 2**20
+"""A loop that depends on data may never end on zeros, so it is given only so many iterations."""
+GUARD_TIMEOUT = 2.0
+
+
+def verify_safety(code: Code, timeout: float = TIMEOUT) -> Verdict:
+    """Prove or refute, for all data, that a launch has none of the faults that the simulator looks for."""
+    body, search = code.body, Search(timeout)
+    launch, is_decisive = body.launch, _is_decided_by_a_run(body)
+    steps, everything = launch.blocks * launch.threads * thread_steps(body), [range(launch.blocks)]
+    with suppress(Undecided, LimitError):
+        if is_decisive and steps <= SMALL_RUN:
+            return _verdict_of_run(_fault(code, everything, search))
+    doubts = {question: _doubt(question, body, search) for question in QUESTIONS}
+    if any(doubts.values()):
+        suspects = {0, launch.blocks - 1}.union(*(doubt.blocks for doubt in doubts.values() if doubt))
+        with suppress(Undecided, LimitError):
+            if fault := _fault(code, [range(block, block + 1) for block in sorted(suspects)], search):
+                return _verdict(doubts, fault)
+            if is_decisive and steps <= LARGE_RUN:
+                return _verdict_of_run(_fault(code, everything, search))
+    return _verdict(doubts, None)
+
+
+def needs_guards(code: Code) -> bool:
+    """Whether a launch on a GPU must check its bounds, since they could not quickly be proved."""
+    return _may_overrun(code.body)
+
+
+@memoized
+def _may_overrun(body: Body) -> bool:
+    return _doubt(BOUNDS, body, Search(GUARD_TIMEOUT)) is not None
+
+
+def _doubt(question: Question, body: Body, search: Search) -> Suspicion | None:
+    try:
+        suspicion = question.suspect(body, search)
+    except (Undecided, LimitError) as reason:
+        return Suspicion(str(reason), ())
+    except OverflowError:
+        return Suspicion("a number does not fit in 64 bits", ())
+    if suspicion and data_dependent_sites(body):
+        return suspicion._replace(words=f"{suspicion.words}, depending on the data")
+    return suspicion
+
+
+def _verdict(doubts: dict[Question, Suspicion | None], fault: Counterexample | None) -> Verdict:
+    def answer(question: Question, doubt: Suspicion | None) -> Answer:
+        if fault and fault.kind in question.kinds:
+            return Answer(question.words, "refuted", fault)
+        return Answer(question.words, "unknown", reason=doubt.words) if doubt else Answer(question.words, "proved")
+
+    return Verdict(tuple(answer(*pair) for pair in doubts.items()))
+
+
+def _verdict_of_run(fault: Counterexample | None) -> Verdict:
+    return _verdict(dict.fromkeys(QUESTIONS, fault and Suspicion("the run ended at the first fault", ())), fault)
+
+
+def _is_decided_by_a_run(body: Body) -> bool:
+    """The simulator accepts some races beside a fence or a compare-exchange."""
+    is_lenient = any(isinstance(leaf, ir.Fence) for leaf in body.leaves)
+    is_lenient |= any(atomic.operation == "compare-exchange" for atomic in body.atomics)
+    return not is_lenient and not data_dependent_sites(body)
+
+
+def _fault(code: Code, blocks: Sequence[range], search: Search) -> Counterexample | None:
+    """Run some blocks on zeros, and return their fault if they would have it on any data."""
+    body, dependent = code.body, data_dependent_sites(code.body)
+    try:
+        arrays = {buffer: np.zeros(buffer.shape.bytes, np.uint8) for buffer in body.buffers_in("argument")}
+        run = Run(code, [arrays[p.buffer] if p.buffer else 0 for p in body.parameters], blocks, watches=True)
+    except MemoryError:
+        raise Undecided("its arrays do not fit in memory") from None
+    fault = run.finish(search.left, *[SPINS_ON_ZEROS] * bool(dependent))
+    if fault is None or not dependent:
+        if fault and fault.kind == "endless loop":
+            raise Undecided("a loop goes on for very long")
+        return fault
+    steps = {actor.step for actor in (fault.actor, fault.other) if actor}
+    for site in dependent:
+        cell = cell_of(site)
+        could_prevent = cell is None or (fault.kind == "unwritten" and cell.buffer == fault.buffer)
+        is_involved = cell is not None and cell.buffer == fault.buffer and ir.first_step(site) in steps
+        if is_involved or (could_prevent and not (isinstance(site, ir.While) and fault.kind != "endless loop")):
+            return None
+    return fault
