@@ -25,17 +25,18 @@ notebooks: $(DEV)
 test: $(DEV)
 	$(BIN)/python -m pytest -n auto --dist loadgroup
 
-# Check against XLA's expected values, which are kept outside the project: results, proofs, ptxas and NVRTC.
+# Check against XLA's expected values and published timings, which are kept outside the project, and run ptxas and NVRTC.
 conformance: $(DEV)
 	$(BIN)/python $(SHARED)/conformance.py
+	$(BIN)/python $(SHARED)/measured/compare.py
 	$(BIN)/python -m benchmarks.proofs $(SHARED)/programs '^(?!model_)' --devices h100
 	$(BIN)/python -m benchmarks.assemble $(SHARED)/programs '^(?!model_|edge_)'
 	$(BIN)/python -m benchmarks.nvrtc $(SHARED)/programs '^(?!model_)'
 
 # Each of these scripts, also kept outside the project, reproduces a fault that has been mended.
-FAULTS := atomics_misjudged batch_norm_refused classroom donated_view_changed dump_overwritten dynamic_size_ignored \
-	in_place_false_proof inline_hlo_syntax llvm_abort proved_with_parts_skipped quadratic_scan retyped_cells_ungraded \
-	scan_refuted value_index_false_proof vector_false_proof
+FAULTS := atomic_contention atomics_misjudged batch_norm_refused cause_contradicts_waste classroom donated_view_changed \
+	dump_overwritten dynamic_size_ignored in_place_false_proof inline_hlo_syntax llvm_abort proved_with_parts_skipped \
+	quadratic_scan retyped_cells_ungraded scan_refuted value_index_false_proof vector_false_proof wide_broadcast_passes
 faults: $(DEV)
 	PYTHON=$(CURDIR)/$(BIN)/python $(SHARED)/faults/run $(SHARED)/faults "^($$(echo $(FAULTS) | tr ' ' '|'))\.py$$"
 
@@ -86,4 +87,4 @@ test-colab:
 	$(PIP) --editable .
 	$(PIP) --no-index --no-deps --requirement tests/colab.txt
 	$(PIP) --editable ".[test]" --constraint tests/colab.txt
-	build/colab/bin/python -m pytest -n auto --dist loadgroup $(TESTS)
+	build/colab/bin/python -m pytest -n auto --dist loadgroup --doctest-ignore-import-errors $(TESTS)
