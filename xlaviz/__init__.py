@@ -4,6 +4,7 @@ Each public name is loaded on first use, so that importing the package costs not
 """
 
 import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -71,6 +72,24 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'xlaviz' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"xlaviz.{_HOMES[name]}"), name)
     return value
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Register the `%%cuda` cell magic. Importing xlaviz in a notebook does so too, unless another has that name."""
+
+    def cuda(line: str, cell: str) -> None:
+        """Define the cell's CUDA C kernels in the notebook. The line may have -D and -I, and templates' instances."""
+        from xlaviz.program.magic import define_kernels
+
+        define_kernels(line, cell, shell.user_ns)
+
+    shell.register_magic_function(cuda, "cell")
+
+
+if (_shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()) and not _shell.find_cell_magic(
+    "cuda"
+):
+    load_ipython_extension(_shell)
 
 
 def __dir__() -> list[str]:

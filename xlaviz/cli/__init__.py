@@ -63,6 +63,21 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--output", type=Path, metavar="Y.npz", help="where to write the results, as out0, out1...")
     run.add_argument("--seed", type=int, default=0, help="of the random inputs (default: %(default)s)")
 
+    check = command("check", "verify a CUDA C kernel, and report its costs by line")
+    check.add_argument("file", type=Path, help="a .cu file, with or without host code")
+    check.add_argument("--grid", metavar="X[,Y[,Z]]", help="the number of blocks")
+    check.add_argument("--block", metavar="X[,Y[,Z]]", help="the number of threads in each")
+    check.add_argument("--shared-bytes", type=int, default=0, metavar="N", help="of dynamic shared memory")
+    check.add_argument("--name", help='one of several kernels, or an instance such as "reduce<float, 256>"')
+    check.add_argument("--device", default="auto", help="such as t4 (default: the GPU present, or h100)")
+    check.add_argument("-D", action="append", default=[], metavar="MACRO[=VALUE]", help="define a macro")
+    check.add_argument("-I", action="append", default=[], metavar="FOLDER", help="look for headers there")
+    check.epilog = (
+        "Give each parameter as NAME=VALUE. A number is itself: n=1000. A pointer takes a shape (x=64x96), a shape and "
+        "a limit for random contents (bins=1000:256), a file (x=x.npy), or null. With no limit, floats are random and "
+        "integers are zero. The status is 1 if the kernel is refuted, faults, or cannot be read."
+    )
+
     for subparser, policy in ((explain, "xla"), (run, "tuned")):
         subparser.add_argument("--policy", choices=POLICIES, default=policy, help="default: %(default)s")
         subparser.add_argument(
@@ -75,7 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, others = parser.parse_known_args(arguments)
     options.others = others
-    if options.others and options.command != "lab":
+    if options.others and options.command not in ("check", "lab"):
         parser.error(f"unrecognized arguments: {' '.join(options.others)}")
     try:
         status = import_module(f"xlaviz.cli.{options.command}").main(options)

@@ -11,8 +11,8 @@ from typing import Any
 
 from xlaviz.frontend.builder import Builder, Value, Variable, View
 from xlaviz.frontend.builder.values import have_same_structure
-from xlaviz.frontend.c.layout import WORDS, dtype_of, is_aggregate, leaf_count, leaves, parts
-from xlaviz.frontend.c.places import NULL, Either, Memory, Place, Places, type_of
+from xlaviz.frontend.c.layout import WORDS, dtype_of, is_aggregate, leaf_count
+from xlaviz.frontend.c.places import NULL, Either, Place, Places, type_of
 from xlaviz.frontend.c.syntax import CType, Declaration, Function, Line, Node
 from xlaviz.hlo.shape import PRED, S32, S64, U64
 
@@ -219,8 +219,6 @@ class Expressions(Places):
                 return self.address(self.this)
             case "lambda":
                 return self.closure(node)
-            case "bit_cast":
-                return self.bit_cast(self.value(children[0]), children[0].type, node.type, node)
             case "variable" | "member" | "subscript" | "unary" | "cast" | "call" | "list" | "zero":
                 return self.load(self.place(node))
         raise self.unsupported(node)
@@ -278,17 +276,6 @@ class Expressions(Places):
         if pointer is NULL:
             return b.constant(S64, 0)
         raise self.needs_memory(pointer)
-
-    def bit_cast(self, value: Any, source: CType, kind: CType, origin: Hashable) -> Any:
-        if not all(part.kind == "number" or is_aggregate(part) for side in (source, kind) for part in parts(side)):
-            raise self.builder.error("The bytes of a pointer cannot be read. Keep an index instead.")
-        given, wanted = leaves(source), leaves(kind)
-        if [(at, leaf.size) for at, leaf in given] == [(at, leaf.size) for at, leaf in wanted]:
-            values = value if is_aggregate(source) else (value,)
-            cast = tuple(self.builder.bitcast(x, dtype_of(leaf.type)) for x, leaf in zip(values, wanted, strict=True))
-            return cast if is_aggregate(kind) else cast[0]
-        self.in_memory.add(origin)
-        return self.load(Memory(kind, self.address(self.temporary("bits", source, origin, value))))
 
     def _choose(self, node: Node, evaluate: Callable[[Node], Any]) -> Any:
         b, (test, *arms) = self.builder, node.children

@@ -83,10 +83,9 @@ def _each_word(walker: Objects, pointers: list[Any], size: Value, action: Callab
 
 
 def _copy(walker: Objects, site: Node, _: str, target: Any, source: Any, size: Value) -> Any:
-    b, whole = walker.builder, [p.type for p in (target, source) if isinstance(p, Register)]
-    if len(whole) == 2 and whole[0].size == whole[1].size == size.constant:
-        value = walker.load(source)
-        walker.store(target, value if whole[0] is whole[1] else walker.bit_cast(value, whole[1], whole[0], site))
+    b, kinds = walker.builder, [p.type for p in (target, source) if isinstance(p, Register)]
+    if len(kinds) == 2 and all(kind.dtype and kind.size == size.constant for kind in kinds):
+        walker.store(target, b.bitcast(walker.load(source), dtype_of(kinds[0])))
     else:
         _each_word(walker, [target, source], size, lambda to, origin: b.store(to, b.load(origin)))
     return target

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.builder import View
 from xlaviz.frontend.builder.values import type_range
-from xlaviz.frontend.c.layout import common_dtype, dtype_of, has_only_numbers, is_aggregate, parts
+from xlaviz.frontend.c.layout import common_dtype, dtype_of, has_only_numbers, is_aggregate, leaf_count, parts
 from xlaviz.frontend.c.objects import Objects
 from xlaviz.frontend.c.places import NULL, Memory
-from xlaviz.frontend.c.syntax import CType, Declaration, Function
+from xlaviz.frontend.c.syntax import CType, Declaration, Parsed
+from xlaviz.frontend.signature import AtRunTime, SameAs
 from xlaviz.hlo.shape import C64, C128, F32, F64, S64, DType, Shape
+from xlaviz.tables import counted
 
+MAX_PARAMETER_BYTES = 4096
 C_NAMES = {
     "bool": "bool",
     "float16": "_Float16",
@@ -35,26 +39,28 @@ C_NAMES = {
 }
 
 
-class SameAs(NamedTuple):
-    """An argument that is the same array as an earlier one."""
-
-    position: int
-
-
-def _shape(arguments: Sequence[Any], argument: Any) -> Shape | None:
-    shape = arguments[argument.position] if hasattr(argument, "position") else argument
-    return shape if isinstance(shape, Shape) else None
+def _example(argument: Any) -> Any:
+    """Return an argument's shape or its number."""
+    if isinstance(argument, SameAs):
+        return argument.shape
+    return argument.example if isinstance(argument, AtRunTime) else argument
 
 
 def c_types(arguments: Sequence[Any]) -> Iterator[str]:
     """Yield the type that each argument has in C. A Python float is taken as a float."""
-    for argument in arguments:
-        if shape := _shape(arguments, argument):
-            yield C_NAMES.get(shape.dtype.numpy_name, "void") + "*"
+    for argument in map(_example, arguments):
+        if isinstance(argument, Shape):
+            yield C_NAMES.get(argument.dtype.numpy_name, "void") + "*"
         elif isinstance(argument, np.generic):
             yield C_NAMES.get(argument.dtype.name, "int")
         else:
             yield {bool: "bool", int: "int", float: "float"}.get(type(argument), "decltype(nullptr)")
+
+
+def _flattened(arguments: Sequence[Any]) -> Iterator[Any]:
+    for argument in arguments:
+        is_group = isinstance(argument, tuple) and not isinstance(argument, SameAs | AtRunTime)
+        yield from _flattened(argument) if is_group else [argument]
 
 
 def _scalars(name: str, kind: CType) -> Iterator[tuple[str, CType]]:
@@ -100,8 +106,8 @@ class _Binder:
         return self.bound[-1]
 
     def array(self, name: str, kind: CType, argument: Any) -> View:
-        if (shape := _shape(self.arguments, argument)) is None:
-            raise self.refuse(name, f"points at {kind.name}, so it needs an array, not {shown(argument)}.")
+        if not isinstance(shape := _example(argument), Shape):
+            raise self.refuse(name, f"points at {kind.name}, so it needs an array, not {shown(shape)}.")
         if kind.kind != "void" and not has_only_numbers(kind):
             raise self.refuse(name, f"points at {kind.name}. Pass one array of numbers, and indices into it.")
         if not _holds(shape.dtype, kind):
@@ -110,52 +116,67 @@ class _Binder:
             raise self.refuse(name, f'{problem} Convert it with .astype("{wanted}").')
         if [d for d in shape.major_to_minor if shape.dims[d] > 1] != [d for d, n in enumerate(shape.dims) if n > 1]:
             raise self.refuse(name, "is not in row-major order, which a C pointer assumes. Use np.ascontiguousarray.")
-        same_as = self.bound[argument.position] if hasattr(argument, "position") else None
+        same_as = self.bound[argument.position] if isinstance(argument, SameAs) else None
         return self.builder.array(name, shape, same_as)
 
-    def number(self, name: str, kind: CType, argument: Any) -> Any:
+    def number(self, name: str, kind: CType, given: Any) -> Any:
+        argument = _example(given)
         dtype, is_integer = dtype_of(kind), isinstance(argument, int | np.integer | np.bool_)
         is_number = is_integer or (
             isinstance(argument, float | np.generic) and "float" in np.asarray(argument).dtype.name
         )
         if not (is_number if dtype.kind == "float" else is_integer):
-            found = "an array" if _shape(self.arguments, argument) else shown(argument)
+            found = "an array" if isinstance(argument, Shape) else shown(argument)
             raise self.refuse(name, f"has the type {kind.name}, so it cannot be {found}.")
         if dtype.kind == "float":
             return self.builder.scalar(name, dtype)
         least, most = type_range(dtype)
+        if isinstance(given, AtRunTime):
+            return self.builder.scalar(name, dtype)
         if not least <= int(argument) <= most:
             raise self.refuse(name, f"has the type {kind.name}, which cannot hold {shown(argument)}.")
         return self.builder.scalar(name, dtype, int(argument))
 
 
-def bind(walker: Objects, kernel: Function, variables: Sequence[Declaration], arguments: Sequence[Any]) -> None:
-    """Declare the parameters, and after them the global variables that the host would fill or read.
+def slots(parsed: Parsed) -> tuple[list[tuple[str, CType]], list[Declaration], list[Declaration]]:
+    """Return the kernel's own arguments, and the global variables that must follow them and that may.
 
-    Those with no initializer must be given. A `__device__` variable that has one may be left out, and is then constant.
+    Those are the ones that the host would fill or read. A `__device__` variable with an initializer that is left out
+    is a constant.
     """
-    b, binder = walker.builder, _Binder(walker, arguments)
-    walker.at(kernel.line)
-    for parameter in kernel.parameters:
+    assert parsed.kernel
+    own = [slot for n, p in enumerate(parsed.kernel.parameters) for slot in _scalars(p.name or f"argument{n}", p.type)]
+    required = [variable for variable in parsed.globals if not variable.initializer]
+    return own, required, [v for v in parsed.globals if v.initializer and v.storage == "device"]
+
+
+def pointer_to(variable: Declaration) -> CType:
+    return CType(f"{variable.type.name} *", "pointer", element=variable.type)
+
+
+def bind(walker: Objects, parsed: Parsed, given: Sequence[Any]) -> None:
+    """Declare the builder's parameters, and give the kernel's their values."""
+    assert parsed.kernel
+    b, arguments, parameters = walker.builder, list(_flattened(given)), parsed.kernel.parameters
+    walker.at(parsed.kernel.line)
+    for parameter in parameters:
         walker.require_supported(parameter.type)
-        if parameter.type.size > 4096 or any(
-            p.kind in ("reference", "closure") or p.is_union for p in parts(parameter.type)
-        ):
-            raise b.error(f"The parameter {parameter.name} must be a number, a pointer, or a small struct of those.")
-    slots = [list(_scalars(p.name or f"argument{n}", p.type)) for n, p in enumerate(kernel.parameters)]
-    required = [variable for variable in variables if not variable.initializer]
-    optional = [variable for variable in variables if variable.initializer and variable.storage == "device"]
-    count = sum(map(len, slots))
-    if not 0 <= len(arguments) - count - len(required) <= len(optional):
-        names = [f"{kind.name} {name}" for group in slots for name, kind in group] + [v.name for v in required]
+        if any(part.kind in ("reference", "closure") or part.is_union for part in parts(parameter.type)):
+            raise b.error(f"The parameter {parameter.name} must be a number, a pointer, or a struct of those.")
+        if parameter.type.size > MAX_PARAMETER_BYTES:
+            raise b.error(f"The parameter {parameter.name} is over {MAX_PARAMETER_BYTES} bytes. Pass a pointer.")
+    own, required, optional = slots(parsed)
+    if not 0 <= len(arguments) - len(own) - len(required) <= len(optional):
+        names = [f"{kind.name} {name}".replace(" * ", "* ") for name, kind in own] + [v.name for v in required]
         note = " A __constant__ or __device__ variable is passed as an array, after the parameters." * bool(required)
-        raise ArgumentError(f"{b.name} takes {len(names)} arguments ({', '.join(names)}), not {len(arguments)}.{note}")
-    for parameter, group in zip(kernel.parameters, slots, strict=True):
-        values = tuple(binder.next(name, kind) for name, kind in group)
-        value = values if is_aggregate(parameter.type) else values[0]
+        wanted = f"{counted(len(names), 'argument')} ({', '.join(names)})"
+        raise ArgumentError(f"{b.name} takes {wanted}, not {len(arguments)}.{note}")
+    binder = _Binder(walker, arguments)
+    values = (binder.next(*slot) for slot in own)
+    for parameter in parameters:
+        value = tuple(islice(values, leaf_count(parameter.type))) if is_aggregate(parameter.type) else next(values)
         walker.locals[parameter] = walker.temporary(parameter.name, parameter.type, parameter, value)
-    for variable, _ in zip((*required, *optional), arguments[count:], strict=False):
-        pointer = binder.next(variable.name, CType("", "pointer", element=variable.type))
-        if pointer is NULL:
+    for variable in (*required, *optional)[: len(arguments) - len(own)]:
+        if (pointer := binder.next(variable.name, pointer_to(variable))) is NULL:
             raise ArgumentError(f"The variable {variable.name} of {b.name} needs an array, not None.")
         walker.statics[variable] = Memory(variable.type, pointer)

@@ -11,6 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from clang.cindex import Cursor, Diagnostic, Index, SourceLocation
@@ -109,7 +110,7 @@ class Attempt:
     def answer(self) -> Parsed:
         kernel = self.choose()
         function = self.reader.function(kernel) if isinstance(kernel, Cursor) else None
-        problem = self.first_problem() if function else kernel
+        problem = kernel if isinstance(kernel, Problem) else self.first_problem()
         files = {self.request.file, *self.reader.files, *([problem.line[0]] if problem and problem.line else [])}
         sources = {file: self.content(file).decode(errors="replace") for file in files}
         if problem or not function:
@@ -134,6 +135,9 @@ class Attempt:
         if not kernels:
             return Problem("The source has no kernel. Write one as `__global__ void name(float* x) { ... }`.")
         if types is None:
+            for cursor in chain(*kernels.values()):
+                if cursor.kind == K.FUNCTION_DECL:
+                    self.reader.function(cursor)
             return None
         if len(matches) != 1:
             start = f"There is no kernel {name!r}" if not matches else "There are several kernels"

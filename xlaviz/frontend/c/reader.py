@@ -11,7 +11,7 @@ from typing import Any
 from clang import cindex
 from clang.cindex import Cursor, CursorKind, Type
 
-from xlaviz.frontend.c.syntax import CType, Declaration, Field, Function, Line, Node
+from xlaviz.frontend.c.syntax import Capture, CType, Declaration, Field, Function, Line, Node
 
 HEADERS = Path(__file__).with_name("include")
 K: Any = CursorKind
@@ -43,10 +43,9 @@ _FLOATS = {21: "f32", 22: "f64", 23: "f64", 31: "f16", 32: "f16", 39: "bf16"}
 _UNSIGNED, _SIGNED = range(4, 12), range(13, 20)
 _VOID, _BOOL, _NULL_POINTER, _POINTER, _REFERENCES, _RECORD, _ENUM = 2, 3, 24, 101, (103, 104), 105, 106
 _ARRAYS, _UNSUPPORTED_SIZE = (112, 114), 115
-_BIT_CAST, _PARENTHESIZED_LIST = 280, 155
 _EVALUATED = {106, 107, 110, 130, 136, 143}  # Literals, sizeof and its relatives
 _CASTS = {117, 124, 126, 127, 128}
-_PLAIN = {
+_PLAIN = {  # By CXCursorKind
     111: "parentheses",
     113: "subscript",
     116: "conditional",
@@ -55,6 +54,7 @@ _PLAIN = {
     123: "zero",
     131: "zero",
     132: "this",
+    155: "list",
     202: "block",
     203: "case",
     204: "default",
@@ -63,15 +63,15 @@ _PLAIN = {
     213: "break",
     214: "return",
     230: "block",
-    _PARENTHESIZED_LIST: "list",
-    _BIT_CAST: "bit_cast",
 }
 _ADVICE = {
     121: "A statement inside an expression is not supported. Write a __device__ function.",
     134: "`new` is not supported. Use a local or __shared__ array, or pass an array as an argument.",
     135: "`delete` is not supported. Use a local or __shared__ array, or pass an array as an argument.",
     210: "`goto` is not supported. Use break, continue or return, or a flag.",
+    280: "__builtin_bit_cast is not supported. Use memcpy, or an intrinsic such as __float_as_int.",
 }
+_VARIABLES = (K.VAR_DECL, K.PARM_DECL, K.UNEXPOSED_DECL)
 _STRING = r'"(?:\\.|[^"\\])*"'
 
 
@@ -121,6 +121,7 @@ class Reader:
         self.invalid: list[Cursor] = []
         self.files: set[str] = set()
         self._enclosing: list[Cursor] = []
+        self._pointers: dict[CType, CType] = {}
         self._void = CType("void", "void", 1)
 
     def line(self, cursor: Cursor) -> Line | None:
@@ -133,13 +134,17 @@ class Reader:
     # Types
 
     def type(self, given: Type) -> CType:
+        if not given._kind_id:
+            return self._void
         given = _LIBRARY.clang_getUnqualifiedType(given.get_canonical())
         if (known := self.types.get(given.data[0])) is not None:
             return known
         kind = given._kind_id
+        if kind == _POINTER:
+            return self._pointer(self.type(given.get_pointee()))
         if kind == _ENUM:
             return self.type(given.get_declaration().enum_type)
-        if kind in (0, _VOID):
+        if kind == _VOID:
             return self._void
         result = self.types[given.data[0]] = CType(given.spelling, "unsupported")
         if kind in _FLOATS or kind == _BOOL or kind in _SIGNED or kind in _UNSIGNED:
@@ -150,9 +155,9 @@ class Reader:
                 {"f16": "half", "bf16": "nv_bfloat16"}.get(result.dtype, result.name),
                 result.size,
             )
-        elif kind in (_POINTER, _NULL_POINTER, *_REFERENCES):
+        elif kind in (_NULL_POINTER, *_REFERENCES):
             result.kind, result.size, result.alignment = "reference" if kind in _REFERENCES else "pointer", 8, 8
-            result.element = self.type(given.get_pointee())
+            result.element = self._void if kind == _NULL_POINTER else self.type(given.get_pointee())
         elif kind in _ARRAYS:
             element = result.element = self.type(given.get_array_element_type())
             result.kind, result.length = "array", given.get_array_size() if kind == _ARRAYS[0] else None
@@ -162,6 +167,9 @@ class Reader:
         elif kind == _RECORD:
             self._record(given, result)
         return result
+
+    def _pointer(self, element: CType) -> CType:
+        return self._pointers.setdefault(element, CType(f"{element.name} *", "pointer", 8, 8, element=element))
 
     def _record(self, given: Type, result: CType) -> None:
         declaration = given.get_declaration()
@@ -218,8 +226,7 @@ class Reader:
             self.invalid.append(cursor)
         given = cursor.type.get_canonical()
         if cursor.kind == K.PARM_DECL and given._kind_id in (*_ARRAYS, _UNSUPPORTED_SIZE):
-            element = self.type(given.get_array_element_type())
-            kind = CType(f"{element.name} *", "pointer", 8, 8, element=element)
+            kind = self._pointer(self.type(given.get_array_element_type()))
         else:
             kind = self.type(given)
         result = Declaration(cursor.spelling, kind, self.line(cursor), "automatic", given.is_const_qualified())
@@ -257,6 +264,7 @@ class Reader:
         result.is_constructor = cursor.kind == K.CONSTRUCTOR
         if cursor.kind != K.FUNCTION_DECL and not cursor.is_static_method():
             result.owner, result.is_defaulted = self.type(cursor.semantic_parent.type), cursor.is_default_method()
+            result.is_const = cursor.is_const_method()
         target: Any = None
         for child in () if result.is_defaulted else cursor.get_children():
             kind = kind_of(child)
@@ -276,8 +284,23 @@ class Reader:
     # Statements and expressions
 
     def node(self, cursor: Cursor) -> Node:
+        """libclang gives a parameter such as `float a[]`, and expressions of its type, the type of an array."""
+        node = self._node(cursor)
+        if node.type.kind == "array":
+            is_derived = (
+                node.kind in ("conversion", "parentheses", "binary", "conditional", "unary") and node.detail != "*"
+            )
+            if (
+                node.detail.type.kind == "pointer"
+                if node.kind == "variable"
+                else is_derived and node.children[-1].type.kind != "array"
+            ):
+                node.type = self._pointer(node.type.element)
+        return node
+
+    def _node(self, cursor: Cursor) -> Node:
         kind, line = kind_of(cursor), self.line(cursor)
-        node = Node("unsupported", self.type(cursor.type) if kind < 200 or kind == _BIT_CAST else self._void, line)
+        node = Node("unsupported", self.type(cursor.type) if kind < 200 else self._void, line)
         if kind in _EVALUATED and self._as_constant(cursor, node):
             return node
         if special := _SPECIAL.get(kind):
@@ -325,7 +348,7 @@ class Reader:
         """`detail` is the Declaration or the Function."""
         target = cursor.referenced
         kind = None if target is None else target.kind
-        is_variable = kind in (K.VAR_DECL, K.PARM_DECL, K.UNEXPOSED_DECL)
+        is_variable = kind in _VARIABLES
         is_memory = kind == K.VAR_DECL and has(target, K.CUDASHARED_ATTR)
         if (not is_variable or cursor.type.is_const_qualified()) and not is_memory and self._as_constant(cursor, node):
             return
@@ -370,19 +393,19 @@ class Reader:
         node.kind, node.detail, node.children = "call", function, [instance, *map(self.node, arguments)]
 
     def _lambda(self, cursor: Cursor, node: Node) -> None:
-        """`detail` has the Declaration of each capture, or None for `this`, and whether it is by reference."""
-        children, fields = list(cursor.get_children()), list(cursor.type.get_canonical().get_fields())
-        named = [child.referenced for child in children if kind_of(child) == K.VARIABLE_REF.value]
-        defined = iter(v for v in named if cursor.extent.start.offset < v.location.offset < cursor.extent.end.offset)
-        fresh = {variable.location.offset: variable for variable in defined}
-        node.kind, node.detail = "lambda", []
-        for member, value in zip(fields, filter(_is_code, children), strict=False):
-            source = value
-            while kind_of(source) != K.DECL_REF_EXPR.value and (inner := _code_in(source)):
-                source = inner[0]
-            variable = fresh.get(member.location.offset) or (source.referenced if source.spelling else None)
-            node.detail.append((variable and self.declaration(variable), member.type._kind_id in _REFERENCES))
-            node.children.append(self.node(value))
+        """`detail` is a list of Captures, in which any variable that the body names is taken to be one."""
+        members = list(cursor.type.get_canonical().get_fields())
+        node.kind, captures = "lambda", {}
+        for name in (child for child in cursor.get_children() if kind_of(child) == K.VARIABLE_REF.value):
+            members.remove(member := next(member for member in members if member.location == name.location))
+            variable, is_new = self.declaration(name.referenced), name.referenced.location == name.location
+            captures[variable] = Capture(variable, member.type._kind_id in _REFERENCES, is_new)
+        by_reference = any(member.type._kind_id in _REFERENCES for member in members)
+        for name in _code_in(cursor)[-1].walk_preorder():
+            target = name.referenced if kind_of(name) == K.DECL_REF_EXPR.value else None
+            if target is not None and target.kind in _VARIABLES and target.location.offset <= cursor.location.offset:
+                captures.setdefault(variable := self.declaration(target), Capture(variable, by_reference, False))
+        node.detail = list(captures.values())
 
     def _declarations(self, cursor: Cursor, node: Node) -> None:
         node.kind = "declarations"
@@ -404,20 +427,18 @@ class Reader:
 
     def _conditional_statement(self, cursor: Cursor, node: Node) -> None:
         """The children of `if`, `while` and `switch` are a block that runs first, the condition, and the branches."""
+        if cursor.kind == K.SWITCH_STMT and ";" in self._printed(cursor, r"\bswitch \("):  # libclang hides that part.
+            node.detail = "A statement before a switch's condition is not supported. Move it above the switch."
+            return
         node.kind, parts = cursor.kind.name.removesuffix("_STMT").lower(), self._parts(cursor)
-        first = int(len(parts) > 2 and self._has_initializer(cursor, node, parts))
-        first += parts[first].kind == "declaration"
-        if parts[0].kind == "declaration" and first == 1 and parts[1].kind == "declarations":
-            first = 2
-        node.children = [Node("block", self._void, node.line, parts[:first]), *parts[first:]]
+        declared = [parts.pop(0)] if parts[0].kind == "declaration" else []
+        first = [parts.pop(0)] if len(parts) > 2 and self._has_initializer(cursor, parts) else []
+        node.children = [Node("block", self._void, node.line, first + declared), *parts]
 
-    def _has_initializer(self, cursor: Cursor, node: Node, parts: list[Node]) -> bool:
-        if parts[0].kind in ("declarations", "declaration") or parts[1].type.kind != "number":
-            return parts[0].kind == "declarations"
-        is_ambiguous = node.kind == "if" and parts[0].type.dtype == parts[1].type.dtype == "pred" and len(parts) == 3
-        if is_ambiguous:
+    def _has_initializer(self, cursor: Cursor, parts: list[Node]) -> bool:
+        if parts[0].type.dtype == parts[1].type.dtype == "pred" and len(parts) == 3:
             return ";" in self._printed(cursor, r"\bif (?:constexpr )?\(")
-        return node.kind == "switch" or len(parts) > 3 or parts[0].type.dtype != "pred"
+        return len(parts) > 3 or parts[0].type.dtype != "pred"
 
     def _for(self, cursor: Cursor, node: Node) -> None:
         """The children are the initializer, the condition, the step and the body. The first three may be None."""

@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Hashable, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 from xlaviz.errors import ArgumentError, Error, LimitError, ParseError, shown
 from xlaviz.frontend.builder import Builder, SourceError
-from xlaviz.frontend.c.parameters import SameAs, bind, c_types
+from xlaviz.frontend.c.parameters import bind, c_types, pointer_to, slots
 from xlaviz.frontend.c.places import NeedsMemory
 from xlaviz.frontend.c.statements import Statements
-from xlaviz.frontend.c.syntax import Parsed, Request
+from xlaviz.frontend.c.syntax import CType, Parsed, Request
 from xlaviz.ir.body import Body, SourceLine
 from xlaviz.schedule.device import Device
 from xlaviz.workers import Workers
-
-__all__ = ["CudaSource", "SameAs"]
 
 MAX_SOURCE_BYTES = 16 << 20
 PARSE_SECONDS = 20.0
@@ -43,6 +42,12 @@ def _preprocessor_options(options: Sequence[str]) -> tuple[str, ...]:
     return tuple(spellings.get(flag, flag) + value for flag, value in found)
 
 
+def _checked_name(name: Any) -> str | None:
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r'[\w:]+\s*(<[^;{}#\n"\\]*>)?', name)):
+        raise ArgumentError(f'name={shown(name)} must be a kernel\'s name, or an instance such as "sum<float, 64>".')
+    return name
+
+
 class CudaSource:
     """Text, a file, or a `cupy.RawKernel`. `name` picks a kernel, or an instance such as `reduce<float, 256>`."""
 
@@ -59,16 +64,24 @@ class CudaSource:
             raise ArgumentError(f"CUDA C must be text, a path, or a cupy.RawKernel with code, not {shown(source)}.")
         if len(text) > MAX_SOURCE_BYTES:
             raise LimitError(f"{self.file} is longer than {MAX_SOURCE_BYTES >> 20} MiB.")
-        if name is not None and not (isinstance(name, str) and re.fullmatch(r"[\w:]+\s*(<[^;{}#\n\"\\]*>)?", name)):
-            raise ArgumentError(
-                f'name={shown(name)} must be a kernel\'s name, or an instance such as "sum<float, 64>".'
-            )
         self.text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace").decode()
-        self.name, self.options = name, _preprocessor_options(options)
+        self.name, self.options = _checked_name(name), _preprocessor_options(options)
         self._parsed: dict[tuple[str, ...] | None, Parsed] = {}
 
     def kernel_names(self) -> list[str]:
+        """Return the names of the file's kernels, after checking those that are not templates."""
         return self._parse(None).names
+
+    def parameters(self) -> list[tuple[str, CType]]:
+        """Return the name and the type of each argument that the kernel needs."""
+        own, required, _ = slots(self._parse(()))
+        return own + [(variable.name, pointer_to(variable)) for variable in required]
+
+    def renamed(self, name: str) -> CudaSource:
+        """Return another kernel of the same text."""
+        other = copy(self)
+        other.name, other._parsed = _checked_name(name), {}
+        return other
 
     def _parse(self, argument_types: tuple[str, ...] | None) -> Parsed:
         if argument_types not in self._parsed:
@@ -102,7 +115,7 @@ class CudaSource:
         return SourceError(SourceLine(self._shown_name(line[0]), number, texts[number - 1]), message)
 
     def build(self, arguments: Sequence[Any], device: Device, grid: Any, block: Any, shared_bytes: int = 0) -> Body:
-        """Each argument is an array's Shape, a `SameAs`, a number, or None for a null pointer."""
+        """None is a null pointer. A struct takes an argument for each member, in a tuple or one after another."""
         parsed, in_memory = self._parse(tuple(c_types(arguments))), set[Hashable]()
         assert parsed.kernel
         files = {path: self._shown_name(path) for path in parsed.sources}
@@ -112,7 +125,7 @@ class CudaSource:
                 builder.source(files[path], text)
             walker = Statements(builder, in_memory, files)
             try:
-                bind(walker, parsed.kernel, parsed.globals, arguments)
+                bind(walker, parsed, arguments)
                 walker.run_function(parsed.kernel)
                 return builder.finish()
             except NeedsMemory as needed:

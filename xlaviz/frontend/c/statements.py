@@ -12,15 +12,16 @@ from xlaviz.frontend.c.intrinsics import call_intrinsic
 from xlaviz.frontend.c.layout import dtype_of
 from xlaviz.frontend.c.objects import Objects
 from xlaviz.frontend.c.places import NULL, Place, type_of
-from xlaviz.frontend.c.syntax import CType, Declaration, Function, Node
+from xlaviz.frontend.c.syntax import Capture, CType, Declaration, Function, Node
 from xlaviz.hlo.shape import PRED
 
 
 class Closure(NamedTuple):
     """A lambda, with a value or an address for each of its captures."""
 
-    source: Node
-    captured: tuple[Any, ...]
+    captures: tuple[Capture, ...]
+    this: Any
+    held: tuple[Any, ...]
 
 
 class Statements(Objects):
@@ -140,13 +141,25 @@ class Statements(Objects):
     # Calls
 
     def closure(self, node: Node) -> Closure:
-        def capture(how: tuple[Declaration | None, bool], source: Node) -> Any:
-            variable, by_reference = how
-            if variable is None:
-                return self.this
-            return self.address(self.place(source)) if by_reference else self.value(source)
+        captures = tuple(capture for capture in node.detail if capture.is_new or capture.variable in self.locals)
+        places = (self.declare(variable) if is_new else self.locals[variable] for variable, _, is_new in captures)
+        held = [self.address(p) if c.by_reference else self.load(p) for c, p in zip(captures, places, strict=True)]
+        return Closure(captures, self.this, tuple(held))
 
-        return Closure(node, tuple(map(capture, node.detail, node.children)))
+    def _call_lambda(self, function: Function, place: Place, arguments: list[Node], site: Node) -> Any:
+        captures, this, held = closure = self.load(place)
+        variables = {}
+        for (variable, by_reference, _), value in zip(captures, held, strict=True):
+            kind = variable.type.element if variable.type.kind == "reference" else variable.type
+            copy = None if by_reference else self.temporary(variable.name, kind, (site, variable), value)
+            variables[variable] = copy or self.dereference(value, kind)
+        result = self._inline(function, this, arguments, site, dict(variables))
+        if not function.is_const and not self.builder.is_unreachable:  # It is mutable, and keeps its changes.
+            changed = (
+                v if c.by_reference else self.load(variables[c.variable]) for c, v in zip(captures, held, strict=True)
+            )
+            self.store(place, closure._replace(held=tuple(changed)))
+        return result
 
     def call(self, function: Function, instance: Node | None, arguments: list[Node], site: Node) -> Any:
         """Return the function's result, or the address of it if that is a reference."""
@@ -156,21 +169,25 @@ class Statements(Objects):
             value = self.converted(arguments[0], function.owner)
             self.store(target := self.instance(instance, function.owner), value)
             return self.address(target)
-        this = self.instance(instance, function.owner) if function.owner else NULL
-        return self._inline(function, this, arguments, site)
+        this: Any = self.instance(instance, function.owner) if function.owner else NULL
+        if function.owner and function.owner.kind == "closure":
+            return self._call_lambda(function, this, arguments, site)
+        return self._inline(function, this, arguments, site, {})
 
     def construct(self, place: Place, constructor: Function, arguments: list[Node], site: Hashable) -> None:
         kind = type_of(place)
         if kind.kind == "array":
             self.each_element(place, 0, lambda element: self.construct(element, constructor, arguments, site))
         elif not constructor.is_defaulted:
-            self._inline(constructor, place, arguments, site)
+            self._inline(constructor, place, arguments, site, {})
         elif arguments:
             self.store(place, self.converted(arguments[0], kind))
         else:
             self.initialize(place, None)
 
-    def _inline(self, function: Function, this: Any, arguments: list[Node], site: Hashable) -> Any:
+    def _inline(
+        self, function: Function, this: Any, arguments: list[Node], site: Hashable, captured: dict[Declaration, Place]
+    ) -> Any:
         b = self.builder
         if function.body is None:
             raise b.error(f"{function.name} is declared, but its definition is not in the source. Add it there.")
@@ -183,14 +200,12 @@ class Statements(Objects):
         self.at(getattr(site, "line", None))
 
         def body() -> None:
-            with self.inside(this, {}, site):
+            with self.inside(this, captured, site):
                 for parameter, argument in zip(function.parameters, given, strict=True):
                     is_reference, name = parameter.type.kind == "reference", parameter.name or "argument"
                     self.locals[parameter] = (
                         argument if is_reference else self.temporary(name, parameter.type, parameter, argument)
                     )
-                if function.owner and function.owner.kind == "closure":
-                    self._open_closure(self.load(this))
                 if function.is_constructor:
                     self._initialize_members(this, dict(function.initializers))
                 self.run_function(function)
@@ -209,16 +224,6 @@ class Statements(Objects):
             self.run(function.body)
         finally:
             self.result = outer
-
-    def _open_closure(self, closure: Closure) -> None:
-        source, captured = closure
-        for (variable, by_reference), node, held in zip(source.detail, source.children, captured, strict=True):
-            if variable is None:
-                self.this = held
-            elif by_reference:
-                self.locals[variable] = self.dereference(held, node.type)
-            else:
-                self.locals[variable] = self.temporary(variable.name, node.type, node, held)
 
     def _initialize_members(self, record: Place, initializers: dict[str | CType, Node]) -> None:
         kind = type_of(record)

@@ -68,6 +68,7 @@ class Function:
     """The type of `*this`."""
     is_constructor: bool = False
     is_defaulted: bool = False
+    is_const: bool = False
     initializers: list[tuple[str | CType, Node]] = field(default_factory=list)
     """A constructor's initializers, each for a member's name or for a class."""
 
@@ -82,6 +83,13 @@ class Node:
     """None inside the built-in headers, whose code counts as part of the line that calls it."""
     children: list[Any] = field(default_factory=list)
     detail: Any = None
+
+
+class Capture(NamedTuple):
+    variable: Declaration
+    by_reference: bool
+    is_new: bool
+    """Whether the lambda declares it, as in `[twice = 2 * n]`."""
 
 
 class Request(NamedTuple):

@@ -1,0 +1,25 @@
+"""The `%%cuda` cell magic."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from xlaviz.errors import ArgumentError, shown
+from xlaviz.frontend.c.source import CudaSource
+from xlaviz.program.launcher import Launcher
+
+_WORD = r"-[DUI]\s*\S+|[\w:]+\s*<[^<>]*(?:<[^<>]*>[^<>]*)*>"
+
+
+def define_kernels(line: str, cell: str, variables: dict[str, Any]) -> None:
+    """Bind each kernel's name to a launcher. A line such as `-DTILE=16 sum<float, 64>` sets macros and instances."""
+    if left := re.sub(_WORD, "", line).strip():
+        raise ArgumentError(f"%%cuda takes -D, -U, -I, and instances such as sum<float, 64>, not {shown(left)}.")
+    words = re.findall(_WORD, line)
+    source = CudaSource(f"\n{cell}", options=[word for word in words if word[0] == "-"])  # Line 1 is the magic's.
+    kernels = {name.rpartition("::")[2]: source.renamed(name) for name in source.kernel_names()}
+    for instance in (source.renamed(word) for word in words if word[0] != "-"):
+        instance.parameters()
+        kernels[str(instance.name).partition("<")[0].rpartition("::")[2].strip()] = instance
+    variables.update((name, Launcher(kernel)) for name, kernel in kernels.items())
