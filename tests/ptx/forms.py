@@ -40,10 +40,14 @@ _PATTERNS = {
     "cvta": "(to )?(global|shared|local|const) u64",
     "ld": f"(volatile )?((global( nc)?|shared|local|param|const) )?{_STORED}",
     "st": f"((global|shared|local|param) )?{_STORED}",
-    "atom": "(relaxed )?((gpu|sys) )?(global )?"
-    f"(add ([su](32|64)|f32|f64)|add noftz b?f16|(min|max) {_WORD}|(and|or|xor|exch|cas) {_BITS})",
-    "shfl": "sync (down|bfly|idx) b32",
-    "bar": "sync",
+    "atom": "(relaxed )?((cta|gpu|sys) )?((global|shared) )?"
+    f"(add ([su](32|64)|f32|f64)|add noftz b?f16|(min|max|inc|dec) {_WORD}|(and|or|xor|exch|cas) {_BITS})",
+    "shfl": "sync (up|down|bfly|idx) b32",
+    "vote": "sync ballot b32",
+    "match": "any sync b(32|64)",
+    "activemask": "b32",
+    "bar": "sync|warp sync|red popc u32",
+    "membar": "gl",
     "bra call": "(uni)?",
     "brx": "idx( uni)?",
     "ret exit": "",

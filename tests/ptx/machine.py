@@ -44,6 +44,8 @@ def launch(functions, variables, entry, grid, threads, arguments, allocations, d
 class Wave:
     """Some blocks of a launch. Methods take `who`, the numbers of the threads that act, in order."""
 
+    waiting, atomics = ("bar", "shfl"), _ATOMICS
+
     def __init__(self, functions, regions, grid, blocks, threads):
         self.functions, self.regions, self.threads = functions, list(regions), threads
         self.count, self.cells, self.addresses, self.executed = len(blocks) * threads, {}, {}, Counter()
@@ -75,7 +77,7 @@ class Wave:
         code, end, starts = function.code, len(function.code), set(function.labels.values())
         pc = np.full(self.count, end)
         pc[members] = 0
-        waits = np.array([i.name in ("bar", "shfl") for i in code] + [True])
+        waits = np.array([i.name in self.waiting for i in code] + [True])
         urgency = np.where(waits, -1, function.distances)
         while (pc < end).any():
             first = at = pc[urgency[pc].argmax()]
@@ -243,8 +245,8 @@ class Wave:
             for region, inside, index in self.places(self.address(i, cell, turn), turn, size):
                 old = as_bits(region.load(index, size).view(TYPES[kind])[:, 0])
                 bits = [old, *(self.read(i, x, turn[inside]) for x in operands)]
-                if name in _ATOMICS:
-                    new = _ATOMICS[name](*(typed(x, kind) for x in bits))
+                if name in self.atomics:
+                    new = self.atomics[name](*(typed(x, kind) for x in bits))
                 else:
                     new = typed(*arithmetic.compute(name, ("rn", *["ftz"] * (kind == "f32"), kind), bits), kind)
                 region.store(index, new[:, None].view(np.uint8))

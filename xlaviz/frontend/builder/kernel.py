@@ -78,11 +78,12 @@ class Builder(Views):
         self._tables: dict[Hashable, Instruction] = {}
         self._dynamic: Buffer | None = None
         self._prints = 0
+        self._thread_index = [Value(S32, simplify(i.expr)) for i in unravel(self.launch.thread, (z, y, x))[::-1]]
 
     # The launch
 
     def thread_index(self, axis: int) -> Value:
-        return Value(S32, simplify(unravel(self.launch.thread, self.launch.block_dims[::-1])[2 - axis].expr))
+        return self._thread_index[axis]
 
     def block_index(self, axis: int) -> Value:
         return Value(S32, simplify(self.launch.variables[3 + axis]))

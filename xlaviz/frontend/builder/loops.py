@@ -158,7 +158,9 @@ class Loops(Branches):
         follows_data = first_test.is_data or any(flag.is_data for flag in exits)
         try:
             is_counted = not follows_data and not exits
-            if (is_counted and self._as_for(loop, guess, carried, True)) or (not follows_data and self._unroll(loop)):
+            if is_counted and self._as_for(loop, guess, carried, True):
+                return
+            if not follows_data and not self._is_long(loop, guess) and self._unroll(loop):
                 return
             if not (is_counted and self._as_for(loop, guess, carried, False)):
                 self._as_while(loop, guess)
@@ -309,6 +311,13 @@ class Loops(Branches):
         names = [v.name for (v, n), step in guess.steps.items() if step == 1 and initial[v, n].constant == 0]
         usable = (name for name in names if name.isascii() and name.isalpha() and name not in taken)
         return next(usable, f"s{len(self._loops)}")
+
+    def _is_long(self, loop: _Loop, guess: _Guess) -> bool:
+        """Whether the test alone allows more iterations than are ever unrolled."""
+        with self._trial():
+            initial = self._initial(guess)
+            trips = self._trips(loop, guess, initial, self._slots(guess, initial))
+        return trips is not None and trips.counter.extent > MAX_UNROLLED_TRIPS
 
     def _unroll(self, loop: _Loop) -> bool:
         most = self._work + MAX_UNROLLED_WORK
