@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from xlaviz.errors import Error
 
 if TYPE_CHECKING:
+    from xlaviz import cuda
     from xlaviz.analysis.propagation import input_to_output, output_to_input, propagate
     from xlaviz.check.proofs import prove
     from xlaviz.hlo.parser import parse
@@ -55,6 +56,7 @@ __all__ = [
     "compare",
     "compile",
     "compile_reshape",
+    "cuda",
     "doctor",
     "explore",
     "input_to_output",
@@ -68,9 +70,15 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name == "cuda":
+        value = import_module("xlaviz.cuda")
+    elif name in _HOMES:
+        value = getattr(import_module(f"xlaviz.{_HOMES[name]}"), name)
+    elif not name.startswith("_") and name in (types := import_module("xlaviz.frontend.python.types").TYPES):
+        value = types[name]  # numba's float32, int32 and so on
+    else:
         raise AttributeError(f"module 'xlaviz' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"xlaviz.{_HOMES[name]}"), name)
+    globals()[name] = value
     return value
 
 

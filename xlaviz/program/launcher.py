@@ -15,9 +15,10 @@ from xlaviz.codegen.code import Code
 from xlaviz.errors import ArgumentError, Error, shown
 from xlaviz.frontend.signature import AtRunTime, SameAs, Source
 from xlaviz.indexing.index import cdiv, is_integer
-from xlaviz.runtime.backend import Backend, HostBackend
+from xlaviz.runtime.backend import Backend
 from xlaviz.runtime.devices import find_backend, find_device
-from xlaviz.runtime.in_place import Passed, leaves, read_argument, staged
+from xlaviz.runtime.in_place import Passed, leaves, read_argument
+from xlaviz.runtime.launching import launch
 from xlaviz.schedule.device import Device
 
 MAX_CACHED = 64
@@ -91,7 +92,7 @@ class Launcher:
     def launch(self, configuration: Configuration, /, *values: Any, backend: Backend | None = None) -> None:
         arguments = read_arguments(values)
         backend = backend or find_backend(configuration.device)
-        backend.call(_run, self.code(configuration, arguments, may_generalize=True), arguments, backend)
+        backend.call(launch, self.code(configuration, arguments, may_generalize=True), arguments, backend)
 
     def code(self, configuration: Configuration, arguments: Sequence[Any], may_generalize: bool = False) -> Code:
         """Return the code for arguments that have been read. With `may_generalize`, it may take any integers."""
@@ -119,13 +120,3 @@ class Launcher:
                 except Error:
                     pass  # The kernel needs one of them as a constant, such as the size of a shared array.
             return built(())
-
-
-def _run(code: Code, arguments: Sequence[Any], backend: Backend) -> None:
-    from xlaviz.runtime.interleaving import simulate
-
-    with staged(code.body, arguments, backend) as values:
-        if isinstance(backend, HostBackend):
-            simulate(code, values)
-        else:
-            raise NotImplementedError

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from xlaviz.check.report import Report, report
 from xlaviz.check.verdict import TIMEOUT, Verdict
 from xlaviz.errors import ArgumentError, shown
+from xlaviz.frontend.python.definition import python_function
+from xlaviz.frontend.python.source import PythonSource
 from xlaviz.frontend.signature import Source
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.map import IndexingMap
@@ -20,6 +22,7 @@ from xlaviz.program.launcher import Configuration, Launcher, read_arguments
 from xlaviz.runtime.backend import HostBackend
 from xlaviz.runtime.devices import find_device
 from xlaviz.runtime.in_place import staged
+from xlaviz.runtime.safety import verify_safety
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.maps import simplified
 
@@ -51,7 +54,10 @@ def _launcher(source: Any, name: str | None) -> Launcher:
     if name is not None and not isinstance(name, str):
         raise ArgumentError(f"name={shown(name)} must be a string.")
     if isinstance(source, Launcher):
-        return source
+        renamed = getattr(source.source, "renamed", None)  # CUDA C may have several kernels, or a template.
+        return Launcher(renamed(name)) if name and renamed else source
+    if function := python_function(source):
+        return Launcher(PythonSource(function))
     if isinstance(source, Source):
         return Launcher(source)
     if isinstance(source, str | os.PathLike) or hasattr(source, "code"):
@@ -82,9 +88,9 @@ class WrittenKernel(Kernel):
 
     def for_arguments(self, *arguments: Any) -> WrittenKernel:
         """Return the kernel with these examples or, given none, itself."""
-        device, grid, block, shared_bytes = self.configuration
-        options = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "name": self.name, "device": device}
-        return kernel(self.launcher, *arguments, **options) if arguments else self
+        if not arguments:
+            return self
+        return replace(self, code=self.launcher.code(self.configuration, read_arguments(arguments)), examples=arguments)
 
     def example_values(self) -> list[Any]:
         """Return a copy on the host of each parameter's example, as the simulator takes it."""
@@ -95,9 +101,7 @@ class WrittenKernel(Kernel):
         return report(self.for_arguments(*arguments).body)
 
     def verify(self, timeout: float = TIMEOUT) -> Verdict:
-        from xlaviz.check.proofs import verify_safety
-
-        return verify_safety(self.body, timeout=timeout)
+        return verify_safety(self.code, timeout)
 
     @property
     def body(self) -> Body:

@@ -100,9 +100,10 @@ class CudaBackend:
         data = array.data
         return array.flags.c_contiguous and data.ptr % 16 == 0 and data.device_id == self.number
 
-    def launcher(self, code: Code) -> Launcher:
+    def launcher(self, code: Code, guarded: bool = False) -> Launcher:
+        """A code is loaded once, so it is either always `guarded`, with bounds checks, or never."""
         if code not in self._functions:
-            self._functions[code] = self._load(code)
+            self._functions[code] = self._load(code, code.guarded_ptx if guarded else code.ptx)
         function, launch, shared = self._functions[code], code.body.launch, code.dynamic_shared
         grid, block = tuple(launch.grid), (launch.threads, 1, 1)
         if not (count := len(code.body.sizes)):
@@ -114,14 +115,14 @@ class CudaBackend:
 
         return launch_sized
 
-    def _load(self, code: Code) -> Any:
+    def _load(self, code: Code, ptx: str) -> Any:
         """Have the driver compile and load the PTX. CuPy's `RawModule` can do that only for PTX in a file."""
         cuda = self.xp.cuda
         self._release_dropped()
         module = cuda.Module()
         self._in_use.keep(code, module)  # CuPy would unload it without waiting for its kernels.
         try:
-            module.load(code.ptx.encode())
+            module.load(ptx.encode())
             function = module.get_function(code.entry)
             if code.dynamic_shared:
                 cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, code.dynamic_shared)

@@ -32,6 +32,8 @@ class Passed(NamedTuple):
     array: Array | None
     shape: Shape
     is_writable: bool = False
+    is_borrowed: bool = False
+    """Whether it is another library's GPU memory. That library does not know to wait for our stream."""
 
     @property
     def physical(self) -> Array:
@@ -93,7 +95,8 @@ def read_argument(value: Any, position: int) -> Any:
         moving = [axis for axis in order if dims[axis] > 1 and array.strides[axis]]
         for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(array.strides[axis])), strict=True):
             order[place] = axis
-    return Passed(array, Shape(FROM_NUMPY[dtype.name], dims, tuple(reversed(order))), is_writable)
+    is_borrowed = not isinstance(array, np.ndarray) and array is not getattr(value, "memory", value)
+    return Passed(array, Shape(FROM_NUMPY[dtype.name], dims, tuple(reversed(order))), is_writable, is_borrowed)
 
 
 def _view(value: Any) -> tuple[Array | None, bool]:

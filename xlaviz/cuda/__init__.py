@@ -1,0 +1,66 @@
+"""numba's CUDA dialect: `from xlaviz import cuda` takes the place of `from numba import cuda`.
+
+Kernels run on the GPU if there is one, and otherwise on the checking simulator.
+"""
+
+from xlaviz.cuda.dispatcher import Dispatcher, jit
+from xlaviz.cuda.host import (
+    as_cuda_array,
+    close,
+    current_context,
+    default_stream,
+    defer_cleanup,
+    detect,
+    device_array,
+    device_array_like,
+    event,
+    event_elapsed_time,
+    get_current_device,
+    is_available,
+    is_cuda_array,
+    pinned,
+    pinned_array,
+    pinned_array_like,
+    select_device,
+    stream,
+    synchronize,
+    to_device,
+)
+from xlaviz.frontend.python.outside import CUDA_NAMES
+from xlaviz.frontend.python.types import Intrinsic
+
+__all__ = [
+    "Dispatcher",
+    "as_cuda_array",
+    "close",
+    "current_context",
+    "default_stream",
+    "defer_cleanup",
+    "detect",
+    "device_array",
+    "device_array_like",
+    "event",
+    "event_elapsed_time",
+    "get_current_device",
+    "is_available",
+    "is_cuda_array",
+    "jit",
+    "pinned",
+    "pinned_array",
+    "pinned_array_like",
+    "select_device",
+    "stream",
+    "synchronize",
+    "to_device",
+]
+
+
+def __getattr__(name: str) -> Intrinsic:
+    """Return a name that is for use inside kernels, such as `threadIdx` or `syncthreads`."""
+    if name not in CUDA_NAMES:
+        raise AttributeError(f"module 'xlaviz.cuda' has no attribute {name!r}")
+    return Intrinsic(f"cuda.{name}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *CUDA_NAMES]

@@ -1,0 +1,42 @@
+"""One launch of a hand-written kernel: on the checking simulator, or on a GPU, with bounds checks unless it is safe."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xlaviz.codegen.code import Code
+from xlaviz.codegen.handwritten import faults
+from xlaviz.codegen.log import log_buffer
+from xlaviz.runtime.backend import Backend
+from xlaviz.runtime.cuda import CudaBackend
+from xlaviz.runtime.in_place import Passed, leaves, staged
+from xlaviz.runtime.interleaving import raise_fault, simulate, words
+from xlaviz.runtime.printing import printed_lines
+from xlaviz.runtime.safety import needs_guards
+
+
+def launch(code: Code, arguments: Sequence[Any], backend: Backend) -> None:
+    """Run a kernel on arguments from `read_argument`, writing into the caller's arrays."""
+    with staged(code.body, arguments, backend) as values:
+        if not isinstance(backend, CudaBackend):
+            simulate(code, values)
+            return
+        _launch_on_gpu(code, values, backend)
+    if any(isinstance(passed, Passed) and passed.is_borrowed for passed in leaves(arguments)):
+        backend.synchronize()
+
+
+def _launch_on_gpu(code: Code, values: Sequence[Any], gpu: CudaBackend) -> None:
+    """It waits for the kernel only if that prints, or may have a fault to report."""
+    body, is_guarded = code.body, needs_guards(code)
+    log = gpu.xp.zeros(log_buffer(body).shape.dims, np.int64) if body.prints else None
+    fault = gpu.xp.zeros(faults.WORDS, np.int64) if is_guarded else None
+    passed = [np.int64(word) if isinstance(word, int) else word for word in words(body, values, gpu.pointer)]
+    gpu.launcher(code, is_guarded)([*passed, *(gpu.pointer(array) for array in (log, fault) if array is not None)])
+    for line in () if log is None else printed_lines(body, gpu.to_host(log)):
+        print(line)
+    if fault is not None:
+        raise_fault(code, gpu.to_host(fault))
