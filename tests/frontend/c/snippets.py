@@ -73,13 +73,14 @@ SNIPPETS = {
         " memset(i + 4, 0xab, 4 * (t % 3)); long long wide = 0; memcpy(&wide, &x, 3); o[2] = wide;"
         " float2 pair = {x, 2}; memcpy(o + 3, &pair, 8);", ""),
     "templates": ("r[0] = scale<2>(f[0]); o[0] = scale<0>(i[0], 1); o[1] = sum(t, 2, 3LL); o[2] = power<3>(t); Row<short, 3> row;"
-        " row.fill(t); o[3] = row.v[2] + row.size; o[4] = apply(Twice(), t) + apply(negated, t); o[5] = factorial(5);",
+        " row.fill(t); o[3] = row.v[2] + row.size; o[4] = apply(Twice(), t) + apply(negated, t); o[5] = factorial(5) + fixed<negated>(t);",
         "template <int N, class T> __device__ T scale(T x, int by = N) { if constexpr (std::is_same_v<T, float>) return x * by;"
         " else return x + sizeof(T); } template <class... T> __device__ auto sum(T... x) { return (x + ...) + sizeof...(x); }"
         " template <int N> __device__ int power(int x) { return x * power<N - 1>(x); }"
         " template <> __device__ int power<0>(int) { return 1; } template <class T, int N> struct Row { T v[N];"
         " static constexpr int size = N; __device__ void fill(T x) { for (int k = 0; k < N; k++) v[k] = x + k; } };"
         " struct Twice { __device__ int operator()(int x) { return 2 * x; } }; __device__ int negated(int x) { return -x; }"
+        " template <int (*F)(int)> __host__ __device__ int fixed(int x) { return F(x); }"
         " template <class F> __device__ int apply(F f, int x) { return f(x); }"
         " __device__ int factorial(int n) { return n ? n * factorial(n - 1) : 1; }"),
     "lambdas": ("int a = t; const int two = 2; auto copy = [=](int k) { return a + i[k] * two; }; auto add = [&](auto k) { a += k; };"
@@ -92,5 +93,5 @@ SNIPPETS = {
     "math": ("float x = f[0], y = fabsf(f[1]); r[0] = sqrtf(y) + expf(-y) + logf(y) + tanhf(x); r[1] = pow(y, 2) + pow(2, t);"
         " r[2] = sin(x) + cos(t) + atan2f(x, y); r[3] = floorf(x) + ceil(x) + roundf(x) + rintf(x) + truncf(x);"
         " r[4] = fmodf(x, y) + fminf(x, NAN) + fmaf(x, y, 1); r[5] = erff(x) + copysignf(1, x); o[0] = abs(i[0]) + lrintf(x);"
-        " o[1] = isnan(sqrtf(x)) + 2 * isinf(x / 0); float s, c; sincosf(x, &s, &c); r[6] = s - c; r[7] = ldexpf(x, t);", ""),
+        " o[1] = isnan(sqrtf(x)) + 2 * isinf(x / 0); float s, c; sincosf(x, &s, &c); r[6] = s - c; r[7] = ldexpf(x, t) + frexpf(x, i);", ""),
 }  # fmt: skip

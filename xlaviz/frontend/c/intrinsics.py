@@ -53,6 +53,7 @@ def _atomic(walker: Objects, site: Node, operation: str, pointer: Any, *operands
     def update(place: Any) -> Value:
         if not isinstance(place, Memory):
             raise walker.builder.error("This variable belongs to one thread. Atomics need shared or global memory.")
+        walker.require_writable(place)
         return walker.builder.atomic(operation, walker.typed(place.view, dtype_of(site.type)), *operands)
 
     return walker.access(walker.dereference(pointer, site.type), update)

@@ -43,6 +43,20 @@ _CONTAINERS = {K.NAMESPACE.value, K.LINKAGE_SPEC.value, K.UNEXPOSED_DECL.value}
 _RECORDS = {K.STRUCT_DECL.value, K.CLASS_DECL.value, K.UNION_DECL.value, K.CLASS_TEMPLATE.value, K.ENUM_DECL.value}
 _FUNCTIONS = {kind.value for kind in FUNCTIONS}
 _MEMORY_LIMIT = 4 << 30
+_MISSING = re.compile("'(.*)' file not found")
+_ONLY_ON_HOST = re.compile("reference to __device__ .* in __host__ __device__ function")
+_UNKNOWN = "(undeclared identifier|unknown type name|no (member|template|type) named) '"
+_ADVICE = {
+    "__host__ function": "A function that a kernel calls must be declared __device__.",
+    "__host__ variable": "Pass it as an argument, or declare it constexpr.",
+    "variable.length array": "Make the size a constant, or write `extern __shared__ float name[];` and pass shared_bytes=.",
+    _UNKNOWN
+    + r"(tex|surf|cudaTexture|cudaSurface)(ure|face|Object|Cube|\d)": "Textures are not supported. Index an array.",
+    _UNKNOWN + "curand": "cuRAND is not supported. Pass an array of random numbers.",
+    _UNKNOWN + "(nvcuda|wmma)'": "Tensor cores are not supported. Write the product with loops.",
+    _UNKNOWN
+    + "(cub|thrust|cutlass|cute)'|in namespace 'cuda": "That library is not supported. Use barriers, shuffles and atomics.",
+}
 
 Span = tuple[str, int, int]
 """A file's name, and the offsets of the first byte and the last."""
@@ -92,10 +106,8 @@ class Attempt:
         files = [(self.request.file, self.request.text + ending), *_VIRTUAL_HEADERS]
         self.unit = Index.create().parse(self.request.file, self.options, files, _KEEP_GOING)
         errors = [error for error in self.unit.diagnostics if error.severity >= Diagnostic.Error]
-        self.missing = [
-            match[1] for error in errors if (match := re.fullmatch("'(.*)' file not found", error.spelling))
-        ]
-        self.errors = [error for error in errors if "' file not found" not in error.spelling]
+        self.missing = {match[1]: None for error in errors if (match := _MISSING.match(error.spelling))}
+        self.errors = [e for e in errors if not _MISSING.match(e.spelling) and not _ONLY_ON_HOST.match(e.spelling)]
         self.top_level = list(_declarations(self.unit.cursor))
 
     def content(self, file: str) -> bytes:
@@ -236,14 +248,11 @@ class Attempt:
         files = [(place.file.name, place.line) for place in places if place.file is not None]
         message = re.sub(r" \(aka '[^']*'\)", "", error.spelling).replace("_Float16", "half")
         message = message[:1].upper() + message[1:] + "." * (not message.endswith(("?", ".")))
-        if "__host__ function" in message or any("__host__ function" in note.spelling for note in error.children):
-            message += " A function that a kernel calls must be declared __device__."
-        if "variable-length array" in message.lower():
-            message += " Make the size a constant, or write `extern __shared__ float name[];` and pass shared_bytes=."
-        if self.missing and re.search("undeclared|unknown type|no (member|template|type) named", message, re.I):
-            message += (
-                f" Declare it in the source, if it is from a header that was not found: {', '.join(self.missing)}."
-            )
+        everything = " ".join([message, *(note.spelling for note in error.children)])
+        advice = next((advice for pattern, advice in _ADVICE.items() if re.search(pattern, everything, re.I)), "")
+        if not advice and self.missing and re.search(_UNKNOWN, message, re.I):
+            advice = f"If it is from a header that was not found ({', '.join(self.missing)}), declare it in the source."
+        message = f"{message} {advice}".strip()
         return Problem(message, next((line for line in files if not line[0].startswith(str(HEADERS))), None))
 
 

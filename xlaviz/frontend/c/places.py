@@ -26,6 +26,8 @@ from xlaviz.frontend.c.syntax import CType
 from xlaviz.hlo.shape import PRED, S64, DType
 from xlaviz.ir.hardware import ALIGNMENT
 
+MAX_ZEROED_BYTES = 1024
+_READ_ONLY = "This is a constant. To change a __device__ variable, pass an array for it after the other arguments."
 NULL = object()
 """The null pointer. Other pointers are a View, a Register, Constants, an Either, a string or a function."""
 
@@ -102,7 +104,10 @@ class Places:
         self.require_supported(kind)
         is_indexed = any(part.kind == "array" or part.is_union for part in parts(kind))
         if (is_indexed or origin in self.in_memory) and has_only_numbers(kind):
-            return self.declared(kind, self.builder.local(name, storage_shape(kind), (self.call_path, origin)))
+            memory = self.declared(kind, self.builder.local(name, storage_shape(kind), (self.call_path, origin)))
+            if kind.kind == "record" and kind.size <= MAX_ZEROED_BYTES:  # It may be copied with members still unset.
+                self.store(memory, self.zero(kind))
+            return memory
         if any(part.is_union for part in parts(kind)) or leaf_count(kind) > 1024:
             raise self.builder.error(f"{name} holds too many pointers, or one in a union. Keep indices instead.")
         place = Register(kind, Variable(name), 0, (origin, kind))
@@ -251,18 +256,23 @@ class Places:
     def _store(self, place: Register | Constants | Memory, value: Any) -> Any:
         b, values = self.builder, value if is_aggregate(place.type) else (value,)
         if isinstance(place, Memory):
+            self.require_writable(place)
             for view, count in self._runs(place):
                 b.store_vector(view, values[:count]) if count > 1 else b.store(view, values[0])
                 values = values[count:]
         elif isinstance(place, Constants):
             if place.values[place.start : place.start + 1] != [None]:
-                raise b.error("This is a constant, or a global variable that was given no array to live in.")
+                raise b.error(_READ_ONLY)
             place.values[place.start : place.start + len(values)] = values
         elif place.type is place.origin[1]:
             b.assign(place.variable, values)
         else:
             held, end = self._held(place)
             b.assign(place.variable, (*held[: place.start], *values, *held[end:]))
+
+    def require_writable(self, place: Memory) -> None:
+        if place.view.space == "constant":
+            raise self.builder.error(_READ_ONLY)
 
     def _runs(self, place: Memory) -> list[tuple[View, int]]:
         """Return each access that moves an object, with its number of scalars. They are as wide as its alignment."""

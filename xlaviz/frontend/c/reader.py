@@ -139,7 +139,7 @@ class Reader:
         given = _LIBRARY.clang_getUnqualifiedType(given.get_canonical())
         if (known := self.types.get(given.data[0])) is not None:
             return known
-        kind = given._kind_id
+        kind = 39 if given.spelling == "__bf16" else given._kind_id  # Version 18 does not yet use its number.
         if kind == _POINTER:
             return self._pointer(self.type(given.get_pointee()))
         if kind == _ENUM:
@@ -356,6 +356,8 @@ class Reader:
             node.kind, node.detail = "variable", self.declaration(target)
         elif kind in FUNCTIONS:
             node.kind, node.detail = "function", self.function(target)
+        elif code := _code_in(cursor):  # A template's parameter holds its argument.
+            node.kind, node.children = "parentheses", [self.node(code[0])]
 
     def _member(self, cursor: Cursor, node: Node) -> None:
         """`detail` is the member's name and the record that declares it. With no child, the object is `*this`."""

@@ -15,8 +15,8 @@
 
 #define __XV_NARROW_FLOAT(T, P, name) \
   struct __align__(4) P { T x, y; }; \
-  __XV("convert") __host__ T __float2##name(float); __XV("convert") __host__ T __float2##name##_rn(float); \
-  __XV("convert") __host__ T __double2##name(double); __XV("convert") __host__ float __##name##2float(T); \
+  __XV("convert") T __float2##name(float); __XV("convert") T __float2##name##_rn(float); \
+  __XV("convert") T __double2##name(double); __XV("convert") float __##name##2float(T); \
   __XV_CONVERSIONS(T, name) __XV_CONVERT(T, name, short, short) __XV_CONVERT(T, name, unsigned short, ushort) \
   __XV("bitcast") short __##name##_as_short(T); __XV("bitcast") unsigned short __##name##_as_ushort(T); \
   __XV("bitcast") T __short_as_##name(short); __XV("bitcast") T __ushort_as_##name(unsigned short); \

@@ -8,7 +8,7 @@
 #define __CUDACC_VER_MINOR__ 0
 #define CUDART_VERSION 12000
 #define CUDA_VERSION 12000
-#define __host__ __attribute__((host))
+#define __host__  // Only the device's side of such a function matters.
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
 #define __shared__ __attribute__((shared))
@@ -24,7 +24,7 @@
 #define __XV_INLINE inline __device__
 
 typedef decltype(sizeof(0)) size_t;
-typedef long ptrdiff_t;
+typedef long ptrdiff_t, clock_t;
 typedef unsigned int uint;
 typedef unsigned short ushort;
 namespace std { using ::size_t; using ::ptrdiff_t; }
@@ -36,10 +36,10 @@ namespace std { using ::size_t; using ::ptrdiff_t; }
   struct __align__(2 * sizeof(T)) N##2 { T x, y; }; \
   struct N##3 { T x, y, z; }; \
   struct __align__(align4) N##4 { T x, y, z, w; }; \
-  __XV("tuple") __host__ N##1 make_##N##1(T); \
-  __XV("tuple") __host__ N##2 make_##N##2(T, T); \
-  __XV("tuple") __host__ N##3 make_##N##3(T, T, T); \
-  __XV("tuple") __host__ N##4 make_##N##4(T, T, T, T);
+  __XV("tuple") N##1 make_##N##1(T); \
+  __XV("tuple") N##2 make_##N##2(T, T); \
+  __XV("tuple") N##3 make_##N##3(T, T, T); \
+  __XV("tuple") N##4 make_##N##4(T, T, T, T);
 __XV_VECTORS(char, signed char, 4) __XV_VECTORS(uchar, unsigned char, 4)
 __XV_VECTORS(short, short, 8) __XV_VECTORS(ushort, unsigned short, 8)
 __XV_VECTORS(int, int, 16) __XV_VECTORS(uint, unsigned, 16)
@@ -101,6 +101,8 @@ __XV("pow") float pow(float, int);
 __XV_REAL(float, f) __XV_REAL(double, )
 __XV("fma") float fmaf(float, float, float);
 __XV_INLINE float ldexpf(float x, int n) { return x * exp2((double)n); }
+__XV_INLINE float ldexp(float x, int n) { return ldexpf(x, n); }
+__XV_INLINE double ldexp(double x, int n) { return x * exp2((double)(n / 2)) * exp2((double)(n - n / 2)); }
 __XV_INLINE float scalbnf(float x, int n) { return ldexpf(x, n); }
 __XV_INLINE float sinpif(float x) { return x == rint(x) ? copysign(0.0f, x) : sin(fmod(x, 2.0f) * 3.141592653589793); }
 __XV_INLINE float cospif(float x) { return fabs(fmod(x, 1.0f)) == 0.5f ? 0 : cos(fmod(x, 2.0f) * 3.141592653589793); }
@@ -165,6 +167,14 @@ __XV("bitcast") double __longlong_as_double(long long); __XV("bitcast") long lon
 __XV_INLINE int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
 __XV_INLINE int __double2loint(double x) { return __double_as_longlong(x); }
 __XV_INLINE double __hiloint2double(int hi, int lo) { return __longlong_as_double((size_t)hi << 32 | (unsigned)lo); }
+__XV_INLINE double frexp(double x, int* exponent) {
+  bool is_tiny = fabs(x) < 0x1p-1022;
+  long long bits = __double_as_longlong(is_tiny ? x * 0x1p54 : x);
+  *exponent = x == 0 || !isfinite(x) ? 0 : (bits >> 52 & 2047) - 1022 - 54 * is_tiny;
+  return x == 0 || !isfinite(x) ? x : __longlong_as_double((bits & ~(2047LL << 52)) | 1022LL << 52);
+}
+__XV_INLINE float frexp(float x, int* exponent) { return frexp((double)x, exponent); }
+__XV_INLINE float frexpf(float x, int* exponent) { return frexp(x, exponent); }
 #define __XV_CONVERT(F, real, I, integer) \
   __XV("rint") I __##real##2##integer##_rn(F); __XV("trunc") I __##real##2##integer##_rz(F); \
   __XV("floor") I __##real##2##integer##_rd(F); __XV("ceil") I __##real##2##integer##_ru(F); \

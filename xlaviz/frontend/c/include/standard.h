@@ -7,6 +7,7 @@ __XV_TYPEDEF(unsigned char, uint8_t) __XV_TYPEDEF(unsigned short, uint16_t) __XV
 __XV_TYPEDEF(unsigned long, uint64_t) __XV_TYPEDEF(long, intptr_t) __XV_TYPEDEF(unsigned long, uintptr_t)
 typedef long ssize_t;
 typedef unsigned long ulong;
+typedef unsigned char uchar;
 
 #define CHAR_BIT 8
 #define SCHAR_MAX 127
