@@ -4,11 +4,14 @@ import ast
 import re
 from fractions import Fraction
 from itertools import count, pairwise, takewhile
+from operator import attrgetter
 
+import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+from jax import lax
 
 import xlaviz as xv
 from tests.codegen.elementwise import TYPES, assert_close, corners, everything, grid, run
@@ -23,9 +26,10 @@ from xlaviz.hlo.module import Computation, Instruction, Module
 from xlaviz.hlo.reference import evaluate
 from xlaviz.hlo.shape import BF16, F16, F64, S32, S64, U32, U64, Shape
 from xlaviz.indexing.expr import FloorDiv, Mod
-from xlaviz.ir.body import Body, Buffer, Launch, Let, Store
+from xlaviz.ir.body import Body, Buffer, Launch, Let, Store, element
 from xlaviz.ir.graph import Graph, cells
 from xlaviz.schedule.device import DEVICES
+from xlaviz.schedule.steps import Move, Schedule, loop, outputs
 
 pytest.importorskip("cuda.bindings")
 from benchmarks.nvrtc import compile_cuda
@@ -71,24 +75,24 @@ def launch_from_comment(code, arrays):
     (entry,) = re.findall(r'extern "C" .* (\w+)\($', code.cuda, re.M)
     allocations = [(x.ctypes.data, x.nbytes) for x in arrays]
     pointers, ptx = [address for address, _ in allocations], nvrtc_ptx(code)
-    machine.launch(*text.parse(ptx), entry, ast.literal_eval(grid), int(threads), pointers, allocations, int(shared))
+    return machine.launch(
+        *text.parse(ptx), entry, ast.literal_eval(grid), int(threads), pointers, allocations, int(shared)
+    )
 
 
-def one_kernel(results, parameters, device):
-    """Compile instructions as the results of one kernel."""
+def one_fusion(results, parameters, device):
+    """Compile instructions as the results of one fusion."""
     shape = Shape.tuple_of(result.shape for result in results)
     fused = Computation.of("fused", parameters, Instruction("all", "tuple", shape, tuple(results)))
     outer = [build.parameter(n, parameter.shape) for n, parameter in enumerate(parameters)]
     fusion = Instruction("fusion", "fusion", shape, tuple(outer), {"kind": "kLoop", "calls": fused})
     module = Module("m", Computation.of("main", outer, fusion), {"is_scheduled": True})
-    compiled = xv.compile(module, device=device, policy="xla")
-    assert len(compiled.kernels) == 1
-    return compiled
+    return xv.compile(module, device=device, policy="xla")
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_operation_on_corner_cases(plug_in, dtype):
-    """All of a type's operations are results of one kernel, so that NVRTC runs once."""
+    """All of a type's operations are results of one fusion, so that NVRTC has few kernels to compile."""
     ops, size = everything(dtype), 2048
     arrays, parameters, results, slots = [], [], [], {}
     for op in ops:
@@ -99,7 +103,7 @@ def test_every_operation_on_corner_cases(plug_in, dtype):
             parameters += [build.parameter(n, Shape.array(t, [size])) for n, t in zip(slots[key], key, strict=True)]
         operands = tuple(parameters[n] for n in slots[key])
         results.append(op.replace(name=op.opcode, shape=Shape.array(op.dtype, [size]), operands=operands))
-    compiled = one_kernel(results, parameters, plug_in("t4"))
+    compiled = one_fusion(results, parameters, plug_in("t4"))
     for op, result, got, expected in zip(
         ops, results, compiled(*arrays), evaluate(compiled.source, *arrays), strict=True
     ):
@@ -134,11 +138,11 @@ def test_constants_keep_their_bits(card, dtype):
     for table in (values, values[np.isfinite(values)]):
         constant = Instruction("c", "constant", Shape.array(dtype, table.shape), (), {"literal": table})
         root = Instruction("r", "reverse", constant.shape, (constant,), {"dimensions": (0,)})
-        (got,) = one_kernel([root], [], card)()
+        (got,) = one_fusion([root], [], card)()
         assert got.tobytes() == table[::-1].tobytes()
     scalars = [Instruction("c", "constant", Shape(dtype), (), {"literal": np.array(value)}) for value in values]
     roots = [Instruction("b", "broadcast", Shape.array(dtype, [1]), (c,), {"dimensions": ()}) for c in scalars]
-    assert np.concatenate(one_kernel(roots, [], card)()).tobytes() == values.tobytes()
+    assert np.concatenate(one_fusion(roots, [], card)()).tobytes() == values.tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
@@ -278,3 +282,66 @@ def test_printf(monkeypatch, value, format, expected):
     kernel = xv.compile(jnp.flip, x, policy="xla", device="h100").kernels[0].printf(0, format, "value", thread=2)
     launch_from_comment(kernel.code, [x, x.copy()])
     assert printed == [f"block 0, thread 2: {expected}\n"]
+
+
+FUNCTIONS = {
+    "pad": lambda x: jnp.pad(x, ((1, 2), (4, 7))),
+    "concatenate": lambda x: jnp.concatenate([x[:, :38], -x, x[::-1]], axis=1),
+    "pooling": lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (3, 1), (1, 1), "SAME"),
+    "pooling along the vector": lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 3), (1, 1), "SAME"),
+    "each element twice": lambda x: jnp.repeat(x, 2, axis=1),
+    "gather": lambda x: x[x[:, 0].astype("uint32") * 9] + x[:, x[0].astype("int8")],
+    "update in place": lambda x: lax.dynamic_update_slice(-x, x[:8], (x[0, 0].astype(int), 0)),
+    "scatter": lambda x: [
+        op(x[0].astype(int)) for op in attrgetter("set", "max", "min")(x.astype(int).at[jnp.arange(3)])
+    ],
+    "scatter of floats": lambda x: x.at[x[:, 0].astype(int)].max(x[::-1]),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_branches_and_loops_within_a_vector(card, name):
+    x = np.random.default_rng(0).integers(-9, 10, (48, 64)).astype("f4")
+    test_dynamic.assert_same(
+        xv.compile(FUNCTIONS[name], x, device=card)(x), jax.device_get(jax.jit(FUNCTIONS[name])(x))
+    )
+
+
+def test_a_sum_that_a_loop_does_not_change_is_computed_once(card):
+    compiled = program(
+        "p = f32[8,40] parameter(0); z = f32[] constant(0); r = f32[8] reduce(p, z), dimensions={1}, to_apply=add_f32;"
+        "b = f32[8,40] broadcast(r), dimensions={0}; d = f32[8,40] subtract(p, b)",
+        card,
+    )
+    (kernel,), launch = compiled.kernels, Launch(8, (1, 1, 1))
+    fused, at = kernel.schedule.computation, (launch.thread, loop("s0", 40))
+    kernel = kernel.replace(Schedule(fused, card, launch, (Move(outputs(fused)[0][at], element(fused.root, at)),)))
+    assert agrees(compiled, kernel)
+    executed = launch_from_comment(kernel.code, [np.zeros(320, "f4"), np.zeros(320, "f4")])
+    assert 40 <= sum(n for instruction, n in executed.items() if instruction.text.startswith("ld.global")) <= 80
+
+
+def test_computations_that_call_others(card):
+    """A map whose computation has a call, a tuple and a bitcast; and starts of a slice that are too wide for an int."""
+    hlo = """
+    pair { a = f32[] parameter(0)  n = f32[] negate(a)  ROOT t = (f32[], f32[]) tuple(n, a) }
+    mapped { a = f32[] parameter(0)  c = (f32[], f32[]) call(a), to_apply=pair  n = f32[] get-tuple-element(c), index=0
+      bits = s32[] bitcast-convert(n)  one = s32[] constant(1)  ROOT s = s32[] add(bits, one) }
+    ENTRY main { x = f32[9,9] parameter(0)  i = u64[] parameter(1)  j = u64[] parameter(2)
+      part = f32[4,4] dynamic-slice(x, i, j), dynamic_slice_sizes={4,4}
+      ROOT m = s32[4,4] map(part), dimensions={0,1}, to_apply=mapped }"""
+    x = np.arange(81, dtype="f4").reshape(9, 9)
+    got = xv.compile(hlo, device=card)(x, np.uint64(2**63 + 1), np.uint64(2))
+    np.testing.assert_array_equal(got, (-x[5:, 2:6]).view("i4") + 1)
+
+
+@pytest.mark.parametrize("policy", ["xla", "tuned"])
+def test_a_reducer_of_several_results_with_no_identity(card, policy):
+    """The reducer is an associative sum in disguise, so partial results carry a flag and the init is combined last."""
+
+    def function(x):
+        return lax.reduce((x, -x), (5, 7), lambda a, b: (a[0] + b[0] + 1, a[1] + b[1] + 2), (1,))
+
+    x = np.random.default_rng(0).integers(-9, 10, (6, 700), np.int32)
+    got = xv.compile(function, x, device=card, policy=policy)(x)
+    np.testing.assert_array_equal(got, [x.sum(1) + 705, 1407 - x.sum(1)])

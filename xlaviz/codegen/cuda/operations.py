@@ -130,7 +130,7 @@ class Operations:
     def _call_helper(self, helper: Helper, name: str, dtype: DType, returned: str, operands: Sequence[str]) -> str:
         name, (*statements, result) = f"{name.replace('-', '_')}_{dtype}", helper.code.split("\n")
         parameters = [f"{c_type(dtype)} {letter}" for letter in "abc"[: len(operands)]]
-        if len(operands) == 3:  # Only a select has three, and its first is the condition.
+        if name.startswith("select"):
             parameters[0] = "bool a"
         self._define(helper.comment, returned, name, parameters, [*statements, f"return {result};"])
         return f"{name}({', '.join(operands)})"

@@ -47,9 +47,9 @@ class Source:
         self.lines.append(CodeLine("  " * self.depth + text, self.step, name))
 
     def new_name(self, hint: str) -> str:
-        """Return an identifier like `hint` that hides no other. Capitals are avoided, as CUDA's macros have them."""
+        """Return an identifier like `hint` that hides no other. It is in lower case, unlike CUDA's macros."""
         stem = "_".join(re.findall(r"[A-Za-z0-9]+", hint))
-        stem = stem if len(stem) == 1 else stem.lower()
+        stem = stem if re.fullmatch(r"[A-Z]\d*", stem) else stem.lower()
         stem = stem if stem[:1].isalpha() else f"v{stem}"
         stem += "_" * (stem in _RESERVED or bool(_GENERATED.fullmatch(stem)))
         for number in count(self.scope.get((stem,), 1)):

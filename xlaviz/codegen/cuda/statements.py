@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 from xlaviz.analysis.reducers import plain_opcodes
 from xlaviz.codegen.cuda.indices import Indices
@@ -50,8 +51,8 @@ def result_types(node: ir.IfElse | ir.Fold | ir.Call) -> list[DType]:
     return [leaf.dtype for leaf in (node.reducer if isinstance(node, ir.Fold) else node.computation).root.shape.leaves]
 
 
-class StatementWriter:
-    """Writes a vector as a plain loop over its lanes."""
+class StatementWriter(ABC):
+    """Writes every kind of statement but a vector, which is left to `VectorWriter`."""
 
     def __init__(self, body: Body, is_wide: bool) -> None:
         self.body, self.source, self.operations = body, Source(), Operations()
@@ -95,6 +96,8 @@ class StatementWriter:
                     source.write("__syncthreads();")
                 case ir.Print():
                     self.printf(statement)
+                case _:
+                    assert_never(statement)
 
     # Control flow
 
@@ -125,8 +128,8 @@ class StatementWriter:
             yield
         source.scope = outer
 
-    def vector(self, lane: Var, statements: Sequence[Any]) -> Task[None]:
-        raise NotImplementedError
+    @abstractmethod
+    def vector(self, lane: Var, statements: Sequence[Any]) -> Task[None]: ...
 
     # Values
 

@@ -7,8 +7,6 @@ arithmetic is done in `float`.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from xlaviz.hlo.shape import DType
 
 TYPES = {
@@ -35,7 +33,7 @@ SUFFIXES = {"u32": "u", "s64": "LL", "u64": "ULL", "f32": "f"}
 def type_fields(dtype: DType) -> dict[str, object]:
     """`T` is the type itself. `U` and `S` are the integers of its width, and `W` is `U` but at least 32 bits wide."""
     bits = min(dtype.bits, 64)
-    fields: dict[str, object] = {
+    return {
         "T": TYPES[dtype.name],
         "U": TYPES[f"u{bits}"],
         "S": TYPES[f"s{bits}"],
@@ -43,11 +41,9 @@ def type_fields(dtype: DType) -> dict[str, object]:
         "bits": bits,
         "f": "f" * (bits < 64),
         "ll": "ll" * (bits == 64),
-        "mul": "__fmul_rn",
-        "register": "f",
-        "magnitude": hex(np.iinfo(f"int{bits}").max),
+        "letter": "d" if bits == 64 else "f",
+        "magnitude": hex(2 ** (bits - 1) - 1),
     }
-    return fields | {"mul": "__dmul_rn", "register": "d"} if bits == 64 else fields
 
 
 class Helper(NamedTuple):
@@ -87,7 +83,7 @@ _FLOAT: dict[str, Row] = {
     "minimum": Helper(
         "A NaN wins, whereas fmin ignores it.", "isnan({a}) || isnan({b}) ? {a} + {b} : fmin{f}({a}, {b})"
     ),
-    "multiply": "{mul}({a}, {b})",
+    "multiply": "__{letter}mul_rn({a}, {b})",
     "multiply-add": "fma{f}({a}, {b}, {c})",
     "negate": "-{a}",
     "power": "pow{f}({a}, {b})",
@@ -175,7 +171,7 @@ ROUND_TO_ODD = Helper(
 )
 SELECT = Helper(
     "The empty asm keeps the compiler from turning `x < 0 ? x : 0` into a minimum, which differs at -0.",
-    'asm("" : "+{register}"({b}));\n{a} ? {b} : {c}',
+    'asm("" : "+{letter}"({b}));\n{a} ? {b} : {c}',
 )
 TOWARD_ZERO = {"s32": "int", "u32": "uint", "s64": "ll", "u64": "ull", "f64": "double"}
 """The types that `float` cannot hold exactly, as they are named in intrinsics such as `__ll2float_rz`."""
