@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from xlaviz.codegen.cuda.operations import c_type
 from xlaviz.codegen.cuda.source import Source
+from xlaviz.hlo.memory import position
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Var, bounds, terms
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir.accesses import trace
-from xlaviz.ir.body import Body, Buffer, Cell
+from xlaviz.ir.body import Body, Buffer, Cell, field_dtypes
 from xlaviz.ir.guards import as_written
 
 _LONGEST = 70
@@ -32,12 +34,24 @@ def _rounds_down(formula: Expr) -> bool:
     return is_division and (bounds(formula.args[0])[0] < 0 or bounds(formula.args[1])[0] <= 0)
 
 
+def _is_indexed(cell: Cell) -> bool:
+    """Whether a cell's index gives its offset. In a hand-written kernel, memory may be read as another type."""
+    if cell.dtype is not field_dtypes(cell.buffer)[cell.field]:
+        return False
+    return simplify(position(cell.buffer.shape, cell.index).expr) == cell.offset
+
+
 def _global_index(cell: Cell) -> tuple[Sequence[Expr], Sequence[int], Sequence[str]]:
     """Return coordinates, their strides and their names. The logical index is used unless the offset is simpler."""
     shape = cell.buffer.shape
     varying = [d for d in shape.major_to_minor if not cell.index[d].is_Integer]
     is_longer = len(ex.operations(cell.index)) > len(ex.operations([cell.offset]))
-    if len(varying) < 2 or is_longer or any(not ex.variables(e) <= ex.variables(cell.offset) for e in cell.index):
+    if (
+        len(varying) < 2
+        or is_longer
+        or not _is_indexed(cell)
+        or any(not ex.variables(e) <= ex.variables(cell.offset) for e in cell.index)
+    ):
         return [cell.offset], [1], ["i"]
     names = ("row", "col") if shape.rank == 2 else [f"i{d}" for d in range(shape.rank)]
     return cell.index, shape.strides, names
@@ -145,8 +159,11 @@ class Indices:
             return formula if lane is None else simplify(ex.substitute(formula, {self.lane: lane}))
 
         array = self.source.scope[cell.buffer, cell.field]
-        if not cell.buffer.is_global:
+        if not cell.buffer.is_global and _is_indexed(cell):
             return array + "".join(f"[{self.text(coordinate(cell.index[d]))}]" for d in stored_dimensions(cell.buffer))
+        if not cell.buffer.is_global or cell.dtype is not field_dtypes(cell.buffer)[cell.field]:
+            const = "const " * (cell.buffer.is_global and cell.buffer not in self.body.written)
+            array = f"(({const}{c_type(cell.dtype)}*){'&' * (not cell.buffer.is_global)}{array})"
         formulas, strides, names = _global_index(cell)
         offset = ex.add(*map(ex.mul, map(coordinate, formulas, names), strides))
         return f"{array}[{self.text(offset)}]"

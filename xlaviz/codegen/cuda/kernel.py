@@ -13,8 +13,9 @@ from xlaviz.codegen.cuda.source import CodeLine
 from xlaviz.codegen.cuda.statements import loaded_cells, written_buffers
 from xlaviz.codegen.cuda.tables import LIBRARY
 from xlaviz.codegen.cuda.vectors import VectorWriter
-from xlaviz.codegen.targets.base import arguments, fields
+from xlaviz.codegen.targets.base import fields
 from xlaviz.codegen.targets.gpu import dynamic_shared
+from xlaviz.indexing.expr import Operation
 from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import format_expr
 from xlaviz.ir import body as ir
@@ -46,24 +47,18 @@ def _words(code: str) -> set[str]:
 
 def _kernel(writer: VectorWriter, entry: str) -> list[CodeLine]:
     body, source, indices = writer.body, writer.source, writer.indices
-    positions = {}
-    for variable, built_in in zip(body.launch.variables, _BUILT_INS, strict=True):
-        source.scope[variable] = source.new_name(variable.name)
-        positions[variable.name] = built_in
-    for name, index in (
-        ("warp", body.launch.thread // body.device.warp),
-        ("lane", body.launch.thread % body.device.warp),
-    ):
-        if (formula := simplify(index.expr)) == index.expr:
-            positions[source.new_name(name)], source.scope[formula] = indices.text(formula), name
+    positions = _name_positions(writer)
     for size in body.sizes:
         source.scope[size] = source.new_name(size.name)
-    for buffer in body.buffers:
-        for field in range(count := len(field_dtypes(buffer))):
-            source.scope[buffer, field] = source.new_name(buffer.name + f"_{field}" * (count > 1))
+    for parameter in body.parameters:
+        source.scope[parameter] = source.new_name(parameter.name)
+        source.scope.setdefault((parameter.buffer, 0), source.scope[parameter])
+    for buffer, field in fields(body.buffers, *_SPACES):
+        if (buffer, field) not in source.scope:
+            source.scope[buffer, field] = source.new_name(buffer.name + f"_{field}" * (len(field_dtypes(buffer)) > 1))
     signature = _signature(writer, entry)
     start = _declare_buffers(writer)
-    writer.headings = dict(_headings(writer))
+    writer.headings = {} if body.is_handwritten else dict(_headings(writer))
     finish(writer.statements([*start, *body.statements]))
     used = _words("\n".join(line.text for line in source.lines))
     used |= {"th_x"} if used & {"warp", "lane"} else set()
@@ -73,21 +68,49 @@ def _kernel(writer: VectorWriter, entry: str) -> list[CodeLine]:
     return [*signature, *prologue, *source.lines, CodeLine("}")]
 
 
+def _name_positions(writer: VectorWriter) -> dict[str, str]:
+    """Name the thread's and the block's coordinates, and return the value of each name."""
+    launch, source, warp = writer.body.launch, writer.source, writer.body.device.warp
+    positions = {source.new_name(v.name): value for v, value in zip(launch.variables, _BUILT_INS, strict=True)}
+    source.scope |= {variable: variable.name for variable in launch.variables}
+    (x, y, _), thread = launch.block_dims, launch.thread
+    parts = [("warp", thread // warp, f"th_x / {warp}"), ("lane", thread % warp, f"th_x % {warp}")]
+    if x < launch.threads:
+        positions["th_x"] = f"threadIdx.x + {x} * (threadIdx.y + {y} * threadIdx.z)"
+        parts = [
+            *zip(("tx", "ty", "tz"), (thread % x, thread // x % y, thread // (x * y)), _BUILT_INS, strict=False),
+            *parts,
+        ]
+    for name, index, value in parts:
+        if isinstance(formula := simplify(index.expr), Operation) and formula not in source.scope:
+            positions[source.new_name(name)], source.scope[formula] = value, name
+    return positions
+
+
 def _signature(writer: VectorWriter, entry: str) -> list[CodeLine]:
     body, scope = writer.body, writer.source.scope
     grid, shared = ", ".join(format_expr(n, PYTHON) for n in body.launch.grid), dynamic_shared(body)
-    comments = [f"Launch with grid=({grid}), block=({body.launch.threads}, 1, 1), shared_mem={shared}."]
+    comments = [f"Launch with grid=({grid}), block={body.launch.block_dims}, shared_mem={shared}."]
     for read, updated in body.aliases.items():
         comments.append(f"{scope[updated, 0]} must start with the contents of {scope[read, 0]}. They may be one array.")
     lines = [CodeLine(f"// {comment}") for comment in comments]
     lines.append(CodeLine(f'extern "C" __global__ void __launch_bounds__({body.launch.threads}) {entry}('))
     parameters = [(f"long long {scope[size]}", "a size", "") for size in body.sizes]
-    for buffer, field in arguments(body):
+    for parameter in body.parameters:
+        kind, array = c_type(parameter.dtype), parameter.buffer
+        if array:
+            parameters.append(
+                (f"{'const ' * (array not in body.written)}{kind}* {scope[parameter]}", str(array.shape), array.name)
+            )
+        else:
+            comment = "a scalar" if parameter.is_passed_by_value else f"unused: the code has {parameter.value} built in"
+            parameters.append((f"{kind} {scope[parameter]}", comment, ""))
+    for buffer, field in fields(body.buffers, "input", "output", "scratch"):
         dtype, is_aliased = field_dtypes(buffer)[field], buffer in (*body.aliases, *body.aliases.values())
         pointer = f"{'const ' * (buffer.space == 'input')}{c_type(dtype)}*{' __restrict__' * (not is_aliased)}"
         shape = f"{dtype}{str(buffer.shape).removeprefix(buffer.shape.dtype.name)}"
         parameters.append((f"{pointer} {scope[buffer, field]}", f"{buffer.space} {shape}", buffer.name))
-    width = max(len(declaration) for declaration, _, _ in parameters) + 1
+    width = max((len(declaration) for declaration, _, _ in parameters), default=0) + 1
     for n, (declaration, comment, name) in enumerate(parameters, 1):
         lines.append(CodeLine(f"    {declaration + ',' * (n < len(parameters)):{width}}  // {comment}", -1, name))
     return [*lines, CodeLine(") {")]
@@ -130,7 +153,9 @@ def _declare_buffers(writer: VectorWriter) -> list[ir.Statement]:
             initial |= {(c.buffer, c.field): writer.value(v) for c, v in zip(store.cells, store.values, strict=True)}
         else:
             start.append(statement)
-    aligned = "__align__(16) " * any(isinstance(statement, ir.Vector) for statement in ir.walk(body.statements))
+    has_vectors = any(isinstance(statement, ir.Vector) for statement in ir.walk(body.statements))
+    cells = [*loaded_cells(body.statements), *(leaf.cells[0] for leaf in body.leaves if isinstance(leaf, ir.Store))]
+    reinterpreted = {c.buffer for c in cells + [a.cell for a in body.atomics] if c.dtype not in field_dtypes(c.buffer)}
     if pool := dynamic_shared(body) and source.new_name("dynamic_shared"):
         source.write(f"extern __shared__ __align__(16) char {pool}[];")
     for buffer, field in fields(body.buffers, "shared", "local"):
@@ -141,7 +166,10 @@ def _declare_buffers(writer: VectorWriter) -> list[ir.Statement]:
             source.write(f"auto& {name} = *({pointer})({pool} + {used});", buffer.name)
             used += field_bytes(buffer)[field]
         else:
-            qualifiers, ending = f"__shared__ {aligned}" * (buffer.space == "shared"), ""
+            is_shared, ending = buffer.space == "shared", ""
+            qualifiers = "__shared__ " * is_shared + "__align__(16) " * (
+                (is_shared and has_vectors) or buffer in reinterpreted
+            )
             if value := initial.get((buffer, field)):
                 ending = f" = {{{', '.join([value] * buffer.shape.size)}}}" if sizes else f" = {value}"
             source.write(f"{qualifiers}{kind} {name}{sizes}{ending};", buffer.name)

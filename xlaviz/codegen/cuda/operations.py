@@ -80,7 +80,8 @@ def _grouped(expression: str) -> str:
 class Operations:
     """Operands are expressions that need no parentheses, such as variables and literals."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_handwritten: bool) -> None:
+        self.is_handwritten = is_handwritten
         self.definitions: dict[str, str] = {}
         """The text of each function and table that has been asked for, by name, each after those that it uses."""
         self._names: dict[Hashable, str] = {}
@@ -105,7 +106,7 @@ class Operations:
                 return self._reduce_precision(
                     dtype, instruction["exponent_bits"], instruction["mantissa_bits"], *operands
                 )
-            case "select" if result in (F32, F64):
+            case "select" if result in (F32, F64) and not self.is_handwritten:
                 return self._row(tables.SELECT, opcode, result, c_type(result), operands)
             case "select":
                 return "{} ? {} : {}".format(*operands)

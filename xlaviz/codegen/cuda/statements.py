@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, assert_never
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from xlaviz.analysis.reducers import plain_opcodes
 from xlaviz.codegen.cuda.indices import Indices
 from xlaviz.codegen.cuda.operations import Operations, c_type, literal
 from xlaviz.codegen.cuda.source import CodeLine, Source
+from xlaviz.codegen.cuda.tables import ATOMICS, type_fields
 from xlaviz.codegen.toolchain.nvptx import shuffle_mode
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.module import Computation
-from xlaviz.hlo.shape import F32, F64, S32, S64, U64, DType
+from xlaviz.hlo.shape import PRED, S32, S64, U64, DType
 from xlaviz.indexing.expr import Var
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir import body as ir
@@ -23,7 +27,6 @@ from xlaviz.ir.body import Body, Let, Node, Statement
 from xlaviz.ir.trampoline import Task
 from xlaviz.schedule.probes import CONVERSION, promoted
 
-_ATOMICS = {"add": "Add", "and": "And", "or": "Or", "xor": "Xor", "maximum": "Max", "minimum": "Min"}
 _SHUFFLES = {"down": "__shfl_down_sync", "bfly": "__shfl_xor_sync"}
 
 
@@ -55,19 +58,24 @@ class StatementWriter(ABC):
     """Writes every kind of statement but a vector, which is left to `VectorWriter`."""
 
     def __init__(self, body: Body, is_wide: bool) -> None:
-        self.body, self.source, self.operations = body, Source(), Operations()
+        self.body, self.source, self.operations = body, Source(), Operations(body.is_handwritten)
         self.indices = Indices(body, self.source, is_wide)
         self.headings: dict[int, str] = {}
         """The comment that goes before a statement, by the statement's `id`."""
+        self.quoted = -1
+        """The step whose line of source was quoted last."""
         self.hoists = any(isinstance(s, Let) and s.hoisted for _, s in placed(body.statements))
 
     def statements(self, statements: Sequence[Statement | Assignment]) -> Task[None]:
         source = self.source
         for n, statement in enumerate(statements):
+            if all(isinstance(s, ir.Assert | ir.Compound) for s in ir.walk([statement])):
+                continue  # Only the simulator and a guarded launch check assertions.
             source.step = statement.step if isinstance(statement, Assignment) else ir.first_step(statement)
             if heading := self.headings.pop(id(statement), None):
                 source.lines.append(CodeLine(""))
                 source.write(f"// {heading}")
+            self.quote_source_line()
             match statement:
                 case Let(_, ir.Load(cell)) if cell.buffer.space == "local" and cell.buffer not in written_buffers(
                     statements[n:]
@@ -96,8 +104,23 @@ class StatementWriter(ABC):
                     source.write("__syncthreads();")
                 case ir.Print():
                     self.printf(statement)
+                case ir.Fence():
+                    source.write("__threadfence();")
+                case ir.While(_, again, inner):
+                    with source.block("do"):
+                        yield self.statements(inner)
+                    source.lines.pop()
+                    source.write(f"}} while ({self.indices.element(again)});")
                 case _:
-                    assert_never(statement)
+                    raise UnsupportedError(f"There is no CUDA C for the statement {type(statement).__name__}.")
+
+    def quote_source_line(self) -> None:
+        """Quote a line of a hand-written kernel above its code. A backslash at the end would continue the comment."""
+        if self.body.lines and self.source.step not in (-1, self.quoted):
+            line = self.body.lines[self.source.step]
+            text = "".join(c if c.isprintable() else " " for c in line.text).strip().rstrip("\\ ")
+            self.source.write(f"// Line {line.number}: {text}")
+            self.quoted = self.source.step
 
     # Control flow
 
@@ -164,6 +187,17 @@ class StatementWriter(ABC):
                 name = source.declare(f"const {indices.type}", variable.name, self.clamped(operand, dtype, variable))
                 source.scope[variable] = name
                 return name
+            case ir.Argument(parameter):
+                return source.scope[parameter]
+            case ir.Atomic(operation, cell, operands):
+                call = self.atomic_call(operation, cell, self.values(operands))
+                return source.declare(c_type(cell.dtype), "old", call, cell.buffer.name)
+            case ir.Collective(operation, dtype, operands):
+                call = f"{operation.cuda}({', '.join(self.values(operands))})"
+                if (operation.scope, operation.meaning) == ("warp", "barrier"):
+                    source.write(f"{call};")
+                    return "0"
+                return source.declare(c_type(dtype), operation.name, call)
             case ir.Assume(load):
                 return self.value(load)
             case ir.Extract(results, part):
@@ -183,6 +217,9 @@ class StatementWriter(ABC):
     def clamped(self, operand: Node, dtype: DType, variable: Var) -> str:
         """Return an integer clamped to a variable's range, in a type that holds every value of both."""
         value, (lo, hi) = self.value(operand), (self.indices.text(end) for end in (variable.lo, variable.hi))
+        lowest, highest = (0, 1) if dtype is PRED else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
+        if variable.lo <= lowest and isinstance(variable.hi, int) and variable.hi >= highest:
+            return value
         if dtype is U64:
             value = f"min({value}, (unsigned long long){hi})"
         if self.indices.is_wide or (dtype.bits >= 32 and dtype is not S32):
@@ -238,25 +275,37 @@ class StatementWriter(ABC):
             self.source.write(f"{target} += {values[0]};" if is_sum else f"{target} = {value};", name)
 
     def atomic(self, cell: ir.Cell, value: str, reducer: Computation) -> None:
-        target, dtype, (opcode,) = self.indices.element(cell), cell.dtype, plain_opcodes(reducer)
+        """Write a scatter's update."""
+        dtype, (opcode,) = cell.dtype, plain_opcodes(reducer)
         if reducer.root is reducer.parameters[1]:
-            lines = [f"{target} = {value};"]
+            lines = [f"{self.indices.element(cell)} = {value}"]
         elif opcode == "add" and dtype.kind == "complex":
-            lines = [f"atomicAdd(&{target}.{part}, {value}.{part});" for part in "xy"]
-        elif opcode == "add" and dtype is S64:
-            lines = [f"atomicAdd((unsigned long long*)&{target}, {value});"]
-        elif (opcode == "add" and dtype in (F32, F64)) or (
-            opcode in _ATOMICS and dtype.is_integer and dtype.bits >= 32
-        ):
-            lines = [f"atomic{_ATOMICS[opcode]}(&{target}, {value});"]
+            lines = [f"atomicAdd(&{self.indices.element(cell)}.{part}, {value}.{part})" for part in "xy"]
+        elif opcode in ATOMICS and (dtype.is_integer or opcode == "add"):
+            lines = [self.atomic_call(opcode, cell, [value])]
         elif dtype.bits <= 64:
-            word, old = "unsigned long long" if dtype.bits == 64 else "unsigned", self.source.new_name("old")
-            update = f"[&]({c_type(dtype)} {old}) {{ return {self.operations.call(reducer, [old, value])}; }}"
-            lines = [f"atomic_update<{word}>(&{target}, {update});"]
+            lines = [self.compare_and_swap(cell, lambda old: self.operations.call(reducer, [old, value]))]
         else:
             raise UnsupportedError(f"%{reducer.name}: a scatter of {dtype} can only add or overwrite atomically.")
         for line in lines:
-            self.source.write(line, cell.buffer.name)
+            self.source.write(f"{line};", cell.buffer.name)
+
+    def atomic_call(self, operation: str, cell: ir.Cell, operands: Sequence[str]) -> str:
+        """Return a call that updates a cell and gives its old value. A float's maximum and minimum ignore NaN."""
+        (function, types, update), dtype = ATOMICS[operation], cell.dtype
+        if dtype.name in types or (dtype is S64 and "u64" in types):
+            cast = "(unsigned long long*)" * (dtype.name not in types)
+            return f"{function}({cast}&{self.indices.element(cell)}, {', '.join(operands)})"
+        if dtype.kind == "float" and operation in ("maximum", "minimum"):
+            update = f"f{update.replace('(', '{f}(')}"
+        typed = (x if dtype.bits >= 32 else f"({c_type(dtype)}){x}" for x in operands)
+        fields = type_fields(dtype) | dict(zip("ab", typed, strict=False))
+        return self.compare_and_swap(cell, lambda old: update.format(old=old, **fields))
+
+    def compare_and_swap(self, cell: ir.Cell, update: Callable[[str], str]) -> str:
+        word, old = "unsigned long long" if cell.dtype.bits == 64 else "unsigned", self.source.new_name("held")
+        function = f"[&]({c_type(cell.dtype)} {old}) {{ return {update(old)}; }}"
+        return f"atomic_update<{word}>(&{self.indices.element(cell)}, {function})"
 
     def shuffle(self, statement: ir.WarpShuffle) -> None:
         launch, warp = self.body.launch, self.body.device.warp
@@ -279,27 +328,32 @@ class StatementWriter(ABC):
                 value = call.format(value)
             # A reducer may name an operand twice, or under a condition, and every lane must shuffle exactly once.
             is_inline = not statement.reducer or (
-                len(own) == 1 and cell.dtype.bits >= 32 and plain_opcodes(statement.reducer)[0] in _ATOMICS
+                len(own) == 1 and cell.dtype.bits >= 32 and plain_opcodes(statement.reducer)[0] in ATOMICS
             )
             fetched.append(value if is_inline else self.source.declare(kind, "other", value, name))
         self.assign(own, fetched, statement.reducer, name)
 
     def printf(self, statement: ir.Print) -> None:
-        """Each line starts with its block and thread, as in `runtime.printing`."""
+        """An emitted kernel's lines start with their block and thread, as in `runtime.printing`."""
         launch, dtypes = self.body.launch, iter(statement.dtypes)
 
-        def conversion(found: Any) -> str:
-            is_long = found[0] != "%%" and promoted(next(dtypes)) in (S64, U64)
-            return f"%{found['style']}{'ll' * is_long}{found['letter']}"
+        def conversion(found: re.Match[str]) -> str:
+            if found[0] == "%%":
+                return "%%"
+            dtype, letter = promoted(next(dtypes)), found["letter"]
+            letter = {"float": "g", "unsigned": "u"}.get(dtype.kind, "d") if letter == "r" else letter
+            return f"%{found['style']}{'ll' * (dtype in (S64, U64) and letter != 'c')}{letter}"
 
-        number = "%lld" if self.indices.is_wide else "%d"
-        format = f"block {number}, thread {number}: {CONVERSION.sub(conversion, statement.format).rstrip(chr(10))}\n"
+        format, arguments = CONVERSION.sub(conversion, statement.format), []
+        if not self.body.is_handwritten:
+            number, positions = "%lld" if self.indices.is_wide else "%d", (launch.number, launch.thread)
+            format = f"block {number}, thread {number}: " + format.rstrip("\n") + "\n"
+            formulas = (simplify(index.expr) for index in positions)
+            arguments = [self.indices.text(e) + "LL" * (self.indices.is_wide and e.is_Integer) for e in formulas]
         escapes = {ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\", ord("?"): "\\?"}
         quoted = "".join(
             escapes.get(c) or (chr(c) if 32 <= c < 127 else f"\\{c:03o}") for c in format.encode(errors="replace")
         )
-        positions = (simplify(index.expr) for index in (launch.number, launch.thread))
-        arguments = [self.indices.text(e) + "LL" * (self.indices.is_wide and e.is_Integer) for e in positions]
         for node, dtype in zip(statement.values, statement.dtypes, strict=True):
             arguments.append("(float)" * (dtype.kind == "float" and dtype.bits == 16) + self.value(node))
-        self.source.write(f'printf("{quoted}", {", ".join(arguments)});')
+        self.source.write("printf(" + ", ".join([f'"{quoted}"', *arguments]) + ");")

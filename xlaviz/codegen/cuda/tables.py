@@ -8,6 +8,7 @@ arithmetic is done in `float`.
 from typing import NamedTuple
 
 from xlaviz.hlo.shape import DType
+from xlaviz.ir.body import C_FUNCTIONS
 
 TYPES = {
     "pred": "bool",
@@ -39,6 +40,7 @@ def type_fields(dtype: DType) -> dict[str, object]:
         "S": TYPES[f"s{bits}"],
         "W": TYPES[f"u{max(bits, 32)}"],
         "bits": bits,
+        "padding": max(0, 32 - bits),
         "f": "f" * (bits < 64),
         "ll": "ll" * (bits == 64),
         "letter": "d" if bits == 64 else "f",
@@ -68,7 +70,9 @@ _MATH = {
     "round-nearest-even": "rint",
     "sine": "sin",
 }
+_BINARY = ("copysign", "fdim", "fmax", "fmin", "hypot", "nextafter")
 _FLOAT: dict[str, Row] = {
+    **{name: name + ("{f}({a}, {b})" if name in _BINARY else "{f}({a})") for name in C_FUNCTIONS},
     **{opcode: name + "{f}({a})" for opcode, name in _MATH.items()},
     "add": "{a} + {b}",
     "atan2": "atan2{f}({a}, {b})",
@@ -96,7 +100,7 @@ _UNSIGNED: dict[str, Row] = {
     "abs": "{a}",
     "add": "{a} + {b}",
     "and": "{a} & {b}",
-    "count-leading-zeros": "__clz(({U}){a}) - (32 - {bits})",
+    "count-leading-zeros": "__clz(({U}){a}) - {padding}",
     "divide": Helper("Division by zero sets every bit.", "{b} == 0 ? ~({W})0 : {a} / {b}"),
     "maximum": "max({a}, {b})",
     "minimum": "min({a}, {b})",
@@ -114,6 +118,7 @@ _UNSIGNED: dict[str, Row] = {
         "({S}){b} < 0 && ({S}){a} != 1 && ({S}){a} != -1 ? 0 : result",
     ),
     "remainder": Helper("The remainder by zero is the dividend.", "{b} == 0 ? {a} : {a} % {b}"),
+    "reverse-bits": "__brev{ll}({a}) >> {padding}",
     "shift-left": Helper("An oversize shift gives 0.", "({U}){b} < {bits} ? ({W}){a} << {b} : 0"),
     "shift-right-arithmetic": Helper(
         "An oversize shift gives copies of the sign bit.", "({S}){a} >> (({U}){b} < {bits} ? {b} : {bits} - 1)"
@@ -159,6 +164,25 @@ BY_TYPE: dict[str, dict[str, Row]] = {
     "u64": {"count-leading-zeros": "__clzll({a})", "mulhi": "__umul64hi({a}, {b})"},
 }
 """The rows that replace those of a type's kind."""
+
+_WORDS = ("s32", "u32", "s64", "u64")
+ATOMICS = {
+    "add": ("atomicAdd", ("s32", "u32", "u64", "f32", "f64"), "{old} + {a}"),
+    "and": ("atomicAnd", _WORDS, "{old} & {a}"),
+    "or": ("atomicOr", _WORDS, "{old} | {a}"),
+    "xor": ("atomicXor", _WORDS, "{old} ^ {a}"),
+    "maximum": ("atomicMax", _WORDS, "max({old}, {a})"),
+    "minimum": ("atomicMin", _WORDS, "min({old}, {a})"),
+    "exchange": ("atomicExch", ("s32", "u32", "u64", "f32"), "{a}"),
+    "compare-exchange": (
+        "atomicCAS",
+        ("s32", "u32", "u64"),
+        "bit_cast<{U}>({old}) == bit_cast<{U}>({a}) ? {b} : {old}",
+    ),
+    "increment": ("atomicInc", ("u32",), "({U}){old} >= ({U}){a} ? 0 : ({U}){old} + 1"),
+    "decrement": ("atomicDec", ("u32",), "{old} == 0 || ({U}){old} > ({U}){a} ? {a} : ({U}){old} - 1"),
+}
+"""CUDA's function for each atomic operation, the types that it takes, and what the cell becomes for other types."""
 
 RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 TOTAL_ORDER = Helper(
@@ -222,21 +246,22 @@ __device__ index_t floor_mod(index_t a, index_t b) {
   return left != 0 && (left < 0) != (b < 0) ? left + b : left;
 }""",
     "atomic_update": """\
-// Replaces *cell with update(*cell) atomically, by compare-and-swap on the aligned word that holds the cell.
+// Atomically replaces *cell with update(*cell) and returns the old value, by compare-and-swap on the word around it.
 template <typename Word, typename T, typename Update>
-__device__ void atomic_update(T* cell, Update update) {
+__device__ T atomic_update(T* cell, Update update) {
   int offset = (size_t)cell % sizeof(Word);
   Word* word = (Word*)((char*)cell - offset);
   Word expected, seen = *word;
+  T old;
   do {
     expected = seen;
     Word before = expected >> 8 * offset, after = before;
-    T value;
-    memcpy(&value, &before, sizeof value);
-    value = update(value);
-    memcpy(&after, &value, sizeof value);
+    memcpy(&old, &before, sizeof old);
+    T updated = update(old);
+    memcpy(&after, &updated, sizeof updated);
     seen = atomicCAS(word, expected, expected ^ (before ^ after) << 8 * offset);
   } while (seen != expected);
+  return old;
 }""",
 }
 """Definitions that go above a kernel if it mentions their names. `index_t` stands for the kernel's index type."""

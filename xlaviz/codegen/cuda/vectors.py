@@ -206,6 +206,8 @@ class VectorWriter(StatementWriter):
             if run.width > 1:
                 kind = _vector_type(cell.dtype, run.width)
                 registers = f"*({kind}*){f'&{registers}' if len(packing.runs) > 1 else array}"
-                memory = f"*({'const ' * (cell.buffer.space == 'input')}{kind}*)&{memory}"
+                memory = (
+                    f"*({'const ' * (cell.buffer.is_global and cell.buffer not in self.body.written)}{kind}*)&{memory}"
+                )
             yield registers, memory
             start += run.width
