@@ -1,4 +1,4 @@
-"""Tabulate the cost model's figures for some workloads. Nothing here is measured on a GPU.
+"""Set the tuned policy's modelled time beside a copy's and the xla policy's. Nothing here is measured on a GPU.
 
 python -m benchmarks.modelled [WORKLOAD_FILE] [--only PATTERN] [--device h100]
 """
@@ -6,33 +6,29 @@ python -m benchmarks.modelled [WORKLOAD_FILE] [--only PATTERN] [--device h100]
 import xlaviz as xv
 from benchmarks.markdown import header, show
 from benchmarks.workloads import command_line, load
+from xlaviz.check.costs.model import copy_seconds
 from xlaviz.tables import format_seconds
-
-
-def cells(text: str, device: str) -> dict[str, str]:
-    program = xv.compile(text, device=device)
-    report = program.report()
-    return {
-        "Emitters": "+".join(kernel.emitter for kernel in program.kernels),
-        "Bytes over the minimum": f"{report.bytes_moved / report.least_bytes:.2f}",
-        "Sector efficiency": f"{report.sector_efficiency:.2f}",
-        "Bank passes": f"{report.bank_passes:.3g}",
-        "Share in 16-byte accesses": f"{report.wide_share:.2f}",
-        "Instructions per byte": f"{report.instructions_per_byte:.1f}",
-        "Modelled time": format_seconds(report.modelled_seconds),
-        "With the xla policy": format_seconds(xv.compile(text, policy="xla", device=device).report().modelled_seconds),
-    }
 
 
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--device", default="h100")
-    options = parser.parse_args()
-    for number, workload in enumerate(load(options.file, options.only)):
-        row = cells(workload.hlo, options.device)
-        if number == 0:
-            header("Workload", *row)
-        show(workload.name, *row.values())
+    options, ratios = parser.parse_args(), []
+    header("Workload", "Emitters", "Modelled time", "Share of a copy", "Speed-up over xla", "Largest term but memory")
+    for workload in load(options.file, options.only):
+        tuned, xla = (xv.compile(workload.hlo, policy=policy, device=options.device) for policy in ("tuned", "xla"))
+        report, seconds = tuned.report(), tuned.report().modelled_seconds
+        share, speedup = (
+            copy_seconds(tuned.device, report.least_bytes) / seconds,
+            xla.report().modelled_seconds / seconds,
+        )
+        slowest = max(report.kernels.values(), key=lambda kernel: kernel.modelled_seconds)
+        emitters, term = "+".join(k.emitter for k in tuned.kernels), slowest.times._replace(bandwidth=0, l2=0).limit
+        show(workload.name, emitters, format_seconds(seconds), f"{share:.2f}", f"{speedup:.2f}", term)
+        ratios.append((share, speedup))
+    met = sum(share >= 0.9 or speedup >= 2 for share, speedup in ratios)
+    print(f"\n{met} of {len(ratios)} reach 0.9 of a copy or twice the xla policy's speed.", end=" ")
+    print(f"The least share is {min(ratios)[0]:.2f}, and the least speed-up {min(s for _, s in ratios):.2f}.")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import xlaviz as xv
+from xlaviz.schedule.emit import emit
 
 
 def pytest_configure():
@@ -70,3 +71,9 @@ def execute(backend):
         return xv.compile(source, *(arrays if callable(source) else ()), **options)(*arrays)
 
     return run
+
+
+@pytest.fixture
+def first_candidate(monkeypatch):
+    """Make the tuned policy take the first schedule that its rules suggest, so that small arrays reach its emitters."""
+    monkeypatch.setattr("xlaviz.program.fusions.choose", emit)

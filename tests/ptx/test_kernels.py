@@ -8,7 +8,7 @@ import pytest
 import xlaviz as xv
 from tests.random_hlo import assert_same, random_arguments, random_module
 from tests.schedule import reductions
-from tests.schedule.fusions import agrees, program, transpose
+from tests.schedule.fusions import agrees, program, transpose, written_by
 from tests.schedule.test_emitters import CASES
 from tests.schedule.test_tuned_movement import KINDS
 from xlaviz.hlo.reference import evaluate
@@ -26,9 +26,7 @@ def test_each_of_xlas_emitters(card, case):
 
 @pytest.mark.parametrize(("emitter", "body", "_"), KINDS.values(), ids=KINDS)
 def test_each_tuned_movement(card, emitter, body, _):
-    compiled = program(body, card, "tuned")
-    assert compiled.kernels[0].emitter == emitter
-    assert agrees(compiled)
+    assert agrees(written_by(emitter, body, card))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +41,7 @@ def test_each_tuned_movement(card, emitter, body, _):
         ("slabs", reductions.three_passes, (23, 130, 10), [1], "f32"),
     ],
 )
-def test_each_tuned_reduction(card, emitter, kind, dims, axes, dtype):
+def test_each_tuned_reduction(card, first_candidate, emitter, kind, dims, axes, dtype):
     case = reductions.written(kind, dims, axes, dtype)
     compiled = xv.compile(case.text, device=card)
     assert compiled.kernels[0].emitter == emitter
@@ -85,7 +83,7 @@ def test_dynamic_shared_memory(card):
 
 
 @pytest.mark.parametrize("seed", range(100, 120))
-def test_a_random_module_agrees_with_the_reference(card, seed):
+def test_a_random_module_agrees_with_the_reference(card, first_candidate, seed):
     module = xv.parse(random_module(seed))
     arrays, policy = random_arguments(module, seed), ("xla", "tuned")[seed % 2]
     assert_same(xv.compile(module, device=card, policy=policy)(*arrays), evaluate(module, *arrays))

@@ -36,6 +36,11 @@ def program(body, device="h100", policy="xla"):
     return xv.compile(text, policy=policy, device=device)
 
 
+def written_by(emitter, body, device):
+    compiled = program(body, device)
+    return compiled.replace(compiled.kernels[0].replace(emitter=emitter))
+
+
 def flat(value):
     return [leaf for part in value for leaf in flat(part)] if isinstance(value, tuple) else [np.asarray(value)]
 

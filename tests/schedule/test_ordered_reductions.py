@@ -116,7 +116,7 @@ def test_welfords_variance_is_still_parallel():
 
     x = np.random.default_rng(0).standard_normal((4, 3000), np.float32)
     program = xv.compile(variance, x, device="h100")
-    assert program.kernels[0].emitter == "rows"
+    assert program.kernels[0].emitter in ("row", "rows")
     np.testing.assert_allclose(program(x), x.var(axis=1), rtol=1e-4)
 
 

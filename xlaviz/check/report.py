@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -14,10 +13,10 @@ from xlaviz.check.costs.caches import CACHED_SHARE, Stream
 from xlaviz.check.costs.model import Demand, Times
 from xlaviz.check.costs.occupancy import Residency, residency
 from xlaviz.check.costs.traffic import AccessCost, access_cost
-from xlaviz.check.costs.warps import Warps
+from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps
 from xlaviz.display import Viewable
 from xlaviz.indexing.index import cdiv
-from xlaviz.ir.accesses import Place, trace
+from xlaviz.ir.accesses import Access, Place, trace
 from xlaviz.ir.body import Body, SyncThreads, WarpShuffle
 from xlaviz.ir.hardware import LINE
 from xlaviz.ir.memo import memoized
@@ -255,21 +254,32 @@ class ProgramReport(Costs, Viewable):
 
 @memoized
 def report(body: Body) -> Report:
+    return count_costs(body, SAMPLED_ROWS)
+
+
+def estimate(body: Body) -> Report:
+    """Return a report from a smaller sample, which is quick enough to choose among schedules while compiling."""
+    return count_costs(body, SAMPLED_ROWS // 4)
+
+
+def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Warps] | None = None) -> Report:
+    """Count on `sample` warps of each step or, with `recorded`, on those of a real run."""
     traced, device, blocks = trace(body), body.device, body.launch.blocks
 
     @cache
     def sampled(place: Place) -> Warps:
-        return Warps.sample(body, place)
+        return Warps.sample(body, place, sample)
 
     @cache
     def warps(place: Place) -> Warps:
-        return sampled(replace(place, step=-1, rolled=frozenset()))
+        return recorded(place) if recorded else sampled(replace(place, step=-1, rolled=frozenset()))
 
     private = ("local",) if device.traits.has_shared_memory else ("local", "shared")
     memory = [access for access in traced.accesses if access.cell.buffer.space not in private]
-    costs = tuple(cost for access in memory if (cost := access_cost(access, warps(access.place))))
+    found = (access_cost(access, recorded(access) if recorded else warps(access.place)) for access in memory)
+    costs = tuple(cost for cost in found if cost)
     resident = residency(body, latency.words_in_flight(body))
-    streams = caches.streams(body, costs, resident.blocks)
+    streams = caches.streams(body, costs, resident.blocks, sample)
     issued, busy, by_step = dict.fromkeys(work.UNITS, 0.0), 0.0, defaultdict[int, float](float)
     for place, count, unit in work.instructions(traced, lambda place: warps(place).issues):
         issued[unit] += count * warps(place).issues
@@ -325,11 +335,11 @@ def report(body: Body) -> Report:
 
 def _on_chip_share(body: Body, costs: Sequence[AccessCost], instructions: Mapping[int, float]) -> float:
     """Return the share of instructions and L1 clocks that lie between barriers with no global access between them."""
-    barriers = sorted(leaf.step for leaf in body.leaves if isinstance(leaf, SyncThreads))
-    with_memory = {bisect(barriers, cost.step) for cost in costs if cost.buffer.is_global}
+    phases = caches.phases(body, SyncThreads)
+    with_memory = {phases[cost.step] for cost in costs if cost.buffer.is_global}
     clocks = [(step, count * body.device.warp / model.ISSUE_LANES) for step, count in instructions.items()]
     clocks += [(cost.step, cost.l1_clocks) for cost in costs]
-    on_chip = sum(count for step, count in clocks if bisect(barriers, step) not in with_memory)
+    on_chip = sum(count for step, count in clocks if phases[step] not in with_memory)
     return _ratio(on_chip, sum(count for _, count in clocks), 0)
 
 

@@ -89,6 +89,13 @@ def runs(body: Body, cell: Cell, lane: Var) -> tuple[VectorAccess, ...]:
     The order of the lanes is free, so a reversed read is as wide as a straight one. Registers, and a CPU's memory,
     need no alignment.
     """
+    key = (runs, cell.buffer.space, cell.dtype, cell.offset, lane)
+    if key not in body.memo:
+        body.memo[key] = _runs(body, cell, lane)
+    return body.memo[key]
+
+
+def _runs(body: Body, cell: Cell, lane: Var) -> tuple[VectorAccess, ...]:
     offsets = by_lane(cell.offset, lane)
     if varying_by_lane(body, cell.offset, lane):
         return tuple(VectorAccess(add(*offset), ((k,),)) for k, offset in enumerate(offsets))

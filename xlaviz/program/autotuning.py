@@ -11,6 +11,7 @@ from xlaviz.check.report import report
 from xlaviz.codegen.code import Code
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.printer import fingerprint
+from xlaviz.program.choosing import choose
 from xlaviz.progress import progress
 from xlaviz.runtime.executor import Executable
 from xlaviz.runtime.timing import Quartiles, time_executable
@@ -20,6 +21,7 @@ from xlaviz.tables import format_seconds
 if TYPE_CHECKING:
     from xlaviz.runtime.backend import Backend
     from xlaviz.schedule.device import Device
+    from xlaviz.schedule.steps import Schedule
 
 REPEATS = 7
 MARGIN = 0.98
@@ -38,7 +40,9 @@ def fastest(fusions: Iterable[Instruction], device: Device, backend: Backend) ->
 
 def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, ...] | None:
     """Return the best candidate, or None if there is no choice. On the simulator, modelled times are used."""
-    options = [tuple(map(Code, schedules)) for schedules in candidates(analyse(fusion["calls"]), device)]
+    chosen = choose(fusion["calls"], device, "tuned")
+    others = (s for s in candidates(analyse(fusion["calls"]), device) if _identity(s) != _identity(chosen))
+    options = [tuple(map(Code, schedules)) for schedules in (chosen, *others)]
     if len(options) == 1:
         return None
     if backend.name == "simulator":
@@ -53,6 +57,10 @@ def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, 
     listed = (f"{c[0].schedule.emitter} {format_seconds(time.median)}" for c, time in zip(options, times, strict=True))
     why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."
     return tuple(map(Code, explained(tuple(code.schedule for code in options[best]), why)))
+
+
+def _identity(schedules: Sequence[Schedule]) -> object:
+    return [(schedule.emitter, schedule.knobs) for schedule in schedules]
 
 
 def _clear_winner(times: Sequence[Quartiles]) -> int:

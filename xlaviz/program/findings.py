@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xlaviz.check.report import ProgramReport, Report, report
+from xlaviz.program.choosing import choose
 from xlaviz.program.kernel import Kernel
-from xlaviz.schedule.emit import emit
 from xlaviz.schedule.expand import expand
 from xlaviz.tables import format_bytes, format_seconds
 
@@ -35,7 +35,7 @@ class KernelGroup:
     def tuned(self) -> ProgramReport:
         """The costs of the tuned policy's kernels for this fusion. Recompiling could also change the fusions."""
         schedule = self.kernels[0].schedule
-        stages = emit(schedule.computation, schedule.device, "tuned")
+        stages = choose(schedule.computation, schedule.device, "tuned")
         return ProgramReport({str(n): report(expand(stage)) for n, stage in enumerate(stages)}, self.report.least_bytes)
 
     @property

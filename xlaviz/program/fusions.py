@@ -6,8 +6,8 @@ from threading import Lock
 from xlaviz.codegen.code import Code
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.printer import fingerprint
+from xlaviz.program.choosing import choose
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.emit import emit
 
 
 class FusionCache:
@@ -27,5 +27,5 @@ class FusionCache:
         key = fingerprint(fusion["calls"]) + policy * (policy != self.policy)
         with self._lock:
             if key not in self._codes:
-                self._codes[key] = tuple(map(Code, emit(fusion["calls"], self.device, policy)))
+                self._codes[key] = tuple(map(Code, choose(fusion["calls"], self.device, policy)))
             return self._codes[key]

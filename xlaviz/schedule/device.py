@@ -213,7 +213,7 @@ DEVICES = {
         replace(_RTX4090, name="l4", cores=58, bandwidth=300e9, clock=2.04e9, sustained=0.85, l2_bytes=48 * MIB),
         _H100,
         _H200,
-        replace(_H200, name="b200", arch="sm_100", cores=148, bandwidth=8000e9, clock=1.965e9, sustained=0.85,
+        replace(_H200, name="b200", arch="sm_100", cores=148, bandwidth=8000e9, clock=1.965e9, l2_write_rate=26,
                 l2_bytes=63 * MIB),
         Device(
             "mi300", "amd", "gfx942", 304, 2048, 5300e9, 2.10e9, 64 * KIB, 64 * KIB, warp=64, shared_per_block=64 * KIB,

@@ -12,6 +12,8 @@ from xlaviz.ir.body import bytes_in
 from xlaviz.schedule.cpu.choose import CPU_EMITTERS, cpu_candidates, cpu_rules
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Emitter, Refusal, require
+from xlaviz.schedule.expand import reworded
+from xlaviz.schedule.reduction import pass_plan_of
 from xlaviz.schedule.steps import Schedule
 from xlaviz.schedule.tuned.choose import TUNED_EMITTERS, tuned_candidates
 from xlaviz.schedule.xla.choose import XLA_EMITTERS, xla_rules
@@ -26,7 +28,9 @@ EMITTERS: dict[str, Emitter] = _EMITTERS["gpu"] | _EMITTERS["cpu"]
 def emit(
     computation: Computation, device: Device, policy: str = "xla", emitter: str | None = None, **knobs: object
 ) -> tuple[Schedule, ...]:
-    """Return the kernels of one fusion in launch order, from the emitter that is named or that the policy chooses."""
+    """Return the kernels of one fusion in launch order, from the emitter that is named or that the policy's rules
+    put first. `program.choosing` also weighs the tuned policy's other candidates.
+    """
     require_policy(policy)
     if emitter is not None and (not isinstance(emitter, str) or emitter not in EMITTERS):
         raise ArgumentError(f"There is no emitter {shown(emitter)}. There are: {', '.join(EMITTERS)}.")
@@ -77,7 +81,7 @@ def run(emitter: str, fusion: Fusion, device: Device, **knobs: object) -> tuple[
 
 
 def explained(schedules: tuple[Schedule, ...], *why: str) -> tuple[Schedule, ...]:
-    return tuple(replace(schedule, why=why + schedule.why) for schedule in schedules)
+    return tuple(reworded(schedule, why + schedule.why) for schedule in schedules)
 
 
 def _check_knob(emitter: str, name: str, value: object, device: Device) -> None:
@@ -109,12 +113,29 @@ def choose_xla(fusion: Fusion, device: Device) -> tuple[Schedule, ...]:
     raise UnsupportedError(f"{fusion.computation.root.place}: no emitter can write this fusion. {' '.join(why)}")
 
 
-def candidates(fusion: Fusion, device: Device) -> Iterator[tuple[Schedule, ...]]:
-    """Yield ways to run a fusion: the tuned policy's choice, its alternatives, and finally XLA's choice."""
-    refusals: list[str] = []
+def has_xla_schedule(fusion: Fusion) -> bool:
+    """Whether XLA would make this fusion. It splits one of several passes, whose reduces its loop would repeat."""
+    plan = pass_plan_of(fusion)
+    return not plan or plan.passes == 1
+
+
+def tuned_schedules(
+    fusion: Fusion, device: Device, refusals: list[str], once_each: bool = False
+) -> Iterator[tuple[Schedule, ...]]:
+    """Yield the tuned emitters' schedules, the most promising first. Note in `refusals` why others are left out."""
+    tried = set()
     for emitter, observation, knobs in _CANDIDATES[device.traits.kind](fusion, device):
+        if once_each and emitter in tried:
+            continue
+        tried.add(emitter)
         try:
             yield explained(run(emitter, fusion, device, **knobs), *refusals, observation)
         except Refusal as refusal:
             refusals.append(f"Not the {emitter} emitter: {refusal}.")
+
+
+def candidates(fusion: Fusion, device: Device) -> Iterator[tuple[Schedule, ...]]:
+    """Yield ways to run a fusion: those of the tuned emitters, and finally XLA's choice."""
+    refusals: list[str] = []
+    yield from tuned_schedules(fusion, device, refusals)
     yield explained(choose_xla(fusion, device), *refusals)

@@ -69,6 +69,14 @@ def expand(schedule: Schedule) -> Body:
     return replace(unscoped, start=scoped(start), statements=scoped(statements))
 
 
+def reworded(schedule: Schedule, why: tuple[str, ...]) -> Schedule:
+    """Return a schedule with other reasons. If it has been expanded, the result shares that work."""
+    result = replace(schedule, why=why)
+    if body := schedule.memo.get(expand):
+        result.memo[expand] = replace(body, schedule=result)
+    return result
+
+
 def _simplified(index: Iterable[Expr], starts: Starts) -> tuple[Expr, ...]:
     return tuple(simplify(substitute(e, starts) if starts else e) for e in index)
 

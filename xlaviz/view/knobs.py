@@ -16,9 +16,10 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.simplify import simplify
 from xlaviz.indexing.text import format_expr
 from xlaviz.program import Kernel
+from xlaviz.program.choosing import choose
 from xlaviz.runtime.devices import find_device
 from xlaviz.schedule.device import DEVICES
-from xlaviz.schedule.emit import EMITTERS, emit, emitters_for, knobs_of
+from xlaviz.schedule.emit import EMITTERS, emitters_for, knobs_of
 from xlaviz.schedule.remap import SITES
 from xlaviz.view.activity import Activity
 from xlaviz.view.relation import Data
@@ -104,7 +105,7 @@ class Knobs:
                 fusion.name, "fusion", computation.root.shape, computation.parameters, {"calls": computation}
             )
         device = find_device(settings.get("device", kernel.device))
-        stages = tuple(map(Code, emit(computation, device, settings.get("policy", self.policy))))
+        stages = tuple(map(Code, choose(computation, device, settings.get("policy", self.policy))))
         if not stages:
             raise ArgumentError("With these settings there is nothing to compute.")
         stage = min(kernel.stage, len(stages) - 1)
@@ -177,7 +178,7 @@ def _appearance(kernel: Kernel) -> tuple:
 def _candidate_settings(kernel: Kernel) -> Iterator[tuple[str, int, Data]]:
     """Yield guesses at the policy, the stage and the settings that a kernel came from, the simplest first."""
     schedule = kernel.schedule
-    emitted = {policy: emit(schedule.computation, kernel.device, policy) for policy in ("xla", "tuned")}
+    emitted = {policy: choose(schedule.computation, kernel.device, policy) for policy in ("xla", "tuned")}
     for policy, stages in emitted.items():
         yield from ((policy, n, {}) for n, stage in enumerate(stages) if stage.steps == schedule.steps)
     if kernel.emitter not in EMITTERS:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.check.costs.traffic import AccessCost, ends
-from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps, passes_through, spread
+from xlaviz.check.costs.warps import CLOSER_FACTOR, Warps, passes_through, spread
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir import hardware
+from xlaviz.ir.accesses import placed
 from xlaviz.ir.body import Body, Buffer, SyncThreads, WarpShuffle, bytes_in
 
-FOLLOWED_REQUESTS, FOLLOWED_ITERATIONS = 2048, 32
-"""To see what a block touches twice, it is followed for so many requests or, if more, so many iterations."""
+FOLLOWED_ITERATIONS = 32
+"""To see what a block touches twice, it is followed for at least so many iterations of its loops."""
 NEARLY_ALL = 0.85
 CACHED_SHARE = 1 / 16
 """An input under this share of the kernel's bytes, such as a bias, stays in L1 from block to block if it fits there."""
@@ -50,13 +51,13 @@ class Stream(NamedTuple):
         return 0 if self.buffer.space == "scratch" else self.needed
 
 
-def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int) -> list[Stream]:
-    """Return the traffic of each global array, when an SM holds so many blocks at once."""
+def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int, sample: int) -> list[Stream]:
+    """Return the traffic of each global array. `sample` is the number of warps to look at in each step."""
     device, blocks, groups = body.device, body.launch.blocks, dict[object, list[AccessCost]]()
     for cost in costs:
         if cost.buffer.is_global:
             groups.setdefault((cost.buffer, cost.access.cell.field, cost.access.is_write), []).append(cost)
-    found = [_within_blocks(group) for group in groups.values()]
+    found = [_within_blocks(group, sample) for group in groups.values()]
     least = sum(stream.least for stream in found)
     read = sum(stream.distinct for stream in found if not stream.is_write) / blocks
     touched = sum(stream.distinct for stream in found) / blocks
@@ -68,8 +69,8 @@ def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int) -> list
         size, dram = _size(stream.costs), stream.distinct
         if size <= device.l2_bytes / 2 or neighbours == blocks:
             dram = min(dram, size)
-        elif dram > stream.needed:
-            dram = min(dram, _footprint_per_block(stream.costs, neighbours) * blocks)
+        elif dram > (1 + 1 / sample) * stream.needed:
+            dram = min(dram, _footprint_per_block(stream.costs, neighbours, sample) * blocks)
         if read * resident > device.l2_bytes and size > device.l2_bytes / 2:
             dram += stream.moved - stream.distinct
         moved = stream.distinct if read * cdiv(resident, device.cores) <= l1_bytes else stream.moved
@@ -87,6 +88,15 @@ def fits_in_l2(body: Body, found: Sequence[Stream]) -> bool:
     return sum(min(stream.dram, _size(stream.costs)) for stream in found) <= body.device.l2_bytes
 
 
+def phases(body: Body, *boundaries: type) -> dict[int, int]:
+    """Return, for each step, how many statements of the given kinds come before it first runs."""
+    found, passed = dict[int, int](), 0
+    for place, statement in placed(body.statements):
+        found.setdefault(place.step, passed)
+        passed += isinstance(statement, boundaries)
+    return found
+
+
 def _size(costs: Sequence[AccessCost]) -> int:
     return costs[0].buffer.shape.size * costs[0].access.cell.dtype.bytes
 
@@ -95,32 +105,32 @@ def _requested(costs: Sequence[AccessCost]) -> float:
     return sum(cost.cost * cost.unit for cost in costs)
 
 
-def _within_blocks(costs: Sequence[AccessCost]) -> Stream:
+def _within_blocks(costs: Sequence[AccessCost], sample: int) -> Stream:
     """Follow a few blocks. In the result, `moved` credits only the reuse that no barrier or shuffle lies between."""
-    body = costs[0].access.body
+    body, buffer = costs[0].access.body, costs[0].buffer
+    is_result = buffer.space == "output" and buffer not in body.aliases.values() and body.specification is not None
+    if is_result and costs[0].access.is_write and _requested(costs) == _size(costs):  # Each sector is stored once.
+        return Stream(costs, *[_size(costs)] * 4)
     width = sum(len(cost.access.runs) for cost in costs) * body.warps_per_block
-    iterations = max(FOLLOWED_ITERATIONS, FOLLOWED_REQUESTS * (1 if body.device.traits.has_warps else 64) // width)
+    iterations = max(FOLLOWED_ITERATIONS, CLOSER_FACTOR * sample * (1 if body.device.traits.has_warps else 64) // width)
     longest = iterations * body.warps_per_block
     rows = sum(min(longest, passes_through(body, cost.access.place)) * len(cost.access.runs) for cost in costs)
     axes = body.launch.variables[3:]
-    count = body.launch.blocks if all(cost.exact for cost in costs) else max(2, SAMPLED_ROWS // rows)
+    count = body.launch.blocks if all(cost.exact for cost in costs) else max(2, sample // rows)
     blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], count), strict=True))
-    count, waits = (
-        len(blocks[axes[0]]),
-        [leaf.step for leaf in body.leaves if isinstance(leaf, SyncThreads | WarpShuffle)],
-    )
-    phases: dict[int, list[np.ndarray]] = {}
+    count, phase_of = len(blocks[axes[0]]), phases(body, SyncThreads, WarpShuffle)
+    by_phase: dict[int, list[np.ndarray]] = {}
     for cost in costs:
         for addresses, size in Warps.of_blocks(body, cost.access.place, blocks, iterations).requests(cost.access):
             last, first = hardware.sorted_unique(hardware.last_bytes(ends(addresses, size, cost.unit), cost.unit))
             owners = np.repeat(np.arange(count), np.count_nonzero(first.reshape(count, -1), axis=1))
-            phase = phases.setdefault(sum(step < cost.step for step in waits), [])
+            phase = by_phase.setdefault(phase_of[cost.step], [])
             phase.append(last[first] // cost.unit * count + owners)
-    asked, distinct = sum(len(part) for parts in phases.values() for part in parts), _requested(costs)
+    asked, distinct = sum(len(part) for parts in by_phase.values() for part in parts), _requested(costs)
     moved = distinct
     if asked:
         unique = [
-            ordered[first] for ordered, first in (hardware.sorted_unique(np.concatenate(p)) for p in phases.values())
+            ordered[first] for ordered, first in (hardware.sorted_unique(np.concatenate(p)) for p in by_phase.values())
         ]
         moved *= sum(map(len, unique)) / asked
         distinct *= int(hardware.sorted_unique(np.concatenate(unique))[1].sum()) / asked
@@ -130,7 +140,7 @@ def _within_blocks(costs: Sequence[AccessCost]) -> Stream:
     return Stream(costs, _size(costs) if is_whole else needed, distinct, moved, distinct)
 
 
-def _footprint_per_block(costs: Sequence[AccessCost], blocks: int) -> float:
+def _footprint_per_block(costs: Sequence[AccessCost], blocks: int, sample: int) -> float:
     """Return the bytes that the first blocks touch together, divided by their number.
 
     What they touch is taken to be the smallest slice of the array that holds it, which may wrap around the end of a
@@ -141,7 +151,7 @@ def _footprint_per_block(costs: Sequence[AccessCost], blocks: int) -> float:
     dims, counts, lows, highs = shape.physical_dims or (1,), np.ceil(np.linspace(0.5, 1, 64) * blocks), [], []
     sizes = np.array(dims)[:, None, None]
     for cost in costs:
-        numbers, warps = Warps.of_first_blocks(body, cost.access.place, blocks)
+        numbers, warps = Warps.of_first_blocks(body, cost.access.place, blocks, sample)
         rows = np.searchsorted(numbers, counts) - 1
         for addresses, width in warps.requests(cost.access):
             is_active = np.tile(addresses != hardware.IDLE, 2)

@@ -14,6 +14,7 @@ from xlaviz.ir.accesses import Place, trace
 from xlaviz.ir.body import Body, Buffer
 from xlaviz.ir.hardware import WORD
 from xlaviz.ir.trampoline import Task, finish
+from xlaviz.ir.unrolling import PARTIAL_UNROLL
 
 SHARED_CLOCKS = 29
 """The latency of shared memory, which is also taken for a shuffle's."""
@@ -29,6 +30,7 @@ def words_in_flight(body: Body) -> int:
         if access.cell.buffer.is_global and not access.is_write:
             place = access.place
             copies = math.prod(v.extent for v in place.loops if v not in place.rolled and v != place.lane)
+            copies *= PARTIAL_UNROLL if place.rolled else 1
             loaded = sum(math.ceil(run.width * access.cell.dtype.bytes / WORD) for run in access.runs)
             words[place.step] = words.get(place.step, 0) + copies * loaded
     return min(WORDS_IN_FLIGHT, max(words.values(), default=0))

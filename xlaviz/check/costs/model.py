@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xlaviz.check.costs.latency import BARRIER_CLOCKS_PER_WARP
 from xlaviz.check.costs.work import Unit
 from xlaviz.indexing.index import cdiv
+from xlaviz.ir.hardware import ALIGNMENT, LINE
 from xlaviz.schedule.device import Device
 
 LAUNCH_SECONDS = 2e-6
@@ -123,3 +124,26 @@ def seconds(demand: Demand) -> float:
     """Return the time without the launch. A last wave that does not fill the card runs after the full ones."""
     last = demand.blocks % (demand.blocks_per_sm * demand.device.cores)
     return sum(_overlapped(demand, blocks) for blocks in (demand.blocks - last, last) if blocks)
+
+
+def copy_seconds(device: Device, size: float) -> float:
+    """Return the time of a good copy that moves `size` bytes in all: two vectors a thread, in blocks of 256 threads."""
+    warps, fits = max(1, 256 // device.warp), size <= device.l2_bytes
+    blocks = max(1, math.ceil(size / (256 * 4 * ALIGNMENT)))
+    demand = Demand(
+        device,
+        blocks,
+        warps,
+        blocks_per_sm=max(1, device.threads_per_core // 256),
+        dram_bytes=0 if fits else size,
+        loaded_bytes=size / 2,
+        stored_bytes=size / 2,
+        partly_stored_bytes=0,
+        l1_clocks=size / LINE,
+        instructions={"integer": 12 * blocks * warps},
+        on_chip_share=0,
+        barriers=0,
+        waiting_clocks=device.l2_latency if fits else device.dram_latency,
+        atomic_updates=0,
+    )
+    return LAUNCH_SECONDS + seconds(demand)

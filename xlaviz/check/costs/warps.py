@@ -15,9 +15,9 @@ from xlaviz.ir.accesses import Access, Place
 from xlaviz.ir.body import Body, Node
 from xlaviz.ir.hardware import IDLE
 
-EXACT_ROWS = 1280
-"""A step that warps pass through at most this often is counted in full."""
-SAMPLED_ROWS, CLOSER_ROWS = 256, 2048
+SAMPLED_ROWS = 256
+EXACT_FACTOR, CLOSER_FACTOR = 5, 8
+"""A step is counted in full if that takes at most five times the rows of a sample. A closer sample has eight times."""
 RARE_SHARE = 0.1
 SCATTERING = 2654435761
 """Indices known only at run time are taken to be scattered, and this multiplicative hash scatters them."""
@@ -73,16 +73,17 @@ class Warps:
         self.exists = np.broadcast_to(thread < launch.threads, (*np.broadcast(warp, *rows.values()).shape, size))
 
     @staticmethod
-    def sample(body: Body, place: Place, count: int = SAMPLED_ROWS) -> Warps:
+    def sample(body: Body, place: Place, count: int = SAMPLED_ROWS, may_repeat: bool = True) -> Warps:
         """A place that guards keep most warps from is sampled again, more closely."""
         launch = body.launch
         total = launch.blocks * passes_through(body, place)
         axes = (*launch.variables[:2:-1], *serial_loops(place))
         last_warp = body.warps_per_block - 1
-        *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], total if total <= EXACT_ROWS else count)
+        is_small = may_repeat and total <= EXACT_FACTOR * count
+        *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], total if is_small else count)
         found = Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
         is_rare = found.weight > 1 and found.issues < RARE_SHARE * total
-        return Warps.sample(body, place, CLOSER_ROWS) if is_rare and count < CLOSER_ROWS else found
+        return Warps.sample(body, place, CLOSER_FACTOR * count, False) if is_rare and may_repeat else found
 
     @staticmethod
     def of_blocks(body: Body, place: Place, blocks: Mapping[Var, np.ndarray], most: int) -> Warps:
@@ -94,11 +95,11 @@ class Warps:
         return Warps(body, place, rows, np.arange(body.warps_per_block), 1)
 
     @staticmethod
-    def of_first_blocks(body: Body, place: Place, blocks: int) -> tuple[np.ndarray, Warps]:
+    def of_first_blocks(body: Body, place: Place, blocks: int, count: int) -> tuple[np.ndarray, Warps]:
         """Return a sample of the warps of the blocks that start first, with each row's block, in rising order."""
         launch, loops = body.launch, serial_loops(place)
         ranges = [(0, blocks - 1), *((v.lo, v.hi) for v in loops), (0, body.warps_per_block - 1)]
-        block, *iterations, warp = spread(ranges, SAMPLED_ROWS)
+        block, *iterations, warp = spread(ranges, count)
         rows = dict(zip(launch.variables[:2:-1], np.unravel_index(block, launch.grid[::-1]), strict=True))
         return block, Warps(body, place, rows | dict(zip(loops, iterations, strict=True)), warp, 1)
 

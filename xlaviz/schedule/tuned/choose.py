@@ -25,6 +25,5 @@ TUNED_EMITTERS: dict[str, Emitter] = {
 
 
 def tuned_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
-    """Yield the candidates, best first. The policy takes the first that is not refused, and autotuning times all."""
-    yield from reduction_candidates(fusion, device)
-    yield from movement_candidates(fusion, device)
+    """Yield the candidates, the most promising first. The policy models the first few, and autotuning times all."""
+    yield from list(reduction_candidates(fusion, device)) or movement_candidates(fusion, device)

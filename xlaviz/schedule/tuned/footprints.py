@@ -15,13 +15,6 @@ from xlaviz.schedule.strides import SMALL_RATIO, StridedArray, StridedAxis
 Extents = tuple[int, ...]
 """A number for each output dimension."""
 
-PREFERRED_BYTES = 25600
-"""Up to this much shared memory for a block costs little occupancy."""
-ACCEPTABLE_TRAFFIC = 1.12
-"""A tile is good enough if it requests at most this many times the bytes that it needs."""
-REQUIRED_GAIN = 0.997
-"""A larger tile replaces the current one only if it costs at most this fraction as much."""
-
 
 class OutputTiling(NamedTuple):
     """The output dimensions, divided into tiles.
@@ -156,30 +149,14 @@ class TileChoice(NamedTuple):
 
 
 def choose_footprints(arrays: Sequence[StridedArray], dims: Extents, max_bytes: int) -> list[Footprint]:
-    """Grow a tile greedily from one element, along the dimension that saves most traffic, within `max_bytes`.
-
-    The tile first doubles up to `PREFERRED_BYTES`. If it still wastes traffic, it goes on in smaller steps, which may
-    also shrink another dimension.
-    """
-    preferred = min(max_bytes, PREFERRED_BYTES)
-    best = min((_doubled(arrays, dims, preferred, n) for n in (1, len(dims))), key=attrgetter("cost"))
-    outputs, per_tile = math.prod(dims), math.prod(best.tiling.tile)
-    needed = sum(
-        min(f.array.shape.size / outputs, f.runs * f.run_length / per_tile) * f.element_bytes for f in best.footprints
-    )
-    for neighbours in (_enlarged, _reshaped, _enlarged, _completed):
-        while best.cost > ACCEPTABLE_TRAFFIC * needed:
-            choice = _cheapest(arrays, dims, neighbours(best.tiling), max_bytes)
-            if not choice or choice.cost > REQUIRED_GAIN * best.cost:
-                break
-            best = choice
-    return best.footprints
+    """Grow a tile from one element up to `max_bytes`: contiguously, or along whichever dimension saves most traffic."""
+    return min((_doubled(arrays, dims, max_bytes, n) for n in (1, len(dims))), key=attrgetter("cost")).footprints
 
 
 def _doubled(arrays: Sequence[StridedArray], dims: Extents, max_bytes: int, choices: int) -> TileChoice:
     """Repeatedly double the best of the `choices` most minor dimensions. With one choice, the tile is contiguous."""
     best = _evaluate(arrays, dims, (1,) * len(dims))
-    while choice := _cheapest(arrays, dims, islice(_enlarged(best.tiling, 2), choices), max_bytes):
+    while choice := _cheapest(arrays, dims, islice(_enlarged(best.tiling), choices), max_bytes):
         best = choice
     return best
 
@@ -192,30 +169,16 @@ def _cheapest(
     return min(fitting, key=attrgetter("cost"), default=None)
 
 
-def _enlarged(tiling: OutputTiling, factor: float = 1.25) -> Iterator[Extents]:
+def _enlarged(tiling: OutputTiling) -> Iterator[Extents]:
     """Yield the tiles that are larger along one dimension, the most minor first."""
     dims, tile, _ = tiling
     for d in (d for d in reversed(range(len(dims))) if tile[d] < dims[d]):
-        yield *tile[:d], _next_extent(tile[d], dims[d], factor), *tile[d + 1 :]
+        yield *tile[:d], _next_extent(tile[d], dims[d]), *tile[d + 1 :]
 
 
-def _reshaped(tiling: OutputTiling) -> Iterator[Extents]:
-    """Yield the tiles that are larger along one dimension and smaller along another."""
-    for tile in _enlarged(tiling):
-        for d in (d for d, size in enumerate(tile) if 1 < size == tiling.tile[d] < tiling.dims[d]):
-            yield *tile[:d], tile[d] - 32 if tile[d] > 64 else tile[d] * 3 // 4, *tile[d + 1 :]
-
-
-def _completed(tiling: OutputTiling) -> Iterator[Extents]:
-    """Yield the tiles that cover a short dimension. Small steps can miss them, as the sizes between are unaligned."""
-    for d, (extent, size) in enumerate(zip(tiling.tile, tiling.dims, strict=True)):
-        if extent < size <= 4 * extent:
-            yield *tiling.tile[:d], size, *tiling.tile[d + 1 :]
-
-
-def _next_extent(extent: int, size: int, factor: float) -> int:
+def _next_extent(extent: int, size: int) -> int:
     """Return a tile's next extent: an even share of a short dimension, or a multiple of 32 of a long one."""
-    larger = math.ceil(extent * factor)
+    larger = 2 * extent
     if size < 64:
         return max(cdiv(size, max(1, round(size / larger))), cdiv(size, cdiv(size, extent) - 1))
     return min(size, larger if larger < 32 else cdiv(larger, 32) * 32)

@@ -1,6 +1,6 @@
 """The rules that choose among the stream, tile and span emitters, by how a fusion reads its operands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import in_place_operands, skip_bitcasts
@@ -8,18 +8,15 @@ from xlaviz.analysis.staging import Staging, stage_parameters
 from xlaviz.hlo.memory import position
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.simplify import simplify
-from xlaviz.ir.hardware import ALIGNMENT, SECTOR
+from xlaviz.ir.hardware import ALIGNMENT, SECTOR, WORD
 from xlaviz.ir.vectors import stride
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
-from xlaviz.schedule.strides import SMALL_RATIO, ReadPattern, SourceReads, read_pattern
+from xlaviz.schedule.strides import ReadPattern, SourceReads, read_pattern
 from xlaviz.schedule.tuned.stream import stream_vector_size
 
-SPAN_WAVES = 4
-"""The span emitter needs this many elements for each resident thread.
-
-With fewer, XLA's kernel, which has no barriers and gives a thread up to 4 elements, finishes in one wave of blocks.
-"""
+LONGEST_STREAM = 64
+"""A fusion of more instructions than this is not streamed with scalar loads, which would multiply its code."""
 
 
 def movement_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
@@ -31,9 +28,8 @@ def movement_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
         yield from _update_candidates(fusion, device)
         return
     has_transposed_layout = not fusion.transposes and isinstance(stage_parameters(fusion), Staging)
-    waves = max(root.shape.size for root in fusion.roots) / device.resident_threads
-    if waves >= 1:
-        yield from _large_candidates(fusion, device, has_transposed_layout, waves)
+    if max(root.shape.size for root in fusion.roots) >= device.resident_threads:
+        yield from _large_candidates(fusion, device, bool(fusion.transposes) or has_transposed_layout)
     if has_transposed_layout:
         yield Candidate(
             "transpose", "An operand's layout differs from the output's, so a loop's reads would be strided."
@@ -52,7 +48,7 @@ def _update_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
         )
 
 
-def _large_candidates(fusion: Fusion, device: Device, has_transposed_layout: bool, waves: float) -> Iterator[Candidate]:
+def _large_candidates(fusion: Fusion, device: Device, is_transpose: bool) -> Iterator[Candidate]:
     v = stream_vector_size(fusion, device)[0]
     patterns = [read_pattern(fusion, size) for size in reversed(fusion.sizes)]
     irregular = [source.value for p in patterns for source in p.sources.values() if not _is_vectorisable(p, source, v)]
@@ -61,14 +57,24 @@ def _large_candidates(fusion: Fusion, device: Device, has_transposed_layout: boo
         return
     folds = {i.opcode for i in fusion.folds}
     observation = f"In the order of the output, {names(irregular)} cannot be read in aligned vectors of {v}."
-    if folds <= {"reduce-window"} and (fusion.transposes or has_transposed_layout):
+    spans = [Candidate("span", observation)] if folds <= {"reduce-window"} else []
+    streams = []
+    if not folds and len(fusion.computation.instructions) <= LONGEST_STREAM:
+        streams.append(_scalar_loads(fusion, patterns, v, observation))
+    if spans and is_transpose:
         yield Candidate("tile", observation)
-    if folds <= {"reduce-window"} and waves >= SPAN_WAVES:
-        yield Candidate("span", observation)
-        yield Candidate("span", observation, {"shared_bytes": 14336})
-        yield Candidate("span", observation, {"shared_bytes": 32768, "threads": 512})
-    if not folds and sum(value.shape.size for value in irregular) * SMALL_RATIO < fusion.sizes[0]:
-        yield from _stream_candidates(f"{observation} That data is small enough to stay in cache.")
+    yield from (*spans, *streams) if is_transpose else (*streams, *spans)
+    if spans:
+        yield Candidate("span", observation, {"shared_bytes": 8192, "threads": 128})
+
+
+def _scalar_loads(fusion: Fusion, patterns: Sequence[ReadPattern], v: int, observation: str) -> Candidate:
+    """Return a stream that loads element by element, and leaves it to L1 to put the sectors together."""
+    sources = (source for pattern in patterns for source in pattern.sources.values() if pattern.is_large(source))
+    if all(len(source.reads) == 1 for source in sources):
+        return Candidate("stream", f"{observation} L1 serves the scalar loads, and the stores are vectors.")
+    reason = "An array is read several times, so lanes take neighbouring words, which L1 serves in one pass."
+    return Candidate("stream", f"{observation} {reason}", {"vector_size": max(1, v * WORD // ALIGNMENT), "vectors": 4})
 
 
 def _stream_candidates(observation: str) -> Iterator[Candidate]:

@@ -23,8 +23,9 @@ from xlaviz.schedule.tuned.thread_layouts import ThreadLayout, choose_layout
 from xlaviz.tables import counted
 
 MAX_BUFFERS = 12
-RESERVED_BYTES = 1024
-"""The shared memory that the driver reserves for each block."""
+TILE_BYTES = 25600
+BLOCKS_PER_SM = 4
+"""An SM should hold at least this many tiles, so that some blocks move data while others compute."""
 
 
 def emit_span(
@@ -47,8 +48,7 @@ def emit_span(
         require(is_efficient, f"the runs of %{key.name} would be shorter than a sector")
 
     used = sum(f.shared_layout(0)[1] * f.element_bytes for f in footprints)
-    enough = 512 if 384 * device.shared_per_core < used * device.threads_per_core else 256
-    threads = why.choose("The block size", threads, enough, "the blocks that fit on an SM then keep it busy")
+    threads = why.choose("The block size", threads, 256, "a few such blocks fill an SM")
     launch = Launch(threads, grid(math.prod(writes[0].tiling.counts), device))
     layout, passes = choose_layout(footprints, threads, device.warp, min(used // 4, limit - used))
     why += _explain(launch, reads, writes[0], layout, passes)
@@ -121,11 +121,10 @@ def _staged_sources(pattern: ReadPattern) -> dict[Instruction, StridedArray]:
 
 def _shared_limit(arrays: Sequence[StridedArray], size: int, device: Device) -> tuple[int, str]:
     total = sum(min(array.shape.size, size) * array.shape.dtype.bytes for array in arrays)
-    blocks = 2 if device.shared_per_core > 2 * device.shared_per_block else 1
-    limit = min(device.shared_opt_in, device.shared_per_core // blocks - RESERVED_BYTES)
+    limit = max(4096, min(TILE_BYTES, device.shared_per_core // BLOCKS_PER_SM - device.shared_reserved))
     if total < 2 * device.cores * limit:
         return max(4096, total // (2 * device.cores)), f"each SM of the {device.name} should get two tiles"
-    return limit, f"an SM of the {device.name} should have room for {counted(blocks, 'block')}"
+    return limit, f"an SM of the {device.name} should have room for at least {BLOCKS_PER_SM} blocks"
 
 
 def _explain(

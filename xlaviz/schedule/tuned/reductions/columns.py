@@ -31,6 +31,7 @@ from xlaviz.schedule.tuned.reductions.sizing import (
     MAX_SERIAL_LOADS,
     THREADS,
     cached_elements,
+    one_wave,
     widest_vector,
 )
 from xlaviz.tables import counted
@@ -189,9 +190,6 @@ def _max_threads(reduction: MultiPassReduction, v: int) -> int:
 def _group_shape(reduction: MultiPassReduction, v: int, merged: int, splits: int | None) -> GroupShape:
     """Choose between a tall group, which finishes its columns alone, and wide groups, which may split them."""
     (matrices, length, columns), sms = reduction.shape.dims, reduction.device.cores
-    resident = reduction.device.resident_threads
-    if v * len(reduction.reduces) > 8:  # A thread then needs 64 registers, and an SM has those for 1024 threads.
-        resident = min(resident, 1024 * sms)
     vectors, rows, most = merged * columns // v, cdiv(length, merged), _max_threads(reduction, v)
 
     def shape(row_bytes: int, threads: int, loads: int) -> GroupShape:
@@ -216,8 +214,9 @@ def _group_shape(reduction: MultiPassReduction, v: int, merged: int, splits: int
         if count(tall) < sms and rows > 2 * LOADS_IN_FLIGHT * tall.height:
             tall = shape(row_bytes, most, LOADS_IN_FLIGHT)
     wide = shape(4 * L1_LINE, min(most, 2 * THREADS if vectors <= 64 else THREADS), 2 * LOADS_IN_FLIGHT)
-    threads = count(wide) * wide.width * wide.height
+    threads, size = count(wide) * wide.width * wide.height, wide.width * wide.height
+    resident = one_wave(reduction.device, size * max(1, min(THREADS, most) // size))
     if splits is None:
-        is_long = rows > MAX_SERIAL_LOADS * tall.height or matrices * rows * vectors > 2 * LOADS_IN_FLIGHT * resident
+        is_long = rows > MAX_SERIAL_LOADS * tall.height or matrices * rows * vectors > 4 * LOADS_IN_FLIGHT * resident
         splits = min(resident // threads, rows // (wide.height * LOADS_IN_FLIGHT)) if is_long or merged > 1 else 1
     return wide._replace(splits=max(splits, 1)) if splits > 1 or 2 * threads > resident else tall

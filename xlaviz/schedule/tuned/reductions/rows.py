@@ -11,7 +11,7 @@ from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
 from xlaviz.ir.body import Launch
-from xlaviz.ir.hardware import SECTOR
+from xlaviz.ir.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import grid, require
 from xlaviz.schedule.reduction import MultiPassReduction
@@ -24,9 +24,13 @@ from xlaviz.schedule.tuned.reductions.sizing import (
     MAX_SERIAL_LOADS,
     THREADS,
     cached_elements,
+    one_wave,
     widest_vector,
 )
 from xlaviz.tables import counted
+
+SPLIT_BYTES = 160_000
+"""One SM takes about as long to fetch this much as a second kernel takes to launch."""
 
 
 class RowSplit(NamedTuple):
@@ -170,8 +174,8 @@ def _split(
         size = min(max(round_down(batch * length // cached_elements(reduction)), least), limit // 2)
         size = min(max(size, round_up(cdiv(batch * length, MAX_CACHED_ELEMENTS))), limit)
     if splits is None:
-        is_long = reduction.is_one_pass and loads > MAX_SERIAL_LOADS * limit
-        splits = min(resident // (results * size), loads // (size * LOADS_IN_FLIGHT)) if is_long else 1
+        is_long = reduction.is_one_pass and loads * ALIGNMENT > SPLIT_BYTES
+        splits = min(one_wave(device, THREADS) // (results * size), loads // (size * LOADS_IN_FLIGHT)) if is_long else 1
     if splits <= 1:  # With few results, larger groups keep more of the GPU busy.
         size = max(size, min(round_down(resident // results), round_up(loads), limit))
     size = lanes or size

@@ -1,6 +1,8 @@
 """The sizes that all the tuned reduction emitters aim for."""
 
+from xlaviz.indexing.index import cdiv
 from xlaviz.ir.hardware import ALIGNMENT
+from xlaviz.schedule.device import Device
 from xlaviz.schedule.reduction import MultiPassReduction
 
 THREADS = 256
@@ -11,6 +13,13 @@ CACHED_ELEMENTS, MAX_CACHED_ELEMENTS = 16, 32
 """The preferred and the largest number of elements that a thread keeps in registers between passes."""
 MAX_SERIAL_LOADS = 16
 """If each thread has more loads than this while some SMs are idle, splitting the work repays a second launch."""
+
+
+def one_wave(device: Device, threads: int) -> int:
+    """Return how many threads, in blocks of this size, surely run at once: those that fit with 64 registers each."""
+    per_sm = min(device.threads_per_core, device.registers_per_core // 64)
+    warps = cdiv(threads, device.warp)
+    return device.cores * threads * max(1, min(per_sm // (warps * device.warp), device.blocks_per_core))
 
 
 def widest_vector(reduction: MultiPassReduction) -> int:

@@ -1,0 +1,70 @@
+"""The tuned policy's choice among a fusion's candidate schedules, by their modelled times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+
+from xlaviz.analysis.fusion import Fusion, analyse
+from xlaviz.check.costs import model
+from xlaviz.check.report import estimate
+from xlaviz.hlo.module import Computation
+from xlaviz.schedule.device import Device
+from xlaviz.schedule.emit import choose_xla, emit, explained, has_xla_schedule, tuned_schedules
+from xlaviz.schedule.expand import expand, reworded
+from xlaviz.schedule.steps import Schedule
+from xlaviz.tables import format_seconds
+
+Kernels = tuple[Schedule, ...]
+
+CLEARLY_FASTER = 0.95
+"""A candidate replaces the best so far only if its modelled time is under this share of that one's."""
+FAST_ENOUGH = 0.9
+"""The search ends at a schedule that has this share of the speed of a copy."""
+HOPELESS = 4
+"""XLA's reduction is left out if its few SMs would take this many times as long as a copy to fetch the input."""
+
+
+def choose(computation: Computation, device: Device, policy: str) -> Kernels:
+    """Return a fusion's kernels under a policy. On a GPU, "tuned" keeps XLA's unless one of ours is clearly faster.
+
+    Each modelled candidate costs compile time. So each emitter has one, and its other settings are left to autotuning.
+    """
+    fusion = analyse(computation)
+    if policy != "tuned" or not device.traits.has_warps or not any(root.shape.size for root in fusion.roots):
+        return emit(computation, device, policy)
+    refusals: list[str] = []
+    ours = tuned_schedules(fusion, device, refusals, once_each=True)
+    if (first := next(ours, None)) is None:
+        return explained(choose_xla(fusion, device), *refusals)
+    if has_xla_schedule(fusion) and not _has_too_few_blocks(fusion, xla := choose_xla(fusion, device), first):
+        return _fastest(chain([xla, first], ours))
+    second = next(ours, None)
+    return first if second is None else _fastest(chain([first, second], ours))
+
+
+def _has_too_few_blocks(fusion: Fusion, xla: Kernels, ours: Kernels) -> bool:
+    device, blocks = xla[0].device, xla[0].launch.blocks
+    size = sum(parameter.shape.bytes for parameter in fusion.computation.parameters)
+    fetching = size / (blocks * model.L1_FILL_RATE * device.clock)
+    return (
+        bool(fusion.reductions)
+        and blocks < ours[0].launch.blocks
+        and fetching > HOPELESS * model.copy_seconds(device, size)
+    )
+
+
+def _fastest(options: Iterator[Kernels]) -> Kernels:
+    best: Kernels = ()
+    fastest, times = float("inf"), []
+    for schedules in options:
+        reports = [estimate(expand(schedule)) for schedule in schedules]
+        seconds = sum(report.modelled_seconds for report in reports)
+        times.append(f"{schedules[0].emitter} {format_seconds(seconds)}")
+        if seconds < CLEARLY_FASTER * fastest:
+            best, fastest = schedules, seconds
+        share = model.copy_seconds(best[0].device, sum(report.least_bytes for report in reports)) / fastest
+        if share >= (CLEARLY_FASTER if len(times) == 1 else FAST_ENOUGH):
+            break
+    why = f"No other schedule is clearly faster by the cost model, which gives: {', '.join(times)}."
+    return tuple(reworded(schedule, (*schedule.why, why)) for schedule in best)
