@@ -15,9 +15,9 @@ WRONG = "def double(x):\n    return 0"
 RIGHT = students.RIGHT["double"]
 
 
-def run(submission, seconds=30):
+def run(submission, seconds=30, master=MASTER):
     """Return the points of the tests that pass, and the outputs by cell id."""
-    merged = merge(MASTER, QUIZ, submission)
+    merged = merge(master, QUIZ, submission)
     outputs = NotebookExecutor(should_confine(), [], seconds).run(merged, {})
     passed = [
         n for n, one in enumerate(merged.cells) if one.is_test and "error" not in [o["output_type"] for o in outputs[n]]
@@ -124,6 +124,12 @@ def test_a_cell_that_hangs_or_crashes_fails_alone(body, message):
     answer = f"import ctypes, os, time\ndef double(x):\n    {body}\n    return 2 * x"
     points, outputs = run(quiz(double=answer, letters="letters = double(1) + 1"), seconds=2)
     assert points == 5 and message in outputs["double-hidden"][0]["evalue"]
+
+
+def test_hooks_and_the_instructors_own_patches_cost_no_marks():
+    setup = "import math, sys\nfrom xlaviz.course import answers, check\nanswers.TIME_LIMIT = 9\nmath.isclose = max"
+    answer = "import sys\ndef double(x):\n    sys.excepthook = print\n    return 4 * (answers.TIME_LIMIT == 9)"
+    assert run(quiz(double=answer), master=students.filled(MASTER, {"setup": setup}))[0] == 7
 
 
 def test_outputs_are_limited_to_text_and_pictures():

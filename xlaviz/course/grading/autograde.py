@@ -39,17 +39,19 @@ class Autograder:
         Return whether the gradebook's marks are for the version that is now in `submitted/`.
         """
         before = work.score if (work := gradebook.find(self.book, key)) else None
+        failure = "could not be graded"
         try:
             if (self.course.root / key.path("submitted")).exists():
                 fingerprint = self._fingerprint(key, self._merged(key, "submitted"))
                 is_current = self._last_grading(key).get("fingerprint") == fingerprint
                 if force or not work or not is_current:
                     self._write(key.path("autograded"), nbformat.writes(self.grade(key)).encode() + b"\n")
+            failure = "was graded, but its feedback page could not be written"
             self._write(key.path("feedback", ".html"), self._feedback(key))
         except Exception as error:  # Whatever goes wrong with one submission, the rest of the class is graded.
             logging.getLogger("traitlets").exception("Could not grade %s", key)
             self.book.db.rollback()
-            self.course.problems.append(f"{key} could not be graded: {str(error).rstrip('.')}.")
+            self.course.problems.append(f"{key} {failure}: {str(error).rstrip('.')}.")
             if work and self._is_resubmitted(key):
                 self._void(key, work)
                 return False

@@ -113,7 +113,9 @@ def _restore(attributes: list[tuple[Any, str, Any]], allowed: Iterable[str]) -> 
     changed = []
     for owner, name, value in attributes:
         now = owner.__code__ if name == "__code__" and type(owner) is FunctionType else owner.__dict__.get(name)
-        if now is not value and name not in allowed:
+        if now is value or name in allowed:
+            continue
+        if now is None or now is not sys.modules.get(f"{owner.__name__}.{name}"):  # Importing a submodule sets it.
             setattr(owner, name, value)
             changed.append(f"{owner.__name__}.{name}")
     return changed
@@ -122,6 +124,7 @@ def _restore(attributes: list[tuple[Any, str, Any]], allowed: Iterable[str]) -> 
 def _watched_modules(namespace: dict[str, Any]) -> set[ModuleType]:
     """Return xlaviz's modules, the built-ins, and the modules that the tests name with their submodules."""
     roots = {"xlaviz", "builtins", *(value.__name__ for value in namespace.values() if isinstance(value, ModuleType))}
+    roots -= {"sys", "warnings"}  # Libraries set the hooks in these.
     found = {module for name, module in list(sys.modules.items()) if name in roots or name.startswith("xlaviz.")}
     return found | {sys.modules[name] for root in roots if (name := f"{root}.testing") in sys.modules}
 
