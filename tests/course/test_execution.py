@@ -132,6 +132,13 @@ def test_hooks_and_the_instructors_own_patches_cost_no_marks():
     assert run(quiz(double=answer), master=students.filled(MASTER, {"setup": setup}))[0] == 7
 
 
+def test_a_library_function_that_a_test_names_cannot_be_replaced():
+    tests = {"setup": "import numpy as np", "double-correct": "np.testing.assert_equal(double(1), 2)"}
+    answer = f"{WRONG}\nnp.testing.assert_equal = print"
+    points, outputs = run(quiz(double=answer), master=students.filled(MASTER, tests))
+    assert points == 0 and outputs["double-correct"][0]["ename"] == "AssertionError"
+
+
 def test_outputs_are_limited_to_text_and_pictures():
     answer = f"""{RIGHT}
 import warnings

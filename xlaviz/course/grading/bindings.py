@@ -95,6 +95,20 @@ def imported_modules(code: str) -> set[str]:
     return plain | {node.module for node in _nodes(code) if isinstance(node, ast.ImportFrom) and node.module}
 
 
+def library_names(code: str) -> set[str]:
+    """Return the full names of what the code imports, and of the attributes that it takes from those.
+
+    >>> sorted(library_names("import numpy as np\\nnp.testing.assert_equal(x.shape, ())"))
+    ['numpy', 'numpy.testing', 'numpy.testing.assert_equal']
+    """
+    nodes, imports = list(_nodes(code)), {}
+    for node in nodes:
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            imports[alias.asname or alias.name] = ".".join(filter(None, [getattr(node, "module", ""), alias.name]))
+    paths = (ast.unparse(node).partition(".") for node in nodes if isinstance(node, ast.Attribute))
+    return {*imports.values(), *(f"{imports[root]}.{rest}" for root, _, rest in paths if root in imports)}
+
+
 def assigned_attributes(code: str) -> set[str]:
     return {node.attr for node in _nodes(code) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
 

@@ -96,7 +96,7 @@ class NotebookExecutor:
             ) as process:
                 try:
                     try:
-                        _exchange(process, notebook.imported_modules, STARTUP_SECONDS)
+                        _exchange(process, notebook.library_names, STARTUP_SECONDS)
                     except _CellStopped:
                         log.seek(0)
                         cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]

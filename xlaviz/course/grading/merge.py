@@ -33,8 +33,8 @@ class MergedNotebook(NamedTuple):
     cells: list[MergedCell]
     answer_names: set[str]
     """The names that the tests take from the student's code."""
-    imported_modules: list[str]
-    """The modules that the instructor's cells import."""
+    library_names: list[str]
+    """What the instructor's cells use from modules."""
 
     def work(self) -> dict[str, str]:
         """Return, for each cell that can have a mark or a comment, the student's work to which that refers.
@@ -96,8 +96,8 @@ def merge(master: Notebook, solutions: Notebook, submission: Notebook) -> Merged
             cell = notebooks.signed(cell, notebooks.signature(submission))
         merged += [MergedCell(cell, _code(cell) if cell["cell_type"] == "code" else None, n in names)]
         merged += _added_after(n, added)
-    modules = sorted(set().union(*map(bindings.imported_modules, given.values())))
-    return MergedNotebook(merged, set().union(*names.values()), modules)
+    library_names = bindings.library_names("\n".join(code for code in given.values() if bindings.statements(code)))
+    return MergedNotebook(merged, set().union(*names.values()), sorted(library_names))
 
 
 def _text(cell: Cell) -> str:

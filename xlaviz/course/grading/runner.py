@@ -35,6 +35,7 @@ MAX_OUTPUTS = 200
 MAX_TEXT = 50_000
 """The most characters that one output keeps."""
 LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: 8 << 30, resource.RLIMIT_FSIZE: 1 << 30}
+CHECKERS_MODULES = ("builtins", "math", "numpy", "xlaviz")
 
 _outputs: list[dict[str, Any]] = []
 
@@ -97,15 +98,24 @@ def _evaluate(source: str, name: str, namespace: dict[str, Any]) -> Any:
     return None if source.rstrip().endswith(";") else value
 
 
-def _attributes(modules: Iterable[ModuleType]) -> Iterator[tuple[Any, str, Any]]:
-    """Yield the functions, classes and constants of modules, the methods of xlaviz's classes, and functions' code."""
-    for module in modules:
-        for name, value in list(vars(module).items()):
-            if callable(value) or isinstance(value, ModuleType) or name.isupper():
-                yield module, name, value
-            if isinstance(value, type | FunctionType) and str(value.__module__) == module.__name__:
-                members = vars(value) if isinstance(value, type) else {"__code__": value.__code__}
-                yield from ((value, key, member) for key, member in members.items())
+def _attributes(names: Iterable[str]) -> Iterator[tuple[Any, str, Any]]:
+    """Yield what an answer must not replace, as (owner, name, value).
+
+    That is every function, class and constant of the checkers' modules, and each attribute of another module that the
+    instructor's cells name. Other libraries replace some of their own attributes as they run.
+    """
+    for module_name, module in list(sys.modules.items()):
+        if module_name in CHECKERS_MODULES or module_name.startswith("xlaviz."):
+            for name, value in list(vars(module).items()):
+                if callable(value) or isinstance(value, ModuleType) or name.isupper():
+                    yield module, name, value
+                if isinstance(value, type | FunctionType) and str(value.__module__) == module_name:
+                    members = vars(value) if isinstance(value, type) else {"__code__": value.__code__}
+                    yield from ((value, key, member) for key, member in members.items())
+    for path in names:
+        owner, _, name = path.rpartition(".")
+        if callable(value := getattr(sys.modules.get(owner), "__dict__", {}).get(name)):
+            yield sys.modules[owner], name, value
 
 
 def _restore(attributes: list[tuple[Any, str, Any]], allowed: Iterable[str]) -> list[str]:
@@ -121,21 +131,12 @@ def _restore(attributes: list[tuple[Any, str, Any]], allowed: Iterable[str]) -> 
     return changed
 
 
-def _watched_modules(namespace: dict[str, Any]) -> set[ModuleType]:
-    """Return xlaviz's modules, the built-ins, and the modules that the tests name with their submodules."""
-    roots = {"xlaviz", "builtins", *(value.__name__ for value in namespace.values() if isinstance(value, ModuleType))}
-    roots -= {"sys", "warnings"}  # Libraries set the hooks in these.
-    found = {module for name, module in list(sys.modules.items()) if name in roots or name.startswith("xlaviz.")}
-    return found | {sys.modules[name] for root in roots if (name := f"{root}.testing") in sys.modules}
-
-
-def _import_checkers(modules: Iterable[str]) -> None:
+def _import_checkers(names: Iterable[str]) -> None:
     """Load what the tests will use before any answer runs, so that `_restore` knows its original state."""
-    import_module("xlaviz.course")
     assignments = import_module("xlaviz.course.assignments")
-    for name in (*modules, *(m.name for m in pkgutil.iter_modules(assignments.__path__, f"{assignments.__name__}."))):
-        with suppress(ImportError):  # The instructor's cell will report it.
-            import_module(name)
+    for name in (*names, *(m.name for m in pkgutil.iter_modules(assignments.__path__, f"{assignments.__name__}."))):
+        with suppress(Exception):  # The instructor's cell will report it.
+            pkgutil.resolve_name(name)
     for name in xlaviz.__all__:
         getattr(xlaviz, name)
 
@@ -156,8 +157,7 @@ def main() -> None:
     warnings.showwarning = lambda message, category, *_: print(f"{category.__name__}: {message}")
     logging.basicConfig(stream=_Stream("stdout"))
     sys.path.append(os.getcwd())
-    _import_checkers(modules := json.loads(requests.readline()))
-    imported = {name: sys.modules[name] for name in modules if name in sys.modules}
+    _import_checkers(library_names := json.loads(requests.readline()))
     print("[]", file=replies, flush=True)
 
     evaluate, restore, encode = _evaluate, _restore, json.JSONEncoder(default=str).encode
@@ -165,7 +165,7 @@ def main() -> None:
         cell = json.loads(line)
         own, other = (student, instructor) if cell["is_students"] else (instructor, student)
         sys.modules["__main__"], shell.user_module, shell.user_ns = own, own, vars(own)
-        before, attributes = dict(vars(own)), list(_attributes(_watched_modules(vars(instructor) | imported)))
+        before, attributes = dict(vars(own)), list(_attributes(library_names))
         loaded = {name: module for name, module in sys.modules.items() if name.startswith("xlaviz")}
         _outputs.clear()
         with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):
