@@ -83,6 +83,36 @@ def computing(seed):
     return Program([*block(3, "ijk", [("exit",)]), ("store", "y", GLOBAL, total)], 2, 40, {"x": 64, "y": 80})
 
 
+def pipelined(seed):
+    """Return a loop that passes cells between threads through a ring of buffers, with barriers here and there."""
+    r = random.Random(seed)
+    threads, stages, trips = r.choice([2, 40]), r.choice([1, 2, 2, 3]), r.choice([2, 5, "bid", ("add", "bid", 1)])
+
+    def cell(ahead, thread):
+        return "add", ("multiply", ("modulo", ("add", "i", ahead), stages), threads), thread
+
+    def read():
+        thread = r.choice(["tid", ("xor", "tid", 1), ("subtract", threads - 1, "tid")])
+        return "=", "a", ("add", "a", ("load", "s", cell(r.choice([0, 0, 1]), thread)))
+
+    def write(ahead):
+        return "store", "s", cell(ahead, "tid"), "a"
+
+    def barrier():
+        wait = r.choice([tuple(["barrier"])] * 4 + [("syncwarp", FULL)])  # noqa: C409
+        return (
+            ("if", r.choice([(">", "i", 0), ("<", "i", 4), ("<", "bid", 2)]), [wait], []) if r.random() < 0.2 else wait
+        )
+
+    def mixed(*actions):
+        return [s for action in actions for s in [action] * (r.random() < 0.9) + [barrier()] * (r.random() < 0.7)]
+
+    body = mixed(*r.sample([read(), write(r.randint(0, 1))], 2))
+    loop = "loop", ("<", "i", trips), body[r.random() < 0.1 :], [("=", "i", ("add", "i", 1))], True
+    statements = [*mixed(write(0), write(1)), loop, *mixed(r.choice([read(), write(0)]))]
+    return Program(statements, 3, threads, {"x": 1, "y": 1, "s": stages * threads})
+
+
 def communicating(seed):
     """Return a program whose threads share memory, rightly or not. No address or branch depends on data."""
     r = random.Random(seed)

@@ -37,5 +37,10 @@ def test_symbolic_proofs_are_sound_and_decide_most_kernels(symbolically):
     assert found["unknown"] < 25
 
 
+def test_symbolic_proofs_follow_cells_from_one_iteration_to_the_next(symbolically):
+    found = Counter(judge(random_toys.pipelined(seed)) for seed in range(80))
+    assert min(found["proved"], found["refuted"]) > 15
+
+
 def test_kernels_that_depend_on_data_and_have_no_fault_are_never_refuted(symbolically):
     assert {judge(random_toys.computing(seed)) for seed in range(20)} == {"proved", "unknown"}

@@ -85,13 +85,17 @@ def _verdict(doubts: dict[Question, Suspicion | None], fault: Counterexample | N
 
 
 def _verdict_of_run(fault: Counterexample | None) -> Verdict:
-    return _verdict(dict.fromkeys(QUESTIONS, fault and Suspicion("the run ended at the first fault", ())), fault)
+    doubt = Suspicion("the run ended at the first fault", ()) if fault else None
+    return _verdict(dict.fromkeys(QUESTIONS, doubt), fault)
+
+
+def _has_fence(body: Body) -> bool:
+    return any(isinstance(leaf, ir.Fence) for leaf in body.leaves)
 
 
 def _is_decided_by_a_run(body: Body) -> bool:
     """The simulator accepts some races beside a fence or a compare-exchange."""
-    is_lenient = any(isinstance(leaf, ir.Fence) for leaf in body.leaves)
-    is_lenient |= any(atomic.operation == "compare-exchange" for atomic in body.atomics)
+    is_lenient = _has_fence(body) or any(atomic.operation == "compare-exchange" for atomic in body.atomics)
     return not is_lenient and not data_dependent_sites(body)
 
 
@@ -103,16 +107,17 @@ def _fault(code: Code, blocks: Sequence[range], search: Search) -> Counterexampl
         run = Run(code, [arrays[p.buffer] if p.buffer else 0 for p in body.parameters], blocks, watches=True)
     except MemoryError:
         raise Undecided("its arrays do not fit in memory") from None
-    fault = run.finish(search.left, *[SPINS_ON_ZEROS] * bool(dependent))
-    if fault is None or not dependent:
-        if fault and fault.kind == "endless loop":
-            raise Undecided("a loop goes on for very long")
-        return fault
+    fault = run.finish(search.left, SPINS_ON_ZEROS if dependent else None)
+    if fault and fault.kind == "endless loop":
+        raise Undecided("a loop goes on for very long")
+    return None if fault and any(_could_prevent(body, site, fault) for site in dependent) else fault
+
+
+def _could_prevent(body: Body, site: ir.Statement, fault: Counterexample) -> bool:
+    """Whether other data at a site that depends on it might keep a fault from happening."""
+    if fault.kind == "race" and _has_fence(body):
+        return True
+    if (cell := cell_of(site)) is None:
+        return not isinstance(site, ir.While)
     steps = {actor.step for actor in (fault.actor, fault.other) if actor}
-    for site in dependent:
-        cell = cell_of(site)
-        could_prevent = cell is None or (fault.kind == "unwritten" and cell.buffer == fault.buffer)
-        is_involved = cell is not None and cell.buffer == fault.buffer and ir.first_step(site) in steps
-        if is_involved or (could_prevent and not (isinstance(site, ir.While) and fault.kind != "endless loop")):
-            return None
-    return fault
+    return cell.buffer == fault.buffer and (fault.kind == "unwritten" or ir.first_step(site) in steps)

@@ -215,7 +215,7 @@ class _Interleaved(Host, ThreadTarget):
     def _watch_common(self, kind: str, shadow: Words, stamp: Number, layout: races.Shadow, is_global: bool) -> None:
         """If only barriers order threads, a third reader since the last one has nothing to add to the first two."""
         may_skip = kind == "read" and not self._has_fence and not races.warp_barrier_masks(self.body)
-        counts = is_global, layout.readers, layout.updaters, layout.updaters * (not layout.has_compare_exchange)
+        counts = is_global, layout.readers, layout.updaters, layout.has_compare_exchange
         arguments = self.state.pointer, shadow.pointer, stamp.value, *(I64(int(count)) for count in counts)
         with self.flow.when((shadow[2] < self._last_barrier).value if may_skip else None):
             self.call(races.ROUTINES[kind], ir.VoidType(), *arguments)

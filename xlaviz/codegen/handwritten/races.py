@@ -27,7 +27,7 @@ from xlaviz.ir.memo import memoized
 from xlaviz.ir.sites import cell_of, sites_of
 
 ROUTINES = {kind: f"races.{kind}" for kind in ("read", "write", "update", "exchange")}
-"""`(state, shadow, stamp, is_global, readers, updaters, checked_updaters)`, where the last three count words."""
+"""`(state, shadow, stamp, is_global, readers, updaters, has_compare_exchange)`, with the last three from `Shadow`."""
 
 
 class Shadow(NamedTuple):
@@ -83,17 +83,20 @@ class _Access(Words):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(Flow(function), function.args[0])
         self.shadow = Words(self.flow, function.args[1])
-        self.stamp, is_global, self.readers, self.updaters, self.checked = map(self.number, function.args[2:])
-        self.is_global, self.thread = is_global.differs(0), self.stamp & at.THREADS - 1
+        self.stamp, is_global, self.readers, self.updaters, is_lenient = map(self.number, function.args[2:])
+        self.is_global, self.is_lenient = is_global.differs(0), is_lenient.differs(0)
+        self.thread = self.stamp & at.THREADS - 1
 
     def check(self, kind: str) -> None:
         shadow, first_updater = self.shadow, self.readers + 1
         place = self.number(self.builder.ptrtoint(shadow.pointer, I64))
-        ranges = {
-            "read": [(0, 1), (first_updater, first_updater + self.checked)],
-            "write": [(0, first_updater + self.updaters)],
-        }
-        for start, stop in ranges.get(kind, [(0, first_updater)]):
+        end = first_updater + self.updaters
+        rivals: list[tuple[Number | int, Number | int]]
+        if kind == "read":
+            rivals = [(0, 1), (first_updater, where(self.is_lenient, first_updater, end))]
+        else:
+            rivals = [(0, end if kind == "write" else where(self.is_lenient, 1, first_updater))]
+        for start, stop in rivals:
             with self.each(start, stop) as n, self.when(self.is_unordered(shadow[n])):
                 note_fault(self, at.RACE, self.stamp, shadow[n], place)
         if kind == "write":

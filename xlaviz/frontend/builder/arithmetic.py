@@ -91,6 +91,8 @@ class Arithmetic(Conditions):
         super().__init__(launch)
         self._products: dict[Node | None, tuple[Value, ...]] = {}
         """The factors of each product that may fuse with an addition."""
+        self._exponents: set[ex.Var] = set()
+        """The variables by which something was shifted or raised. That is no formula, unless their loop is unrolled."""
 
     def apply(self, operation: str, *operands: Any, fuse: bool = True) -> Value:
         """Compute with operands of one type, of which all but one may be Python numbers. Integers wrap.
@@ -306,6 +308,8 @@ class Arithmetic(Conditions):
             return x
         if (operation, x.constant) in (("add", 0), ("multiply", 1)):
             return y
+        if operation in ("shift-left", "shift-right", "power") and x.formula is not None and y.formula is not None:
+            self._exponents |= ex.variables(y.formula)
         if operation in ("floor-divide", "modulo"):
             truncated = apply("divide" if operation == "floor-divide" else "remainder", x, y)
             if x_lo >= 0 and y_lo >= 0:

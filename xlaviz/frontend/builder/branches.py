@@ -94,7 +94,7 @@ class Branches(Arithmetic):
         before, line, arms, guards = self._values, self._line, [], self._guards(condition)
         for action, own in zip(actions, guards, strict=True):
             self._values, self.is_unreachable, self._line = dict(before), False, line
-            with self._inside(statements := [], own):
+            with self._inside(own) as statements:
                 self._block(lambda action=action: self.assign(result, action()))  # type: ignore[misc]
             arms.append(_Arm(statements, self._values, self.is_unreachable))
         self._line = line
@@ -203,7 +203,7 @@ class Branches(Arithmetic):
             return self.select(condition, self.convert(x, dtype), self.convert(y, dtype))
         slot = self._slot(variable.name, dtype)
         for arm, value in zip(arms, (x, y), strict=True):
-            with self._inside(arm.statements):
+            with self._inside(statements=arm.statements):
                 is_live = any(arm is other for other in live)
                 self._store(slot, self.convert(value, dtype) if is_live else self.constant(dtype, 0))
         if not dtype.is_integer or not x.dtype is y.dtype is dtype:

@@ -107,11 +107,13 @@ class Emitter:
         return node
 
     @contextmanager
-    def _inside(self, statements: list[Any], guards: Guards = ()) -> Iterator[None]:
+    def _inside(self, guards: Guards = (), statements: list[Any] | None = None) -> Iterator[list[Any]]:
+        """Write to another list of statements, by default a new one, where these guards are known to hold."""
+        statements = [] if statements is None else statements
         outer = self._statements, self._facts, self._clamps
         self._statements, self._facts, self._clamps = statements, self._facts + guards, dict(self._clamps)
         try:
-            yield
+            yield statements
         finally:
             self._statements, self._facts, self._clamps = outer
 

@@ -24,7 +24,7 @@ from xlaviz.frontend.builder.values import (
     scalars_in,
     with_scalars,
 )
-from xlaviz.hlo.shape import PRED, S64
+from xlaviz.hlo.shape import PRED, S64, DType
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Guards, Var
 from xlaviz.indexing.simplify import simplify
@@ -133,7 +133,7 @@ class Loops(Branches):
         state = self._values, self._loops, self._line, self._open, self._labels, self._results, self._assumed_to_fit
         self._values, self._open, self._labels, self._results = dict(state[0]), [], list(state[4]), list(state[5])
         try:
-            with self._inside(statements := [], guards):
+            with self._inside(guards) as statements:
                 yield statements
         finally:
             self._values, self._loops, self._line, self._open, self._labels, self._results = state[:-1]
@@ -146,7 +146,7 @@ class Loops(Branches):
             loop.test()
             return
         guess, entry, outer_uses = _Guess(), self._values, self._first_uses
-        self._first_uses = uses = {}
+        self._first_uses = uses = dict[Variable, bool]()
         try:
             with self._trial(first_test.guards or ()):
                 self._block(lambda: (loop.test(), loop.iterate()))
@@ -227,11 +227,8 @@ class Loops(Branches):
             x, step = initial[part], guess.steps[part]
             if step == 0:
                 return x
-            growth = self.apply(
-                "multiply",
-                *(Value(x.dtype, f) if ex.variables(f) else self.constant(x.dtype, f) for f in (trips, step)),
-            )
-            return self.apply("add", x, growth)
+            factors = (Value(x.dtype, f) if ex.variables(f) else self.constant(x.dtype, f) for f in (trips, step))
+            return self.apply("add", x, self.apply("multiply", *factors))
 
         for variable, example in guess.changed.items():
             values = [value((variable, n)) for n in range(len(scalars_in(example)))]
@@ -256,11 +253,14 @@ class Loops(Branches):
                 if counter.extent <= (MAX_UNROLLED_TRIPS if guess.irregular & carried else 1) and may_unroll:
                     return False
                 self._loops += (counter,)
-                with self._inside(body := [], guards):
+                self._exponents.discard(counter)
+                with self._inside(guards) as body:
                     self._set_after(counter, guess, initial, slots)
                     start = dict(self._values)
                     self._block(loop.iterate)
                     if any(self._values[label] != FALSE for label in self._labels):
+                        return False
+                    if may_unroll and counter in self._exponents and counter.extent <= MAX_UNROLLED_TRIPS:
                         return False
                     if self._weaken(guess, entry, start, counter):
                         continue
@@ -275,8 +275,8 @@ class Loops(Branches):
         with self._trial():
             self._set_after(unbounded, guess, initial, slots)
             start = dict(self._values)
-            self._assumed_to_fit = assumed = []
-            with self._inside(effects := []):
+            self._assumed_to_fit = assumed = list[tuple[Expr, DType]]()
+            with self._inside() as effects:
                 passes = loop.test().guards
             is_pure = all(isinstance(s, ir.If) for s in ir.walk(effects))
             if passes is None or not is_pure or any(self._values[v] is not start[v] for v in start):
@@ -292,7 +292,7 @@ class Loops(Branches):
         later = Var(unbounded.name, 1, extent)
         previous = tuple(at_least_zero(ex.substitute(margin, {unbounded: later - 1})) for margin in falling)
         for number, facts in ((ex.ZERO, ()), (later, previous)):
-            with self._inside([], facts):
+            with self._inside(facts):
                 if not all(self._fits(ex.substitute(f, {unbounded: number}), dtype) for f, dtype in assumed):
                     return None
         counter = Var(self._counter_name(guess, initial), 0, extent - 1)
@@ -349,7 +349,7 @@ class Loops(Branches):
             with self._trial() as statements:
                 initial = self._initial(guess)
                 slots = self._slots(guess, initial)
-                with self._inside(body := []):
+                with self._inside() as body:
                     self._set_after(ex.ZERO, guess, initial, slots)
                     start = dict(self._values)
                     self._block(lambda: self.if_(loop.test(), loop.iterate, self.break_))

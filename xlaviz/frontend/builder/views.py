@@ -277,7 +277,7 @@ class Views(Loops):
         for cell, value in zip(cells, stored or (), strict=False):
             self._store(cell, self._converted(value, view))
         self._loops += (lane,)
-        with self._inside(body := []):
+        with self._inside() as body:
             source, destination = (memory, own) if stored is None else (own, memory)
             self._store(destination, self._load(source))
         self._loops = self._loops[:-1]

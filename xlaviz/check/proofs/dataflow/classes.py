@@ -56,7 +56,7 @@ def deciding_rows(blocks: Mapping[Var, np.ndarray], observed: Iterable[Observed]
             own += [listed.grid[key] for e in (*fixed, *affine) for key in listed.split(e).keys]
             columns += [runs, *(column * runs for column in own)]
             shifts += [listed.grid[listed.split(e).shift] * runs for e in affine]
-    firsts, classes = _classify([listed.nothing, *columns])
+    firsts, classes = classify([listed.nothing, *columns])
     chosen = [firsts]
     for a, b in itertools.combinations(shifts, 2):
         differs = np.flatnonzero(a - b != (a - b)[firsts[classes]])
@@ -64,7 +64,7 @@ def deciding_rows(blocks: Mapping[Var, np.ndarray], observed: Iterable[Observed]
     return np.unique(np.concatenate(chosen))
 
 
-def _classify(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def classify(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return the first row of each class of equal rows, and each row's class."""
     firsts = classes = np.zeros(1, np.int64)
     for column in columns:
@@ -103,10 +103,10 @@ class _Blocks:
             guard = plainer
         shift, keys = self.split(guard.expr)
         shifts, rest = self.grid[shift], ex.subtract(guard.expr, shift)
-        firsts, classes = _classify([self.nothing, *(self.grid[key] for key in keys)])
+        firsts, classes = classify([self.nothing, *(self.grid[key] for key in keys)])
         others = [v for v in ex.variables(rest) if v not in self._blocks]
         if len(firsts) * math.prod(v.extent for v in others) > _FEW_POINTS:
-            return _classify([classes, shifts])[1]
+            return classify([classes, shifts])[1]
         points = Grid().along({v: column[firsts] for v, column in self._blocks.items()}).times(others)
         values = np.sort(points[rest].reshape(len(firsts), -1))
         below, inside = np.empty((2, len(shifts)), np.int64)
@@ -115,5 +115,5 @@ class _Blocks:
             below[own] = np.searchsorted(row, guard.lo - shifts[own])
             inside[own] = np.searchsorted(row, guard.hi - shifts[own], "right") - below[own]
         return np.select(
-            [inside <= 0, inside == values.shape[1]], [_NEVER, _ALWAYS], _classify([classes, below, inside])[1]
+            [inside <= 0, inside == values.shape[1]], [_NEVER, _ALWAYS], classify([classes, below, inside])[1]
         )

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
-from xlaviz.check.proofs.formulas.search import Search
+import numpy as np
+
+from xlaviz.check.proofs.dataflow.classes import classify
+from xlaviz.check.proofs.formulas.search import FEW, Search
+from xlaviz.check.proofs.grid import Grid, Point
 from xlaviz.check.proofs.handwritten.tree import Event, Suspicion, block_at, events, over, tree, variables_in
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.indexing import expr as ex
@@ -15,6 +20,8 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.ir import body as ir
 from xlaviz.ir.body import Body
 from xlaviz.ir.guards import range_under
+
+MAX_CASES = 32
 
 _Reach = tuple[Expr, Guards]
 """An offset, and the guards under which it is accessed."""
@@ -44,14 +51,7 @@ def unwritten_read(body: Body, search: Search) -> Suspicion | None:
     """
     (thread, _, _, *blocks), listed = body.launch.variables, list(events(tree(body)))
 
-    @cache
-    def gap(read: _Reach, writes: tuple[_Reach, ...], common: tuple[Var, ...]) -> dict[Var, int] | None:
-        def as_map(offset: Expr, guards: Guards) -> IndexingMap:
-            return IndexingMap(variables_in(offset, *guards, *common), results=(*common, offset), constraints=guards)
-
-        result = search.missing(as_map(*read), [as_map(*write) for write in writes])
-        return None if result is None else dict(zip(common, result, strict=False))
-
+    gap = cache(partial(_gap, search))
     for position, read in enumerate(listed):
         if read.buffer is None or read.buffer.is_global or read.kind == "write":
             continue
@@ -78,6 +78,39 @@ def unwritten_read(body: Body, search: Search) -> Suspicion | None:
                 words = f"{read.location} may read a cell of {read.buffer.name} that nothing has written"
                 return Suspicion(words, (block_at(body.launch.number.expr, point),))
     return None
+
+
+def _gap(search: Search, read: _Reach, writes: tuple[_Reach, ...], common: tuple[Var, ...]) -> Point | None:
+    """Return values of the common variables at which the read reaches a cell that none of the writes does."""
+
+    def as_map(reach: _Reach, given: Point) -> IndexingMap:
+        offset, guards = ex.substitute(reach[0], given), substitute_guards(reach[1], given)
+        results = (*(variable for variable in common if variable not in given), offset)
+        return IndexingMap(variables_in(*results, *guards), results=results, constraints=guards)
+
+    for given in _cases((read, *writes), common):
+        if (result := search.missing(as_map(read, given), [as_map(write, given) for write in writes])) is not None:
+            return given or dict(zip(common, result, strict=False))
+    return None
+
+
+def _cases(reaches: Sequence[_Reach], common: tuple[Var, ...]) -> list[Point]:
+    """Return a point for each way in which the common variables move the offsets and cut the guards, if those are few.
+
+    In a tiled kernel, they are the inner tiles and each kind of edge. Otherwise the one case fixes no variable.
+    """
+    if not common or math.prod(variable.extent for variable in common) > FEW:
+        return [{}]
+    grid, keys = Grid().times(common), []
+    for formula, *ends in {entry for offset, guards in reaches for entry in ((offset,), *guards)}:
+        rest = ex.linear({atom: c for atom, c in ex.terms(formula)[0].items() if not ex.variables(atom) <= {*common}})
+        shift, (least, most) = grid[ex.subtract(formula, rest)], ex.bounds(rest)
+        keys += [grid[variable] for variable in ex.variables(rest).intersection(common)]
+        keys += (
+            [np.clip(ends[0] - shift, least, most + 1), np.clip(ends[1] - shift, least - 1, most)] if ends else [shift]
+        )
+    rows = np.sort(classify(keys)[0])
+    return [grid.point(row) for row in rows] if len(rows) <= MAX_CASES else [{}]
 
 
 def _writes_before(listed: Sequence[Event], position: int) -> Iterator[_Reach]:
