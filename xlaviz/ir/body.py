@@ -22,11 +22,12 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
 from xlaviz.analysis.reducers import partial_dtypes
+from xlaviz.errors import ScheduleError
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.shape import DType, Shape
 from xlaviz.indexing.evaluate import evaluate
@@ -150,6 +151,17 @@ class Element:
     array: Buffer | Instruction
     index: tuple[Expr, ...]
     part: int = 0
+
+    def _refuse_arithmetic(self, *others: object) -> NoReturn:
+        raise ScheduleError(
+            "A draft's steps move the values that its fusion computes, and cannot compute others. To write arithmetic "
+            "such as a[i] + b[i], write the kernel as code: `from xlaviz import cuda`, decorate a function with "
+            "@cuda.jit, and give it to xv.kernel."
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse_arithmetic
+    __neg__ = __abs__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
 
 
 def element(array: Buffer | Instruction, index: Iterable[IndexLike], part: int = 0) -> Element:
