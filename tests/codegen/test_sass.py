@@ -67,6 +67,15 @@ def test_the_code_view_ties_instructions_to_steps():
     }
 
 
+def test_only_a_kernels_own_offline_page_runs_the_tools(monkeypatch):
+    compiled, tools, find_tool = program(TRANSPOSE), [], sass.find_tool
+    monkeypatch.setattr(sass, "find_tool", lambda name: tools.append(name) or find_tool(name))
+    compiled.explore().html()
+    assert tools == []
+    compiled.kernels[0].explore().html()
+    assert tools == ["ptxas", "nvdisasm"]
+
+
 def test_a_missing_tool_is_named_with_its_install_command(monkeypatch, tmp_path):
     (kernel,), ptxas = program(TRANSPOSE).kernels, sass.find_tool("ptxas")
     monkeypatch.setattr(libdevice, "toolkits", lambda: [tmp_path])

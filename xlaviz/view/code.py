@@ -38,7 +38,7 @@ _NOISE = re.compile(r"\s*($|//|;|#|\.cfi_|\.file|(\$L__|\.?L)(tmp|func_\w+?)\d+:
 _SECTION = re.compile(r"\s*\.(?:section\s+\"?\.|(?=text\b))(\w+)")
 
 
-def panes(kernel: Kernel, activity: Activity) -> list[Data]:
+def panes(kernel: Kernel, activity: Activity, with_sass: bool = True) -> list[Data]:
     """Return each pane's title and lines. A line is [text, step or -1, name]."""
     traced = kernel.code.traced
     found: dict[str, Sequence[CodeLine]] = {
@@ -49,7 +49,7 @@ def panes(kernel: Kernel, activity: Activity) -> list[Data]:
         "LLVM IR": list(_llvm(traced.llvm, traced.sites)),
         ASSEMBLIES[kernel.device.vendor]: list(_assembly(traced.assembly, traced.sites)),
     }
-    if kernel.device.vendor == "nvidia" and len(found["PTX"]) <= LONGEST_ASSEMBLED:
+    if with_sass and kernel.device.vendor == "nvidia" and len(found["PTX"]) <= LONGEST_ASSEMBLED:
         try:
             found["SASS"] = list(_sass(kernel.code.traced_sass, traced.sites))
         except UnsupportedError as error:

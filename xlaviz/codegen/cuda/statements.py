@@ -23,7 +23,7 @@ from xlaviz.indexing.expr import Var
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir import body as ir
 from xlaviz.ir.accesses import placed
-from xlaviz.ir.body import Body, Let, Node, Statement
+from xlaviz.ir.body import Body, Let, Node
 from xlaviz.ir.trampoline import Task
 from xlaviz.schedule.probes import CONVERSION, promoted
 
@@ -66,7 +66,8 @@ class StatementWriter(ABC):
         """The step whose line of source was quoted last."""
         self.hoists = any(isinstance(s, Let) and s.hoisted for _, s in placed(body.statements))
 
-    def statements(self, statements: Sequence[Statement | Assignment]) -> Task[None]:
+    def statements(self, statements: Sequence[Any]) -> Task[None]:
+        """Write statements of the IR, and `Assignment`s."""
         source = self.source
         for n, statement in enumerate(statements):
             if all(isinstance(s, ir.Assert | ir.Compound) for s in ir.walk([statement])):

@@ -15,7 +15,7 @@ def _machine(arch: str) -> binding.TargetMachine:
     if arch not in _ARCHITECTURES:
         raise UnsupportedError(f"There is no AMD assembly for the architecture {arch!r}. Use one of {_ARCHITECTURES}.")
     if arch == "gfx942" and llvm.VERSION < 17:
-        arch = "gfx940"  # The same instruction set, under the name that it had first.
+        arch = "gfx940"  # Older LLVMs know the same instruction set by this name.
     return binding.Target.from_triple(TRIPLE).create_target_machine(arch, reloc="pic", codemodel="default")
 
 

@@ -15,7 +15,7 @@ from xlaviz.files import atomic_write
 
 PREFIX = "__nv_"
 
-_RECIPE = (Path(__file__).stat().st_mtime, binding.llvm_version_info)
+_CACHE_VERSION = (Path(__file__).stat().st_mtime, binding.llvm_version_info)
 """What a cached function depends on, besides the library."""
 
 _SETTINGS = """
@@ -31,7 +31,7 @@ off:
   ret i32 0
 }
 """
-"""Answers the library's questions by the letter after `__CUDA_`: ARCH is the oldest, PREC_* are on, and FTZ is off."""
+"""Stands in for `__nvvm_reflect`, by the letter after `__CUDA_`: ARCH is sm_50, PREC_* are on, and FTZ is off."""
 
 
 def toolkits() -> Iterator[Path]:
@@ -56,13 +56,13 @@ def find() -> Path:
 
 def source(name: str, machine: binding.TargetMachine) -> str:
     """Return the IR of one function, optimized and marked alwaysinline. It is kept on disk for later processes."""
-    return _remembered(name, lambda: _extract(name, machine).encode()).decode()
+    return _cached(name, lambda: _extract(name, machine).encode()).decode()
 
 
-def _remembered(name: str, make: Callable[[], bytes]) -> bytes:
-    """Read a file of the cache, or make and write it. Each starts with its digest, since LLVM trusts what it reads."""
+def _cached(name: str, make: Callable[[], bytes]) -> bytes:
+    """Read a file of the cache, or make and write it. A digest detects damage, which could make LLVM crash."""
     library = find()
-    key = sha256(repr((name, library, library.stat().st_mtime, _RECIPE)).encode()).hexdigest()[:32]
+    key = sha256(repr((name, library, library.stat().st_mtime, _CACHE_VERSION)).encode()).hexdigest()[:32]
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "xlaviz", "libdevice", key)
     with suppress(OSError):
         stored = path.read_bytes()

@@ -28,22 +28,22 @@ _ARCHITECTURES = (
     (100, 86, 20),
     (120, 87, 20),
 )
-"""No row is below PTX 6.0, where shuffles got their mask."""
+"""No row is below PTX 6.0, the first version in which a shuffle takes a mask."""
 
 _REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f"}
 """The letter by which inline assembly asks for a register of each type."""
 
 _SHORT_FUNCTION, _INLINED_TOTAL = 80, 250
-"""In instructions. A longer math function, such as sin or pow, stays a call if its copies would come to more."""
+"""In instructions. A math function that is not short, such as sin, is inlined only if all its copies fit the total."""
 
-# The accesses in the PTX are those of the schedule: two passes would merge scalar ones, and one split vectors.
+# The PTX must have the schedule's own accesses. Two of these passes would merge scalars, and the third split vectors.
 binding.set_option("xlaviz", "--disable-nvptx-load-store-vectorizer")
 binding.set_option("xlaviz", "--combiner-store-merging=false")
 binding.set_option("xlaviz", "--disable-vector-combine")
 
 
 def _machine(arch: str) -> binding.TargetMachine:
-    """Return the newest target that the card can run and this LLVM knows. The driver carries PTX forward."""
+    """Return the newest target that the card can run and this LLVM knows. The driver also runs older PTX."""
     number = re.fullmatch(r"sm_(\d{2,3})[af]?", arch)
     known = [row for row in _ARCHITECTURES if number and row[0] <= int(number[1]) and row[2] <= llvm.VERSION]
     if not known:
@@ -69,7 +69,7 @@ def math(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Valu
 def mark_kernel(function: ir.Function, threads: int, blocks: int | None = None) -> None:
     """Make a function an entry point that is launched with at most this many threads a block.
 
-    If no more than `blocks` fit on a core, ptxas should know: it would spill registers to make room for another.
+    `blocks` is the most that fit on an SM. Without it, ptxas might spill registers to make room for one more.
     """
     function.calling_convention = "ptx_kernel"
     for key, value in (("kernel", 1), ("maxntidx", threads), *([("minctasm", blocks)] if blocks else [])):
@@ -89,9 +89,9 @@ def shuffle_mode(thread: Var, lane: Expr, warp: int = 32) -> tuple[str, int] | N
 
 
 def load(builder: ir.IRBuilder, pointer: ir.Value, align: int) -> ir.Value:
-    """Load a scalar or a vector, 16 bytes an instruction even if its elements are narrow.
+    """Load a scalar or a vector, with up to 16 bytes in one instruction even if its elements are narrow.
 
-    Unless the words are pinned, LLVM undoes the cast.
+    Narrow elements are loaded as 32-bit words, behind an optimization barrier so that LLVM does not undo the cast.
     """
     kind = pointer.type.pointee
     if words := _words(pointer, align):
@@ -100,7 +100,7 @@ def load(builder: ir.IRBuilder, pointer: ir.Value, align: int) -> ir.Value:
 
 
 def store(builder: ir.IRBuilder, value: ir.Value, pointer: ir.Value, align: int) -> None:
-    """Store as `load` loads."""
+    """Store a scalar or a vector, as 32-bit words wherever `load` would use them."""
     if words := _words(pointer, align):
         value, pointer = pin(builder, builder.bitcast(value, words.pointee)), builder.bitcast(pointer, words)
     builder.store(value, pointer, align=align)
@@ -126,7 +126,7 @@ def instruction(builder: ir.IRBuilder, name: str, operands: list[ir.Value]) -> i
 
 
 def pin(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    """Copy each lane by an instruction that LLVM cannot see through, to stop a rewrite. ptxas drops it."""
+    """Return a value behind an optimization barrier: a `mov` that LLVM cannot see through and that ptxas removes."""
     if isinstance(value.type, ir.VectorType):
         pinned = value.type(ir.Undefined)
         for lane in map(I32, range(value.type.count)):

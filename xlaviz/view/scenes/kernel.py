@@ -40,6 +40,7 @@ MOST_RESIZED = 1 << 24
 class KernelScene(Scene):
     options = ("color", "step", "block", "thread", "loops", "element", "tab", "knobs")
     stored: tuple[str, ...] = ("code", "costs", "why", "verdict")
+    _with_sass = True
 
     def __init__(self, kernel: Kernel, *arrays: Any) -> None:
         self.given = checked_inputs(kernel.schedule.computation, arrays) if arrays else []
@@ -150,8 +151,15 @@ class KernelScene(Scene):
     def answer_recording(self, block: int) -> Data | None:
         return self._values.of(within("block", block, 0, self.kernel.launch.blocks - 1)) if self._values else None
 
+    def answers(self, path: tuple[str, ...] = ()) -> Iterator[Reply]:
+        """The offline page of a whole program has no SASS, since NVIDIA's tools take too long over every kernel."""
+        self._with_sass = not path
+        replies = list(super().answers(path))
+        self._with_sass = True
+        return iter(replies)
+
     def answer_code(self) -> Data:
-        return {"panes": code.panes(self.kernel, self.activity), "aliases": code.aliases(self.kernel)}
+        return {"panes": code.panes(self.kernel, self.activity, self._with_sass), "aliases": code.aliases(self.kernel)}
 
     def answer_costs(self) -> Data:
         return report_data(self.kernel.report())
