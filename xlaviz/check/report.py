@@ -17,8 +17,8 @@ from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps
 from xlaviz.display import Viewable
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir.accesses import Access, Place, trace
-from xlaviz.ir.body import Body, SyncThreads, WarpShuffle
-from xlaviz.ir.hardware import LINE
+from xlaviz.ir.body import Body, Collective, SyncThreads, WarpShuffle
+from xlaviz.ir.hardware import LINE, WORD
 from xlaviz.ir.memo import memoized
 from xlaviz.schedule.steps import Schedule
 from xlaviz.tables import counted, format_bytes, format_seconds, table
@@ -286,6 +286,8 @@ def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Wa
         by_step[place.step] += count * warps(place).issues
         busy += count * warps(place).issues * warps(place).busy_lanes
     shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in traced.actions if isinstance(a, WarpShuffle))
+    fetches = ((p, node) for p, node in traced.nodes if isinstance(node, Collective) and node.operation.source)
+    shuffles += sum(warps(place).issues * cdiv(node.dtype.bytes, WORD) for place, node in fetches)
     barriers = sum(warps(place).issues for place, action in traced.actions if isinstance(action, SyncThreads))
 
     def demand(is_cold: bool) -> Demand:

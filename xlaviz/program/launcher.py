@@ -16,6 +16,7 @@ from xlaviz.errors import ArgumentError, Error, shown
 from xlaviz.frontend.signature import AtRunTime, SameAs, Source
 from xlaviz.indexing.index import cdiv, is_integer
 from xlaviz.runtime.backend import Backend
+from xlaviz.runtime.checker import SimulationError
 from xlaviz.runtime.devices import find_backend, find_device
 from xlaviz.runtime.in_place import Passed, leaves, read_argument
 from xlaviz.runtime.launching import launch
@@ -25,6 +26,7 @@ MAX_CACHED = 64
 """How many signatures of one kernel keep their code."""
 MAX_FIXED_VALUES = 4
 """Once launches have differed this often in their integers alone, those integers are passed at run time."""
+MAX_KEPT_BYTES = 1 << 22
 FORALL_THREADS = 256
 
 
@@ -64,6 +66,16 @@ def _typed(value: Any) -> Hashable:
     return (type(value), tuple(map(_typed, value))) if isinstance(value, tuple | list) else (type(value), repr(value))
 
 
+def _before_launch(code: Code, values: Sequence[Any], arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Return the arguments with copies of the small numpy arrays that get written, to replay a fault from."""
+    copies: dict[int, Any] = {}
+    items = leaves(values)
+    for parameter, item in zip(code.body.parameters, items, strict=False):
+        if parameter.buffer in code.body.written and type(item) is np.ndarray and item.nbytes <= MAX_KEPT_BYTES:
+            copies.setdefault(id(item), item.copy(order="K"))
+    return tuple(_nested(arguments, (copies.get(id(item), item) for item in items)))
+
+
 class Launcher:
     """A kernel in any language, launched as `kernel[grid, block, stream, shared_bytes](*arguments)`."""
 
@@ -92,7 +104,16 @@ class Launcher:
     def launch(self, configuration: Configuration, /, *values: Any, backend: Backend | None = None) -> None:
         arguments = read_arguments(values)
         backend = backend or find_backend(configuration.device)
-        backend.call(launch, self.code(configuration, arguments, may_generalize=True), arguments, backend)
+        code = self.code(configuration, arguments, may_generalize=True)
+        examples = _before_launch(code, values, arguments)
+        try:
+            backend.call(launch, code, arguments, backend)
+        except SimulationError as error:
+            from xlaviz.program.faults import KernelFault
+            from xlaviz.program.written import WrittenKernel
+
+            kernel = WrittenKernel(code.body.name, code, launcher=self, configuration=configuration, examples=examples)
+            raise KernelFault(kernel, error.counterexample) from None
 
     def code(self, configuration: Configuration, arguments: Sequence[Any], may_generalize: bool = False) -> Code:
         """Return the code for arguments that have been read. With `may_generalize`, it may take any integers."""

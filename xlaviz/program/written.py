@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from xlaviz.check.report import Report, report
-from xlaviz.check.verdict import TIMEOUT, Verdict
+import numpy as np
+
+from xlaviz.check.verdict import TIMEOUT
 from xlaviz.errors import ArgumentError, shown
+from xlaviz.frontend.editing import Edits
 from xlaviz.frontend.python.definition import python_function
 from xlaviz.frontend.python.source import PythonSource
 from xlaviz.frontend.signature import Source
@@ -17,11 +19,13 @@ from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.ir.accesses import Access, trace
 from xlaviz.ir.body import Body, Buffer, Launch
+from xlaviz.program.faults import KernelVerdict
 from xlaviz.program.kernel import Kernel, Reasons
 from xlaviz.program.launcher import Configuration, Launcher, read_arguments
+from xlaviz.program.line_report import LineReport, line_report
 from xlaviz.runtime.backend import HostBackend
 from xlaviz.runtime.devices import find_device
-from xlaviz.runtime.in_place import staged
+from xlaviz.runtime.in_place import Passed, leaves, staged
 from xlaviz.runtime.safety import verify_safety
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.maps import simplified
@@ -94,14 +98,37 @@ class WrittenKernel(Kernel):
 
     def example_values(self) -> list[Any]:
         """Return a copy on the host of each parameter's example, as the simulator takes it."""
+        if not self.has_values:
+            zeros = {b: np.zeros(b.shape.size, b.shape.dtype.numpy) for b in self.body.buffers_in("argument")}
+            given = zip(self.body.parameters, leaves(read_arguments(self.examples)), strict=True)
+            return [zeros[parameter.buffer] if parameter.buffer else value or 0 for parameter, value in given]
         with staged(self.body, read_arguments(self.examples), HostBackend(), in_place=False) as values:
             return values
 
-    def report(self, *arguments: Any) -> Report:
-        return report(self.for_arguments(*arguments).body)
+    @property
+    def has_values(self) -> bool:
+        """Whether its examples have contents. If one is only a shape, runs for reports and pictures use zeros."""
+        return all(x.array is not None for x in leaves(read_arguments(self.examples)) if isinstance(x, Passed))
 
-    def verify(self, timeout: float = TIMEOUT) -> Verdict:
-        return verify_safety(self.code, timeout)
+    @property
+    def is_cuda_c(self) -> bool:
+        from xlaviz.frontend.c.source import CudaSource
+
+        return isinstance(self.launcher.source, CudaSource)
+
+    def with_edits(self, edits: Edits) -> WrittenKernel:
+        """Return the kernel with other text for some lines, which are given by file and number."""
+        launcher = Launcher(self.launcher.source.edited(edits))  # type: ignore[attr-defined]
+        return replace(self, launcher=launcher, code=launcher.code(self.configuration, read_arguments(self.examples)))
+
+    def report(self, *arguments: Any) -> LineReport:
+        """Count each line's costs. Addresses that depend on data are recorded from a run on copies of the arguments."""
+        return line_report(self.for_arguments(*arguments))
+
+    def verify(self, timeout: float = TIMEOUT) -> KernelVerdict:
+        """Prove or refute that it is safe."""
+        answers = verify_safety(self.code, timeout).answers
+        return KernelVerdict(answers, kernel=self)
 
     @property
     def body(self) -> Body:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -81,6 +81,14 @@ class CudaSource:
         """Return another kernel of the same text."""
         other = copy(self)
         other.name, other._parsed = _checked_name(name), {}
+        return other
+
+    def edited(self, edits: Mapping[tuple[str, int], str]) -> CudaSource:
+        """Return a copy in which some lines of the main file have other text."""
+        if any(file != self.file for file, _ in edits):
+            raise ArgumentError(f"Only {self.file} can be edited, and not its headers.")
+        other, lines = copy(self), enumerate(self.text.split("\n"), 1)
+        other.text, other._parsed = "\n".join(edits.get((self.file, n), line) for n, line in lines), {}
         return other
 
     def _parse(self, argument_types: tuple[str, ...] | None) -> Parsed:

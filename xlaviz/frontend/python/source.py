@@ -32,7 +32,8 @@ class PythonSource:
 
     def edited(self, edits: Edits) -> PythonSource:
         """Return a copy in which some lines, of the kernel or of what it calls, have other text."""
-        assert not self.edits, "Line numbers are those of the original."
+        if self.edits:
+            raise ArgumentError("This kernel has been edited once already. Make that edit in its source first.")
         other = copy.copy(self)
         other.edits, other.frozen = edits, dict(self.frozen)
         return other

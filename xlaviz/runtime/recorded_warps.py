@@ -1,0 +1,120 @@
+"""The warps that pass through each place of a hand-written kernel, taken from a run instead of from formulas."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xlaviz.check.costs.warps import Warps
+from xlaviz.codegen.code import Code
+from xlaviz.hlo.shape import U8, Shape
+from xlaviz.indexing.expr import ZERO
+from xlaviz.ir import body as ir
+from xlaviz.ir.accesses import Access, Place, placed, thread_steps
+from xlaviz.ir.body import Body, Statement
+from xlaviz.ir.hardware import IDLE
+from xlaviz.ir.sites import cell_of
+from xlaviz.runtime.events import MAX_RECORDS, record_events
+
+_MARK = ir.Cell(ir.Buffer("mark", "local", Shape(U8), number=-1), 0, U8, (), ZERO)
+_ZERO = ir.Constant(U8, np.uint8(0), uses=(), free=frozenset(), volatile=False)
+
+
+def _with_marks(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Put a store, which a run records, before each run of statements from one line."""
+    step = None
+    for statement in statements:
+        if isinstance(statement, ir.Compound):
+            step = None
+            yield statement._replace(body=tuple(_with_marks(statement.body)))
+            continue
+        if step != (step := statement.step):
+            yield ir.Store(step, (_MARK,), (_ZERO,))
+        yield statement
+
+
+class RecordedRun:
+    """Called with a place or an access, it gives the warps that got there. Only the first `blocks` were run."""
+
+    def __init__(self, body: Body, arguments: Sequence[Any]) -> None:
+        marked = replace(body, buffers=(*body.buffers, _MARK.buffer), statements=tuple(_with_marks(body.statements)))
+        affordable = max(1, 4 * MAX_RECORDS // (body.launch.threads * thread_steps(body)))
+        wanted = min(body.launch.blocks, affordable)
+        self.body, self.events = body, record_events(Code(marked), arguments, range(wanted))
+        records = self.events.records
+        self.blocks = wanted if records.is_complete else int(records.block.max(initial=0)) + 1
+        numbers = {id(site): n for n, site in enumerate(records.sites)}
+        self._sites: dict[object, list[int]] = defaultdict(list)
+        self._places: list[Place] = []
+        for place, statement in placed(marked.statements):
+            if (cell := cell_of(statement)) is _MARK:
+                self._sites[place].append(numbers[id(statement)])
+                self._places.append(place)
+            elif cell:
+                is_write = not (isinstance(statement, ir.Let) and isinstance(statement.node, ir.Load))
+                self._sites[place, cell, is_write].append(numbers[id(statement)])
+        self._by_site = np.argsort(records.site, kind="stable")
+        self._site_starts = np.searchsorted(records.site[self._by_site], np.arange(len(records.sites) + 1))
+        self._event_of = np.repeat(np.arange(len(self.events.starts) - 1), np.diff(self.events.starts))
+        self._warps: dict[object, RecordedWarps] = {}
+
+    @property
+    def is_whole(self) -> bool:
+        return self.events.records.is_complete and self.blocks == self.body.launch.blocks
+
+    def _nearest(self, wanted: Place) -> Place:
+        def likeness(place: Place) -> tuple[bool, ...]:
+            has_loops = place.loops == wanted.loops and place.repeats == wanted.repeats
+            return has_loops, place.guards == wanted.guards, place.step == wanted.step
+
+        return max(self._places, key=likeness)
+
+    def __call__(self, where: Place | Access) -> RecordedWarps:
+        """A place with no statement, such as that of a guard's test, is given the warps of the one most like it."""
+        if isinstance(where, Access):
+            place, key = where.place, (where.place, where.cell, where.is_write)
+        else:
+            place = key = where if where in self._sites else self._nearest(where)  # type: ignore[assignment]
+        if key not in self._warps:
+            sites, starts = self._sites[key], self._site_starts
+            rows = np.concatenate([self._by_site[starts[site] : starts[site + 1]] for site in sites])
+            self._warps[key] = RecordedWarps(self, place, rows, self._event_of[rows], len(sites))
+        return self._warps[key]
+
+
+class RecordedWarps(Warps):
+    """Each row is one warp in one event. An unrolled loop may have several `copies` of a place, which are averaged."""
+
+    def __init__(self, run: RecordedRun, place: Place, rows: np.ndarray, events: np.ndarray, copies: int) -> None:
+        body, records = run.body, run.events.records
+        size, self._run = body.device.warp, run
+        self.body, self.place, self.weight = body, place, body.launch.blocks / run.blocks / copies
+        warp, lane = np.divmod(records.thread[rows], size)
+        keys, row = np.unique(events * body.warps_per_block + warp, return_inverse=True)
+        self._events, self.warp = np.divmod(keys if len(keys) else np.zeros(1, int), body.warps_per_block)
+        self._offsets = np.full((len(self.warp), size), IDLE)
+        np.minimum.at(self._offsets, (row, lane), records.offset[rows])
+        self.exists = self.warp[:, None] * size + np.arange(size) < body.launch.threads
+        self.active = (self._offsets != IDLE)[None]
+        passes = np.prod([float(variable.extent) for variable in place.loops])
+        self.reached = float(np.bincount(self.warp, self.active[0].any(axis=1)).max()) / copies / run.blocks / passes
+
+    def block(self, row: int) -> int:
+        events = self._run.events
+        return int(events.records.block[events.starts[self._events[row]]]) if self.active.any() else 0
+
+    def loops(self, row: int) -> dict[str, int]:
+        if not self.active.any():
+            return {}
+        events, event = self._run.events, self._events[row]
+        around = events.loops[events.records.site[events.starts[event]]]
+        names = (loop.variable.name if isinstance(loop, ir.For) else "iteration" for loop in around)
+        return dict(zip(names, events.iterations(event), strict=True))
+
+    def requests(self, access: Access) -> Iterator[tuple[np.ndarray, int]]:
+        if self.active.any():
+            yield np.where(self.active[0], self._offsets * access.cell.dtype.bytes, IDLE), access.width
