@@ -98,12 +98,46 @@ def test_types_are_unified_round_a_loop_and_arrays_swap_in_an_unrolled_one():
     assert values.tolist() == [[4], [5]]
 
 
+@pytest.mark.parametrize("steps", [3, 101])
+def test_each_thread_chooses_its_arrays_and_swaps_them_in_a_loop(steps):
+    b = Builder("k", H100, 1, 4)
+    x, y, z = (b.array(name, Shape.array(S32, [4])) for name in "xyz")
+    t, pair = b.thread_index(0), Variable("pair")
+    b.assign(pair, b.if_(b.compare("<", t, 1), lambda: (x, y), lambda: (y, z)))
+
+    def step(_):
+        source, destination = (b.subscript(array, t) for array in b.read(pair))
+        b.store(destination, b.apply("add", b.load(source), 1))
+        b.assign(pair, b.read(pair)[::-1])
+
+    b.for_range(*(b.constant(S32, n) for n in (0, steps, 1)), step)
+    b.atomic("add", b.subscript(b.read(pair)[0], t), b.constant(S32, 1000))
+    simulate(code := Code(b.finish()), values := np.zeros((3, 4), "i4"))
+    assert values.T.tolist() == [[steps - 1, steps + 1000, 0], *[[0, steps - 1, steps + 1000]] * 3]
+    assert safety.verify_safety(code)
+
+
+def test_an_array_that_a_loop_first_chooses_late_is_accessed_in_later_iterations():
+    b = Builder("k", H100, 1, 1)
+    x, y, z = (b.subscript(b.array(name, Shape.array(S32, [1])), 0) for name in "xyz")
+    b.assign(cell := Variable("cell"), x)
+
+    def step(i):
+        b.atomic("add", b.read(cell), b.constant(S32, 1))
+        b.if_(b.compare("==", i, 0), lambda: b.assign(cell, y))
+        b.if_(b.compare("==", i, 90), lambda: b.assign(cell, z))
+
+    b.for_range(*(b.constant(S32, n) for n in (0, 100, 1)), step)
+    simulate(Code(b.finish()), values := np.zeros((3, 1), "i4"))
+    assert values.ravel().tolist() == [1, 90, 9]
+
+
 def recurse(b):
     b.call(lambda: recurse(b))
 
 
 def choose(b):
-    arrays = [b.shared(name, Shape.array(F32, [4])) for name in "pq"]
+    arrays = [b.shared("p", Shape.array(dtype, [4])) for dtype in (F32, S32)]
     b.if_(b.compare("<", b.thread_index(0), 3), lambda: arrays[0], lambda: arrays[1])
 
 
@@ -111,7 +145,7 @@ def choose(b):
     ("action", "words"),
     [
         (recurse, "Write it as a loop"),
-        (choose, "different arrays"),
+        (choose, "different types"),
         (lambda b: b.break_(), "not inside a loop"),
         (lambda b: b.read(Variable("n")), "n is used before"),
         (lambda b: b.shared("big", Shape.array(F32, [20_000])), "80,000 bytes"),

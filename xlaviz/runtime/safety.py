@@ -15,7 +15,7 @@ import numpy as np
 from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.check.proofs.handwritten import BOUNDS, QUESTIONS, Question
 from xlaviz.check.proofs.handwritten.tree import Suspicion
-from xlaviz.check.proofs.limits import Undecided
+from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.check.verdict import TIMEOUT, Answer, Counterexample, Verdict
 from xlaviz.codegen.code import Code
 from xlaviz.errors import LimitError
@@ -29,6 +29,7 @@ from xlaviz.runtime.interleaving import Run
 
 SMALL_RUN, LARGE_RUN = 2**18, 2**31
 """In thread steps: a run that is tried before the symbolic proof, and one that is tried after it has failed."""
+SECONDS_A_STEP = 1e-8
 SPINS_ON_ZEROS = 2**20
 """A loop that depends on data may never end on zeros, so it is given only so many iterations."""
 GUARD_TIMEOUT = 2.0
@@ -36,20 +37,23 @@ GUARD_TIMEOUT = 2.0
 
 def verify_safety(code: Code, timeout: float = TIMEOUT) -> Verdict:
     """Prove or refute, for all data, that a launch has none of the faults that the simulator looks for."""
-    body, search = code.body, Search(timeout)
+    body, deadline = code.body, Deadline(timeout)
     launch, is_decisive = body.launch, _is_decided_by_a_run(body)
     steps, everything = launch.blocks * launch.threads * thread_steps(body), [range(launch.blocks)]
     with suppress(Undecided, LimitError):
         if is_decisive and steps <= SMALL_RUN:
-            return _verdict_of_run(_fault(code, everything, search))
-    doubts = {question: _doubt(question, body, search) for question in QUESTIONS}
+            return _verdict_of_run(_fault(code, everything, deadline))
+    # The solver may never finish, so it leaves time for a run, and gets little more than a decisive one would take.
+    patience = 1 + steps * SECONDS_A_STEP if is_decisive and steps <= LARGE_RUN else timeout
+    solver = Search(min(patience, timeout / 2))
+    doubts = {question: _doubt(question, body, solver) for question in QUESTIONS}
     if any(doubts.values()):
         suspects = {0, launch.blocks - 1}.union(*(doubt.blocks for doubt in doubts.values() if doubt))
         with suppress(Undecided, LimitError):
-            if fault := _fault(code, [range(block, block + 1) for block in sorted(suspects)], search):
+            if fault := _fault(code, [range(block, block + 1) for block in sorted(suspects)], deadline):
                 return _verdict(doubts, fault)
             if is_decisive and steps <= LARGE_RUN:
-                return _verdict_of_run(_fault(code, everything, search))
+                return _verdict_of_run(_fault(code, everything, deadline))
     return _verdict(doubts, None)
 
 
@@ -99,7 +103,7 @@ def _is_decided_by_a_run(body: Body) -> bool:
     return not is_lenient and not data_dependent_sites(body)
 
 
-def _fault(code: Code, blocks: Sequence[range], search: Search) -> Counterexample | None:
+def _fault(code: Code, blocks: Sequence[range], deadline: Deadline) -> Counterexample | None:
     """Run some blocks on zeros, and return their fault if they would have it on any data."""
     body, dependent = code.body, data_dependent_sites(code.body)
     try:
@@ -107,7 +111,7 @@ def _fault(code: Code, blocks: Sequence[range], search: Search) -> Counterexampl
         run = Run(code, [arrays[p.buffer] if p.buffer else 0 for p in body.parameters], blocks, watches=True)
     except MemoryError:
         raise Undecided("its arrays do not fit in memory") from None
-    fault = run.finish(search.left, SPINS_ON_ZEROS if dependent else None)
+    fault = run.finish(deadline.left, SPINS_ON_ZEROS if dependent else None)
     if fault and fault.kind == "endless loop":
         raise Undecided("a loop goes on for very long")
     return None if fault and any(_could_prevent(body, site, fault) for site in dependent) else fault

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xlaviz.frontend.builder.conditions import Conditions, indicator, is_small
-from xlaviz.frontend.builder.values import FALSE, TRUE, Value, type_range, wrapped
+from xlaviz.frontend.builder.values import TRUE, Value, type_range, wrapped
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DTYPES, F32, F64, PRED, S32, DType
 from xlaviz.indexing import expr as ex
@@ -106,7 +106,7 @@ class Arithmetic(Conditions):
         if len(values) != (wanted := _OPERANDS.get(operation, 1)):
             raise self.error(f"{operation} takes {wanted} {'operands' if wanted > 1 else 'operand'}.")
         if dtype is PRED:
-            result = self._on_preds(operation, *values)
+            result = self._on_preds(operation, values[0], values[-1])
         elif dtype.is_integer:
             result = self._on_formulas(operation, values) or self._on_integers(operation, *values)
         elif dtype.kind == "float":
@@ -201,7 +201,7 @@ class Arithmetic(Conditions):
 
     # Preds
 
-    def _on_preds(self, operation: str, x: Value, y: Value = FALSE) -> Value | None:
+    def _on_preds(self, operation: str, x: Value, y: Value) -> Value | None:
         if operation == "not":
             return self._opcode("not", x) if x.guards is None else Value(PRED, guards=self._negated(x.guards))
         if operation == "xor":

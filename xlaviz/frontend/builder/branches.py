@@ -17,7 +17,7 @@ from xlaviz.frontend.builder.values import (
     TRUE,
     Value,
     Variable,
-    have_same_structure,
+    differences,
     scalars_in,
     serial_numbers,
     with_scalars,
@@ -25,7 +25,7 @@ from xlaviz.frontend.builder.values import (
 from xlaviz.hlo.shape import PRED, DType
 from xlaviz.indexing.expr import Guards, Var
 from xlaviz.ir import body as ir
-from xlaviz.ir.body import Launch, Node
+from xlaviz.ir.body import Buffer, Launch, Node
 
 MAX_CALL_DEPTH = 32
 MAX_NESTING = 200
@@ -57,6 +57,8 @@ class Branches(Arithmetic):
         self._values: dict[Variable, Any] = {self._labels[0]: FALSE}
         self._open: list[_OpenBranch] = []
         self._results: list[Variable] = []
+        self._alternatives: dict[Buffer, frozenset[Buffer]] = {}
+        """The buffers that a view of each may turn out to be of, since views of them have been merged."""
         self._first_uses: dict[Variable, bool] = {}
         """Whether each variable was read, and not assigned, when it was first used in the loop that is being tried."""
 
@@ -78,8 +80,8 @@ class Branches(Arithmetic):
             raise self.error(f"{variable.name} is used before it is given a value.")
         if (held := self._values[variable]) is CONFLICT:
             raise self.error(
-                f"{variable.name} holds different arrays, or things of different kinds, on the paths that lead here. "
-                "Use it inside each branch, or keep one array and vary an index into it."
+                f"{variable.name} holds things of different kinds, or arrays of different types or ranks, on the "
+                "paths that lead here. Use it inside each branch, or give each its own variable."
             )
         return held
 
@@ -184,13 +186,23 @@ class Branches(Arithmetic):
             if not live:
                 continue
             first, last = live[0].values[variable], live[-1].values[variable]
-            if not have_same_structure(first, last):
+            if not self._can_merge(first, last):
                 self._values[variable] = CONFLICT
                 continue
             pairs = zip(scalars_in(first), scalars_in(last), strict=True)
             merged = [self._merge_scalar(variable, condition, arms, live, *pair) for pair in pairs]
             self._values[variable] = with_scalars(first, iter(merged))
         self.is_unreachable = then.is_unreachable and otherwise.is_unreachable
+
+    def _can_merge(self, a: Any, b: Any) -> bool:
+        """Whether two things differ only in their values, and in which buffers they are views of."""
+        pairs = list(differences(a, b))
+        if not all(isinstance(part, Buffer) for pair in pairs for part in pair):
+            return False
+        for pair in pairs:
+            group = frozenset(pair).union(*(self._alternatives.get(buffer, ()) for buffer in pair))
+            self._alternatives.update(dict.fromkeys(group, group))
+        return True
 
     def _merge_scalar(
         self, variable: Variable, condition: Value, arms: tuple[_Arm, _Arm], live: list[_Arm], x: Value, y: Value

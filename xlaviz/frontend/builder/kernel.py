@@ -104,7 +104,7 @@ class Builder(Views):
         buffer = self._buffer(name, "argument", shape) if same_as is None else same_as.memory
         assert isinstance(buffer, Buffer)
         self._parameters.append(Parameter(name, shape.dtype, buffer))
-        return self._whole(Buffer(name, "argument", shape))._replace(memory=buffer)
+        return self._whole(Buffer(name, "argument", shape, buffer.number))._replace(memory=buffer)
 
     def scalar(self, name: str, dtype: DType, value: Any = None) -> Value:
         """Declare the next parameter as a scalar, fixed at `value` or, without one, passed at the launch."""

@@ -20,7 +20,6 @@ from xlaviz.frontend.builder.values import (
     FALSE,
     Value,
     Variable,
-    have_same_structure,
     scalars_in,
     with_scalars,
 )
@@ -29,7 +28,7 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Guards, Var
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir import body as ir
-from xlaviz.ir.body import Cell
+from xlaviz.ir.body import Buffer, Cell
 from xlaviz.ir.guards import margins
 from xlaviz.ir.vectors import stride
 
@@ -63,6 +62,8 @@ class _Guess:
     """How much each induction variable grows. Other parts are carried in slots."""
     irregular: set[Variable] = field(default_factory=set)
     """The variables that would stay formulas, or usable at all, only if the loop were unrolled."""
+    alternatives: dict[Buffer, frozenset[Buffer]] = field(default_factory=dict)
+    """The buffers among which the iteration's accesses had to choose."""
 
 
 class Loops(Branches):
@@ -175,14 +176,14 @@ class Loops(Branches):
     ) -> bool:
         """Make the guess allow for the iteration that led from `start` to here. Return whether it had to change."""
         before = len(guess.changed), len(guess.steps)
-        is_retyped = False
+        is_weaker = False
         for variable, held in self._values.items():
             old = start.get(variable, held)
             is_new = variable not in guess.changed
             if variable in self._labels or (old is held and variable in start and is_new):
                 continue
-            if old is CONFLICT or held is CONFLICT or not have_same_structure(old, held):
-                is_retyped |= guess.changed.get(variable) is not CONFLICT
+            if old is CONFLICT or held is CONFLICT or not self._can_merge(old, held):
+                is_weaker |= guess.changed.get(variable) is not CONFLICT
                 guess.changed[variable] = CONFLICT
                 guess.irregular.add(variable)
                 continue
@@ -190,18 +191,20 @@ class Loops(Branches):
             for n, (x, y) in enumerate(zip(scalars_in(old), scalars_in(held), strict=True)):
                 dtype = self._common_type(variable, x.dtype, y.dtype)
                 examples.append(Value(dtype))
-                is_retyped |= dtype is not x.dtype
+                is_weaker |= dtype is not x.dtype
                 step = ex.ZERO if x == y else None
                 if x.formula is not None and y.formula is not None and y.dtype is dtype:
                     step = simplify(ex.subtract(y.formula, x.formula))
                 if is_new and variable in entry and step is not None and counter not in ex.variables(step):
                     guess.steps[variable, n] = step
                 elif step is None or guess.steps.get((variable, n)) != step:
-                    is_retyped |= guess.steps.pop((variable, n), None) is not None
+                    is_weaker |= guess.steps.pop((variable, n), None) is not None
                     if variable in entry and x.node is None and y.node is None:
                         guess.irregular.add(variable)
             guess.changed[variable] = with_scalars(old, iter(examples))
-        return is_retyped or before != (len(guess.changed), len(guess.steps))
+        is_weaker |= guess.alternatives != self._alternatives
+        guess.alternatives = dict(self._alternatives)
+        return is_weaker or before != (len(guess.changed), len(guess.steps))
 
     def _initial(self, guess: _Guess) -> dict[Part, Value]:
         """Return what each changing scalar is before the loop. A variable that has no value yet starts at zero."""

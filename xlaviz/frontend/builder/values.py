@@ -59,7 +59,7 @@ class Variable:
 
 
 CONFLICT = object()
-"""What a variable holds after paths meet on which it held different arrays, or things of different kinds."""
+"""What a variable holds after paths meet on which it held things of different kinds."""
 
 
 def type_range(dtype: DType) -> tuple[int, int]:
@@ -94,10 +94,10 @@ def with_scalars(held: Any, values: Iterator[Value]) -> Any:
     return next(values) if isinstance(held, Value) else held
 
 
-def have_same_structure(a: Any, b: Any) -> bool:
-    """Whether two things differ at most in their values."""
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(have_same_structure, a, b))
-    return isinstance(a, Value) or (isinstance(a, Hashable) and a == b)
+def differences(a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield the parts in which two structures differ, other than their values."""
+    if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
+        for pair in zip(a, b, strict=True):
+            yield from differences(*pair)
+    elif a is not b and not (type(a) is type(b) and (isinstance(a, Value) or (isinstance(a, Hashable) and a == b))):
+        yield a, b

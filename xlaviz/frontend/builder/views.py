@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from xlaviz.frontend.builder.loops import Loops
 from xlaviz.frontend.builder.values import Value
 from xlaviz.hlo.memory import index_at
 from xlaviz.hlo.module import Instruction
-from xlaviz.hlo.shape import S64, U64, DType, Shape
+from xlaviz.hlo.shape import PRED, S64, U64, DType, Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Var
 from xlaviz.indexing.simplify import simplify
@@ -34,6 +34,8 @@ class View(NamedTuple):
     """Some elements of a buffer or of a constant array. It is checked against their bounds only when it is accessed."""
 
     memory: Buffer | Instruction
+    number: Value
+    """The buffer's number. After views of several have been merged, this decides, and `memory` is only one of them."""
     dtype: DType
     offset: Value
     axes: tuple[Axis, ...]
@@ -69,7 +71,8 @@ class Views(Loops):
     def _whole(self, memory: Buffer | Instruction) -> View:
         shape = memory.shape
         axes = (Axis(self._long(n), self._long(stride)) for n, stride in zip(shape.dims, shape.strides, strict=True))
-        return View(memory, shape.dtype, self._long(0), tuple(axes))
+        number = self._long(memory.number if isinstance(memory, Buffer) else -1)
+        return View(memory, number, shape.dtype, self._long(0), tuple(axes))
 
     def _axis(self, view: View, axis: int) -> Axis:
         if not 0 <= axis < view.rank:
@@ -144,17 +147,23 @@ class Views(Loops):
 
     def pointer(self, view: View) -> View:
         """Return the address of a view's first element. It may be moved anywhere in the buffer."""
-        return View(view.memory, view.dtype, self._first(view), (Axis(None, self._long(1)),))
+        return View(view.memory, view.number, view.dtype, self._first(view), (Axis(None, self._long(1)),))
 
     def advance(self, view: View, count: Value | int) -> View:
         """Return C's `view + count`."""
         stride = self._axis(view, 0).stride
         offset = self._moved(self._first(view), self._long(count), stride)
-        return View(view.memory, view.dtype, offset, (Axis(None, stride), *view.axes[1:]))
+        return View(view.memory, view.number, view.dtype, offset, (Axis(None, stride), *view.axes[1:]))
+
+    def share_memory(self, a: View, b: View) -> Value:
+        """Return whether two views are of one buffer or constant array."""
+        if "constant" in (a.space, b.space):
+            return self.constant(PRED, a.memory is b.memory)
+        return self.compare("==", a.number, b.number)
 
     def distance(self, a: View, b: View) -> Value:
         """Return C's `a - b`, in elements."""
-        if a.memory != b.memory or a.dtype.bytes != b.dtype.bytes:
+        if self.share_memory(a, b).constant is False or a.dtype.bytes != b.dtype.bytes:
             raise self.error("Pointers can be compared or subtracted only if they point into one array.")
         return self.apply("subtract", self._first(a), self._first(b))
 
@@ -179,7 +188,7 @@ class Views(Loops):
 
         axes = [Axis(length, scaled(stride)) for length, stride in view.axes[:-1]]
         axes += [Axis(length and scaled(length), self._long(1)) for length, _ in view.axes[-1:]]
-        return View(view.memory, dtype, scaled(first), tuple(axes))
+        return View(view.memory, view.number, dtype, scaled(first), tuple(axes))
 
     def _require_aligned(self, view: View, offset: Expr, size: int) -> None:
         address = ex.mul(offset, view.dtype.bytes)
@@ -189,6 +198,19 @@ class Views(Loops):
             self._emit(ir.Assert(self._step, (Constraint(left, 0, 0),), "misaligned", message, (address,)))
 
     # Accesses
+
+    def _in_each_buffer(self, view: View, access: Callable[[View], Any]) -> Any:
+        """Make an access, under a branch for each buffer that the view may be of."""
+        if not isinstance(view.memory, Buffer):
+            return access(view)
+        if view.number.constant is not None:
+            return access(view._replace(memory=self._buffers[view.number.constant]))
+
+        def among(first: Buffer, *rest: Buffer) -> Any:
+            is_first = self.compare("==", view.number, first.number) if rest else self.constant(PRED, True)
+            return self.if_(is_first, lambda: access(view._replace(memory=first)), lambda: among(*rest))
+
+        return among(*sorted(self._alternatives.get(view.memory, [view.memory]), key=lambda buffer: buffer.number))
 
     def _formula(self, index: Value) -> Expr:
         return self._runtime_variable(index) if index.formula is None else index.formula
@@ -224,6 +246,9 @@ class Views(Loops):
     def load(self, view: View) -> Value:
         """Read the element that a view of rank 0, or a pointer, names."""
         self.constant(view.dtype, 0)  # It refuses the types that a kernel cannot have.
+        return self._in_each_buffer(view, self._load_element)
+
+    def _load_element(self, view: View) -> Value:
         offset, subscripts = self._address(view)
         if isinstance(view.memory, Buffer):
             return self._load(self._cell(view, offset, subscripts))
@@ -241,7 +266,8 @@ class Views(Loops):
         return value if view.dtype is dtype else self.bitcast(value, view.dtype)
 
     def store(self, view: View, value: Value) -> None:
-        self._store(self._cell(view, *self._address(view)), self._converted(value, view))
+        stored = self._converted(value, view)
+        self._in_each_buffer(view, lambda own: self._store(self._cell(own, *self._address(own)), stored))
 
     def _converted(self, value: Value, view: View) -> Value:
         if not isinstance(value, Value):
@@ -252,11 +278,11 @@ class Views(Loops):
         """Read neighbouring elements in one access, as C reads a float4. The address must be aligned."""
         if not self._is_vector(view, count):
             return tuple(self.load(self.subscript(self.pointer(view), n)) for n in range(count))
-        return tuple(map(self._load, self._move_vector(view, count, None)))
+        return self._in_each_buffer(view, lambda own: self._move_vector(own, count, None))
 
     def store_vector(self, view: View, values: Sequence[Value]) -> None:
         if self._is_vector(view, len(values)):
-            self._move_vector(view, len(values), values)
+            self._in_each_buffer(view, lambda own: self._move_vector(own, len(values), values))
             return
         for n, value in enumerate(values):
             self.store(self.subscript(self.pointer(view), n), value)
@@ -264,8 +290,8 @@ class Views(Loops):
     def _is_vector(self, view: View, count: int) -> bool:
         return view.space in ("argument", "shared") and count in (2, 4, 8, 16)
 
-    def _move_vector(self, view: View, count: int, stored: Sequence[Value] | None) -> list[Cell]:
-        """Copy between memory and a thread's own array, whose cells are returned."""
+    def _move_vector(self, view: View, count: int, stored: Sequence[Value] | None) -> tuple[Value, ...]:
+        """Copy between memory and a thread's own array. Return the values, if they are loaded."""
         offset, subscripts = self._address(view)
         unit, lane = min(count, ALIGNMENT // view.dtype.bytes), Var("lane", 0, count - 1)
         self._require_aligned(view, offset, unit * view.dtype.bytes)
@@ -282,7 +308,7 @@ class Views(Loops):
             self._store(destination, self._load(source))
         self._loops = self._loops[:-1]
         self._emit(ir.Vector(lane, body))  # type: ignore[arg-type]
-        return cells
+        return tuple(map(self._load, cells)) if stored is None else ()
 
     def atomic(self, operation: str, view: View, *operands: Value) -> Value:
         """Update an element indivisibly, and return what it held. `ir.Atomic` lists the operations; `subtract` too."""
@@ -293,7 +319,10 @@ class Views(Loops):
         is_typed = dtype.is_integer or (dtype.kind == "float" and operation not in _INTEGER_ATOMICS)
         if operation not in _ATOMICS or not is_typed or len(values) != 1 + (operation == "compare-exchange"):
             raise self.error(f"There is no atomic {operation} of {len(values)} operand(s) on {dtype.numpy_name}.")
+        return self._in_each_buffer(view, lambda own: self._update(operation, own, values))
+
+    def _update(self, operation: str, view: View, values: Sequence[Value]) -> Value:
         if view.space == "local":
             raise self.error(f"{view.memory.name} belongs to one thread. Atomics need shared or global memory.")
         cell, nodes = self._cell(view, *self._address(view)), tuple(map(self._node, values))
-        return Value(dtype, node=self._let(ir.Atomic, operation, cell, nodes, uses=nodes, formulas=cell.formulas))
+        return Value(view.dtype, node=self._let(ir.Atomic, operation, cell, nodes, uses=nodes, formulas=cell.formulas))

@@ -327,11 +327,11 @@ class Expressions(Places):
             return b.select(*x.map(lambda side: self._relate_pointers(operator, side, y, kind)))
         if isinstance(y, Either):
             return b.select(*y.map(lambda side: self._relate_pointers(operator, x, side, kind)))
-        if isinstance(x, View) and isinstance(y, View) and x.memory == y.memory:
+        if isinstance(x, View) and isinstance(y, View) and (is_one := b.share_memory(x, y)).constant is not False:
             difference = b.apply("subtract", self._integer(x), self._integer(y))
             if operator == "-":
                 return b.apply("floor-divide", difference, max(kind.size, 1))
-            return b.compare(operator, difference, b.constant(S64, 0))
+            return b.compare(operator, b.select(is_one, difference, 1), b.constant(S64, 0))
         if operator in ("==", "!="):
             return b.constant(PRED, (type(x) is type(y) and not isinstance(x, View) and x == y) == (operator == "=="))
         if isinstance(x, View) or x is NULL:

@@ -29,14 +29,17 @@ _Reach = tuple[Expr, Guards]
 
 def overrun(body: Body, search: Search) -> Suspicion | None:
     asked = {(event.guards, limit): event for event in events(tree(body)) for limit in event.requires}
+    doubt = None
     for (guards, limit), event in asked.items():
         least, most = range_under(limit.expr, guards, depth=3)
         if limit.lo <= least and most <= limit.hi:
             continue
         what = "an access may be out of bounds" if event.buffer else "a check may fail"
-        if (point := search.least(variables_in(*guards, limit), guards, [(limit,)])) is not None:
+        if any(variable in body.runtime for variable in ex.variables(limit.expr)):
+            doubt = doubt or Suspicion(f"{what} in {event.location}", ())
+        elif (point := search.least(variables_in(*guards, limit), guards, [(limit,)])) is not None:
             return Suspicion(f"{what} in {event.location}", (block_at(body.launch.number.expr, point),))
-    return None
+    return doubt
 
 
 def repetition(body: Body, search: Search) -> Suspicion | None:
