@@ -101,3 +101,8 @@ def differences(a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
             yield from differences(*pair)
     elif a is not b and not (type(a) is type(b) and (isinstance(a, Value) or (isinstance(a, Hashable) and a == b))):
         yield a, b
+
+
+def have_same_structure(a: Any, b: Any) -> bool:
+    """Whether two things differ at most in their values."""
+    return next(differences(a, b), None) is None
