@@ -88,7 +88,7 @@ def test_scattered_stores_cost_more_than_scattered_loads():
 def test_arrays_that_fit_in_l2_are_timed_there_and_the_report_says_so():
     report = kernel_of(jnp.negative, ((2**21,), "float32")).report()
     assert report.fits_in_l2 and report.modelled_seconds < report.cold_seconds
-    assert "L2 (from DRAM" in repr(report) and "not measured: usually within" in repr(report)
+    assert "in L2 (not measured)" in repr(report) and "not measured: usually within" in repr(report)
 
 
 @pytest.mark.parametrize(

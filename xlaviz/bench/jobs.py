@@ -57,7 +57,7 @@ def measure(name: str, policy: str, megabytes: float) -> Record:
     record = {
         "shapes": [str(parameter.shape) for parameter in program.source.entry.parameters],
         "emitters": _emitters(program),
-        "modelled_seconds": program.report().modelled_seconds,
+        "modelled_seconds": program.report().cold_seconds,
     }
     if not gpu:
         arrays, reference = _example(name, small := min(megabytes, SIMULATED_MEGABYTES))

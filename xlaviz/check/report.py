@@ -39,7 +39,9 @@ class Costs:
     dram_bytes: float
     least_bytes: float
     instructions: float
+    fits_in_l2: bool
     modelled_seconds: float
+    cold_seconds: float
 
     @property
     def global_(self) -> tuple[AccessCost, ...]:
@@ -97,12 +99,14 @@ class Costs:
         """Return the main figures in words, by name."""
         excess = _ratio(self.bytes_moved, self.least_bytes, 1)
         moved = {"bytes moved": f"{format_bytes(self.bytes_moved)} ({excess:.2f} × the least)"}
-        time = {"modelled time": f"{format_seconds(self.modelled_seconds)} (not measured)"}
+        time = {"modelled time": f"{format_seconds(self.modelled_seconds)}{' in L2' * self.fits_in_l2} (not measured)"}
+        if self.cold_seconds > self.modelled_seconds:
+            time["if L2 starts empty"] = format_seconds(self.cold_seconds)
         return moved | (cpu.figures(self) if self.on_cpu else self._gpu_figures()) | time
 
     def _gpu_figures(self) -> dict[str, str]:
         return {
-            "to and from DRAM": f"{format_bytes(self.dram_bytes)}, if L2 starts empty",
+            "to and from DRAM": format_bytes(self.dram_bytes) + " if L2 starts empty" * self.fits_in_l2,
             "sector efficiency": f"{self.sector_efficiency:.0%}",
             "sectors per request": f"{self.sectors_per_request:.1f}",
             "in 16-byte accesses": f"{self.wide_share:.0%}",
@@ -183,9 +187,6 @@ class Report(Costs, Viewable):
             "occupancy": f"{self.occupancy:.0%}",
             "blocks an SM": f"{self.residency.blocks}, limited by {self.residency.limit}",
             "waves": f"{self.waves:,.2f}",
-            "time is for arrays in": f"L2 (from DRAM: {format_seconds(self.cold_seconds)})"
-            if self.fits_in_l2
-            else "DRAM",
         }
 
     def rows(self) -> list[tuple[str, ...]]:
@@ -224,8 +225,9 @@ class ProgramReport(Costs, Viewable):
     def __post_init__(self) -> None:
         reports = self.kernels.values()
         object.__setattr__(self, "accesses", tuple(cost for report in reports for cost in report.accesses))
-        for name in ("bytes_moved", "dram_bytes", "instructions", "modelled_seconds"):
+        for name in ("bytes_moved", "dram_bytes", "instructions", "modelled_seconds", "cold_seconds"):
             object.__setattr__(self, name, sum(getattr(report, name) for report in reports))
+        object.__setattr__(self, "fits_in_l2", bool(reports) and all(report.fits_in_l2 for report in reports))
 
     @property
     def advice(self) -> str:

@@ -128,7 +128,7 @@ def seconds(demand: Demand) -> float:
 
 def copy_seconds(device: Device, size: float) -> float:
     """Return the time of a good copy that moves `size` bytes in all: two vectors a thread, in blocks of 256 threads."""
-    warps, fits = max(1, 256 // device.warp), size <= device.l2_bytes
+    warps, fits = max(1, 256 // device.warp), device.traits.has_warps and size <= device.l2_bytes
     blocks = max(1, math.ceil(size / (256 * 4 * ALIGNMENT)))
     demand = Demand(
         device,

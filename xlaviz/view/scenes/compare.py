@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from xlaviz.check.costs.model import copy_seconds
 from xlaviz.check.report import ProgramReport, Report
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
@@ -40,7 +41,7 @@ def _charts(named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> dic
         elif reports := [item] if isinstance(item, Report) else list(item.kernels.values()):
             device, seconds = reports[0].schedule.device, item.modelled_seconds
             title = f"Needed bytes over modelled time on {device.name} (not measured)"
-            rate, copy = item.least_bytes / seconds, device.sustained * device.bandwidth
+            rate, copy = item.least_bytes / seconds, item.least_bytes / copy_seconds(device, item.least_bytes)
         else:
             continue
         bars, fastest = charts.get(title, ([], 0.0))
