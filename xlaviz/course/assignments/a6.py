@@ -27,6 +27,8 @@ from xlaviz.ir.accesses import Access, trace
 from xlaviz.program import Kernel, LibraryCall, Program, compile
 
 TILE_SIDE = 8
+SPEEDUP = 1.05
+"""Almost any change moves a modelled time a little, so a gain must be this large to earn marks."""
 
 
 def dump(name: str = "step") -> Path:
@@ -117,7 +119,7 @@ def check_improved(answer: Callable[..., Any], name: str) -> Feedback:
 
 
 def check_gain(answer: Callable[..., Any], name: str) -> Feedback:
-    return check.cheaper(require_correct(improved(answer, target(name))), target(name))
+    return check.cheaper(require_correct(improved(answer, target(name))), target(name), by=SPEEDUP)
 
 
 def cpu_problem(a: int = 16, b: int = 10, c: int = 24) -> Kernel:

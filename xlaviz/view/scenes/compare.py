@@ -52,9 +52,7 @@ def _charts(named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> dic
 
 def draw_bandwidths(figure: Figure, named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> None:
     for title, (bars, copy) in _charts(named).items():
-        draw_bars(
-            figure, title, bars, Bar("a large copy" if "modelled" in title else "a plain copy", copy, _rate(copy))
-        )
+        draw_bars(figure, title, bars, Bar("a plain copy", copy, _rate(copy)))
 
 
 def _rate(bytes_a_second: float) -> str:
