@@ -33,10 +33,19 @@ LITERALS = [
     "9LL",
     "'a'",
 ]
+_TYPES = "auto,auto&,bool,char,double,float,float4,half,int*,const int&,static int,__shared__ int,volatile int,__int128"
+_MUTATIONS = [
+    (r"\d+", ["0", "1", "-1", "9", "1000", "t", "1.5", "~0ULL", "i[0]", "nullptr", "{}"]),
+    ("int|float|short|auto|double|unsigned|char", _TYPES.split(",")),
+    ("[-+*/%&<>=]", [*"-+*/%&|^<>=,", "<<", "&&", "==", "+="]),
+    ("[a-z]", []),
+    (r"\w+", []),
+    (r"\S+", ["", *"{}();*&[]"]),
+]
 
 
 class Writer:
-    """Nothing that it writes is undefined, given that signed integers wrap. Floats are never multiplied and then added."""
+    """Nothing that it writes is undefined, given that signed integers wrap. No float product can be fused."""
 
     def __init__(self, seed):
         self.rng, self.names = random.Random(seed), 0
@@ -163,17 +172,13 @@ def assert_agrees(source, run_on_host, tolerance=0.0):
             np.testing.assert_array_equal(ours, theirs, err_msg=source)
 
 
-def mutated(source, rng, words):
-    """Return a source with a few tokens dropped, repeated, or replaced by some of `words`."""
+def mutated(source, rng):
+    """Return a source with a few tokens changed: mostly for others of their kind, so that clang often accepts it."""
     tokens = re.findall(r"\w+|\s+|.", source)
-    for _ in range(rng.choice([1, 1, 2, 4])):
-        at = rng.choice([n for n, token in enumerate(tokens) if token.strip()])
-        alike = [
-            word
-            for word in words
-            if (word[0].isalpha(), word[0].isdigit()) == (tokens[at][0].isalpha(), tokens[at][0].isdigit())
-        ]
-        tokens[at] = rng.choice(["", tokens[at] * 2, rng.choice(words), *[rng.choice(alike or words)] * 4])
+    for _ in range(rng.choice([1, 1, 2])):
+        pattern, others = rng.choice(_MUTATIONS)
+        at = rng.choice([n for n, token in enumerate(tokens) if re.fullmatch(pattern, token)])
+        tokens[at] = rng.choice(others or [token for token in tokens if re.fullmatch(pattern, token)])
     return "".join(tokens)
 
 

@@ -234,5 +234,5 @@ def test_a_cell_defines_its_kernels():
     shell.user_ns["add"][1, 8](x)
     run(shell.user_ns["add"], x, name="add<10>")
     np.testing.assert_array_equal(x, 2 * floats() + 13)
-    with pytest.raises(xv.Error, match="line 3.*BY"):
+    with pytest.raises(xv.Error, match=r"line 3.*BY"):
         shell.run_cell_magic("cuda", "", cell)

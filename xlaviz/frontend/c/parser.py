@@ -16,7 +16,7 @@ from pathlib import Path
 
 from clang.cindex import Cursor, Diagnostic, Index, SourceLocation
 
-from xlaviz.frontend.c.reader import FUNCTIONS, HEADERS, K, Reader, has, kind_of
+from xlaviz.frontend.c.reader import FUNCTIONS, HEADERS, MAX_DEPTH, K, Reader, has, kind_of
 from xlaviz.frontend.c.syntax import Parsed, Problem, Request
 from xlaviz.workers import serve
 
@@ -49,13 +49,13 @@ _UNKNOWN = "(undeclared identifier|unknown type name|no (member|template|type) n
 _ADVICE = {
     "__host__ function": "A function that a kernel calls must be declared __device__.",
     "__host__ variable": "Pass it as an argument, or declare it constexpr.",
-    "variable.length array": "Make the size a constant, or write `extern __shared__ float name[];` and pass shared_bytes=.",
+    "variable.length array": "Give a constant size, or write `extern __shared__ float a[];` and pass shared_bytes=.",
     _UNKNOWN
     + r"(tex|surf|cudaTexture|cudaSurface)(ure|face|Object|Cube|\d)": "Textures are not supported. Index an array.",
     _UNKNOWN + "curand": "cuRAND is not supported. Pass an array of random numbers.",
     _UNKNOWN + "(nvcuda|wmma)'": "Tensor cores are not supported. Write the product with loops.",
     _UNKNOWN
-    + "(cub|thrust|cutlass|cute)'|in namespace 'cuda": "That library is not supported. Use barriers, shuffles and atomics.",
+    + "(cub|thrust|cutlass|cute)'|in namespace 'cuda": "That library is not supported. Use shuffles and atomics.",
 }
 
 Span = tuple[str, int, int]
@@ -257,17 +257,14 @@ class Attempt:
 
 
 def parse(request: Request) -> Parsed:
-    try:
-        if (first := (plain := Attempt(request, False)).answer()).problem is None:
-            return first
-        second = (full := Attempt(request, True)).answer()
-    except RecursionError:
-        return Parsed([], {}, problem=Problem("The kernel is nested too deeply. Split its longest expression."))
+    if (first := (plain := Attempt(request, False)).answer()).problem is None:
+        return first
+    second = (full := Attempt(request, True)).answer()
     return second if full.error_count <= plain.error_count else first
 
 
 if __name__ == "__main__":
     with suppress(ValueError):  # The limit is lower already, or the system has none.
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT, _MEMORY_LIMIT))
-    sys.setrecursionlimit(10_000)
+    sys.setrecursionlimit(20 * MAX_DEPTH)
     serve(parse)

@@ -11,9 +11,10 @@ from typing import Any
 from clang import cindex
 from clang.cindex import Cursor, CursorKind, Type
 
-from xlaviz.frontend.c.syntax import Capture, CType, Declaration, Field, Function, Line, Node
+from xlaviz.frontend.c.syntax import TOO_DEEP, Capture, CType, Declaration, Field, Function, Line, Node
 
 HEADERS = Path(__file__).with_name("include")
+MAX_DEPTH = 500
 K: Any = CursorKind
 FUNCTIONS = (K.FUNCTION_DECL, K.CXX_METHOD, K.CONSTRUCTOR, K.DESTRUCTOR, K.CONVERSION_FUNCTION, K.FUNCTION_TEMPLATE)
 
@@ -122,6 +123,7 @@ class Reader:
         self.files: set[str] = set()
         self._enclosing: list[Cursor] = []
         self._pointers: dict[CType, CType] = {}
+        self._depth = 0
         self._void = CType("void", "void", 1)
 
     def line(self, cursor: Cursor) -> Line | None:
@@ -285,17 +287,18 @@ class Reader:
 
     def node(self, cursor: Cursor) -> Node:
         """libclang gives a parameter such as `float a[]`, and expressions of its type, the type of an array."""
+        if self._depth == MAX_DEPTH:
+            return Node("unsupported", self.type(cursor.type), self.line(cursor), [], TOO_DEEP)
+        self._depth += 1
         node = self._node(cursor)
+        self._depth -= 1
         if node.type.kind == "array":
-            is_derived = (
-                node.kind in ("conversion", "parentheses", "binary", "conditional", "unary") and node.detail != "*"
-            )
-            if (
-                node.detail.type.kind == "pointer"
-                if node.kind == "variable"
-                else is_derived and node.children[-1].type.kind != "array"
-            ):
-                node.type = self._pointer(node.type.element)
+            is_derived = node.kind in ("conversion", "parentheses", "binary", "conditional", "unary")
+            if node.kind == "variable" or (is_derived and node.detail != "*"):
+                source = node.detail if node.kind == "variable" else node.children[-1]
+                node.type = (
+                    node.type if source.type.kind in ("array", "reference") else self._pointer(node.type.element)
+                )
         return node
 
     def _node(self, cursor: Cursor) -> Node:

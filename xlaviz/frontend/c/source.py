@@ -14,7 +14,7 @@ from xlaviz.frontend.builder import Builder, SourceError
 from xlaviz.frontend.c.parameters import bind, c_types, pointer_to, slots
 from xlaviz.frontend.c.places import NeedsMemory
 from xlaviz.frontend.c.statements import Statements
-from xlaviz.frontend.c.syntax import CType, Parsed, Request
+from xlaviz.frontend.c.syntax import TOO_DEEP, CType, Parsed, Request
 from xlaviz.ir.body import Body, SourceLine
 from xlaviz.schedule.device import Device
 from xlaviz.workers import Workers
@@ -139,4 +139,4 @@ class CudaSource:
             except NeedsMemory as needed:
                 in_memory.update(needed.args)
             except RecursionError:
-                raise builder.error("The code is nested too deeply here. Split it into several statements.") from None
+                raise builder.error(TOO_DEEP) from None

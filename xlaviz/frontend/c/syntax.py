@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 Line = tuple[str, int]
 """A file's name and a line's number."""
+TOO_DEEP = "The code is nested too deeply here. Split it into several statements."
 
 
 @dataclass(eq=False, repr=False)
