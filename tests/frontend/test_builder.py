@@ -2,6 +2,7 @@
 
 import _thread
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -241,6 +242,22 @@ def test_a_loop_of_compare_exchange_may_start_from_a_plain_read():
     b.loop(lambda: b.compare("!=", b.read(old), b.read(seen)), attempt, test_first=False)
     simulate(Code(b.finish()), [x := np.zeros(1, "i4")])
     assert x == 160
+
+
+@pytest.mark.parametrize(
+    ("index", "value", "passes", "status"),
+    [
+        (0, 1, True, "proved"),
+        ("bid", ("load", "x", "bid"), True, "unknown"),
+        ("bid", ("load", "x", "tid"), False, "refuted"),
+        ("tid", ("load", "x", "tid"), False, "refuted"),
+    ],
+)
+def test_threads_may_repeat_a_store_of_a_constant_or_within_a_block_of_equal_bits(index, value, passes, status):
+    code = Code(build(Program([("store", "y", index, value)], 2, 64, SIZES)))
+    with nullcontext() if passes else pytest.raises(SimulationError, match="writes it"):
+        simulate(code, np.arange(128, dtype="i4").reshape(2, 64))
+    assert safety.verify_safety(code).status == status
 
 
 ENDLESS = [

@@ -15,6 +15,10 @@ def arrays_for(program):
     return {name: rng.integers(-20, 20, program.sizes[name], np.int32) for name in "xy"}
 
 
+def is_among(kind, faults):
+    return kind.startswith(tuple(faults)) or (kind == "race" and "equal stores" in faults)
+
+
 def check(program):
     """Return the faults that the interpreter finds, of which the simulator must find one."""
     wanted, got = arrays_for(program), arrays_for(program)
@@ -22,11 +26,11 @@ def check(program):
     try:
         simulate(Code(build(program)), list(got.values()))
     except SimulationError as error:
-        assert any(error.counterexample.kind.startswith(fault) for fault in faults), error
+        assert is_among(error.counterexample.kind, faults), error
     else:
-        assert not faults
-        np.testing.assert_array_equal(got["y"], wanted["y"])
-    return faults
+        assert faults <= {"equal stores", "race"} if "equal stores" in faults else not faults
+        assert "race" in faults or np.array_equal(got["y"], wanted["y"])
+    return faults - {"equal stores"}
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -5,10 +5,11 @@ from collections import Counter
 import pytest
 
 from tests.frontend import random_toys
-from tests.frontend.test_builder_random import arrays_for
+from tests.frontend.test_builder_random import arrays_for, is_among
 from tests.frontend.toy import Interpreter, build
 from xlaviz.codegen.code import Code
 from xlaviz.runtime import safety
+from xlaviz.runtime.interleaving import simulate
 
 
 @pytest.fixture
@@ -19,16 +20,20 @@ def symbolically(monkeypatch):
 
 
 def judge(program):
-    faults, verdict = Interpreter(program, arrays_for(program)).faults, safety.verify_safety(Code(build(program)))
-    assert verdict.status != ("proved" if faults else "refuted"), (faults, verdict)
-    assert not verdict.counterexample or any(verdict.counterexample.kind.startswith(fault) for fault in faults)
+    faults, code = Interpreter(program, arrays_for(program)).faults, Code(build(program))
+    verdict = safety.verify_safety(code)
+    assert not (verdict and faults - {"equal stores"}), faults
+    if verdict:
+        simulate(code, list(arrays_for(program).values()))
+    if verdict.counterexample:
+        assert is_among(verdict.counterexample.kind, faults), (faults, verdict)
     if "out of bounds" in faults:
         assert verdict.answers[0].status != "proved"
-    return verdict.status
+    return None if faults == {"equal stores"} else verdict.status
 
 
 def test_a_small_kernel_that_ignores_its_data_is_always_decided():
-    assert {judge(random_toys.communicating(seed)) for seed in range(30)} == {"proved", "refuted"}
+    assert {judge(random_toys.communicating(seed)) for seed in range(30)} - {None} == {"proved", "refuted"}
 
 
 def test_symbolic_proofs_are_sound_and_decide_most_kernels(symbolically):

@@ -130,7 +130,10 @@ OPERATIONS = {
 
 
 class Interpreter:
-    """Runs a program on arrays, in place. `faults` then has the kind of every fault that it met."""
+    """Runs a program on arrays, in place. `faults` then has the kind of every fault that it met.
+
+    A race between "equal stores" is harmless, and the simulator may or may not report it.
+    """
 
     def __init__(self, program, arrays):
         self.program, self.faults = program, set()
@@ -169,15 +172,15 @@ class Interpreter:
             yield from self.run(self.program.statements, dict.fromkeys(NAMES, 0) | {"tid": t, "bid": self.block})
         yield None
 
-    def access(self, kind, array, index, t):
+    def access(self, kind, array, index, t, stored=None):
         if not 0 <= index < self.program.sizes[array]:
             self.faults.add("out of bounds")
             raise Jump("exit")
         cell = {"s": ("s", self.block, index), "l": ("l", self.block, t, index)}.get(array, (array, index))
-        for other, block, u, time in self.history[cell]:
+        for other, block, u, time, value in self.history[cell]:
             if (other != kind or kind == "store") and (block != self.block or self.clocks[t, u] < time):
-                self.faults.add("race")
-        self.history[cell].append((kind, self.block, t, self.clocks[t, t]))
+                self.faults.add("equal stores" if stored is not None and stored == value else "race")
+        self.history[cell].append((kind, self.block, t, self.clocks[t, t], stored))
         if kind != "store" and cell not in self.memory:
             self.faults.add("unwritten")
             self.memory[cell] = 0
@@ -230,7 +233,7 @@ class Interpreter:
                     names[name] = yield from self.value(x, names)
                 case ("store", array, index, x):
                     index, x = (yield from self.value(index, names)), (yield from self.value(x, names))
-                    self.memory[self.access("store", array, index, names["tid"])] = x
+                    self.memory[self.access("store", array, index, names["tid"], x)] = x
                 case ("if", condition, then, otherwise):
                     yield from self.run(then if (yield from self.value(condition, names)) else otherwise, names)
                 case ("loop", test, body, step, test_first):

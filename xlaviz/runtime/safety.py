@@ -18,7 +18,9 @@ from xlaviz.check.proofs.handwritten.tree import Suspicion
 from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.check.verdict import TIMEOUT, Answer, Counterexample, Verdict
 from xlaviz.codegen.code import Code
+from xlaviz.codegen.handwritten.state import REPEATED
 from xlaviz.errors import LimitError
+from xlaviz.hlo.shape import Shape
 from xlaviz.ir import body as ir
 from xlaviz.ir.accesses import thread_steps
 from xlaviz.ir.body import Body
@@ -32,6 +34,7 @@ SMALL_RUN, LARGE_RUN = 2**18, 2**31
 SECONDS_A_STEP = 1e-8
 SPINS_ON_ZEROS = 2**20
 """A loop that depends on data may never end on zeros, so it is given only so many iterations."""
+MAX_VARIED_BYTES = 2**28
 GUARD_TIMEOUT = 2.0
 
 
@@ -104,17 +107,36 @@ def _is_decided_by_a_run(body: Body) -> bool:
 
 
 def _fault(code: Code, blocks: Sequence[range], deadline: Deadline) -> Counterexample | None:
-    """Run some blocks on zeros, and return their fault if they would have it on any data."""
+    """Run some blocks, and return their fault if no data could prevent it.
+
+    The arrays are zeros, which take no memory until they are touched. But on zeros all stores are equal, so if some
+    were let pass for that, the blocks run again on numbers that differ.
+    """
     body, dependent = code.body, data_dependent_sites(code.body)
-    try:
-        arrays = {buffer: np.zeros(buffer.shape.bytes, np.uint8) for buffer in body.buffers_in("argument")}
-        run = Run(code, [arrays[p.buffer] if p.buffer else 0 for p in body.parameters], blocks, watches=True)
-    except MemoryError:
-        raise Undecided("its arrays do not fit in memory") from None
-    fault = run.finish(deadline.left, SPINS_ON_ZEROS if dependent else None)
+    for fill in (_zeros, _varied):
+        try:
+            arrays = {buffer: fill(buffer.shape) for buffer in body.buffers_in("argument")}
+            run = Run(code, [arrays[p.buffer] if p.buffer else 1 for p in body.parameters], blocks, watches=True)
+        except MemoryError:
+            raise Undecided("its arrays do not fit in memory") from None
+        fault = run.finish(deadline.left, SPINS_ON_ZEROS if dependent else None)
+        if fault or (fill is _zeros and not run.state[REPEATED]):
+            break
+    else:
+        raise Undecided("threads store equal values to one cell")
     if fault and fault.kind == "endless loop":
         raise Undecided("a loop goes on for very long")
     return None if fault and any(_could_prevent(body, site, fault) for site in dependent) else fault
+
+
+def _zeros(shape: Shape) -> np.ndarray:
+    return np.zeros(shape.size, shape.dtype.numpy)
+
+
+def _varied(shape: Shape) -> np.ndarray:
+    if shape.bytes > MAX_VARIED_BYTES:
+        raise MemoryError
+    return np.resize(np.random.default_rng(shape.size).integers(0, 100, 4099).astype(shape.dtype.numpy), shape.size)
 
 
 def _could_prevent(body: Body, site: ir.Statement, fault: Counterexample) -> bool:

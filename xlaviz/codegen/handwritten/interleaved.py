@@ -188,13 +188,20 @@ class _Interleaved(Host, ThreadTarget):
             builder.trunc(state[at.RECEIVED + self._thread].value, ir.IntType(bit_width(kind))), kind
         )
 
-    def watch(self, site: int, cell: Cell, offset: ir.Value, width: int) -> None:
+    def watch(self, site: int, cell: Cell, offset: ir.Value, width: int, stored: ir.Value | None) -> None:
         if cell.buffer not in self.shadows:
             return
         state, layout, statement = self.state, races.shadows(self.body)[cell.buffer], sites_of(self.body)[site]
         kind = "write" if not isinstance(statement, ast.Let) else "read"
         if isinstance(statement, ast.Let) and isinstance(statement.node, ast.Atomic):
             kind = "exchange" if statement.node.operation == "exchange" else "update"
+        leniency = state.number(races.NO_THREADS if kind == "write" else int(layout.has_compare_exchange))
+        if isinstance(stored, ir.Constant):
+            leniency = state.number(races.ALL_THREADS)
+        elif stored is not None and cell.buffer.space != "local":
+            held = self.flow.builder.load(self.address(cell, offset, AddressUse(-1, 1, "read")), align=1)
+            old, new = (state.number(as_word(self.flow.builder, value)) for value in (held, stored))
+            leniency = where(old.equals(new), races.SAME_BLOCK, leniency)
         units, stamp = cell.dtype.bytes // layout.unit, self._stamp | site << at.SITE_SHIFT
         first = state.number(offset) * (units * layout.words) + self.shadows[cell.buffer]
         if cell.buffer.space == "local":
@@ -202,7 +209,7 @@ class _Interleaved(Host, ThreadTarget):
         for n in range(units * width):
             shadow = Words(self.flow, Words(self.flow, self.arrays[SHADOWS]).address(first + n * layout.words))
             if cell.buffer.space != "local":
-                self._watch_common(kind, shadow, stamp, layout, cell.buffer.is_global)
+                self._watch_common(kind, shadow, stamp, cell.buffer, leniency)
             elif kind == "write":
                 shadow[0] = stamp
             else:
@@ -212,11 +219,12 @@ class _Interleaved(Host, ThreadTarget):
         if self._has_fence and kind in ("update", "exchange"):
             state[at.ACQUIRED] = state[at.LAST_FENCE]
 
-    def _watch_common(self, kind: str, shadow: Words, stamp: Number, layout: races.Shadow, is_global: bool) -> None:
+    def _watch_common(self, kind: str, shadow: Words, stamp: Number, buffer: Buffer, leniency: Number) -> None:
         """If only barriers order threads, a third reader since the last one has nothing to add to the first two."""
         may_skip = kind == "read" and not self._has_fence and not races.warp_barrier_masks(self.body)
-        counts = is_global, layout.readers, layout.updaters, layout.has_compare_exchange
-        arguments = self.state.pointer, shadow.pointer, stamp.value, *(I64(int(count)) for count in counts)
+        layout = races.shadows(self.body)[buffer]
+        counts = (I64(int(count)) for count in (buffer.is_global, layout.readers, layout.updaters))
+        arguments = self.state.pointer, shadow.pointer, stamp.value, *counts, leniency.value
         with self.flow.when((shadow[2] < self._last_barrier).value if may_skip else None):
             self.call(races.ROUTINES[kind], ir.VoidType(), *arguments)
 

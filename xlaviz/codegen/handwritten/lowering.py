@@ -40,8 +40,8 @@ class ThreadTarget(Target):
         """Leave a record of a fault unless there is one, and end the thread. Only if the target `checks_bounds`."""
         raise NotImplementedError
 
-    def watch(self, site: int, cell: ast.Cell, offset: ir.Value, width: int) -> None:
-        """Note an access that is about to be made."""
+    def watch(self, site: int, cell: ast.Cell, offset: ir.Value, width: int, stored: ir.Value | None) -> None:
+        """Note an access that is about to be made, with its value if it is a store of one element."""
 
     def record(self, site: int, offset: ir.Value, value: ir.Value | None, iterations: Sequence[ir.Value]) -> None:
         """Note the value that a site has moved, with the iteration of each loop around it."""
@@ -146,7 +146,8 @@ class _ThreadLowering(Lowering):
                 dict.fromkeys(substitute_guards(guards, {lane: 0}) + substitute_guards(guards, {lane: lane.hi}))
             )
         self._require(guards, site, statement)
-        self.target.watch(site, cell, self._first_lane(cell.offset), 1 if lane is None else lane.extent)
+        stored = self.value(statement.values[0]) if isinstance(statement, ast.Store) and lane is None else None
+        self.target.watch(site, cell, self._first_lane(cell.offset), 1 if lane is None else lane.extent, stored)
 
     def _require(self, guards: Guards, site: int, statement: ast.Statement) -> None:
         if not self.target.checks_bounds or (holds := self.indices.holds(guards)) is None:

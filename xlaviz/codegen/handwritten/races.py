@@ -5,6 +5,10 @@ pairs of stamps of atomic updaters. A pair keeps two accesses that nothing order
 different blocks, else in different warps. Whatever barrier orders both before a write then orders all the others too.
 A warp barrier with a partial mask breaks that, so a kernel with one has a pair for each lane.
 
+Threads that repeat one store do not race with each other, since the cell ends up the same whichever wins. That is a
+store of a constant, or of equal bits within a block. Between blocks, equal bits suggest a forgotten block index.
+Only the first of those threads is remembered, so the run notes that it is no proof.
+
 An atomic that follows a fence is taken to order all that came before the fence, in any thread. That accepts locks and
 counters, and may miss a race beside them.
 """
@@ -27,7 +31,11 @@ from xlaviz.ir.memo import memoized
 from xlaviz.ir.sites import cell_of, sites_of
 
 ROUTINES = {kind: f"races.{kind}" for kind in ("read", "write", "update", "exchange")}
-"""`(state, shadow, stamp, is_global, readers, updaters, has_compare_exchange)`, with the last three from `Shadow`."""
+"""`(state, shadow, stamp, is_global, readers, updaters, leniency)`, with the counts from `Shadow`.
+
+A write's leniency says which threads may repeat it. Otherwise it is whether the buffer `has_compare_exchange`.
+"""
+NO_THREADS, SAME_BLOCK, ALL_THREADS = range(3)
 
 
 class Shadow(NamedTuple):
@@ -83,8 +91,8 @@ class _Access(Words):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(Flow(function), function.args[0])
         self.shadow = Words(self.flow, function.args[1])
-        self.stamp, is_global, self.readers, self.updaters, is_lenient = map(self.number, function.args[2:])
-        self.is_global, self.is_lenient = is_global.differs(0), is_lenient.differs(0)
+        self.stamp, is_global, self.readers, self.updaters, self.leniency = map(self.number, function.args[2:])
+        self.is_global, self.is_lenient = is_global.differs(0), self.leniency.differs(0)
         self.thread = self.stamp & at.THREADS - 1
 
     def check(self, kind: str) -> None:
@@ -94,13 +102,19 @@ class _Access(Words):
         rivals: list[tuple[Number | int, Number | int]]
         if kind == "read":
             rivals = [(0, 1), (first_updater, where(self.is_lenient, first_updater, end))]
+        elif kind == "write":
+            is_same_site = ((shadow[0] ^ self.stamp) & at.TICK - at.THREADS).equals(0)
+            is_near = self.leniency.equals(ALL_THREADS) | (shadow[0] >= self[at.BLOCK_START])
+            is_repeat = self.is_lenient & is_same_site & is_near & self.is_unordered(shadow[0])
+            rivals = [(where(is_repeat, 1, self.number(0)), end)]
         else:
-            rivals = [(0, end if kind == "write" else where(self.is_lenient, 1, first_updater))]
+            rivals = [(0, where(self.is_lenient, 1, first_updater))]
         for start, stop in rivals:
             with self.each(start, stop) as n, self.when(self.is_unordered(shadow[n])):
                 note_fault(self, at.RACE, self.stamp, shadow[n], place)
         if kind == "write":
-            shadow[0] = self.stamp
+            shadow[0] = where(is_repeat, shadow[0], self.stamp)
+            self[at.REPEATED] |= where(is_repeat, 1, self.number(0))
         else:
             with self.when(~self.is_global & (shadow[0] < self[at.BLOCK_START])):
                 if kind == "exchange":

@@ -38,8 +38,9 @@ THREADS, TICK = 1 << SITE_SHIFT, 1 << TIME_SHIFT
     ACQUIRED,  # The time of the last fence that an atomic has followed.
     RECORDED,  # How many accesses have been recorded,
     RECORD_LIMIT,  # and how many fit.
+    REPEATED,  # Whether a repeated store was let pass.
     RACE,  # A stamp, the earlier one that it races with, and the address of the shadow.
-) = range(19)
+) = range(20)
 UNWRITTEN = RACE + 3
 STOPPED = UNWRITTEN + 3
 """A record as in `faults`, and after it whether a race or an unwritten read came first."""

@@ -110,6 +110,9 @@ class _Pending(NamedTuple):
 
 
 def _conflict(a: Event, b: Event) -> bool:
+    """Threads that make one store of a constant leave the same whichever wins."""
+    if a is b and isinstance(a.statement, ir.Store) and isinstance(a.statement.values[0], ir.Constant):
+        return False
     return a.buffer == b.buffer and (a.kind != b.kind or a.kind == "write")
 
 
@@ -153,7 +156,7 @@ class _Races:
     def between_blocks(self) -> Iterator[Suspicion]:
         number = self.body.launch.number.expr
         for buffer, accesses in self.contended.items():
-            distinct = {(event.offset, event.guards, event.kind): event for event in accesses}.values()
+            distinct = {e if e.kind == "write" else (e.offset, e.guards, e.kind): e for e in accesses}.values()
             for a, b in combinations_with_replacement(distinct, 2) if buffer.is_global else ():
                 if _conflict(a, b):
                     yield from self._meeting(_Pending(a, a.offset, a.guards), b, frozenset(), number)
