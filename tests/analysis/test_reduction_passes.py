@@ -22,7 +22,7 @@ def test_a_softmax_takes_three_passes_and_keeps_each_value_for_one():
         "c = f32[6,6] broadcast(n), dimensions={0}; y = f32[6,6] multiply(e, c)"
     )
     assert (found.passes, names(found.reduces), names(found.sources)) == (3, ["s", "t"], ["x"])
-    assert {value.name: list(life) for value, life in found.kept.items()} == {"x": [0, 1], "e": [1, 2]}
+    assert {value.name: list(life) for value, life in found.live_ranges.items()} == {"x": [0, 1], "e": [1, 2]}
     assert names(found.per_row_values) == ["n"]
 
 
@@ -48,4 +48,4 @@ def test_a_value_that_is_also_read_elsewhere_is_not_kept():
         SUM + "b = f32[6,6] broadcast(s), dimensions={0}; t = f32[6,6] transpose(x), dimensions={1,0};"
         "d = f32[6,6] subtract(x, b); y = f32[6,6] add(d, t)"
     )
-    assert (found.passes, found.kept, names(found.sources)) == (2, {}, ["t"])
+    assert (found.passes, found.live_ranges, names(found.sources)) == (2, {}, ["t"])

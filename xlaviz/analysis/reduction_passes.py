@@ -41,7 +41,7 @@ class ReductionPasses:
         return math.prod(self.shape.dims)
 
     @cached_property
-    def ready(self) -> Mapping[Instruction, int]:
+    def passes_before(self) -> Mapping[Instruction, int]:
         """How many passes must be over before each value can be computed."""
         found: dict[Instruction, int] = {}
         for i in self.needed_at:
@@ -51,7 +51,8 @@ class ReductionPasses:
     @cached_property
     def passes(self) -> int:
         return max(
-            *(self.ready[r] for r in self.reduces), *(self.ready[r] + self.has_input_size(r) for r in self.roots)
+            *(self.passes_before[r] for r in self.reduces),
+            *(self.passes_before[r] + self.has_input_size(r) for r in self.roots),
         )
 
     def has_input_size(self, value: Instruction) -> bool:
@@ -62,25 +63,25 @@ class ReductionPasses:
     def sources(self) -> tuple[Instruction, ...]:
         """The arrays that the passes load at the input's index: parameters, or slices and other views of them."""
         return tuple(
-            i for i in self._loaded if not any(operand in self._loaded for operand in self._aligned_operands(i))
+            i for i in self._loaded if not any(operand in self._loaded for operand in self._positionwise_operands(i))
         )
 
     @cached_property
     def element_bytes(self) -> int:
-        """The widest element of the arrays that are read or written whole."""
+        """The widest element of the arrays that have the size of the input."""
         arrays = (*self.sources, *filter(self.has_input_size, self.roots)) or (self.reduces[0].operands[0],)
         return max(array.dtype.bytes for array in arrays)
 
     @cached_property
-    def kept(self) -> Mapping[Instruction, range]:
+    def live_ranges(self) -> Mapping[Instruction, range]:
         """The values that one pass computes and a later one needs, each with the passes in which it is live."""
         wanted: dict[Instruction, set[int]] = defaultdict(set)
         for root in filter(self.has_input_size, self.roots):
-            wanted[skip_bitcasts(root)].add(self.ready[root])
+            wanted[skip_bitcasts(root)].add(self.passes_before[root])
         for i in reversed(list(self.needed_at)):
             if i in self.reduces or i in wanted:
-                first = self.ready[i] - 1 if i in self.reduces else min(wanted[i])
-                for operand in i.inputs if i in self.reduces else self._aligned_operands(i):
+                first = self.passes_before[i] - 1 if i in self.reduces else min(wanted[i])
+                for operand in i.inputs if i in self.reduces else self._positionwise_operands(i):
                     wanted[skip_bitcasts(operand)].add(first)
         return {i: range(min(wanted[i]), max(wanted[i]) + 1) for i in self._loaded if len(wanted[i]) > 1}
 
@@ -91,7 +92,7 @@ class ReductionPasses:
         They need to be computed only once for each row or column.
         """
         broadcasts = (i for i, needed_at in self.needed_at.items() if i.opcode == "broadcast" and needed_at == AT_INPUT)
-        values = dict.fromkeys(skip_bitcasts(i.operands[0]) for i in broadcasts if self.ready[i])
+        values = dict.fromkeys(skip_bitcasts(i.operands[0]) for i in broadcasts if self.passes_before[i])
         return tuple(i for i in self.needed_at if i in values and i.opcode not in ("reduce", "get-tuple-element"))
 
     @cached_property
@@ -100,13 +101,13 @@ class ReductionPasses:
         found: dict[Instruction, None] = {}
         for i, needed_at in self.needed_at.items():
             if needed_at == AT_INPUT and i.opcode not in GENERATED and not i.shape.is_tuple:
-                operands = self._aligned_operands(i)
+                operands = self._positionwise_operands(i)
                 if not operands or any(operand in found for operand in operands):
                     found[i] = None
         return found
 
-    def _aligned_operands(self, i: Instruction) -> list[Instruction]:
-        return [operand for operand in i.operands if i.opcode != "parameter" and _is_aligned(i, operand)]
+    def _positionwise_operands(self, i: Instruction) -> list[Instruction]:
+        return [operand for operand in i.operands if i.opcode != "parameter" and _has_same_positions(i, operand)]
 
 
 def find_reduction_passes(instructions: Sequence[Instruction], roots: Iterable[Instruction]) -> ReductionPasses | None:
@@ -119,7 +120,7 @@ def find_reduction_passes(instructions: Sequence[Instruction], roots: Iterable[I
     if not shapes:
         return None
     hero = max(reversed(shapes), key=lambda i: (shapes[i].tileable, i.operands[0].shape.size))
-    pattern, inside, roots = _reduced_runs(hero), set(instructions), tuple(dict.fromkeys(roots))
+    pattern, inside, roots = _collapsed_input(hero), set(instructions), tuple(dict.fromkeys(roots))
     index_for_size: dict[int, ReductionIndex] = {
         hero.operands[0].shape.size: "input",
         hero.shape.leaves[0].size: "result",
@@ -134,45 +135,45 @@ def find_reduction_passes(instructions: Sequence[Instruction], roots: Iterable[I
         here = needed_at.get(i)
         if not here:
             continue
-        is_included = i in shapes and here == AT_RESULT and _reduced_runs(i) == pattern and _keeps_order(i)
+        is_included = i in shapes and here == AT_RESULT and _collapsed_input(i) == pattern and _keeps_order(i)
         if is_included:
             reduces.append(i)
         for number, operand in enumerate(i.operands):
             if is_included:
                 needed_at[operand].add("input" if number < len(i.inputs) else "other")
-            elif i.opcode == "get-tuple-element" or _is_aligned(i, operand):
+            elif i.opcode == "get-tuple-element" or _has_same_positions(i, operand):
                 needed_at[operand] |= here
             else:
-                needed_at[operand].add("result" if here == AT_INPUT and _broadcast_runs(i) == pattern else "other")
+                needed_at[operand].add("result" if here == AT_INPUT and _collapsed_broadcast(i) == pattern else "other")
     if hero not in reduces:
         return None
     ordered = (*(i for i in needed_at if i not in inside), *(i for i in instructions if i in needed_at))
     return ReductionPasses(shapes[hero], tuple(reversed(reduces)), roots, {i: frozenset(needed_at[i]) for i in ordered})
 
 
-Runs = tuple[tuple[bool, int], ...]
-"""An array's sizes in memory order, each with whether it is reduced. Neighbours that agree are merged."""
+CollapsedDims = tuple[tuple[bool, int], ...]
+"""An array's sizes in memory order, each with whether it is reduced. Adjacent ones of one kind are merged."""
 
 
-def _runs(shape: Shape, reduced: Iterable[int]) -> Runs:
+def _collapsed(shape: Shape, reduced: Iterable[int]) -> CollapsedDims:
     reduced_dims = set(reduced)
     sizes = [(d in reduced_dims, shape.dims[d]) for d in shape.major_to_minor if shape.dims[d] != 1]
     return tuple((flag, math.prod(n for _, n in run)) for flag, run in groupby(sizes, key=lambda pair: pair[0]))
 
 
-def _reduced_runs(reduce: Instruction) -> Runs:
-    return _runs(reduce.operands[0].shape, reduce["dimensions"])
+def _collapsed_input(reduce: Instruction) -> CollapsedDims:
+    return _collapsed(reduce.operands[0].shape, reduce["dimensions"])
 
 
-def _broadcast_runs(i: Instruction) -> Runs | None:
-    """Return the runs of the reduce that would undo a broadcast."""
+def _collapsed_broadcast(i: Instruction) -> CollapsedDims | None:
+    """Return the collapsed dimensions of the reduce that would undo a broadcast."""
     if i.opcode != "broadcast":
         return None
     source = i.operands[0].shape
     given = [i["dimensions"][d] for d in source.major_to_minor if source.dims[d] != 1]
     if given != [d for d in i.shape.major_to_minor if d in given]:
         return None
-    return _runs(i.shape, (d for d in range(i.shape.rank) if d not in given))
+    return _collapsed(i.shape, (d for d in range(i.shape.rank) if d not in given))
 
 
 def _keeps_order(reduce: Instruction) -> bool:
@@ -183,5 +184,5 @@ def _keeps_order(reduce: Instruction) -> bool:
     )
 
 
-def _is_aligned(user: Instruction, operand: Instruction) -> bool:
+def _has_same_positions(user: Instruction, operand: Instruction) -> bool:
     return not operand.shape.is_tuple and not user.shape.is_tuple and keeps_positions(user, operand)

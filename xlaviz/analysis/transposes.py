@@ -36,13 +36,13 @@ class Transposition:
         return tuple(self.dims[d] for d in self.permutation)
 
     @property
-    def minor_moves(self) -> bool:
+    def transposes_minor(self) -> bool:
         return self.permutation[-1] != len(self.dims) - 1
 
     @property
     def x(self) -> int:
         """The last input dimension that moves."""
-        return len(self.dims) - (1 if self.minor_moves else 2)
+        return len(self.dims) - (1 if self.transposes_minor else 2)
 
     @property
     def y(self) -> int:
@@ -57,7 +57,7 @@ class Transposition:
     @property
     def packed_tile(self) -> PackedTile | None:
         """The packed tile for 8- and 16-bit elements, or None if whole words would not fill enough of it."""
-        if self.bits not in (8, 16) or not self.minor_moves:
+        if self.bits not in (8, 16) or not self.transposes_minor:
             return None
         v = 32 // self.bits
         x, y = min(self.dims[self.x], 32 * v), min(self.dims[self.y], 32 * v)
@@ -68,7 +68,7 @@ class Transposition:
     @property
     def tileable(self) -> bool:
         x, y = self.dims[self.x], self.dims[self.y]
-        if not self.minor_moves:
+        if not self.transposes_minor:
             run = self.bits * self.dims[-1]
             return run <= 64 and run * min(x, y) >= 128
         large = min(x, y) >= 16 or (min(x, y) >= 8 and x * y >= 8192)

@@ -80,11 +80,12 @@ class Launch:
 
     @property
     def number(self) -> Index:
-        """The block's number in the whole grid, groups included."""
+        """The block's linear number in the whole grid, z included."""
         return self.block + self.group * (self.grid[0] * self.grid[1])
 
     @property
     def group(self) -> Index:
+        """The block's z coordinate, by which XLA's reductions choose among independent groups of roots."""
         return Index(self.variables[5])
 
 
@@ -107,7 +108,8 @@ class Buffer:
     | local    | one thread: registers                                         |
 
     With `reduce`, each cell is a partial result of that instruction, with one field for each of its inputs. Local
-    ones start empty. The init value is no part of them: it is counted once, where a binding reads the cell.
+    ones start empty. The init value is no part of them: it is combined in once, when the cell is read as the
+    reduce's result.
     """
 
     name: str
@@ -116,7 +118,7 @@ class Buffer:
     number: int = 0
     reduce: Instruction | None = None
     is_variable: bool = field(default=False, repr=False)
-    """Whether it only carries values out of a branch or round a loop. No access to it can be at fault."""
+    """Whether it is a slot that a front end made for a variable's value, which safety checks need not follow."""
 
     @property
     def is_global(self) -> bool:
@@ -361,7 +363,10 @@ class Atomic(Node):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Collective(Node):
-    """An instruction that the threads of a warp or a block execute together. Its row names its operands."""
+    """An instruction that the threads of a warp or a block execute together.
+
+    The table in `collectives.py` says which operands each operation takes.
+    """
 
     operation: CollectiveOperation
     dtype: DType
@@ -389,7 +394,7 @@ class Claim(NamedTuple):
     element: Element | None
     """The element of an HLO value that it computes, or None if it copies a cell."""
     starts: tuple[tuple[Expr, Element | None], ...] = ()
-    """Each run-time variable of its step, or the constant that it turned out to be, with the element that gives it."""
+    """The start indices of a scatter or an update: each as a variable or a constant, and the element that gives it."""
 
 
 class Store(NamedTuple):

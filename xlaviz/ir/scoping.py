@@ -1,4 +1,7 @@
-"""The one pass that decides where each value is computed and where an earlier one is reused. It inserts `Let`s."""
+"""Inserts the `Let`s of an expanded schedule: it decides where each value is computed, and where one is reused.
+
+A hand-written kernel does not come through here. Its `Let`s stand where its author computes each value.
+"""
 
 from __future__ import annotations
 
@@ -36,9 +39,9 @@ class _Scoping:
     def statements(
         self, statements: Sequence[Statement], scope: set[Node], loops: tuple[Var, ...]
     ) -> Iterator[Statement]:
-        """`loops` are those that a thread goes through without waiting for others.
+        """`loops` are the enclosing loops that hold no barrier or shuffle. A fold may be hoisted only over those.
 
-        Neighbouring stores read all their inputs before any of them writes, as an update in place needs.
+        Adjacent stores make all their loads from input buffers before any of them writes, as an update in place needs.
         """
         for is_store, neighbours in groupby(statements, lambda statement: isinstance(statement, ir.Store)):
             group = list(neighbours)
@@ -76,7 +79,10 @@ class _Scoping:
                 yield statement
 
     def lets(self, step: int, nodes: Iterable[Node], scope: set[Node], loops: tuple[Var, ...]) -> Task[list[Let]]:
-        """Return the `Let`s that bring nodes into scope, each after those that it uses."""
+        """Return the `Let`s that bring nodes into scope, each after those that it uses.
+
+        It recurses through `yield`, as branches may nest deeper than Python's stack allows (see `trampoline`).
+        """
         found = []
         pending = [(node, False) for node in nodes][::-1]
         while pending:

@@ -88,7 +88,8 @@ class Executable:
     def __call__(self, values: Sequence[Any], passed: Any = None) -> Any:
         """Return an array, or nested tuples of them. They are on the GPU if any argument is.
 
-        `passed` is everything that the caller gave, if that is more than `values`: JAX drops unused arguments.
+        `passed` is everything that the caller gave, if that is more than `values`: JAX drops unused arguments,
+        and one of those may view a donated array.
         """
         if self._takes_tuples or len(values) != len(self._parameters):
             values = arguments.flatten(self.entry, values)
@@ -206,7 +207,7 @@ class Executable:
         codes, slots = self._codes_of(task.instruction), self._assignment.slots
         sizes = scratch_of(codes)
         offsets, total = pack([Block(size) for size in sizes.values()])
-        self._scratch_bytes = max(self._scratch_bytes, total, bool(sizes))
+        self._scratch_bytes = max(self._scratch_bytes, total, bool(sizes))  # Even empty buffers need an address.
         scratch = dict(zip(sizes, offsets, strict=True))
         numbers = {"input": task.operands, "output": task.results}
 

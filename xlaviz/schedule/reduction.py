@@ -3,8 +3,9 @@
 The emitters in `xla/`, `tuned/` and `cpu/` decide who visits which element and how partial results meet. What happens
 at an element, between two passes and at a finished result is written here.
 
-An *input index* has three entries: (B, K, R) for a row reduction and (A, R, C) for a column reduction. A *result index*
-has the entries that are kept: (K,) or (A, C).
+An *input index* has three entries: (major reduced, kept, minor reduced) for a row reduction, and (major kept, reduced,
+minor kept) for a column reduction. A *result index* has only the kept entries. A *total* is a fully reduced value.
+`Bindings` map an HLO value to the cell that a step reads in place of computing it.
 """
 
 from __future__ import annotations
@@ -168,7 +169,7 @@ class Reduction:
 
 @lru_cache(maxsize=256)
 def pass_plan_of(fusion: Fusion) -> ReductionPasses | None:
-    """Return a fusion's passes over its input, unless they leave out a reduce that is long enough to parallelise."""
+    """Return a fusion's passes over its input, or None if a large reduce would fall outside them and run serially."""
     instructions = fusion.computation.instructions
     pass_plan = find_reduction_passes(instructions, (root.value for root in fusion.roots))
     long = (i for i in instructions if (shape := reduction_shape(i)) and shape.tileable)
@@ -227,13 +228,13 @@ class MultiPassReduction(Reduction):
         """Yield the whole kernel: each pass and the combining of its partial results, and then the epilogue."""
         pass_plan, totals = self.pass_plan, ValueBuffers()
         for number in range(pass_plan.passes):
-            reduces = [reduce for reduce in self.reduces if pass_plan.ready[reduce] == number + 1]
+            reduces = [reduce for reduce in self.reduces if pass_plan.passes_before[reduce] == number + 1]
             partials = self.partials("partial", mapping.partial_dims, of=reduces)
             yield from mapping.over_inputs(partials, partial(self._visit_in_pass, number, partials, totals))
             if partials:
                 totals |= yield from mapping.combine(partials)
             # A value such as a mean is computed once for each result, rather than once for each element.
-            for value in (value for value in pass_plan.per_row_values if pass_plan.ready[value] == number + 1):
+            for value in (value for value in pass_plan.per_row_values if pass_plan.passes_before[value] == number + 1):
                 buffer = Buffer(value.name, "local", Shape.array(value.dtype, mapping.total_dims))
                 yield from mapping.over_results(partial(self._compute, value, buffer, totals), once=False)
                 totals |= ValueBuffers({value: buffer})
@@ -243,17 +244,19 @@ class MultiPassReduction(Reduction):
     def _visit_in_pass(
         self, number: int, partials: ValueBuffers, totals: ValueBuffers, point: InputPoint
     ) -> Iterator[Step]:
-        index, lifetimes = point.input_index, self.pass_plan.kept
+        index, lifetimes = point.input_index, self.pass_plan.live_ranges
         reused = {value: cell for value, cell in point.cached.items() if number in lifetimes[value][1:]}
         bindings = {**totals[point.total_index], **point.staged_inputs, **reused}
-        side_outputs = (root for root in self.side_outputs if self.pass_plan.ready[root.value] == number)
+        side_outputs = (root for root in self.side_outputs if self.pass_plan.passes_before[root.value] == number)
         yield from self.visit(index, partials[point.partial_index], side_outputs, bindings, point.staged_outputs)
         # Values are cached last, because one may overwrite the cell of a value that the steps above read.
         for value, cell in point.cached.items():
             if lifetimes[value].start == number:
                 yield Move(cell, self.at(value, index), bindings=bindings)
 
-    def _compute(self, value: Instruction, buffer: Buffer, totals: ValueBuffers, point: ResultPoint) -> Iterator[Step]:
+    def _compute_per_row_value(
+        self, value: Instruction, buffer: Buffer, totals: ValueBuffers, point: ResultPoint
+    ) -> Iterator[Step]:
         source = element(value, reindex(point.result_index, self.shape.kept, value.shape))
         yield Move(buffer[point.total_index], source, bindings=totals[point.total_index])
 

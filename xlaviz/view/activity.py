@@ -29,7 +29,7 @@ MOST_ACCESSES = 400
 
 
 class DrawnAccess(NamedTuple):
-    """An access to the first field of a buffer. A register's index starts with the thread."""
+    """An access to the first field of a buffer. For a local buffer, the thread's number precedes the index."""
 
     access: Access
     relation: Relation
@@ -163,7 +163,7 @@ class Activity:
 
     @staticmethod
     def writes_once(drawn: DrawnAccess) -> bool:
-        """Whether it is a fault for two points to reach one element."""
+        """Whether each element must be written at most once."""
         return drawn.buffer.space == "output" and drawn.access.is_write and not drawn.access.atomic
 
     def _transfers(self, step: int, numbers: list[int]) -> Iterator[StepPhase]:
@@ -174,15 +174,15 @@ class Activity:
         store = self._stores.get(step)
         combines = bool(store and store.reducer and not store.atomic)
         for kind, group in groups.items():
-            kept = registers if kind == list(groups)[-1] != "registers" else []
+            register_writes = registers if kind == list(groups)[-1] != "registers" else []
             names = (self.drawn[n].buffer.name for n in group)
-            register = self.drawn[kept[0]].buffer.name if kept else None
+            register = self.drawn[register_writes[0]].buffer.name if register_writes else None
             is_atomic = any(self.drawn[n].access.atomic for n in group)
             said = words.transfer(self.body.device, kind, names, register, combines, is_atomic)
             is_last, detail = kind == list(groups)[-1], "atomic" * is_atomic
             if is_last and store and (formula := assignment(store)):
                 said, detail = f"{said} It computes {formula}.", detail or self._operations(step, store)
-            yield StepPhase(step, kind, said, tuple(group + kept), detail=detail)
+            yield StepPhase(step, kind, said, tuple(group + register_writes), detail=detail)
 
     @cached_property
     def _stores(self) -> dict[int, ir.Store]:

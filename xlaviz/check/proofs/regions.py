@@ -1,10 +1,12 @@
 """Choosing a few blocks that represent all blocks of a launch.
 
-The grid is partitioned into rectangular regions. Within a region every guard has the same outcome in all blocks, the
-addresses of shared and local cells are the same too, and the indices of HLO values are affine in the block's
-coordinates. All blocks of a region therefore move data in the same way. An equation between affine formulas holds in
-the whole region if it holds at one corner and at that corner's neighbours, so only those blocks need checking. A long
-loop whose iterations are independent is treated like the grid.
+The grid is partitioned into rectangular regions. Within a region, for each thread and iteration, neither the outcome of
+a guard nor the address of a shared or local cell depends on the block, and the indices of HLO values are affine in the
+block's coordinates. All blocks of a region therefore move data in the same way. An equation between affine formulas
+holds in the whole region if it holds at one corner and at that corner's neighbours, so only those blocks need checking.
+A long loop whose iterations are independent is treated like the grid.
+
+Each function that refines a region returns the regions that replace it, or an empty list if it has nothing to refine.
 """
 
 from __future__ import annotations
@@ -31,13 +33,13 @@ _FEW_POINTS = 1 << 20
 
 
 class Observed(NamedTuple):
-    """The formulas that a check evaluates wherever all of `needs` hold.
+    """The formulas that a check evaluates wherever `path_condition` holds.
 
-    Within a region, each of `guards` must have one outcome, each of `fixed` must have one value, and each of `affine`
-    must be affine.
+    Within a region, each of the `guards` that it then tests must have one outcome, each of `fixed` must have one value,
+    and each of `affine` must be affine.
     """
 
-    needs: tuple[Constraint, ...] = ()
+    path_condition: tuple[Constraint, ...] = ()
     guards: tuple[Constraint, ...] = ()
     fixed: tuple[Expr, ...] = ()
     affine: tuple[Expr, ...] = ()
@@ -47,23 +49,27 @@ class Observed(NamedTuple):
         return Observed(*(sum(column, ()) for column in zip(*parts, strict=True)))
 
     def substitute_guards(self, values: dict[Var, Expr]) -> Observed:
-        needs, guards = (substitute_guards(some, values) for some in (self.needs, self.guards))
-        return Observed(needs, guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values))
+        path_condition, guards = (substitute_guards(some, values) for some in (self.path_condition, self.guards))
+        return Observed(
+            path_condition, guards, ex.substitute_all(self.fixed, values), ex.substitute_all(self.affine, values)
+        )
 
     def restricted_to(self, coordinates: frozenset[Var]) -> Observed:
         """Simplify, and keep what still depends on these variables."""
-        if (needs := simplify_constraints(self.needs)) is None:
+        if (path_condition := simplify_constraints(self.path_condition)) is None:
             return Observed()
         guards = (one for guard in self.guards for one in simplify_constraints([guard]) or ())
-        conditions = (dict.fromkeys(c for c in some if ex.variables(c.expr) & coordinates) for some in (needs, guards))
+        conditions = (
+            dict.fromkeys(c for c in some if ex.variables(c.expr) & coordinates) for some in (path_condition, guards)
+        )
         formulas = (dict.fromkeys(e for e in map(simplify, some) if ex.variables(e) & coordinates) for some in self[2:])
         return Observed(*map(tuple, (*conditions, *formulas)))
 
     def without(self, guard: Constraint, *, is_never_true: bool) -> Observed:
-        if is_never_true and guard in self.needs:
+        if is_never_true and guard in self.path_condition:
             return Observed()
-        needs, guards = (tuple(c for c in some if c != guard) for some in (self.needs, self.guards))
-        return self._replace(needs=needs, guards=guards)
+        path_condition, guards = (tuple(c for c in some if c != guard) for some in (self.path_condition, self.guards))
+        return self._replace(path_condition=path_condition, guards=guards)
 
 
 class Region(NamedTuple):
@@ -145,28 +151,28 @@ def _refinements(region: Region) -> Iterator[list[Region]]:
     """Yield, for each formula that does not yet meet its condition in a region, regions to replace that one.
 
     Divisions of a bare variable come first, as they recover the kernel's own tiling. Guards come next, since a
-    statement that never runs needs no more work.
+    statement that never runs path_condition no more work.
     """
-    needs, guards, fixed, affine = Observed.together(region.observed)
-    formulas = (*(guard.expr for guard in (*needs, *guards)), *fixed, *affine)
+    path_condition, guards, fixed, affine = Observed.together(region.observed)
+    formulas = (*(guard.expr for guard in (*path_condition, *guards)), *fixed, *affine)
     for node in ex.operations(formulas, lambda node: node.symbols.isdisjoint(region.free)):
         if node.args[0] in region.free and node.args[1].is_Integer:
-            yield _around_operation(region, node)
-    for conditions in (needs, guards):
-        yield from _around_operations(region, [guard.expr for guard in conditions])
-        yield from (_around_guard(region, guard) for guard in conditions)
-    yield from _around_operations(region, (*fixed, *affine))
+            yield _split_on_operation(region, node)
+    for conditions in (path_condition, guards):
+        yield from _split_on_operations(region, [guard.expr for guard in conditions])
+        yield from (_split_on_guard(region, guard) for guard in conditions)
+    yield from _split_on_operations(region, (*fixed, *affine))
     yield from (region.enumerate(_largest_term(region, e)) for e in fixed)
 
 
-def _around_operations(region: Region, formulas: Sequence[Expr]) -> Iterator[list[Region]]:
+def _split_on_operations(region: Region, formulas: Sequence[Expr]) -> Iterator[list[Region]]:
     for node in ex.operations(formulas, lambda node: node.symbols.isdisjoint(region.free)):
-        yield _around_products(region, node.args) or _around_operation(region, node)
-    yield _around_products(region, formulas)
+        yield _split_on_products(region, node.args) or _split_on_operation(region, node)
+    yield _split_on_products(region, formulas)
 
 
-def _around_guard(region: Region, guard: Constraint) -> list[Region]:
-    """Split off the values of a variable at which bounds decide a guard, and then wherever its outcome changes."""
+def _split_on_guard(region: Region, guard: Constraint) -> list[Region]:
+    """Peel off the ranges in which bounds decide a guard, and split the rest where its outcome changes."""
     (e, lo, hi), variable = guard, _largest_term(region, guard.expr)
     rest = ex.substitute(e, dict.fromkeys(region.free, 0))
     moving, values = ex.subtract(e, rest), _values(rest)
@@ -195,12 +201,12 @@ def _values(e: Expr) -> np.ndarray | None:
     return distinct(Grid().times(ex.variables(e))[e]) if is_small else None
 
 
-def _around_products(region: Region, formulas: Iterable[Expr]) -> list[Region]:
+def _split_on_products(region: Region, formulas: Iterable[Expr]) -> list[Region]:
     factors = (factor for e in formulas for atom in ex.terms(e)[0] if atom.is_Mul for factor in atom.args)
     return next((region.enumerate(factor) for factor in factors if factor in region.free), [])
 
 
-def _around_operation(region: Region, node: ex.Operation) -> list[Region]:
+def _split_on_operation(region: Region, node: ex.Operation) -> list[Region]:
     """Remove a variable from a nonlinear operation, by splitting it at its period or where the operation's result
     changes.
     """
@@ -229,7 +235,9 @@ def _largest_term(region: Region, e: Expr) -> Var:
 
 
 def _crossings(e: Expr, variable: Var, threshold: int) -> tuple[int, ...]:
-    """Return the values of a variable from which `e >= threshold` may change, and from which it surely has."""
+    """Return the first value of a variable at which `e >= threshold` flips for some values of the others, and the first
+    at which it has flipped for all of them.
+    """
     c = ex.terms(e)[0].get(variable, 0)
     if c < 0:
         return _crossings(ex.mul(e, -1), variable, 1 - threshold)

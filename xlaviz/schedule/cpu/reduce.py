@@ -171,6 +171,6 @@ def _tiled_dims(reduction: MultiPassReduction, lanes: int) -> TiledDims:
 def _cached_values(reduction: MultiPassReduction, dims: TiledDims) -> ValueBuffers:
     """Return buffers for the computed values that a later pass needs, such as a softmax's exponentials, if they fit."""
     pass_plan, sizes = reduction.pass_plan, (_batch(reduction), dims[0].tile, dims[1].size, dims[2].largest_block)
-    values = [value for value in pass_plan.kept if value not in pass_plan.sources]
+    values = [value for value in pass_plan.live_ranges if value not in pass_plan.sources]
     fits = math.prod(sizes) * sum(value.dtype.bytes for value in values) <= LOCAL_BYTES
     return ValueBuffers({v: Buffer(f"kept_{v.name}", "local", Shape.array(v.dtype, sizes)) for v in values if fits})

@@ -36,7 +36,7 @@ def emit_tile(
     shape, why = staging.shape, Explanation(staging.why)
     v, word = 8 * ALIGNMENT // shape.bits, max(1, 8 * WORD // shape.bits)
     sizes = shape.dims[shape.y], shape.dims[shape.x]
-    require(shape.minor_moves, "the minor dimension is not transposed")
+    require(shape.transposes_minor, "the minor dimension is not transposed")
     require(sizes[0] % v == sizes[1] % v == 0, f"rows of {sizes[0]} and {sizes[1]} are not whole vectors of {v}")
     edges = _edges(shape, device, v, len(staging.values))
     is_full = _utilisation(sizes, edges) >= MIN_UTILISATION

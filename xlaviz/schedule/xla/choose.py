@@ -72,7 +72,7 @@ def _why_untiled(transpose: Instruction) -> str:
     shape = transpose_shape(transpose)
     assert shape
     sizes = f"{shape.dims[shape.x]} and {shape.dims[shape.y]}"
-    if not shape.tileable and shape.minor_moves:
+    if not shape.tileable and shape.transposes_minor:
         return f"swaps sizes {sizes}, but both must be at least 16, or at least 8 with a product of at least 8192"
     if not shape.tileable:
         run = shape.bits * shape.dims[-1]

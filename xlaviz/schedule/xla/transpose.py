@@ -1,7 +1,7 @@
 """The transpose emitter: a block reads a tile along the input's rows, and writes it along the output's rows.
 
 Indices here are in the input's normalised dimensions (see `Transposition`). A tile's rows lie along dimension `y`, and
-its columns along dimension `x`.
+its columns along dimension `x`. If the minor dimension is not transposed, its `m` elements are part of each column.
 """
 
 import math
@@ -79,14 +79,14 @@ def emit_transpose(
 def _padded(shape: Transposition, launch: Launch, tile: list[int], v: int) -> TiledTranspose:
     """Thread (i, j) loads tile[i][j] into shared[j][i]. After the barrier it stores tile[j][i] from shared[i][j]."""
     edge = tile[shape.x]
-    per_row = edge // v if shape.minor_moves else edge
+    per_row = edge // v if shape.transposes_minor else edge
     s0, s1 = loop("s0", cdiv(edge * per_row, launch.threads)), loop("s1", v)
     i, j = divmod(s0 * launch.threads + launch.thread, per_row)
-    j = j * v + s1 if shape.minor_moves else j
+    j = j * v + s1 if shape.transposes_minor else j
 
     def offset(row: Index, column: Index) -> list[IndexLike]:
         offsets: list[IndexLike] = per_dimension(shape, row, column, 0)
-        return offsets if shape.minor_moves else [*offsets[:-1], s1]  # A minor dimension that stays is one vector.
+        return offsets if shape.transposes_minor else [*offsets[:-1], s1]  # A minor dimension that stays is one vector.
 
     def access(row: Index, column: Index) -> TileAccess:
         index = in_tile(tile_index(shape, launch, tile), tile, offset(row, column))
@@ -130,8 +130,9 @@ def transpose_schedule(
         loads.append(Move(element(tiles[value], before.cell), element(source, index)))
     loads += [store(fusion, root, reindex(before.element, shape.dims, root.shape)) for root in staging.side_outputs]
     for root, values in staging.readers.items():
-        # A staged parameter has the same index as its readers. A staged transpose has the same position in memory.
-        layout = fusion.roots[0].shape if values and not values[0].operands else root.shape
+        # Roots that read staged parameters all use the first root's logical index. Others use their own memory order.
+        reads_parameters = bool(values) and not values[0].operands
+        layout = fusion.roots[0].shape if reads_parameters else root.shape
         index = reindex([after.element[d] for d in shape.permutation], shape.output_dims, layout)
         stores.append(store(fusion, root, index, {value: element(tiles[value], after.cell) for value in values}))
     steps = repeat(before.loops, loads, before.guards), Barrier(), repeat(after.loops, stores, after.guards)
@@ -158,7 +159,11 @@ def in_tile(block: Sequence[Index], tile: Sequence[int], offsets: Sequence[Index
 
 
 def find_staging(fusion: Fusion) -> Staging:
-    """Prefer XLA's heroes, then transposes that the parameters' layouts imply, then a transpose of any size."""
+    """Stage the transposes that XLA takes as heroes.
+
+    If there are none, stage the parameters whose layouts imply a transpose, or failing that a transpose that is too
+    small to be a hero.
+    """
     reasons = []
     for stage in (stage_transposes,) if fusion.transposes else (stage_parameters, stage_transposes):
         if isinstance(found := stage(fusion), Staging):
@@ -181,9 +186,11 @@ def _square_tile(
     """Return the vector size, and the tile's extent along each dimension."""
     shape, minor = staging.shape, staging.shape.dims[-1]
     v = why.choose("The vector size", vector_size, *_vector_size(staging, device))
-    edge = why.choose("The tile's edge", edge, 32 * v if shape.minor_moves else 32, "32 lanes then read one row of it")
+    edge = why.choose(
+        "The tile's edge", edge, 32 * v if shape.transposes_minor else 32, "32 lanes then read one row of it"
+    )
     tile = per_dimension(shape, edge, edge, 1)
-    if shape.minor_moves:
+    if shape.transposes_minor:
         require(edge % v == 0, f"a vector of {v} does not divide a tile of {edge}")
         return v, tile
     require(v == minor, f"the minor dimension is not transposed, so the vector size must be its size, {minor}")
@@ -192,7 +199,7 @@ def _square_tile(
 
 def _vector_size(staging: Staging, device: Device) -> tuple[int, str]:
     shape = staging.shape
-    if not shape.minor_moves:
+    if not shape.transposes_minor:
         return shape.dims[-1], "the minor dimension is not transposed, so one thread moves all of it"
     x, y = shape.dims[shape.x], shape.dims[shape.y]
     blocks = math.prod(shape.dims) // (x * y) * cdiv(x, 32) * cdiv(y, 32)

@@ -46,9 +46,9 @@ def deciding_rows(blocks: Mapping[Var, np.ndarray], observed: Iterable[Observed]
     """
     listed = _Blocks(blocks)
     columns, shifts = [], []
-    for needs, guards, fixed, affine in observed:
+    for path_condition, guards, fixed, affine in observed:
         deadline.left()
-        own = [listed.outcome(guard) for guard in needs]
+        own = [listed.outcome(guard) for guard in path_condition]
         runs = np.all([listed.nothing == 0, *(outcome != _NEVER for outcome in own)], axis=0)
         if runs.any():
             own += map(listed.outcome, guards)

@@ -1,5 +1,9 @@
-"""Which write each read sees. No address depends on data, so it is enough to sort the accesses by cell and then by
-time.
+"""Reaching definitions: which write each read sees. No address depends on data, so it is enough to sort the accesses by
+cell and then by time.
+
+An *event* is a statement and a *site* is one of its accesses. A *row* is one execution of either, by one thread in one
+iteration. The `sample` lists those of the representative blocks, numbers the blocks by `SLOT`, and counts time in
+`ticks`.
 """
 
 from __future__ import annotations
@@ -27,7 +31,7 @@ _COMPUTED = np.iinfo(np.int64).min
 
 
 class LoopCarriedDependence(Exception):
-    """An iteration of a loop of which only some iterations were listed may read what another one wrote."""
+    """A loop that is checked at only some iterations may have a loop-carried dependence, so all must be checked."""
 
 
 class History:
@@ -35,8 +39,8 @@ class History:
 
     | content           | the cell holds                                                         |
     | ----------------- | ---------------------------------------------------------------------- |
-    | w, below `count`  | what write w left there                                                |
-    | `count` + w       | the value that write w computed, or garbage if that is a shuffle       |
+    | w, below `count`  | the cell's state after write w, with all that it had accumulated       |
+    | `count` + w       | only w's right-hand side; for a shuffle, a lane that does not exist    |
     | -1 - n            | what `buffers[n]` starts with: an empty partial result, or garbage     |
 
     For each write, `event` and `row` say who made it, and `source` is the content that it stored. If it `adds`, it
@@ -88,14 +92,15 @@ class History:
             [np.array([events.index(s.event) for s in log.sites], np.int64)[log.owners] for log in logs]
         )
         self.row, self.before = joined([log.rows for log in logs]), joined([log.content(log.previous) for log in logs])
-        source = joined([log.sorted(list(map(self._brought, log.sites))) for log in logs])
+        source = joined([log.sorted(list(map(self._stored_contents, log.sites))) for log in logs])
         self.source = np.where(source == _COMPUTED, self.count + numbers, source)
         self.adds = np.array([event.adds for event in events], bool)[self.event]
         is_shuffle = np.array([event in self._fetches for event in events], bool)[self.event]
-        goes_on = self.adds & (self.before >= 0) & ~is_shuffle & ~np.roll(is_shuffle, 1)
-        self.first = np.maximum.accumulate(np.where(goes_on, 0, numbers))
+        # A shuffle fetches from a cell in mid-accumulation, so it and the write after it each begin a new chain.
+        continues_chain = self.adds & (self.before >= 0) & ~is_shuffle & ~np.roll(is_shuffle, 1)
+        self.first = np.maximum.accumulate(np.where(continues_chain, 0, numbers))
 
-    def _brought(self, site: SampledAccess) -> np.ndarray:
+    def _stored_contents(self, site: SampledAccess) -> np.ndarray:
         event, contents = site.event, np.full(len(site.grid), _COMPUTED)
         if event in self._fetches:
             contents[self._fetches[event].grid.rows_in(site.grid)] = self.found[event]

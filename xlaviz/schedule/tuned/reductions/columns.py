@@ -37,10 +37,12 @@ from xlaviz.schedule.tuned.reductions.sizing import (
 from xlaviz.tables import counted
 
 L1_LINE = 4 * SECTOR
+SHARED_MARGIN = 1024
+"""The bytes of shared memory that caches leave free, for the alignment of buffers."""
 
 
 class GroupShape(NamedTuple):
-    """A group has `height` rows of `width` threads, and `splits` groups share the same columns."""
+    """A group has `height` rows of `width` threads, and the reduced axis is divided among `splits` such groups."""
 
     width: int
     height: int
@@ -66,7 +68,7 @@ def emit_columns(
     splits: int | None = None,
     vector_size: int | None = None,
 ) -> tuple[Schedule, ...]:
-    """A group is `width` by `height` threads, and `splits` groups share the same columns."""
+    """A group is `width` by `height` threads, and the reduced axis is divided among `splits` such groups."""
     reduction = MultiPassReduction.of(fusion, device)
     if reduction.shape.is_row:
         batch, results, length = reduction.shape.dims
@@ -97,7 +99,8 @@ def reduce_columns(
             f"One group per strip of columns would leave SMs idle, so each is split among {group.splits} groups."
         )
     if (parts := group.splits * merged) == 1 and not original.is_row:
-        spare = device.shared_opt_in - cdiv(launch.threads * v * reduction.partial_bytes * 9, 8) - 1024
+        tree_bytes = cdiv(launch.threads * v * reduction.partial_bytes * 9, 8)  # An eighth more for its upper levels.
+        spare = device.shared_opt_in - tree_bytes - SHARED_MARGIN
         mapping = replace(mapping, loops=with_caches(mapping.loops, mapping.group, spare, why))
         return (reduction.schedule("columns", launch, reduction.steps(mapping), v, why),)
     dims = (parts, *original.dims[1:]) if original.is_row else (matrices, parts, columns)
@@ -138,6 +141,7 @@ def _merged_rows(
     for s0, row, needs_guard in strided_loops("s0", start, step, stop - first) if stop > first else ():
         yield s0, index(row + first), (row < stop - first,) * needs_guard
     rows = cdiv(length + first * (merged - 1), merged)
+    # One guarded loop takes the partial merged row at the end, and wraps round to the partial one at the start.
     if crossing := min(rows, rows - stop + first):
         s0 = loop("s0", cdiv(crossing, step))
         row = (s0 * step + start + max(stop, first)) % rows
@@ -166,8 +170,8 @@ def _sizes(
 def _vector_size(reduction: MultiPassReduction) -> int:
     """Return the widest vector for which the partial results of a merged row stay small compared with the input.
 
-    Merging rows costs a second kernel. That is repaid only if every thread of the GPU gets a vector, or gets several
-    when the columns are so short that they would not need a second kernel anyway.
+    Merging rows costs a second kernel. So rows are merged only if the input fills one wave of threads, or
+    several waves if the columns are so short that nothing else would call for a second kernel.
     """
     (_, length, columns), widest = reduction.shape.dims, widest_vector(reduction)
     aligned = math.gcd(columns, widest)
@@ -188,7 +192,11 @@ def _max_threads(reduction: MultiPassReduction, v: int) -> int:
 
 
 def _group_shape(reduction: MultiPassReduction, v: int, merged: int, splits: int | None) -> GroupShape:
-    """Choose between a tall group, which finishes its columns alone, and wide groups, which may split them."""
+    """Choose between a tall group, which finishes its columns alone, and wide groups, which may split them.
+
+    A tall group is made narrower while there are too few to keep the SMs busy. Wide groups are taken if the columns
+    are long enough to split, or if such groups fill half the GPU without splitting.
+    """
     (matrices, length, columns), sms = reduction.shape.dims, reduction.device.cores
     vectors, rows, most = merged * columns // v, cdiv(length, merged), _max_threads(reduction, v)
 
@@ -198,7 +206,7 @@ def _group_shape(reduction: MultiPassReduction, v: int, merged: int, splits: int
         width = vectors if vectors <= min(2 * wanted, threads) else wanted
         return GroupShape(width, min(round_down(threads // width), round_up(cdiv(rows, loads))))
 
-    def count(group: GroupShape) -> int:
+    def group_count(group: GroupShape) -> int:
         return matrices * cdiv(vectors, group.width)
 
     if not reduction.is_one_pass:  # Take the widest group whose elements fit in registers.
@@ -207,14 +215,14 @@ def _group_shape(reduction: MultiPassReduction, v: int, merged: int, splits: int
         groups = [shape(row_bytes, min(most, max(threads, THREADS)), loads) for row_bytes, threads in choices]
         return next((group for group in groups if cdiv(rows, group.height) * v <= MAX_CACHED_ELEMENTS), groups[-1])
     tall = shape(L1_LINE, most, LOADS_IN_FLIGHT)
-    if 4 * count(tall) < 3 * sms and rows > LOADS_IN_FLIGHT * tall.height:
+    if 4 * group_count(tall) < 3 * sms and rows > LOADS_IN_FLIGHT * tall.height:
         tall = shape(SECTOR, most, LOADS_IN_FLIGHT)
     # A second kernel reads from the L2 cache, where keeping SMs busy matters more than using whole sectors.
     for row_bytes in (SECTOR // 2, SECTOR // 4, WORD) if reduction.scratch else ():
-        if count(tall) < sms and rows > 2 * LOADS_IN_FLIGHT * tall.height:
+        if group_count(tall) < sms and rows > 2 * LOADS_IN_FLIGHT * tall.height:
             tall = shape(row_bytes, most, LOADS_IN_FLIGHT)
     wide = shape(4 * L1_LINE, min(most, 2 * THREADS if vectors <= 64 else THREADS), 2 * LOADS_IN_FLIGHT)
-    threads, size = count(wide) * wide.width * wide.height, wide.width * wide.height
+    threads, size = group_count(wide) * wide.width * wide.height, wide.width * wide.height
     resident = one_wave(reduction.device, size * max(1, min(THREADS, most) // size))
     if splits is None:
         is_long = rows > MAX_SERIAL_LOADS * tall.height or matrices * rows * vectors > 4 * LOADS_IN_FLIGHT * resident

@@ -82,10 +82,10 @@ class GroupMapping:
 def with_caches(loops: Sequence[InputLoop], group: ThreadGroup, shared_bytes: int, why: list[str]) -> list[InputLoop]:
     """Add cells for the values that a later pass needs again: in registers, else in `shared_bytes`, else nowhere."""
     pass_plan, launch = group.reduction.pass_plan, group.launch
-    values = [value for value in pass_plan.kept if value not in loops[0].point.staged_inputs]
+    values = [value for value in pass_plan.live_ranges if value not in loops[0].point.staged_inputs]
     if not values:
         return list(loops)
-    owners = _share_buffers(values, pass_plan.kept)
+    owners = _share_buffers(values, pass_plan.live_ranges)
     elements = sum(math.prod(nest.extents) for nest in loops)
     thread_bytes = elements * sum(value.dtype.bytes for value in set(owners.values()))
     block_bytes, passes = thread_bytes * launch.threads, f"The kernel makes {pass_plan.passes} passes"
