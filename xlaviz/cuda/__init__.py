@@ -26,6 +26,7 @@ from xlaviz.cuda.host import (
     synchronize,
     to_device,
 )
+from xlaviz.cuda.reduction import reduce
 from xlaviz.frontend.python.outside import CUDA_NAMES
 from xlaviz.frontend.python.types import Intrinsic
 
@@ -48,6 +49,7 @@ __all__ = [
     "pinned",
     "pinned_array",
     "pinned_array_like",
+    "reduce",
     "select_device",
     "stream",
     "synchronize",

@@ -32,6 +32,10 @@ class Dispatcher(Launcher):
         self._require_kernel()
         super().__call__()
 
+    def specialize(self, *arguments: Any) -> Dispatcher:
+        """Every launch is specialized for its arguments already."""
+        return self
+
     def _require_kernel(self) -> None:
         if self.is_device_function:
             name = self.py_func.__name__

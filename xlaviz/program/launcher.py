@@ -63,7 +63,7 @@ def _nested(like: Sequence[Any], items: Iterator[Any]) -> Iterator[Any]:
 
 def _typed(value: Any) -> Hashable:
     """Return a key that tells 1 from 1.0 and from True."""
-    return (type(value), tuple(map(_typed, value))) if isinstance(value, tuple | list) else (type(value), repr(value))
+    return (type(value), tuple(map(_typed, value))) if isinstance(value, tuple | list) else (type(value), shown(value))
 
 
 def _before_launch(code: Code, values: Sequence[Any], arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -119,7 +119,7 @@ class Launcher:
         """Return the code for arguments that have been read. With `may_generalize`, it may take any integers."""
         signature = _signature(arguments)
         integers = {n: item for n, item in enumerate(signature) if isinstance(item, int | np.integer | np.bool_)}
-        kinds = [type(item) if isinstance(item, int | float | complex | np.generic) else item for item in signature]
+        kinds = [type(item) if isinstance(item, int | float | np.generic) else item for item in signature]
         key = configuration.device, _typed(configuration[1:]), _typed(list(_nested(arguments, count()))), *kinds
         with self._lock:
             variants = self._codes[key] = self._codes.pop(key, {})

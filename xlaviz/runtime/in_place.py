@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum
 from itertools import combinations
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -21,6 +22,13 @@ from xlaviz.runtime.device_array import DeviceArray, assign, to_host
 
 _OVERLAP_WORK = 100_000
 """How long numpy may search for an element that two strided arrays share."""
+
+
+class ComplexParts(NamedTuple):
+    """A complex argument, which is passed as two scalars."""
+
+    real: Any
+    imag: Any
 
 
 class Passed(NamedTuple):
@@ -71,7 +79,10 @@ class Passed(NamedTuple):
 
 def read_argument(value: Any, position: int) -> Any:
     """Return a number or None as it is, a `Passed` for an array, and a tuple of those for a tuple."""
-    if value is None or isinstance(value, int | float | complex | np.number | np.bool_):
+    value = value.value if isinstance(value, Enum) else value
+    if isinstance(value, complex | np.complexfloating):
+        return ComplexParts(value.real, value.imag)
+    if value is None or isinstance(value, int | float | np.number | np.bool_):
         return value
     if isinstance(value, np.generic) and dlpack.is_bf16(value):
         return value

@@ -34,6 +34,8 @@ class Definition(NamedTuple):
         code = function.__code__
         linecache.checkcache(code.co_filename)
         lines = tuple(line.rstrip("\n") for line in linecache.getlines(code.co_filename, function.__globals__))
+        if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:  # Before 3.13, linecache lacks the text of -c.
+            lines = tuple(sys.orig_argv[-len(sys.argv)].split("\n"))
         return Definition(function, _short_name(code.co_filename), lines, code.co_firstlineno)
 
     def edited(self, edits: Edits) -> Definition:

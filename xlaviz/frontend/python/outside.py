@@ -18,7 +18,7 @@ from xlaviz.frontend.python.intrinsics import DECLARATIONS, INTRINSICS, REGISTER
 from xlaviz.frontend.python.library import FUNCTIONS
 from xlaviz.frontend.python.operators import PARTS, Complex
 from xlaviz.frontend.python.sequences import MAX_TUPLE
-from xlaviz.frontend.python.types import Intrinsic, ScalarType
+from xlaviz.frontend.python.types import Intrinsic, ScalarType, from_numba
 from xlaviz.hlo.shape import C128, F64, FROM_NUMPY, PRED, S64, U64, DType
 from xlaviz.runtime.device_array import DeviceArray
 
@@ -97,8 +97,8 @@ def _from_numba(value: Any) -> Any:
     home = value.__name__ if isinstance(value, ModuleType) else str(getattr(value, "__module__", ""))
     if not home.startswith("numba."):
         return value
-    if home.endswith("types.scalars") and not isinstance(value, type):
-        return ScalarType(value.name)
+    if isinstance(scalar := from_numba(value), ScalarType):
+        return scalar
     if home.endswith("cuda.libdevice"):
         return Intrinsic("cuda.libdevice" + ("" if isinstance(value, ModuleType) else f".{value.__name__}"))
     return next((Intrinsic(f"cuda.{name}") for name, own in vars(cuda).items() if own is value), value)

@@ -17,6 +17,7 @@ from xlaviz.frontend.python.operators import (
     integer,
     is_tuple,
 )
+from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import PRED, S64
 
 MAX_TUPLE = 4096
@@ -64,10 +65,13 @@ def subscripted(b: Builder, array: View, index: Any) -> View:
 
 
 def _parts(b: Builder, element: View) -> list[View]:
-    pointer = b.reinterpret(b.pointer(element), PARTS[element.dtype])
-    # The subscripts move nothing, and are kept so that each is checked against its length.
-    checks = tuple((at, axis._replace(stride=b.constant(S64, 0))) for at, axis in element.subscripts)
-    return [b.advance(pointer, n)._replace(subscripts=checks) for n in (0, 1)]
+    """Return the places of a complex element's real and imaginary parts."""
+    memory, dtype = element.memory, PARTS[element.dtype]
+    if isinstance(memory, Instruction):
+        memory = b.constant_array(memory.name, memory["literal"].ravel().view(dtype.numpy)).memory
+    doubled = tuple((at, axis._replace(stride=b.apply("multiply", axis.stride, 2))) for at, axis in element.subscripts)
+    first = b.apply("multiply", element.offset, 2)
+    return [View(memory, dtype, b.apply("add", first, n), (), doubled) for n in (0, 1)]
 
 
 def _load(b: Builder, view: View) -> Any:

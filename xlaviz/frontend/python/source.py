@@ -13,12 +13,13 @@ from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.builder import Builder
 from xlaviz.frontend.python import outside
 from xlaviz.frontend.python.definition import Definition, Edits, python_function
-from xlaviz.frontend.python.operators import PARTS, is_tuple, unify
+from xlaviz.frontend.python.operators import PARTS, Complex, cast, is_tuple, unify
 from xlaviz.frontend.python.types import ArrayType, ScalarType, Signature
 from xlaviz.frontend.python.walker import Function, Walker, fitting
 from xlaviz.frontend.signature import AtRunTime, SameAs
-from xlaviz.hlo.shape import FROM_NUMPY, DType, Shape
+from xlaviz.hlo.shape import F64, FROM_NUMPY, S64, DType, Shape
 from xlaviz.ir.body import Body
+from xlaviz.runtime.in_place import ComplexParts
 from xlaviz.schedule.device import Device
 
 
@@ -100,6 +101,10 @@ class _Build:
 
     def _declare(self, name: str, argument: Any, kind: Any) -> Any:
         b = self.b
+        if isinstance(argument, ComplexParts):
+            part = ScalarType(PARTS.get(FROM_NUMPY[kind.name], F64).numpy_name)
+            parts = Complex(*(self._declare(f"{name}_{n}", x, part) for n, x in argument._asdict().items()))
+            return cast(b, parts, FROM_NUMPY[kind.name])
         if is_tuple(argument):
             fields = getattr(argument, "_fields", range(len(argument)))
             items = (self._declare(f"{name}_{n}", item, _kind(item)) for n, item in zip(fields, argument, strict=True))
@@ -110,7 +115,7 @@ class _Build:
         elif isinstance(argument, SameAs):
             held = b.array(name, argument.shape, self._declared[argument.position])
         elif argument is None:
-            b.scalar(name, FROM_NUMPY["int64"], 0)
+            b.scalar(name, S64, 0)
         else:
             held = self._scalar(name, argument, FROM_NUMPY[kind.name])
         self._declared.append(held)
@@ -118,10 +123,8 @@ class _Build:
 
     def _scalar(self, name: str, argument: Any, dtype: DType) -> Any:
         example = argument.example if isinstance(argument, AtRunTime) else argument
-        if dtype in PARTS or np.iscomplexobj(example):
-            raise ArgumentError(f"{name} is complex. Pass its two parts, and join them with complex() in the kernel.")
-        if dtype.kind == "float":
-            return self.b.scalar(name, dtype)
+        if dtype.kind in ("float", "complex"):
+            return cast(self.b, self.b.scalar(name, PARTS.get(dtype, dtype)), dtype)
         if not isinstance(example, int | np.integer | np.bool_):
             raise ArgumentError(f"{name} is declared as {dtype.numpy_name}, but is {shown(example)}.")
         return self.b.scalar(name, dtype, None if isinstance(argument, AtRunTime) else example)
@@ -131,6 +134,8 @@ def _kind(argument: Any) -> ScalarType | ArrayType | None:
     argument = argument.shape if isinstance(argument, SameAs) else argument
     if isinstance(argument, Shape):
         return ArrayType(ScalarType(argument.dtype.numpy_name), argument.rank)
+    if isinstance(argument, ComplexParts):
+        return ScalarType("complex64" if isinstance(argument.real, np.float32) else "complex128")
     if argument is None or is_tuple(argument):
         return None
     if (dtype := outside.scalar_type(argument.example if isinstance(argument, AtRunTime) else argument)) is None:

@@ -97,6 +97,19 @@ void = ScalarType("void")
 TYPES = {**SCALAR_TYPES, "void": void}
 
 
+def from_numba(value: Any) -> Any:
+    """Return our counterpart of one of numba's own types or signatures, or of a tuple of them. Others are kept."""
+    if type(value) is tuple:
+        return tuple(map(from_numba, value))
+    if not type(value).__module__.startswith("numba."):
+        return value
+    if hasattr(value, "return_type"):
+        return Signature(from_numba(value.args), from_numba(value.return_type))
+    if hasattr(value, "layout"):
+        return ArrayType(from_numba(value.dtype), value.ndim)
+    return {"none": void, **TYPES}.get(str(getattr(value, "name", "")), value)
+
+
 def read_signatures(given: Any) -> tuple[Signature, ...]:
     """Read what `cuda.jit` takes: a signature, its text, a tuple of parameters' types, or a list of those.
 
@@ -105,7 +118,7 @@ def read_signatures(given: Any) -> tuple[Signature, ...]:
     """
     if isinstance(given, list):
         return tuple(signature for item in given for signature in read_signatures(item))
-    found = given
+    found = from_numba(given)
     if isinstance(given, str):
         try:
             found = eval(given, {"__builtins__": {}, "none": void, **TYPES})
@@ -113,8 +126,7 @@ def read_signatures(given: Any) -> tuple[Signature, ...]:
             raise ArgumentError(f"The signature {shown(given)} cannot be read. {summarize(error)}") from None
     if isinstance(found, ScalarType | ArrayType):
         found = (found,)
-    if isinstance(found, tuple) and all(isinstance(item, ScalarType | ArrayType) for item in found):
-        found = Signature(found)
-    if not isinstance(found, Signature):
+    found = Signature(found) if isinstance(found, tuple) else found
+    if not isinstance(found, Signature) or not all(isinstance(p, ScalarType | ArrayType) for p in found.parameters):
         raise ArgumentError(f"{shown(given)} is neither a function nor a signature such as 'void(float32[:], int32)'.")
     return (found,)
