@@ -3,6 +3,8 @@
 Kernels run on the GPU if there is one, and otherwise on the checking simulator.
 """
 
+from typing import Any
+
 from xlaviz.cuda.dispatcher import Dispatcher, jit
 from xlaviz.cuda.host import (
     as_cuda_array,
@@ -18,6 +20,9 @@ from xlaviz.cuda.host import (
     get_current_device,
     is_available,
     is_cuda_array,
+    managed_array,
+    mapped_array,
+    mapped_array_like,
     pinned,
     pinned_array,
     pinned_array_like,
@@ -46,6 +51,9 @@ __all__ = [
     "is_available",
     "is_cuda_array",
     "jit",
+    "managed_array",
+    "mapped_array",
+    "mapped_array_like",
     "pinned",
     "pinned_array",
     "pinned_array_like",
@@ -57,7 +65,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Intrinsic:
+def __getattr__(name: str) -> Any:
     """Return a name that is for use inside kernels, such as `threadIdx` or `syncthreads`."""
     if name not in CUDA_NAMES:
         raise AttributeError(f"module 'xlaviz.cuda' has no attribute {name!r}")

@@ -69,12 +69,16 @@ def is_cuda_array(obj: Any) -> bool:
 
 
 def pinned_array(shape: Any, dtype: Any = np.float64, strides: None = None, order: Any = "C") -> np.ndarray:
-    """Allocate an array on the host. It is ordinary memory, since no copy here is asynchronous."""
+    """Allocate an array on the host. It is ordinary memory, which a launch on a GPU copies there and back."""
     return np.empty(shape, dtype, order)
 
 
 def pinned_array_like(ary: Any) -> np.ndarray:
     return np.empty_like(to_host(_memory(ary)))
+
+
+mapped_array = managed_array = pinned_array
+mapped_array_like = pinned_array_like
 
 
 def pinned(*arrays: Any) -> AbstractContextManager[None]:
@@ -114,7 +118,8 @@ class Event:
     """A point in time: by the GPU's clock or, with no GPU, by the host's, which then times the simulator."""
 
     def __init__(self, timing: bool = True) -> None:
-        self._gpu, self._recorded = find_gpu(), None
+        self._gpu = find_gpu()
+        self._recorded: Any = None
 
     def record(self, stream: object = 0) -> None:
         self._recorded = self._gpu.xp.cuda.Event() if self._gpu else time.perf_counter()

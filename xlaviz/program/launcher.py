@@ -61,7 +61,7 @@ def _nested(like: Sequence[Any], items: Iterator[Any]) -> Iterator[Any]:
             yield next(items)
 
 
-def _typed(value: Any) -> Hashable:
+def _typed(value: Any) -> tuple[Any, ...]:
     """Return a key that tells 1 from 1.0 and from True."""
     return (type(value), tuple(map(_typed, value))) if isinstance(value, tuple | list) else (type(value), shown(value))
 
@@ -74,6 +74,13 @@ def _before_launch(code: Code, values: Sequence[Any], arguments: Sequence[Any]) 
         if parameter.buffer in code.body.written and type(item) is np.ndarray and item.nbytes <= MAX_KEPT_BYTES:
             copies.setdefault(id(item), item.copy(order="K"))
     return tuple(_nested(arguments, (copies.get(id(item), item) for item in items)))
+
+
+def _kind(item: Any) -> Any:
+    """Return what matters of an argument, apart from a number's value. A Python int may be too large for an int64."""
+    if isinstance(item, int | float | np.generic):
+        return type(item), isinstance(item, int) and item >= 2**63
+    return item
 
 
 class Launcher:
@@ -119,8 +126,8 @@ class Launcher:
         """Return the code for arguments that have been read. With `may_generalize`, it may take any integers."""
         signature = _signature(arguments)
         integers = {n: item for n, item in enumerate(signature) if isinstance(item, int | np.integer | np.bool_)}
-        kinds = [type(item) if isinstance(item, int | float | np.generic) else item for item in signature]
-        key = configuration.device, _typed(configuration[1:]), _typed(list(_nested(arguments, count()))), *kinds
+        tuples = _typed(list(_nested(arguments, count())))
+        key = configuration.device, _typed(configuration[1:]), tuples, *map(_kind, signature)
         with self._lock:
             variants = self._codes[key] = self._codes.pop(key, {})
             if len(self._codes) > MAX_CACHED:

@@ -182,7 +182,7 @@ def from_library(value: Any, backend: Backend) -> Array:
     if dlpack.is_on_gpu(value):
         array = backend.from_gpu(value)
     elif dlpack.is_torch(value) and dlpack.is_bf16(value):
-        array = np.from_dlpack(dlpack.Reinterpreted(value, dlpack.TypeCode.UNSIGNED))
+        array = value.view(sys.modules["torch"].int16).numpy()
     else:
         array = np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
     return array.view(BF16.numpy) if dlpack.is_bf16(value) else array

@@ -81,7 +81,9 @@ class _Writer:
 
         kind = self.rng.choice(["assign"] * 3 + ["if", "if", "for", "while"] * (depth > 0) + ["jump"] * bool(jumps))
         if kind == "assign":
-            forms = "p = I % 1000 ; q += I % 7 ; r = I % 99 - 9 ; p, q = q, p ; u = F % 64 ; v -= F % 4 ; own[I % 4] = p"
+            forms = (
+                "p = I % 1000 ; q += I % 7 ; r = I % 99 - 9 ; p, q = q, p ; u = F % 64 ; v -= F % 4 ; own[I % 4] = p"
+            )
             return [self.fill(forms + " ; cuda.atomic.add(counts, I % 5, q)" * self.may_call, 3)]
         if kind == "jump":
             return [f"if {self.condition(2)}:", f"    {self.rng.choice(jumps)}"]

@@ -99,7 +99,7 @@ def test_math_agrees_with_python():
 def test_complex_numbers_agree_with_python():
     assert_agrees_with_python(
         "z + w ; z - 1 ; z * w ; z / w ; 2 / z ; -z ; z ** 3 ; abs(z) ; z.conjugate() ; z == w ; z != 1j"
-        " ; complex(z.imag, w.real) ; cmath.exp(z) ; cmath.phase(z)",
+        " ; complex(z.imag, w.real) ; cmath.exp(z) ; cmath.phase(z) ; z ** z ; (z - 3) ** 0.5",
         np.complex128,
         z=np.array([1 + 2j, -0.5j, 3]),
         w=np.array([1 + 2j, 1e200 + 1e200j, -1j]),
@@ -128,7 +128,14 @@ def test_closures_globals_and_device_functions():
         for n, (a, b) in enumerate(zip(cuda.const.array_like(table)[1], reversed(range(3))), 1):  # noqa: B905
             add(n * a * b)
         where = point(x=1, y=pair[1])
-        out[:] = truncated(2.7, 2.9), scaled(2, offset=1), total, where.y + pair[0][1], kind == mode.SECOND, nothing is None
+        out[:] = (
+            truncated(2.7, 2.9),
+            scaled(2, offset=1),
+            total,
+            where.y + pair[0][1],
+            kind == mode.SECOND,
+            nothing is None,
+        )
 
     k[1, 1](out := np.zeros(6), (np.arange(3), 0.5), mode.SECOND)
     assert out.tolist() == [5, 21, 14, 1.5, 1, 1]
@@ -266,7 +273,6 @@ def test_reduce(size):
         ("out[0] = otu[1]", "otu is not defined"),
         ("x = x + 1", "before it is given a value"),
         ("k(out)", "as a loop|Use a loop"),
-        ("out[0] = " + "1 + " * 700 + "1", "too deeply"),
     ],
     ids=lambda text: text[:30],
 )
@@ -274,6 +280,17 @@ def test_what_is_unsupported_is_refused_with_its_line(line, words):
     with pytest.raises(xv.Error, match=words) as raised:
         kernel_of(line)[1, 2](np.zeros(4))
     assert ", line 3: " in str(raised.value) and line in str(raised.value)
+
+
+def test_an_expression_too_deep_for_the_stack_is_refused():
+    kernel = kernel_of("out[0] = " + "1 + " * 700 + "1")
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(500)
+    try:
+        with pytest.raises(xv.Error, match=r"line 3: .* too deeply"):
+            kernel[1, 1](np.zeros(1))
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def test_a_failed_assertion_and_a_raise_are_faults():

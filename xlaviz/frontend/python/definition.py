@@ -24,7 +24,7 @@ Edits = Mapping[tuple[str, int], str]
 class Definition(NamedTuple):
     """A function, with the text that its file had when it was read. `file` is the name that messages give."""
 
-    function: FunctionType
+    function: Any
     file: str
     lines: tuple[str, ...]
     first_line: int

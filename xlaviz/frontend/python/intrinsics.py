@@ -83,7 +83,7 @@ def _match_any(b: Builder, mask: Any, value: Any) -> Value:
 def _match_all(b: Builder, mask: Any, value: Any) -> tuple[Value, Value]:
     same = _match_any(b, mask, value)
     agrees = b.compare("==", same, b.convert(b.vote("ballot", mask, b.constant(PRED, True)), S32))
-    return b.select(agrees, b.convert(mask, S32), 0), agrees
+    return b.select(agrees, same, 0), agrees
 
 
 def _atomic(operation: str, b: Builder, array: Any, index: Any, *operands: Any) -> Value:

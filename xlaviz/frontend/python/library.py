@@ -211,12 +211,8 @@ def _rect(b: Builder, radius: Any, angle: Any, /) -> Complex:
     return _complex(b, *(b.apply("multiply", radius, b.apply(name, angle)) for name in ("cos", "sin")))
 
 
-def _complex_exp(b: Builder, z: Any, /) -> Complex:
-    return _rect(b, b.apply("exp", (z := _complex(b, z)).real), z.imag)
-
-
 def _phase(b: Builder, z: Any, /) -> Value:
-    return b.apply("atan2", *reversed(_complex(b, z)))
+    return op.complex_log(b, _complex(b, z)).imag
 
 
 def _conjugate(b: Builder, z: Any, /) -> Any:
@@ -275,7 +271,8 @@ FUNCTIONS: dict[str, Row] = {
     "math.gamma": unary_row("tgamma"),
     "math.pow": _pow,
     "math.remainder": _remainder,
-    "cmath.exp": _complex_exp,
+    "cmath.exp": lambda b, z, /: op.complex_exp(b, _complex(b, z)),
+    "cmath.log": lambda b, z, /: op.complex_log(b, _complex(b, z)),
     "cmath.phase": _phase,
     "cmath.polar": lambda b, z, /: (_abs(b, _complex(b, z)), _phase(b, z)),
     "cmath.rect": _rect,
@@ -295,7 +292,7 @@ def _parsed_float(b: Builder, text: str) -> Value:
 
 
 def _size(b: Builder, array: View) -> Value:
-    return reduce(partial(b.apply, "multiply"), array.shape, b.constant(S64, 1))  # type: ignore[arg-type]
+    return reduce(partial(b.apply, "multiply"), array.shape, b.constant(S64, 1))
 
 
 def _reshape(b: Builder, array: View, first: Any, /, *rest: Any) -> View:

@@ -165,13 +165,22 @@ def binary(b: Builder, symbol: str, left: Any, right: Any) -> Any:
 def _integer_power(b: Builder, base: Number, exponent: Any) -> Number:
     """A float keeps its type. A small constant exponent becomes multiplications."""
     if (count := exponent.constant) is None or abs(count) > 2**16:
-        return b.apply("power", real(b, base), b.convert(exponent, base.dtype))
+        return binary(b, "**", base, cast(b, exponent, base.dtype))
     one, result = cast(b, b.constant(S64, 1), base.dtype), None
     for bit in range(abs(count).bit_length()):
         base = binary(b, "*", base, base) if bit else base
         if abs(count) >> bit & 1:
             result = base if result is None else binary(b, "*", result, base)
     return one if result is None else binary(b, "/", one, result) if count < 0 else result
+
+
+def complex_exp(b: Builder, z: Complex) -> Complex:
+    radius = b.apply("exp", z.real)
+    return Complex(*(b.apply("multiply", radius, b.apply(name, z.imag)) for name in ("cos", "sin")))
+
+
+def complex_log(b: Builder, z: Complex) -> Complex:
+    return Complex(b.apply("log", b.apply("hypot", *z)), b.apply("atan2", z.imag, z.real))
 
 
 def _complex(b: Builder, symbol: str, x: Complex, y: Complex) -> Complex:
@@ -185,8 +194,12 @@ def _complex(b: Builder, symbol: str, x: Complex, y: Complex) -> Complex:
             b.apply("subtract", times(x.real, y.real), times(x.imag, y.imag)),
             b.apply("add", times(x.real, y.imag), times(x.imag, y.real)),
         )
+    if symbol == "**":
+        power = complex_exp(b, _complex(b, "*", y, complex_log(b, x)))
+        of_zero = cast(b, b.apply("not", truth(b, y)), x.dtype)
+        return Complex(*(b.select(truth(b, x), p, q) for p, q in zip(power, of_zero, strict=True)))
     if symbol != "/":
-        raise b.error(f"Complex numbers have + - * / and powers that are constant integers, but not this {symbol}.")
+        raise b.error(f"Complex numbers have no {symbol}.")
     scale = b.apply("fmax", *(b.apply("abs", part) for part in y))  # Dividing by it keeps the squares in range.
     p, q = (b.apply("divide", part, scale) for part in y)
     norm = b.apply("add", times(y.real, p), times(y.imag, q))

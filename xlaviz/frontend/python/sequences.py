@@ -57,8 +57,8 @@ def subscripted(b: Builder, array: View, index: Any) -> View:
         if item is ...:
             axis += skipped
         elif isinstance(item, Slice):
-            ends = (None if end is None else integer(b, end, "A slice's bound") for end in item)
-            array, axis = b.slice(array, *ends, axis), axis + 1  # type: ignore[call-arg]
+            start, stop, step = (None if end is None else integer(b, end, "A slice's bound") for end in item)
+            array, axis = b.slice(array, start, stop, step, axis), axis + 1
         else:
             array = b.subscript(array, integer(b, item, "An index"), axis, wraparound=True)
     return array
@@ -66,12 +66,14 @@ def subscripted(b: Builder, array: View, index: Any) -> View:
 
 def _parts(b: Builder, element: View) -> list[View]:
     """Return the places of a complex element's real and imaginary parts."""
-    memory, dtype = element.memory, PARTS[element.dtype]
-    if isinstance(memory, Instruction):
-        memory = b.constant_array(memory.name, memory["literal"].ravel().view(dtype.numpy)).memory
+    dtype = PARTS[element.dtype]
+    if isinstance(table := element.memory, Instruction):
+        reals = b.constant_array(table.name, table["literal"].ravel().view(dtype.numpy))
+        element = element._replace(memory=reals.memory, number=reals.number)
     doubled = tuple((at, axis._replace(stride=b.apply("multiply", axis.stride, 2))) for at, axis in element.subscripts)
     first = b.apply("multiply", element.offset, 2)
-    return [View(memory, dtype, b.apply("add", first, n), (), doubled) for n in (0, 1)]
+    part = element._replace(dtype=dtype, subscripts=doubled)
+    return [part._replace(offset=b.apply("add", first, n)) for n in (0, 1)]
 
 
 def _load(b: Builder, view: View) -> Any:

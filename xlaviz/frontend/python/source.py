@@ -84,8 +84,8 @@ class _Build:
         try:
             positions = function.bind(range(len(arguments)), {})
         except TypeError as error:
-            names = ", ".join(p.arg for p in (*function.node.args.posonlyargs, *function.node.args.args))
-            raise ArgumentError(f"{function.name}({names}) got {len(arguments)} arguments: {error}.") from None
+            listed = ", ".join(p.arg for p in (*function.node.args.posonlyargs, *function.node.args.args))
+            raise ArgumentError(f"{function.name}({listed}) got {len(arguments)} arguments: {error}.") from None
         kinds: Sequence[Any] = list(map(_kind, arguments))
         if function.signatures:
             if not (signature := fitting(function.signatures, kinds)):
@@ -127,7 +127,9 @@ class _Build:
             return cast(self.b, self.b.scalar(name, PARTS.get(dtype, dtype)), dtype)
         if not isinstance(example, int | np.integer | np.bool_):
             raise ArgumentError(f"{name} is declared as {dtype.numpy_name}, but is {shown(example)}.")
-        return self.b.scalar(name, dtype, None if isinstance(argument, AtRunTime) else example)
+        if isinstance(argument, AtRunTime):
+            return self.b.convert(self.b.scalar(name, outside.scalar_type(example) or dtype), dtype)
+        return self.b.scalar(name, dtype, example)
 
 
 def _kind(argument: Any) -> ScalarType | ArrayType | None:

@@ -391,10 +391,10 @@ class Walker:
             row, arguments = _cast, (callee, *arguments)
         elif isinstance(callee, library.Method):
             row, arguments = callee.row, (callee.owner, *arguments)
-        elif row in DECLARATIONS.values():
-            arguments = (Declaration(getattr(target, "id", "array"), node, self.callers), *arguments)
         elif row is None:
             return self._inline(callee, arguments, keywords, node)
+        elif row in DECLARATIONS.values():
+            arguments = (Declaration(getattr(target, "id", "array"), node, self.callers), *arguments)
         elif row is _named_tuple:
             arguments = (callee, *arguments)
         try:
