@@ -304,6 +304,10 @@ KERNEL {
   m.b++;
   p[2] = m;
   p[3].a = 1;
+  Mixed own[2];
+  own[t % 2].c = t;
+  m = own[t % 2];
+  o[3] = m.c;
 }
 
 //// classes

@@ -44,6 +44,7 @@ CASES = {
     "__saturatef(v)": (REALS, REALS.clip(0, 1)),
     "__fadd_rn(__fmul_rn(v, v), -1)": (REALS, REALS * REALS - 1),
     "v * v - 1": (REALS, (REALS.astype(float) ** 2 - 1).astype(np.float32)),
+    "cuCimag(cuCdiv(make_cuDoubleComplex(v, 1), {0, 2}))": (REALS, ((REALS + 1j) / 2j).imag),
     "__ldg(x + 63 - t)": (REALS, REALS[::-1]),
     "__hadd(v, __float2half(0.1f))": (HALVES, HALVES + np.float16(0.1)),
     "v / half(3)": (HALVES, HALVES / np.float16(3)),
@@ -75,6 +76,7 @@ def test_an_intrinsic_gives_numpys_answer(expression):
     x, expected = CASES[expression]
     source = f"""
     #include <cooperative_groups/reduce.h>
+    #include <cuComplex.h>
     #include <cuda_bf16.h>
     #include <cuda_fp16.h>
     namespace cg = cooperative_groups;
@@ -107,6 +109,12 @@ def test_atomics_give_the_old_value():
     arguments = REALS, np.uint32([0, 200, 0]), np.zeros(64, np.int32), np.zeros(1, np.float32)
     xv.kernel(source, *arguments, grid=1, block=64, device="h100")(*arguments)
     assert (list(arguments[1]), sorted(arguments[2]), arguments[3]) == ([4, 72, 255], list(LANE), REALS.max())
+
+
+def test_the_users_own_definition_is_the_one_that_runs():
+    source = "__device__ int abs(int) { return 7; } __global__ void k(int* x) { *x = abs(1); }"
+    xv.kernel(source, x := np.zeros(1, np.int32), grid=1, block=1, device="h100").simulate(x)
+    assert x == 7
 
 
 def test_printf_prints_numbers_and_literals(capsys):

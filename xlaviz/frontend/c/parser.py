@@ -49,6 +49,7 @@ _UNKNOWN = "(undeclared identifier|unknown type name|no (member|template|type) n
 _ADVICE = {
     "__host__ function": "A function that a kernel calls must be declared __device__.",
     "__host__ variable": "Pass it as an argument, or declare it constexpr.",
+    "call to .* is ambiguous": "Cast the arguments to one type.",
     "variable.length array": "Give a constant size, or write `extern __shared__ float a[];` and pass shared_bytes=.",
     _UNKNOWN
     + r"(tex|surf|cudaTexture|cudaSurface)(ure|face|Object|Cube|\d)": "Textures are not supported. Index an array.",

@@ -105,7 +105,8 @@ class Places:
         is_indexed = any(part.kind == "array" or part.is_union for part in parts(kind))
         if (is_indexed or origin in self.in_memory) and has_only_numbers(kind):
             memory = self.declared(kind, self.builder.local(name, storage_shape(kind), (self.call_path, origin)))
-            if kind.kind == "record" and kind.size <= MAX_ZEROED_BYTES:  # It may be copied with members still unset.
+            # A struct may be copied with members still unset.
+            if kind.size <= MAX_ZEROED_BYTES and any(part.kind == "record" for part in parts(kind)):
                 self.store(memory, self.zero(kind))
             return memory
         if any(part.is_union for part in parts(kind)) or leaf_count(kind) > 1024:

@@ -270,7 +270,7 @@ class Reader:
         target: Any = None
         for child in () if result.is_defaulted else cursor.get_children():
             kind = kind_of(child)
-            if kind == K.ANNOTATE_ATTR.value and child.spelling.startswith("xlaviz "):
+            if kind == K.ANNOTATE_ATTR.value and child.spelling.startswith("xlaviz ") and not result.line:
                 result.intrinsic = child.spelling.removeprefix("xlaviz ")
             elif kind == K.COMPOUND_STMT.value:
                 result.body = self.node(child)
