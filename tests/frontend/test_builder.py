@@ -58,6 +58,17 @@ def test_a_loop_on_data_is_a_while_loop():
     }
 
 
+def test_a_nest_that_is_too_large_to_unroll_stays_loops():
+    nest = [("=", "a", ("add", "a", ("load", "x", ("add", "i", "k"))))]
+    for n in "kji":
+        body = [("if", (">", n, "tid"), [("break",)], []), *nest]
+        nest = [("=", n, 0), ("loop", ("<", n, 20), body, [("=", n, ("add", n, 1))], True)]
+    program = Program([*nest, ("store", "y", "tid", "a")], 1, 64, SIZES)
+    simulate(code := Code(build(program)), values := np.ones((2, 64), "i4"))
+    assert values[1].tolist() == [min(thread + 1, 20) ** 3 for thread in range(64)]
+    assert ir.While in kinds(code.body)
+
+
 def test_an_early_return_guards_what_follows_as_it_would_be_written():
     leave = ("if", ("||", (">=", "tid", 20), (">=", "bid", 3)), [("exit",)], [])
     (access,) = trace(build(Program([leave, ("store", "y", "tid", 1)], 4, 32, SIZES))).accesses

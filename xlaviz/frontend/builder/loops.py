@@ -33,7 +33,7 @@ from xlaviz.ir.guards import margins
 from xlaviz.ir.vectors import stride
 
 MAX_TRIPS = 2**32
-MAX_UNROLLED_TRIPS, MAX_UNROLLED_WORK = 64, 20_000
+MAX_UNROLLED_TRIPS, MAX_UNROLLED_WORK, MIN_UNROLLED_WORK = 64, 12_000, 200
 
 Part = tuple[Variable, int]
 """One of the scalars that a variable holds."""
@@ -67,6 +67,9 @@ class _Guess:
 
 
 class Loops(Branches):
+    _unrolling_budget = MAX_UNROLLED_WORK
+    """It shrinks each time that it runs out, since the loops of a nest would each try again."""
+
     def loop(
         self,
         test: Callable[[], Value],
@@ -161,12 +164,12 @@ class Loops(Branches):
             is_counted = not follows_data and not exits
             if is_counted and self._as_for(loop, guess, carried, True):
                 return
-            if not follows_data and not self._is_long(loop, guess) and self._unroll(loop):
+            if not follows_data and not self._is_long(loop, guess) and self._unroll(loop, self._unrolling_budget):
                 return
             if not (is_counted and self._as_for(loop, guess, carried, False)):
                 self._as_while(loop, guess)
         except SourceError:  # The body may need a constant, such as a tuple's index, that unrolling gives it.
-            if not self._unroll(loop):
+            if not self._unroll(loop, MAX_UNROLLED_WORK):
                 raise
 
     # The guess
@@ -322,8 +325,8 @@ class Loops(Branches):
             trips = self._trips(loop, guess, initial, self._slots(guess, initial))
         return trips is not None and trips.counter.extent > MAX_UNROLLED_TRIPS
 
-    def _unroll(self, loop: _Loop) -> bool:
-        most = self._work + MAX_UNROLLED_WORK
+    def _unroll(self, loop: _Loop, budget: int) -> bool:
+        most = self._work + budget
         has_ended = False
 
         def run() -> None:
@@ -343,6 +346,8 @@ class Loops(Branches):
         if has_ended:
             self._statements += statements
             self._values, self.is_unreachable = values, True
+        elif self._work > most:
+            self._unrolling_budget = max(self._unrolling_budget // 8, MIN_UNROLLED_WORK)
         return has_ended
 
     def _as_while(self, loop: _Loop, guess: _Guess) -> None:
