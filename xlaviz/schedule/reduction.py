@@ -236,7 +236,7 @@ class MultiPassReduction(Reduction):
             # A value such as a mean is computed once for each result, rather than once for each element.
             for value in (value for value in pass_plan.per_row_values if pass_plan.passes_before[value] == number + 1):
                 buffer = Buffer(value.name, "local", Shape.array(value.dtype, mapping.total_dims))
-                yield from mapping.over_results(partial(self._compute, value, buffer, totals), once=False)
+                yield from mapping.over_results(partial(self._compute_per_row_value, value, buffer, totals), once=False)
                 totals |= ValueBuffers({value: buffer})
         if self.results:
             yield from mapping.over_results(partial(self._finish, totals), once=True)
