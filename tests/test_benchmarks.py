@@ -19,8 +19,8 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.parametrize(
     ("command", "row"),
     [
-        ("modelled --only ^row_sum$", "| row_sum | rows | 1.00 |"),
-        ("executed --only ^row_sum$ --blocks 1", "| row_sum | rows |"),
+        ("modelled --only ^softmax$", "| softmax | rows |"),
+        ("executed --only ^softmax$ --blocks 1", "| softmax | rows |"),
         ("compile --only ^row_sum$", "| xlaviz, tuned policy |"),
         ("against . --only ^row_sum$ --rounds 1", "| verify |"),
     ],

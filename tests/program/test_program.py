@@ -129,7 +129,7 @@ def test_threads_compile_and_call_at_once(backend):
         assert all(pool.map(work, range(8)))
 
 
-@pytest.mark.parametrize("options", [{"policy": "fast"}, {"policy": []}, {"device": "v100"}, {"device": 0}])
+@pytest.mark.parametrize("options", [{"policy": "fast"}, {"policy": []}, {"device": "v99"}, {"device": 0}])
 def test_bad_options(options):
     with pytest.raises(ArgumentError, match=f"{next(iter(options))}="):
         xv.compile(TWINS, **options)

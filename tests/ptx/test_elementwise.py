@@ -25,7 +25,7 @@ def check(module, arrays, device, ulps):
     [(name, "t4") for name in ("pred", "u8", "s16", "s64", "f16", "f64")]
     + [(name, "h100") for name in ("s8", "u32", "bf16", "f32")],
 )
-def test_every_operation_on_corner_cases_in_vectors(plug_in, name, gpu):
+def test_every_operation_on_corner_cases_in_vectors(plug_in, first_candidate, name, gpu):
     device, size = plug_in(gpu, threads=16), 2048
     for op in everything(DTYPES[name]):
         arrays = [np.resize(axis[:: -(-len(axis) // size)], size) for axis in grid(op)]
