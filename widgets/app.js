@@ -9,6 +9,7 @@ import { propagationView, tupleView } from "./propagation.js";
 import { reshapeView } from "./reshape.js";
 import { save } from "./save.js";
 import { sheetView } from "./sheet.js";
+import { sourceView } from "./source.js";
 
 const VIEWS = {
   kernel: kernelView,
@@ -17,6 +18,7 @@ const VIEWS = {
   propagation: propagationView,
   reshape: reshapeView,
   sheet: sheetView,
+  source: sourceView,
   tuple: tupleView,
 };
 

@@ -112,7 +112,7 @@ export function requestCard(access, { parts, lanes }, { hasWarps, captions, memo
     svg("path.strong", { d: paths[parts.findIndex(isChosen)] ?? "" }),
     marks,
   );
-  const asked = h("span.note", `${counted(parts.length, captions.part)} × ${parts[0].bytes} B`);
+  const asked = h("span.note", access.place ?? `${counted(parts.length, captions.part)} × ${parts[0].bytes} B`);
   return h(
     ".card",
     { "data-kind": access.kind, ...facts },

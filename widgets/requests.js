@@ -76,7 +76,11 @@ export function footprint(parts, size) {
 
 /** Assign each part's words to passes. Lanes are served in groups, and in a pass each bank gives one word. */
 export function passesOf(parts, { banks, word }) {
-  const together = banks / Math.ceil(parts[0].bytes / word);
+  // A wide load serves twice as many lanes at a time if they share their addresses in pairs.
+  const addresses = new Map(parts.map(({ lane, address }) => [lane, address]));
+  const isPaired = (bit) => parts.every(({ lane, address }) => (addresses.get(lane ^ bit) ?? address) === address);
+  const isDoubled = parts[0].bytes > word && !parts[0].access.isWrite && [1, 2].some(isPaired);
+  const together = (banks / Math.ceil(parts[0].bytes / word)) * (isDoubled ? 2 : 1);
   let [group, start, passes, least, stacks] = [-1, 0, 0, 0, null];
   const words = parts.map((part) => {
     if (group !== Math.floor(part.lane / together)) {

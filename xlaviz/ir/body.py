@@ -19,7 +19,7 @@ index that depends on data is a run-time variable, which a `Clamp` defines.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
@@ -522,6 +522,10 @@ class Body:
     """A hand-written kernel's line for each step."""
     sources: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """The text of each source file, by line number."""
+    annotate: Callable[[], Body] | None = field(default=None, repr=False)
+    """Makes a hand-written kernel's twin for pictures. Its steps start with this one's, and it has more local buffers:
+    on reaching each line a thread stores to the one with no name, and on each assignment to one named as the variable.
+    """
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def buffers_in(self, *spaces: Space) -> tuple[Buffer, ...]:

@@ -224,7 +224,7 @@ def barrier_fix(kernel: WrittenKernel, race: Counterexample) -> Fix | None:
                 if _divergent_barriers(fixed.body) > _divergent_barriers(kernel.body):
                     continue
                 verdict = fixed.verify(timeout=PROOF_SECONDS)
-                if (fault := verdict.counterexample or (None if verdict else _fault_of_run(fixed))) is None:
+                if (fault := verdict.counterexample or (None if verdict else fault_of_run(fixed))) is None:
                     return _barrier_words(kernel, more, fixed, bool(verdict))
                 if fault.kind == "race" and fault.other and fault.block == fault.other.block and not progress:
                     is_another = _race_lines(fixed.body, fault) != lines
@@ -248,7 +248,7 @@ def _race_lines(body: Body, race: Counterexample) -> set[str]:
     return {body.lines[actor.step].text for actor in (race.actor, race.other) if actor}
 
 
-def _fault_of_run(kernel: WrittenKernel) -> Counterexample | None:
+def fault_of_run(kernel: WrittenKernel) -> Counterexample | None:
     try:
         simulate(kernel.code, kernel.example_values(), quiet=True)
     except SimulationError as error:

@@ -23,6 +23,7 @@ LONGEST_ASSEMBLED = 10_000
 """With more lines of PTX than this, the view does not wait for `ptxas`."""
 MEANINGS = {
     "Python": "what was written",
+    "source": "what was written",
     "HLO": "what to compute",
     "maps": "which thread touches which element",
     "CUDA C": "the same kernel, as one would write it by hand",
@@ -40,11 +41,15 @@ _SECTION = re.compile(r"\s*\.(?:section\s+\"?\.|(?=text\b))(\w+)")
 
 def panes(kernel: Kernel, activity: Activity, with_sass: bool = True) -> list[Data]:
     """Return each pane's title and lines. A line is [text, step or -1, name]."""
+    sources = {"Python": list(_sources(kernel)), "HLO": _hlo(kernel), "maps": list(_maps(activity))}
+    return with_generated(kernel, sources, with_sass)
+
+
+def with_generated(kernel: Kernel, sources: dict[str, list[CodeLine]], with_sass: bool = True) -> list[Data]:
+    """Return the panes of some sources, followed by those of the code that was generated from them."""
     traced = kernel.code.traced
     found: dict[str, Sequence[CodeLine]] = {
-        "Python": list(_sources(kernel)),
-        "HLO": _hlo(kernel),
-        "maps": list(_maps(activity)),
+        **sources,
         "CUDA C": kernel.code.cuda_lines,
         "LLVM IR": list(_llvm(traced.llvm, traced.sites)),
         ASSEMBLIES[kernel.device.vendor]: list(_assembly(traced.assembly, traced.sites)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,15 @@ class SourceError(Error):
         return f"{file}, line {number}: {self.problem}" + (f"\n    {text.strip()}" if text.strip() else "")
 
 
+class Note(NamedTuple):
+    """That threads reach a line or, with a value, assign a variable there. Only `Body.annotate` makes code of it."""
+
+    line: SourceLine
+    loops: tuple[Var, ...]
+    name: str
+    value: Value
+
+
 class Emitter:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
@@ -62,6 +71,13 @@ class Emitter:
     def at(self, file: str, line: int) -> None:
         """Attribute what follows to this line."""
         self._line = SourceLine(file, line, self._sources.get(file, {}).get(line, ""))
+        last = self._statements[-1] if self._statements else None
+        if not isinstance(last, Note) or last.line != self._line:
+            self._note("", TRUE)
+
+    def _note(self, name: str, value: Value) -> None:
+        if not self.is_unreachable:
+            self._statements.append(Note(self._line, self._loops, name, value))
 
     def error(self, problem: str) -> SourceError:
         return SourceError(self._line, problem)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.builder.branches import Unify
+from xlaviz.frontend.builder.emitter import Note
 from xlaviz.frontend.builder.pruning import pruned
 from xlaviz.frontend.builder.values import Value
 from xlaviz.frontend.builder.views import View, Views
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DTYPES, F64, FROM_NUMPY, PRED, S32, S64, U32, U64, DType, Shape
+from xlaviz.indexing.expr import ZERO
 from xlaviz.indexing.index import is_integer, unravel
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir import body as ir
@@ -238,10 +240,35 @@ class Builder(Views):
         self._emit(ir.Print(self._step, self._prints, text, nodes, tuple(value.dtype for value in printed)))
 
     def finish(self) -> Body:
-        statements, used = pruned(self._open[0].outer[0] if self._open else self._statements, self._runtime)
+        statements = self._open[0].outer[0] if self._open else self._statements
+        body = self._body(statements, lambda: self._body(self._annotated(statements, {}), None))
+        if (total := ir.bytes_in(body, "shared")) > (limit := self.device.shared_opt_in):
+            raise ArgumentError(f"The kernel needs {total:,} bytes of shared memory, but a block has {limit:,}.")
+        return body
+
+    def _annotated(self, statements: Sequence[Any], cells: dict[tuple[str, DType], ir.Cell]) -> list[Any]:
+        """Return the statements with a store in place of each note."""
+        self.is_unreachable = False
+        with self._inside() as written:
+            for statement in statements:
+                if isinstance(statement, Note):
+                    self._line, self._loops, name, value = statement
+                    if (key := (name, value.dtype)) not in cells:
+                        buffer = self._buffer(name, "local", Shape(value.dtype))
+                        cells[key] = ir.Cell(buffer, 0, value.dtype, (), ZERO)
+                    self._work = 0
+                    self._store(cells[key], value)
+                elif isinstance(statement, ir.Compound):
+                    written.append(statement._replace(body=self._annotated(statement.body, cells)))  # type: ignore[arg-type]
+                else:
+                    written.append(statement)
+        return written
+
+    def _body(self, written: Sequence[Any], annotate: Callable[[], Body] | None) -> Body:
+        statements, used = pruned(written, self._runtime)
         lines = tuple(self._steps) or (self._line,)
         several_files = len({line.file for line in lines}) > 1
-        body = Body(
+        return Body(
             self.name,
             self.device,
             self.launch,
@@ -252,7 +279,5 @@ class Builder(Views):
             parameters=tuple(self._parameters),
             lines=lines,
             sources=self._sources,
+            annotate=annotate,
         )
-        if (total := ir.bytes_in(body, "shared")) > (limit := self.device.shared_opt_in):
-            raise ArgumentError(f"The kernel needs {total:,} bytes of shared memory, but a block has {limit:,}.")
-        return body

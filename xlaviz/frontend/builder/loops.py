@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from xlaviz.frontend.builder.branches import Branches
 from xlaviz.frontend.builder.conditions import at_least_zero, indicator, is_small
-from xlaviz.frontend.builder.emitter import SourceError
+from xlaviz.frontend.builder.emitter import Note, SourceError
 from xlaviz.frontend.builder.values import (
     CONFLICT,
     FALSE,
@@ -104,7 +104,7 @@ class Loops(Branches):
         """Run the body for each value in Python's `range`. A step of zero gives none."""
         if not start.dtype is stop.dtype is step.dtype:
             start, stop, step = (self.convert(value, S64) for value in (start, stop, step))
-        self.assign(counter := Variable(name), start)
+        self.assign(counter := Variable(name, is_hidden=True), start)
         rises, falls = self.compare(">", step, 0), self.compare("<", step, 0)
 
         def test() -> Value:
@@ -284,7 +284,7 @@ class Loops(Branches):
             self._assumed_to_fit = assumed = list[tuple[Expr, DType]]()
             with self._inside() as effects:
                 passes = loop.test().guards
-            is_pure = all(isinstance(s, ir.If) for s in ir.walk(effects))
+            is_pure = all(isinstance(s, ir.If | Note) for s in ir.walk(effects))
             if passes is None or not is_pure or any(self._values[v] is not start[v] for v in start):
                 return None
         slopes = {margin: stride(margin, unbounded) for margin in margins(passes)}

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from xlaviz.frontend.builder.emitter import Note
 from xlaviz.indexing.expr import Expr, Var, variables
 from xlaviz.ir import body as ir
 from xlaviz.ir.body import Buffer, Clamp, Statement
@@ -25,7 +26,7 @@ def pruned(statements: Sequence[Statement], runtime: Mapping[Var, Clamp]) -> tup
             parents.update((id(inner), statement) for inner in statement.body)
         if (made := _made_by(statement)) is not None:
             makers[made].append(statement)
-        if made is None and not isinstance(statement, ir.If | ir.For | ir.Vector):
+        if made is None and not isinstance(statement, ir.If | ir.For | ir.Vector | Note):
             pending.append(statement)
     used: Used = set()
     while pending:

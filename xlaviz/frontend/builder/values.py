@@ -55,6 +55,8 @@ class Variable:
 
     name: str
     dtype: DType | None = None
+    is_hidden: bool = False
+    """Whether the source lacks it, so that pictures leave it out."""
     serial: int = field(default_factory=lambda: next(serial_numbers), init=False, repr=False)
 
 

@@ -59,7 +59,7 @@ def binary_row(operation: str) -> Row:
 
 def _fold(b: Builder, held: Any, step: Callable[[Any, Any], Any], start: Any) -> Any:
     """Combine the items of a sequence, or all the elements of an array."""
-    b.assign(total := Variable("total"), start)
+    b.assign(total := Variable("total", is_hidden=True), start)
 
     def take(item: Any) -> None:
         if isinstance(item, View):

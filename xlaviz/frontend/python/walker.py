@@ -227,7 +227,7 @@ class Walker:
         store(op.binary(b, _SYMBOLS[type(node.op)], old, operand))
 
     def _loop(self, node: ast.For | ast.While) -> None:
-        b, completed = self.b, Variable("completed") if node.orelse else None
+        b, completed = self.b, Variable("completed", is_hidden=True) if node.orelse else None
         if completed:
             b.assign(completed, b.constant(PRED, True))
 

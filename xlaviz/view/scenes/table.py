@@ -13,7 +13,10 @@ from xlaviz.hlo.module import Computation, Instruction, Module
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.program import Kernel, Program
 from xlaviz.program.comparison import Comparison
+from xlaviz.program.faults import KernelFault, KernelVerdict
+from xlaviz.program.line_report import LineReport
 from xlaviz.program.reshape import Reshape
+from xlaviz.program.written import WrittenKernel
 from xlaviz.runtime.checker import SimulationError
 from xlaviz.runtime.timing import Timing
 from xlaviz.schedule.steps import Schedule
@@ -25,9 +28,11 @@ from xlaviz.view.scenes.map import MapScene
 from xlaviz.view.scenes.program import ProgramScene
 from xlaviz.view.scenes.propagation import PropagationScene, TupleScene
 from xlaviz.view.scenes.reshape import ReshapeScene
+from xlaviz.view.scenes.source import SourceScene
 from xlaviz.view.scenes.verdict import VerdictScene
 
 SCENES: dict[Any, Any] = {
+    WrittenKernel | LineReport | KernelVerdict: SourceScene,
     Kernel: KernelScene,
     IndexingMap: MapScene,
     Propagation: PropagationScene,
@@ -43,6 +48,7 @@ SCENES: dict[Any, Any] = {
 CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
     Schedule: kernel_of,
     Module | Computation | Instruction: propagate,
+    KernelFault: lambda error: error.verdict,
     SimulationError: lambda error: error.counterexample,
     Counterexample: lambda example: Verdict((Answer(example.kind.capitalize() + ".", "refuted", example),)),
 }
@@ -61,7 +67,7 @@ def scene_of(value: Any, arrays: tuple[Any, ...], options: Data) -> tuple[Scene,
         )
     if scene is PropagationScene and len(value.root.shape.leaves) > 1:
         scene = TupleScene
-    if arrays and scene is not KernelScene:
+    if arrays and scene not in (KernelScene, SourceScene):
         raise ArgumentError("Only a kernel's view takes arrays: try program.kernels[0].explore(*arrays).")
     settings = {name: options[name] for name in scene.settings if name in options}
     return scene(value, *arrays, **settings), {name: x for name, x in options.items() if name not in settings}

@@ -1,0 +1,351 @@
+// The explorer of a hand-written kernel: its lines, one block's threads and its arrays, around one moment of a run.
+// A click pins the selection and tells Python. Hovering shows another for as long as the pointer stays.
+
+import { button, choice, h, press, put, slider } from "./dom.js";
+import { isInside, offsetOf } from "./frame.js";
+import { Grid, keepDrawn } from "./grid.js";
+import { listen } from "./host.js";
+import { glossary, keyEntries, swatch } from "./key.js";
+import { onKey } from "./keyboard.js";
+import { coordinates, momentCards, momentReadout, momentWords } from "./moment.js";
+import { pick } from "./paint.js";
+import { Timeline, indexAt, valueOf } from "./timeline.js";
+import { patch } from "./vdom.js";
+
+const [MOMENT_MS, LONGEST_PLAY_MS, MOST_DRAWN_BLOCKS] = [800, 40_000, 512];
+const sizeOf = ({ dims }) => dims.reduce((a, b) => a * b, 1);
+const isSame = (a, b) => JSON.stringify(a ?? null) === JSON.stringify(b ?? null);
+
+export class Lines {
+  constructor(scene, host) {
+    Object.assign(this, { scene, host, hovered: {}, asked: null, problem: null, timer: null, painted: null });
+    this.timeline = new Timeline(scene.timeline, scene.panels);
+    this.rows = scene.lines.map((line, row) => this.lineView(line, row));
+    const onpointerleave = () => this.hover({});
+    this.listing = h(".listing", { tabindex: 0, "aria-label": "Source: arrow keys step", onpointerleave }, this.rows);
+    this.panels = scene.panels.map((panel, number) => this.panelView(panel, number));
+    this.threads = this.threadGrid();
+    this.blocks = sizeOf(scene.blocks) > 1 && sizeOf(scene.blocks) <= MOST_DRAWN_BLOCKS ? this.blockGrid() : null;
+    [this.title, this.words, this.key, this.cards] = [h(".role.live"), h("span.now"), h("p.key"), h(".cards")];
+    this.readout = h(".readout", { "aria-live": "polite", style: "--rows: 5" });
+    this.element = h(
+      ".threads",
+      { tabindex: -1, onkeydown: onKey((key, event) => this.press(key, event)) },
+      this.stepper(),
+      h(".author", this.listing, h(".launch", this.title, this.threads.element, this.controls())),
+      h(
+        ".arrays",
+        this.panels.map(({ element }) => element),
+      ),
+      this.key,
+      this.readout,
+      this.cards,
+      glossary(scene.glossary),
+    );
+    this.element.explorer = this;
+    const grids = [this.threads, this.blocks, ...this.panels.map(({ grid }) => grid)].filter(Boolean);
+    keepDrawn(this.element, () => grids);
+    listen(this.element, "select", () => this.follow());
+    this.follow();
+    requestAnimationFrame(() => this.scrollToLine());
+  }
+
+  // The parts
+
+  lineView({ number, text, findings }, row) {
+    const badges = findings.map(({ label, words }) => h("span.badge.bad", { title: words }, label));
+    const listeners = { onpointerenter: () => this.hover({ row }), onclick: () => this.goToLine(row) };
+    const parts = [h("span.number", number ? String(number) : ""), h("span.share"), h("span.text", text), badges];
+    return h(".source", { "data-line": number, ...listeners }, parts);
+  }
+
+  stepper() {
+    this.play = button("Play", "Play or pause", () => (this.timer ? this.stop() : this.start()));
+    this.all = button("all lines", "all lines", () => this.go(null));
+    const oninput = () => this.go(Number(this.track.value));
+    this.track = h("input", { type: "range", min: 0, step: 1, "aria-label": "moment", oninput });
+    const [back, on] = [button("‹", "Previous step", () => this.by(-1)), button("›", "Next step", () => this.by(1))];
+    return h(".row.stepper", this.play, back, on, this.all, this.track, this.words);
+  }
+
+  controls() {
+    const { scene, host } = this;
+    this.colors = choice("Colour by", Object.keys(scene.colorings), (color) => host.select({ color }));
+    this.blockSlider = slider("block", 0, sizeOf(scene.blocks) - 1, (block) => this.goToBlock(block));
+    const pin = (thread) => host.select({ thread, element: null });
+    this.threadSlider = slider("thread", 0, sizeOf(scene.threads) - 1, pin, "none");
+    return h(
+      ".controls",
+      this.blocks && [h(".role", "blocks of the grid"), this.blocks.element],
+      sizeOf(scene.blocks) > 1 && this.blockSlider,
+      this.threadSlider,
+      h(".row", h("span.label", "colour by"), this.colors),
+    );
+  }
+
+  threadGrid() {
+    const array = this.scene.threads;
+    const paint = (frame) => (cell) => {
+      const thread = offsetOf(array, frame.indexOf(cell));
+      return this.active.has(thread) ? { color: this.colorOf(thread), label: thread } : null;
+    };
+    return new Grid(array, {
+      paint,
+      fitted: true,
+      height: 160,
+      hover: (index) => this.hover(index ? { thread: offsetOf(array, index) } : {}),
+      pick: (index) => {
+        const thread = offsetOf(array, index);
+        this.host.select({ thread: thread === this.host.selection.thread ? null : thread, element: null });
+      },
+    });
+  }
+
+  blockGrid() {
+    const array = this.scene.blocks;
+    const paint = (frame) => (cell) => {
+      const block = offsetOf(array, frame.indexOf(cell));
+      return { label: block, color: block === this.timeline.block ? this.scene.palette.warp[0] : undefined };
+    };
+    const choose = (index) => this.goToBlock(offsetOf(array, index));
+    return new Grid(array, { paint, fitted: true, height: 64, hover: () => {}, pick: choose });
+  }
+
+  panelView(panel, number) {
+    const { array, role, shape } = panel;
+    const named = (index) => ({ array: array.name, index });
+    const grid = new Grid(array, {
+      height: 216,
+      paint: (frame) => (cell) => this.look(view, frame.indexOf(cell)),
+      hover: (index) => this.hover(index ? { element: named(index) } : {}),
+      pick: (index, isTyped) => {
+        const isPinned = isSame(named(index), this.host.selection.element) && !isTyped;
+        this.host.select({ element: isPinned ? null : named(index), thread: null });
+      },
+    });
+    const caption = h(".caption", h("code", array.name), " ", h("span.note", shape));
+    const view = { panel, number, grid, element: h(".panel", h(".role", role), caption, grid.element) };
+    return view;
+  }
+
+  colorOf(thread) {
+    const { palette, warp } = this.scene;
+    const color = this.host.selection.color ?? "thread";
+    return pick(palette[color], color === "warp" ? Math.floor(thread / warp) : thread);
+  }
+
+  /** An element has the colour of the last thread to touch it, faint if that was earlier. */
+  look({ panel, now, before, ever }, index) {
+    const { fault } = this.host.selection;
+    if (fault?.array === panel.array.name && isSame(fault.index, index)) return { color: this.scene.palette.faulty, flag: "fault" };
+    if (!isInside(panel.real, index)) return { flag: "cross" };
+    const offset = offsetOf(panel.real, index);
+    const touched = now.get(offset) ?? before.get(offset);
+    const { event, n } = touched ?? ever.get(offset) ?? {};
+    if (!event) return null;
+    const label = event.bytes === panel.bytes && event.kind !== "atomic" ? () => valueOf(event, n) : () => null;
+    const colors = touched && { color: this.colorOf(event.threads[n]), strength: now.has(offset) ? 1 : this.scene.palette.faint };
+    return { ...colors, get label() { return label(); } };
+  }
+
+  // Moving
+
+  press(key, { target }) {
+    const arrows = target === this.listing ? { ArrowDown: 1, ArrowUp: -1 } : {};
+    const by = { "]": 1, "[": -1, ...arrows }[key];
+    if (by) this.by(by);
+    else if (key === "Escape") this.host.select({ thread: null, element: null, moment: null, fault: null });
+    else return false;
+    return true;
+  }
+
+  go(moment, keepsPlaying = false) {
+    if (!keepsPlaying) this.stop();
+    this.hovered = {};
+    this.host.select({ moment });
+  }
+
+  /** After the last moment come all at once, and then the first again. */
+  by(steps) {
+    const count = this.timeline.moments.length + 1;
+    const next = ((this.moment?.number ?? -1) + steps + count) % count;
+    this.go(next === count - 1 ? null : next);
+  }
+
+  /** Go to the next time that the block runs a line. */
+  goToLine(row) {
+    const own = this.timeline.moments.filter((moment) => moment.row === row);
+    const busy = own.filter((moment) => moment.events.length);
+    const wanted = busy.length ? busy : own;
+    const isLater = (moment) => this.moment?.row === row && moment.number > this.moment.number;
+    if (wanted.length) this.go((wanted.find(isLater) ?? wanted[0]).number);
+  }
+
+  /** Another block is opened at the same line and iteration, if it gets there. */
+  goToBlock(block) {
+    const moment = this.moment && { row: this.moment.row, iterations: this.moment.iterations };
+    this.host.select({ block, moment, element: null });
+  }
+
+  start() {
+    const { moments } = this.timeline;
+    const wait = Math.max(100, Math.min(MOMENT_MS, LONGEST_PLAY_MS / moments.length));
+    const tick = (number) => {
+      if (!this.element.isConnected) return this.stop();
+      if (number >= moments.length) return this.go(null);
+      this.go(number, true);
+      this.timer = setTimeout(() => tick(number + 1), wait);
+    };
+    this.play.textContent = "Pause";
+    tick(this.moment && this.moment !== moments.at(-1) ? this.moment.number + 1 : 0);
+  }
+
+  stop() {
+    clearTimeout(this.timer);
+    this.timer = null;
+    this.play.textContent = "Play";
+  }
+
+  hover(target) {
+    if (isSame(target, this.hovered)) return;
+    this.hovered = target;
+    this.update();
+  }
+
+  // Showing
+
+  /** Show a new selection. The controls stay with it while the pointer moves. */
+  follow() {
+    const { selection } = this.host;
+    const { moments } = this.timeline;
+    const before = this.moment;
+    this.moment = this.timeline.find(selection.moment);
+    Object.assign(this.track, { max: moments.length - 1, value: this.moment?.number ?? 0 });
+    press(this.all, !this.moment);
+    this.colors.set(selection.color ?? "thread");
+    this.blockSlider.set(selection.block ?? 0);
+    this.threadSlider.set(selection.thread ?? null);
+    this.update();
+    this.blocks?.show({ looks: String(this.timeline.block) });
+    if (before !== this.moment) this.scrollToLine();
+    this.askForBlock(selection.block ?? 0);
+  }
+
+  scrollToLine() {
+    const [{ listing }, line] = [this, this.rows[this.moment?.row]];
+    if (!line) return;
+    const isInSight = line.offsetTop >= listing.scrollTop && line.offsetTop + line.offsetHeight <= listing.scrollTop + listing.clientHeight;
+    if (!isInSight) listing.scrollTop = line.offsetTop - listing.clientHeight / 2;
+  }
+
+  async askForBlock(block) {
+    if (block === this.timeline.block) this.asked = this.problem = null;
+    if (block === this.timeline.block || block === this.asked) return this.showKey();
+    this.asked = block;
+    try {
+      const answer = await this.host.ask("timeline", { block });
+      if (this.asked !== block) return;
+      if (answer.block !== block) throw new Error("It was not saved with this view.");
+      this.timeline = new Timeline(answer, this.scene.panels);
+      this.follow();
+    } catch (error) {
+      this.problem = `Block ${block} cannot be shown. ${error.message}`;
+      this.showKey();
+    }
+  }
+
+  /** The moments in focus: those of the line under the pointer, or the selected one, or all. */
+  focus() {
+    const { timeline, hovered, moment } = this;
+    const { selection } = this.host;
+    const own = hovered.row === moment?.row ? [] : timeline.moments.filter(({ row }) => row === hovered.row);
+    const moments = own.length ? own : moment ? [moment] : timeline.moments;
+    const element = hovered.thread !== undefined || own.length ? null : (hovered.element ?? selection.element ?? null);
+    const isReal = element && this.scene.panels.some(({ real }) => real.name === element.array && isInside(real, element.index));
+    return {
+      moments,
+      row: own.length ? hovered.row : (moment?.row ?? null),
+      moment: own.length ? null : moment,
+      thread: element ? null : (hovered.thread ?? selection.thread ?? null),
+      element,
+      reaching: isReal ? timeline.reaching(element.array, element.index) : null,
+      fault: selection.fault ?? null,
+    };
+  }
+
+  update() {
+    const { scene, timeline } = this;
+    const focus = this.focus();
+    const { moments, moment, row, thread, element, reaching, fault } = focus;
+    const looks = JSON.stringify([timeline.block, row, moment?.number, this.host.selection.color, fault]);
+    if (looks !== this.painted) this.paint(focus);
+    this.painted = looks;
+    const own = thread === null ? [] : timeline.ofThread(moments.flatMap(({ events }) => events), thread);
+    for (const { panel, number, grid, now, before } of this.panels) {
+      const indices = own.flatMap(({ event, n }) => (event.panel === number ? [indexAt(panel.real, event.elements[n])] : []));
+      const ringed = [element, fault].flatMap((x) => (x?.array === panel.array.name && x.index ? [x.index] : []));
+      const offsets = [...(now.size ? now : before).keys()];
+      const aim = () => {
+        const ends = (extreme) => indexAt(panel.real, offsets.reduce((a, b) => extreme(a, b)));
+        const [a, b] = offsets.length ? [ends(Math.min), ends(Math.max)] : [];
+        if (a) grid.reveal({ lo: a, hi: b.map((x, d) => Math.max(x, a[d])) });
+      };
+      grid.show({ find: (frame) => frame.cellsOf(indices), ringed, first: ringed[0] ?? indices[0], aim, looks });
+    }
+    const actors = (fault?.actors ?? []).filter(({ block }) => block === timeline.block);
+    const indices = (threads) => [...new Set(threads)].filter((n) => n !== null).map((n) => indexAt(scene.threads, n));
+    const touching = indices((reaching ?? []).map(({ event, n }) => event.threads[n]));
+    const ringed = indices([thread, ...actors.map((actor) => actor.thread)]);
+    this.threads.show({ find: (frame) => frame.cellsOf(touching), ringed, looks });
+    const lit = new Set((reaching ?? []).map(({ event }) => event.moment.row));
+    this.rows.forEach((line, n) => {
+      line.toggleAttribute("aria-current", n === this.moment?.row);
+      line.toggleAttribute("data-lit", lit.has(n) || (n === row && !moment));
+      line.toggleAttribute("data-fault", Boolean(fault?.actors.some((actor) => actor.row === n)));
+    });
+    patch(this.title, `threads of block ${coordinates(scene.blocks, timeline.block)}`);
+    patch(this.words, momentWords(this, focus));
+    patch(this.readout, momentReadout(this, focus, own));
+    patch(this.cards, momentCards(this, focus));
+  }
+
+  /** Work out who is active and what is touched, for the grids to draw. */
+  paint({ moments, moment, row }) {
+    const { timeline, scene } = this;
+    const shown = new Set(moments);
+    this.active = new Set();
+    for (const { threads } of moments) for (const thread of threads) this.active.add(thread);
+    for (const view of this.panels) {
+      const isInput = !scene.panels.some(({ real, isWrite }) => isWrite && real.name === view.panel.real.name);
+      view.now = timeline.latest(view.number, (one) => shown.has(one));
+      view.before = timeline.latest(view.number, (one) => row !== null && (!moment || one.number < moment.number));
+      view.ever = timeline.latest(view.number, () => isInput && moment);
+      view.element.classList.toggle("xv-now", row !== null && view.now.size > 0);
+    }
+    const [sums, counts] = [this.rows.map(() => 0), this.rows.map(() => 0)];
+    for (const one of timeline.moments) [sums[one.row], counts[one.row]] = [sums[one.row] + one.threads.length, counts[one.row] + 1];
+    this.rows.forEach((line, n) => {
+      const share = counts[n] && sums[n] / counts[n] / sizeOf(scene.threads);
+      line.children[1].style.setProperty("--share", share);
+      line.children[1].title = counts[n] ? `${Math.round(100 * share)}% of the block's threads run it, on average` : "";
+      line.toggleAttribute("data-runs", counts[n] > 0);
+    });
+  }
+
+  showKey() {
+    const { scene, timeline, problem } = this;
+    const color = this.host.selection.color ?? "thread";
+    const colors = [...Array(Math.min(256, sizeOf(scene.threads))).keys()].map((thread) => this.colorOf(thread));
+    const isExtended = scene.panels.some(({ array, real }) => sizeOf(array) > sizeOf(real));
+    const entries = keyEntries([
+      [swatch(colors), `An element has the colour of its ${scene.colorings[color]}`],
+      this.moment && [swatch(colors, scene.palette.faint), "touched earlier"],
+      ["empty", "idle, or untouched by this block"],
+      this.host.selection.fault?.index && ["fault", "at fault"],
+      isExtended && ["cross", "outside the array"],
+      timeline.notice && [null, timeline.notice],
+      problem && [null, h("b", problem)],
+    ]);
+    put(this.key, entries);
+  }
+}

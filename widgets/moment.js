@@ -1,0 +1,138 @@
+// A moment of a hand-written kernel in words, and the requests that one warp makes in it.
+
+import { requestCard } from "./cards.js";
+import { counted, subscripted } from "./dom.js";
+import { css } from "./paint.js";
+import { indexAt, valueOf } from "./timeline.js";
+import { h } from "./vdom.js";
+
+const [MOST_ROWS, MOST_NAMED, MOST_CARDS] = [4, 6, 4];
+const VERBS = { read: "reads", write: "writes", atomic: "atomically updates" };
+
+/** A thread's or a block's x, y and z, or its number if it has one dimension. */
+export function coordinates(array, number) {
+  return array.dims.length > 1 ? `(${indexAt(array, number).reverse().join(", ")})` : String(number);
+}
+
+const iterationWords = ({ iterations }) => (iterations.length ? `, iteration ${iterations.join(", ")}` : "");
+const lineWords = ({ scene }, row) => `line ${scene.lines[row].number}`;
+const row = (head, ...content) => h("tr", h("th", head), h("td", content));
+
+export function momentWords(view, { moment, moments, row }) {
+  const all = view.scene.threads.dims.reduce((a, b) => a * b, 1);
+  const active = `${view.active.size} of ${counted(all, "thread")}`;
+  if (moment) return [h("b", lineWords(view, row)), `${iterationWords(moment)}: ${active}`];
+  if (row !== null) return [h("b", lineWords(view, row)), ` in all its ${counted(moments.length, "step")}: ${active}`];
+  return `${counted(moments.length, "step")}. Press Play, or click a line.`;
+}
+
+function accessWords({ scene }, { event, n }) {
+  const value = valueOf(event, n);
+  if (!event.elements) return value === null ? `waits at the ${event.name}` : `gets ${value} from the ${event.name}`;
+  const { real, space } = scene.panels[event.panel];
+  const element = subscripted(event.name, indexAt(real, event.elements[n]).slice(space === "local" ? 1 : 0));
+  return [`${VERBS[event.kind]} `, h("b", element), value !== null && `${event.kind === "atomic" ? ", which held" : " ="} ${value}`];
+}
+
+function withMore(rows) {
+  const more = rows.length - MOST_ROWS + 1;
+  return more > 1 ? [...rows.slice(0, MOST_ROWS - 1), () => row("", `and ${more.toLocaleString("en-US")} more`)] : rows;
+}
+
+/** Consecutive accesses from one event are one row. */
+function elementReadout(view, { element, reaching }) {
+  const name = h("b", subscripted(element.array, element.index));
+  if (!reaching) return h("p", name, " is outside the array.");
+  if (!reaching.length) return h("p", name, " is not touched by this block.");
+  const groups = new Map();
+  for (const access of reaching) groups.get(access.event)?.push(access) ?? groups.set(access.event, [access]);
+  const rows = [...groups].map(([event, accesses]) => () => {
+    const named = accesses.slice(0, MOST_NAMED).map(({ n }) => coordinates(view.scene.threads, event.threads[n]));
+    const more = accesses.length > MOST_NAMED ? ` and ${accesses.length - MOST_NAMED} more` : "";
+    const who = `${accesses.length > 1 ? "each of threads" : "thread"} ${named.join(", ")}${more} `;
+    return row(lineWords(view, event.moment.row) + iterationWords(event.moment), who, accessWords(view, accesses[0]));
+  });
+  const numbers = [...new Set(reaching.map(({ event }) => view.scene.lines[event.moment.row].number))];
+  const threads = new Set(reaching.map(({ event, n }) => event.threads[n]));
+  const where = `${numbers.length > 1 ? "lines" : "line"} ${numbers.join(", ")}`;
+  return [
+    h("p", name, ` is touched by ${counted(threads.size, "thread")} of this block, in ${where}`),
+    h("table", withMore(rows).map((make) => make())),
+  ];
+}
+
+function threadReadout(view, { thread, moment, moments, row: line }, own) {
+  const { scene, timeline } = view;
+  const place = `warp ${Math.floor(thread / scene.warp)}, lane ${thread % scene.warp}`;
+  const state = line === null ? "" : `${view.active.has(thread) ? " runs" : " is idle in"} ${lineWords(view, line)}`;
+  const variables = timeline.variables(thread, moments.at(-1)?.number).map(({ event, n }) => {
+    const text = `${event.name} = ${valueOf(event, n) ?? "?"}`;
+    return h("span.variable", event.moment === moment ? h("b", text) : text);
+  });
+  const rows = own
+    .filter(({ event }) => event.kind !== "variable")
+    .map((access) => () => {
+      const { moment } = access.event;
+      return row(lineWords(view, moment.row) + iterationWords(moment), accessWords(view, access));
+    });
+  return [
+    h("p", h("b", `thread ${coordinates(scene.threads, thread)}`), ` (${place})${state}`),
+    h("table", variables.length > 0 && row(moment ? "variables" : "at the end", variables), withMore(rows).map((make) => make())),
+  ];
+}
+
+/** Its height is fixed, so that nothing moves under the pointer. `own` is what the thread in focus does. */
+export function momentReadout(view, focus, own) {
+  if (focus.element) return elementReadout(view, focus);
+  if (focus.thread !== null) return threadReadout(view, focus, own);
+  const hint = "Point at a line, a thread or an element, and click to pin it.";
+  if (focus.row === null) return h("p", hint);
+  const { findings } = view.scene.lines[focus.row];
+  const first = focus.moment?.threads[0];
+  if (!findings.length && first !== undefined) {
+    return threadReadout(view, { ...focus, thread: first }, view.timeline.ofThread(focus.moment.events, first));
+  }
+  const said = findings.map(({ label, words }) => h("p.finding", h("span.badge.bad", label), ` In this line, ${words}`));
+  return said.length ? said : h("p", hint);
+}
+
+/** The request of one warp in an event. A vector's elements are one part. */
+function requestOf(event, access, warp, size) {
+  const parts = new Map();
+  event.threads.forEach((thread, n) => {
+    if (Math.floor(thread / size) !== warp) return;
+    if (parts.has(thread)) parts.get(thread).bytes += event.bytes;
+    else parts.set(thread, { access, thread, lane: thread % size, address: event.offsets[n] * event.bytes, bytes: event.bytes });
+  });
+  return { parts: [...parts.values()], lanes: size };
+}
+
+/** A card for each array's first access in each line in focus. Lines with a finding come first. */
+export function momentCards(view, { moments, thread, fault }) {
+  const { scene } = view;
+  const chosen = new Map();
+  for (const event of fault ? [] : moments.flatMap(({ events }) => events)) {
+    const space = scene.panels[event.panel]?.space;
+    const isDrawn = space && space !== "local" && !(space === "shared" && event.kind === "atomic");
+    const key = moments.length > 1 ? `${event.moment.row} ${event.panel}` : chosen.size;
+    if (isDrawn && !chosen.has(key)) chosen.set(key, event);
+  }
+  const weight = (event) => scene.lines[event.moment.row].findings.length;
+  const kept = [...chosen.values()].sort((a, b) => weight(b) - weight(a)).slice(0, MOST_CARDS);
+  return [...chosen.values()]
+    .filter((event) => kept.includes(event))
+    .map((event) => {
+      const { space, isWrite } = scene.panels[event.panel];
+      const kind = (space === "shared" ? ["shared read", "shared write"] : ["load", "store"])[Number(isWrite)];
+      const warp = Math.floor((thread ?? event.threads[0]) / scene.warp);
+      const access = { kind, space, isWrite, buffer: event.name, place: `${lineWords(view, event.moment.row)}, warp ${warp}` };
+      return requestCard(access, requestOf(event, access, warp, scene.warp), {
+        hasWarps: true,
+        captions: scene.captions,
+        memory: scene.memory,
+        colorOf: (part) => css(view.colorOf(part.thread)),
+        isChosen: (part) => part.thread === thread,
+        hover: () => {},
+      });
+    });
+}

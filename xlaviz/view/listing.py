@@ -1,0 +1,114 @@
+"""The parts of a hand-written kernel's picture: its lines, its arrays, and the shapes of its block and its grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from xlaviz.check.verdict import Counterexample
+from xlaviz.hlo.rule_checks import shape_text
+from xlaviz.ir.accesses import trace
+from xlaviz.ir.body import Body, Buffer, SourceLine
+from xlaviz.view.arrays import FOLD, ArrayLayout, row_pitch
+from xlaviz.view.relation import Data
+from xlaviz.view.timeline import Timeline, is_scalar
+
+LONGEST_GAP = 8
+"""A longer run of lines that never run is left out of the listing."""
+VALUES_ACROSS, VALUES_DOWN = 8, 16
+"""If a block uses no more of an array than this, the cells are large enough for their values."""
+LARGEST_EXTENDED = 2**40
+
+
+def listed_lines(body: Body) -> list[SourceLine]:
+    """Return the lines that run and those between them. A line with the number 0 is a heading or a gap."""
+    found: list[SourceLine] = []
+    files = [(file, [line.number for line in lines]) for file, lines in groupby(sorted(body.lines), lambda x: x.file)]
+    for file, numbers in files:
+        texts, previous = body.sources.get(file, {}), None
+        found += [SourceLine(file, 0, file)] * (len(files) > 1)
+        for number in numbers:
+            is_near = previous is not None and number - previous <= LONGEST_GAP
+            found += [SourceLine(file, 0, "⋯")] * (previous is not None and not is_near)
+            wanted = range(previous + 1 if previous and is_near else number, number + 1)
+            found += [SourceLine(file, n, texts.get(n, "")) for n in wanted]
+            previous = number
+        while previous and texts.get(previous := previous + 1, "").strip() == "}":
+            found.append(SourceLine(file, previous, texts[previous]))
+    return found
+
+
+def launch_layout(name: str, dims: Sequence[int], fold: int) -> ArrayLayout:
+    """Lay out threads or blocks with x across and y down, and the planes of z one under another."""
+    rank = max((n + 1 for n, size in enumerate(dims) if size > 1), default=1)
+    array = ArrayLayout.over(name, [range(n) for n in dims[:rank][::-1]], "xyz"[:rank][::-1])
+    array = replace(array, axes=(0, 1)) if rank == 2 else replace(array, fold=dims[0] if rank == 3 else fold)
+    return replace(array, span=array.extent)
+
+
+class ArrayPanel(NamedTuple):
+    """The reads or the writes of one array. `drawn` is larger than `array` if it has to show an overrun."""
+
+    buffer: Buffer
+    is_write: bool
+    array: ArrayLayout
+    drawn: ArrayLayout
+
+    @property
+    def role(self) -> str:
+        return f"{'global' if self.buffer.is_global else self.buffer.space}, {'written' if self.is_write else 'read'}"
+
+    @property
+    def shape(self) -> str:
+        return shape_text(self.buffer.shape)
+
+    def index(self, elements: np.ndarray) -> list[np.ndarray]:
+        return [elements // stride % max(1, n) for stride, n in zip(self.array.strides, self.array.dims, strict=True)]
+
+    def data(self) -> Data:
+        facts = {"isWrite": self.is_write, "space": self.buffer.space, "bytes": self.buffer.shape.dtype.bytes}
+        return {"array": self.drawn.data(), "real": self.array.data(), "role": self.role, "shape": self.shape, **facts}
+
+
+def array_panels(body: Body, run: Timeline, fault: Counterexample | None) -> list[ArrayPanel]:
+    """Return a panel for each array that is read and for each that is written, in the order of their first use."""
+    accesses = [a for a in trace(body).accesses if not a.cell.buffer.is_variable and not is_scalar(a.cell.buffer)]
+    events, panels = [event for moment in run.moments for event in moment.events], []
+    for buffer, is_write in dict.fromkeys((access.cell.buffer, access.is_write) for access in accesses):
+        array = ArrayLayout.of(buffer.name, buffer.shape)
+        if buffer.space == "local":
+            ranges = [range(n) for n in (body.launch.threads, *buffer.shape.dims)]
+            array = ArrayLayout.over(buffer.name, ranges, ["thread", *(f"axis {d}" for d in range(len(ranges) - 1))])
+        elif buffer.space == "shared" and buffer.shape.rank == 1:
+            offsets = [access.cell.offset for access in accesses if access.cell.buffer == buffer]
+            array = replace(array, fold=row_pitch(offsets, buffer.shape.size))
+        panel = ArrayPanel(buffer, is_write, array, array)
+        touched = np.unique(
+            np.concatenate([[0][:0], *(e.elements() for e in events if e.cell and e.cell.buffer == buffer)])
+        )
+        used = panel.index(touched.astype(np.int64))
+        drawn = _extended(array, fault.index) if fault and fault.buffer == buffer and fault.index else array
+        panels.append(panel._replace(drawn=_sized(drawn, used)))
+    return panels
+
+
+def _extended(array: ArrayLayout, index: Sequence[int]) -> ArrayLayout:
+    if len(index) != len(array.dims):
+        return array
+    ranges = [range(min(0, x), max(n, x + 1)) for x, n in zip(index, array.dims, strict=True)]
+    is_drawable = math.prod(array.dims) < math.prod(r.stop - r.start for r in ranges) < LARGEST_EXTENDED
+    return ArrayLayout.over(array.name, ranges) if is_drawable else array
+
+
+def _sized(array: ArrayLayout, used: list[np.ndarray]) -> ArrayLayout:
+    narrow = (array.for_values() if array.fold == FOLD else replace(array, wide=True)).around(used)
+    if used and used[0].size:
+        down, across = (int(np.ptp(x)) + 1 for x in narrow.place(used))
+        if down <= VALUES_DOWN and across <= VALUES_ACROSS:
+            return replace(narrow, span=(min(narrow.span[0], VALUES_DOWN), min(narrow.span[1], VALUES_ACROSS)))
+    return array.around(used) if used else narrow

@@ -1,0 +1,166 @@
+"""The still picture of a hand-written kernel: its lines, one block's threads, and the elements that they touch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xlaviz.program.faults import likely_cause
+from xlaviz.program.fixes import Fix
+from xlaviz.view.figure import ACCENT, BAD, EMPTY, GOOD, INK, MARGIN, MUTED, Figure
+from xlaviz.view.listing import ArrayPanel
+from xlaviz.view.palette import FAULTY, Color, thread_colors
+from xlaviz.view.pictures.charts import draw_figures, draw_lines, draw_table
+from xlaviz.view.pictures.grid import GridPicture, colors_of, faint
+from xlaviz.view.pictures.warp import draw_requests
+from xlaviz.view.relation import Data
+from xlaviz.view.timeline import Moment
+
+if TYPE_CHECKING:
+    from xlaviz.view.scenes.source import SourceScene
+
+MOST_LINES, MOST_PANELS, ACROSS, MOST_REQUESTS = 40, 8, 4, 4
+THREADS_WIDTH, PANEL_HEIGHT = 270, 170
+
+
+def draw_source_view(figure: Figure, scene: SourceScene, selection: Data) -> None:
+    if selection["tab"] == "code":
+        return draw_lines(figure, scene.kernel.code.cuda_lines, 80)
+    if selection["tab"] == "costs":
+        return _draw_costs(figure, scene)
+    if (verdict := scene.verdict) is not None:
+        tone = {"proved": GOOD, "refuted": BAD}.get(verdict.status, INK)
+        figure.paragraph(f"{verdict.status.capitalize()}: {verdict.reason or 'it is safe'}.", 12, tone, "bold")
+        if verdict.fix:
+            _draw_fix(figure, verdict.fix)
+        elif verdict.counterexample:
+            figure.paragraph(likely_cause(scene.kernel.body, verdict.counterexample), 11)
+        figure.height += 6
+    run = scene.timeline(selection["block"])
+    now = selection["moment"] if selection["moment"] in range(len(run.moments)) else None
+    shown = run.moments if now is None else run.moments[now : now + 1]
+    palette, fault = _colors(scene, selection["color"]), selection["fault"]
+    top = figure.height
+    _draw_listing(figure, scene, None if now is None else scene.rows[shown[0].step], fault)
+    figure.height = max(figure.height, _draw_threads(figure, scene, selection, shown, top)) + 8
+    width = (figure.width - 2 * MARGIN) // ACROSS
+    for start in range(0, min(len(scene.panels), MOST_PANELS), ACROSS):
+        bottoms = []
+        for n, panel in enumerate(scene.panels[start : start + ACROSS]):
+            earlier = [] if now is None else run.moments[:now]
+            picture = _panel_picture(panel, shown, earlier, palette, selection, width - 12, scene.kernel.has_values)
+            title = f"{panel.array.name} {panel.shape}"
+            bottoms.append(picture.draw(figure, MARGIN + n * width, figure.height, title, panel.role, width - 12))
+        figure.height = max(bottoms) + 10
+    if run.notice:
+        figure.paragraph(run.notice, 10, MUTED)
+    steps = {moment.step for moment in shown}
+    costs = [cost for line in scene.costs.values() if line.step in steps for cost in line.accesses]
+    if costs and not fault:
+        figure.rule()
+        worst = {cost.name: cost for cost in sorted(costs, key=lambda cost: -cost.efficiency)}
+        draw_requests(figure, sorted(worst.values(), key=lambda cost: cost.efficiency)[:MOST_REQUESTS])
+    return None
+
+
+def _colors(scene: SourceScene, coloring: str) -> list[Color]:
+    warp = scene.kernel.device.warp
+    table = thread_colors(warp)[coloring]
+    return [table[(t // warp if coloring == "warp" else t) % len(table)] for t in range(scene.kernel.launch.threads)]
+
+
+def _draw_listing(figure: Figure, scene: SourceScene, current: int | None, fault: Data | None) -> None:
+    room = figure.width - 2 * MARGIN - THREADS_WIDTH - 10
+    first = max(0, min((current or 0) - MOST_LINES // 2, len(scene.lines) - MOST_LINES))
+    faulty = {actor["row"] for actor in fault["actors"]} if fault else set()
+    for row, line in enumerate(scene.lines[first : first + MOST_LINES], first):
+        y, label = (
+            figure.height + 7,
+            ", ".join(f.label for f in scene.costs[row].findings) if row in scene.costs else "",
+        )
+        if row == current or row in faulty:
+            figure.rectangle(MARGIN, figure.height, room, 15, FAULTY if row in faulty else EMPTY)
+        figure.text(MARGIN + 22, y, str(line.number or ""), 10, MUTED, "mono", align=1)
+        spare = room - 30 - 7 * len(label)
+        figure.text(MARGIN + 30, y, line.text, 11, ACCENT if row == current else INK, "mono", room=spare)
+        figure.text(MARGIN + room, y, label, 10, BAD, "bold", align=1)
+        figure.height += 15
+    if len(scene.lines) > MOST_LINES:
+        figure.paragraph(f"{MOST_LINES} of {len(scene.lines):,} lines are shown.", 10, MUTED)
+
+
+def _draw_threads(figure: Figure, scene: SourceScene, selection: Data, moments: Sequence[Moment], top: int) -> int:
+    array, count = scene.threads, scene.kernel.launch.threads
+    active = np.flatnonzero(np.any([np.zeros(count, bool), *(moment.active for moment in moments)], axis=0))
+    picture = GridPicture(array, None, THREADS_WIDTH, PANEL_HEIGHT)
+    picture.paint(np.unravel_index(active, array.dims), colors_of(_colors(scene, selection["color"]), active))
+    actors = selection["fault"]["actors"] if selection["fault"] else []
+    for thread in {selection["thread"], *(a["thread"] for a in actors if a["block"] == selection["block"])} - {None}:
+        picture.outline(np.unravel_index([thread], array.dims), 1)
+    title, subtitle = f"threads of block {selection['block']}", f"{len(active)} of {count} are active"
+    return picture.draw(figure, figure.width - MARGIN - THREADS_WIDTH, top, title, subtitle, THREADS_WIDTH)
+
+
+def _panel_picture(
+    panel: ArrayPanel,
+    shown: Sequence[Moment],
+    earlier: Sequence[Moment],
+    palette: Sequence[Color],
+    selection: Data,
+    width: int,
+    has_values: bool,
+) -> GridPicture:
+    key = panel.buffer, panel.is_write
+    now, before = ([e for m in part[::-1] for e in m.events[::-1] if e.array == key] for part in (shown, earlier))
+    marked = next((x for x in (selection["fault"], selection["element"]) if x and x["array"] == panel.array.name), None)
+    point = [np.array([x]) for x in marked["index"]] if marked and marked["index"] else None
+    focus = point or (panel.index((now or before)[-1].elements()) if now or before else None)
+    picture = GridPicture(panel.drawn, focus, width, PANEL_HEIGHT)
+    for events, is_past in ((now, False), (before, True)):
+        if events:
+            threads, index = (
+                np.concatenate([e.threads for e in events]),
+                panel.index(np.concatenate([e.elements() for e in events])),
+            )
+            values = (x for event in events if event.values is not None for x in event.values.tolist())
+            labels = np.array(list(map(_label, values)), object) if panel.drawn.wide and has_values else None
+            picture.paint(index, colors_of(palette, threads, faint(is_past)), labels)
+            own = threads == selection["thread"]
+            if not is_past and own.any():
+                picture.outline([x[own] for x in index], int(own.sum()))
+    if point:
+        picture.outline(point, 1)
+        if marked is selection["fault"]:
+            picture.flag(picture.cells(point, 1)[1], "fault")
+    return picture
+
+
+def _label(value: float) -> str:
+    return (
+        f"{value:.2g}".replace("0.", ".", abs(value) < 1) if not -99 <= value <= 999 or value % 1 else str(int(value))
+    )
+
+
+def _draw_fix(figure: Figure, fix: Fix) -> None:
+    figure.paragraph(fix.words, 11, face="bold")
+    for sign, number, text in fix.changes[:MOST_LINES]:
+        tone = {"+": GOOD, "-": BAD}.get(sign, MUTED)
+        figure.text(
+            MARGIN, figure.height + 7, f"{sign} {number or '':>4} {text}", 11, tone, "mono", room=figure.width - 30
+        )
+        figure.height += 15
+    figure.height += 6
+
+
+def _draw_costs(figure: Figure, scene: SourceScene) -> None:
+    report = scene.report
+    draw_table(figure, report.rows())
+    for finding in report.findings[:MOST_LINES]:
+        figure.paragraph(finding, 11)
+    for fix in report.fixes:
+        _draw_fix(figure, fix)
+    figure.height += 6
+    draw_figures(figure, report.figures())
+    figure.paragraph(f"The figures are {report.method}. {report.advice}", 11)
