@@ -61,6 +61,7 @@ def assert_agrees_with_python(expressions, dtype, **columns):
         ("float32(0.1) * float32(3)", np.float32(0.1) * np.float32(3)),
         ("float32(0.1) * 3", float(np.float32(0.1)) * 3),
         ("float32(0.1) * np.int16(3)", np.float32(0.1) * np.float32(3)),
+        ("float32(0.1) * np.uint16(3)", float(np.float32(0.1)) * 3),
         ("float32(0.1) ** 2", np.float32(0.1) * np.float32(0.1)),
         ("float(float32(0.1)) * float32(3)", np.float32(0.1) * np.float32(3)),
         ("math.sqrt(float32(2))", np.sqrt(np.float32(2))),
@@ -174,6 +175,21 @@ def test_dynamic_shared_memory_is_sliced_into_arrays_of_two_types():
     assert out.tolist() == [10.5 * t for t in range(8)][::-1]
 
 
+def test_slices_are_assigned_and_arrays_are_swapped():
+    @cuda.jit
+    def k(a, b, rounds):
+        a[0] = 1, 2, 3
+        a[1, ::-1] = a[0]
+        for _ in range(rounds[0]):
+            b[...] = a[1]
+            b[1, 0] += 1
+            a, b = b, a
+
+    k[1, 1](a := np.zeros((2, 3)), b := np.zeros((2, 3)), np.array([3]))
+    k.py_func(want_a := np.zeros((2, 3)), want_b := np.zeros((2, 3)), [3])
+    assert (a.tolist(), b.tolist()) == (want_a.tolist(), want_b.tolist())
+
+
 def test_warp_instructions():
     x, lanes = np.random.default_rng(0).integers(4, size=32, dtype=np.int32), np.arange(32)
 
@@ -267,6 +283,7 @@ def test_reduce(size):
         ("cuda.atomic.add(out[0], 1, 1)", "go separately"),
         ("cuda.cg.this_grid().sync()", "launch another"),
         ("out[0] = out[1] ^ 2", r"A power is written \*\*"),
+        ("out[1:] = out[:-1]", "may overlap"),
         ("return out[0]", "cannot return a value"),
         ("for i in len(out): pass", r"range\(n\)"),
         ("import math", "above the function"),

@@ -15,9 +15,12 @@ from xlaviz.frontend.python import operators as op
 from xlaviz.frontend.python import sequences as seq
 from xlaviz.frontend.python.operators import Complex, binary, cast, described, is_tuple, number, real
 from xlaviz.frontend.python.types import SCALAR_TYPES, ScalarType
-from xlaviz.hlo.shape import C64, C128, F32, F64, FROM_NUMPY, PRED, S8, S32, S64, DType
+from xlaviz.hlo.shape import C64, C128, F16, F32, F64, FROM_NUMPY, PRED, S8, S32, S64, DType
 
 Row = Callable[..., Any]
+
+_HAVE_FLOAT16 = ("sin", "cos", "ceil", "floor", "trunc", "sqrt", "log2", "log10", "exp", "abs")
+"""The other functions of one or two floats give a float32 for a float16."""
 
 
 class Method(NamedTuple):
@@ -45,16 +48,22 @@ def element_type(b: Builder, held: Any) -> DType:
 
 def floats(b: Builder, *operands: Any) -> list[Value]:
     """Convert a math function's operands to one float type. Integers alone give float64."""
-    dtype = reduce(op.unify, (real(b, x).dtype for x in operands))
+    dtype = reduce(op.arithmetic_type, (real(b, x).dtype for x in operands))
     return [b.convert(x, dtype if dtype.kind == "float" else F64) for x in operands]
 
 
 def unary_row(operation: str) -> Row:
-    return lambda b, x, /: b.apply(operation, *floats(b, x))
+    return lambda b, x, /: _math(b, operation, x)
 
 
 def binary_row(operation: str) -> Row:
-    return lambda b, x, y, /: b.apply(operation, *floats(b, x, y))
+    return lambda b, x, y, /: _math(b, operation, x, y)
+
+
+def _math(b: Builder, operation: str, *operands: Any) -> Value:
+    values = floats(b, *operands)
+    is_widened = values[0].dtype is F16 and operation not in _HAVE_FLOAT16
+    return b.apply(operation, *(b.convert(x, F32) if is_widened else x for x in values))
 
 
 def _fold(b: Builder, held: Any, step: Callable[[Any, Any], Any], start: Any) -> Any:
@@ -165,7 +174,7 @@ def _log(b: Builder, x: Any, base: Any = None, /) -> Value:
 
 
 def _pow(b: Builder, x: Any, y: Any, /) -> Value:
-    return b.apply("pow", *floats(b, x, b.convert(y, F32) if (real(b, x).dtype, real(b, y).dtype) == (F32, S32) else y))
+    return _math(b, "pow", x, b.convert(y, F32) if (real(b, x).dtype, real(b, y).dtype) == (F32, S32) else y)
 
 
 def _modf(b: Builder, x: Any, /) -> tuple[Value, Value]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlaviz.frontend.builder import Builder, Value, View
-from xlaviz.hlo.shape import BF16, C64, C128, F16, F32, F64, FROM_NUMPY, PRED, S64, U64, DType
+from xlaviz.hlo.shape import BF16, C64, C128, F16, F32, F64, FROM_NUMPY, PRED, S16, S32, S64, U8, U16, U64, DType
 
 PARTS = {C64: F32, C128: F64}
 """The type of each complex type's real and imaginary parts."""
@@ -103,7 +103,7 @@ def unify(a: DType, b: DType) -> DType:
 
 def arithmetic_type(a: DType, b: DType) -> DType:
     if {a.kind, b.kind} & {"float", "complex"}:
-        return unify(a, b)
+        return unify(*({U8: S16, U16: S32}.get(dtype, dtype) for dtype in (a, b)))
     return U64 if a.kind == b.kind == "unsigned" else S64
 
 

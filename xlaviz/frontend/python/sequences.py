@@ -124,13 +124,36 @@ def fill(b: Builder, view: View, value: Any) -> None:
         if (is_equal := b.compare("==", size, length(b, value))).constant is False:
             raise b.error(f"A slice of {view.memory.name} is assigned {described(value)}, whose length differs.")
         b.assert_(is_equal, "a slice and what is assigned to it have one length")
-    if isinstance(value, View) and value.memory == view.memory:
-        raise b.error(f"A slice of {view.memory.name} is copied into the same array. Write the copy as a loop.")
+    if isinstance(value, View):
+        if value.rank > view.rank:
+            raise b.error(f"A slice of {view.rank} dimensions is assigned one of {value.rank}.")
+        is_apart = b.apply("not", b.apply("and", b.share_memory(view, value), _may_overlap(b, view, value)))
+        if is_apart.constant is False:
+            raise b.error(f"These two slices of {view.memory.name} may overlap. Write the copy as a loop.")
+        b.assert_(is_apart, "a slice does not overlap the one that is assigned to it")
 
     def copy(at: Value) -> None:
         fill(b, b.subscript(view, at), get_item(b, value, at) if is_paired else value)
 
     iterate(b, tuple(b.constant(S64, n) for n in range(len(value))) if is_tuple(value) else counting(b, size), copy)
+
+
+def _may_overlap(b: Builder, x: View, y: View) -> Value:
+    """Whether the ranges of bytes that two views of one array span have any in common."""
+
+    def span(view: View) -> tuple[Value, Value]:
+        low = high = b.pointer(view).offset
+        for size, stride in view.axes:
+            reach = b.apply("multiply", b.apply("subtract", size, 1), stride)
+            low, high = (
+                b.apply("add", end, b.apply(side, reach, 0)) for end, side in ((low, "minimum"), (high, "maximum"))
+            )
+        return b.apply("multiply", low, view.dtype.bytes), b.apply(
+            "multiply", b.apply("add", high, 1), view.dtype.bytes
+        )
+
+    (x_low, x_high), (y_low, y_high) = span(x), span(y)
+    return b.apply("and", b.compare("<", x_low, y_high), b.compare("<", y_low, x_high))
 
 
 def counting(b: Builder, stop: Value) -> Range:
