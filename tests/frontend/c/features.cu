@@ -163,6 +163,7 @@ KERNEL {
   int* q = t < 5 ? i + 1 : nullptr;
   if (q) o[1] = *q;
   o[2] = q == nullptr;
+  o[6] = (p == i) + 2 * ((size_t)i == (size_t)f);
   int a = 1, b = 2;
   (t % 3 ? a : b) = 7;
   o[3] = 10 * a + b;

@@ -162,14 +162,17 @@ def arguments():
 
 
 def assert_agrees(source, run_on_host, tolerance=0.0):
-    got, expected = arguments(), arguments()
-    run_on_host(*expected)
-    xv.kernel(source, *got, grid=host.BLOCKS, block=host.THREADS, device="h100").simulate(*got)
-    for ours, theirs in zip(got, expected, strict=True):
-        if ours.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=source)
-        else:
-            np.testing.assert_array_equal(ours, theirs, err_msg=source)
+    """Both the source and the CUDA C that is written from its kernel must give the host's results."""
+    run_on_host(*(expected := arguments()))
+    for _ in range(2):
+        kernel = xv.kernel(source, *(got := arguments()), grid=host.BLOCKS, block=host.THREADS, device="h100")
+        kernel.simulate(*got)
+        for ours, theirs in zip(got, expected, strict=True):
+            if ours.dtype.kind == "f":
+                np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=source)
+            else:
+                np.testing.assert_array_equal(ours, theirs, err_msg=source)
+        source = kernel.cuda
 
 
 def mutated(source, rng):

@@ -94,7 +94,7 @@ def test_an_intrinsic_gives_numpys_answer(expression):
 def test_atomics_give_the_old_value():
     source = """
     __device__ void raise_to(float* cell, float value) {
-        int *word = (int*)cell, seen = atomicAdd(word, 0), expected;
+        int *word = (int*)cell, seen = *word, expected;
         do seen = atomicCAS(word, expected = seen, __float_as_int(fmaxf(value, __int_as_float(seen))));
         while (seen != expected);
     }

@@ -30,10 +30,11 @@ _OPERATIONS = {
     "<<": "shift-left",
     ">>": "shift-right",
 }
+_NOT_SUPPORTED = "This is not supported in a kernel. Write it with plain variables, arrays, structs and functions."
 _RELATIONS = ("<", "<=", ">", ">=", "==", "!=")
 _STEPS = {"++x": "+", "x++": "+", "--x": "-", "x--": "-"}
-_FIRST_ADDRESS = 1 << 40
-"""What a buffer's start is as an integer. Only its alignment has a meaning."""
+_BUFFER_SPACING = 1 << 40
+"""How far apart buffers start when pointers are cast to integers. Only their alignment is as on a GPU."""
 
 
 def _is_assignment(node: Node) -> bool:
@@ -272,7 +273,8 @@ class Expressions(Places):
         if isinstance(pointer, Either):
             return b.select(*pointer.map(self._integer))
         if isinstance(pointer, View):
-            return b.apply("add", b.apply("multiply", pointer.offset, pointer.dtype.bytes), _FIRST_ADDRESS)
+            start = b.apply("multiply", b.apply("add", pointer.number, 2), _BUFFER_SPACING)
+            return b.apply("add", start, b.apply("multiply", pointer.offset, pointer.dtype.bytes))
         if pointer is NULL:
             return b.constant(S64, 0)
         raise self.needs_memory(pointer)
@@ -327,11 +329,11 @@ class Expressions(Places):
             return b.select(*x.map(lambda side: self._relate_pointers(operator, side, y, kind)))
         if isinstance(y, Either):
             return b.select(*y.map(lambda side: self._relate_pointers(operator, x, side, kind)))
-        if isinstance(x, View) and isinstance(y, View) and (is_one := b.share_memory(x, y)).constant is not False:
+        if isinstance(x, View) and isinstance(y, View) and b.share_memory(x, y).constant is not False:
             difference = b.apply("subtract", self._integer(x), self._integer(y))
             if operator == "-":
                 return b.apply("floor-divide", difference, max(kind.size, 1))
-            return b.compare(operator, b.select(is_one, difference, 1), b.constant(S64, 0))
+            return b.compare(operator, difference, b.constant(S64, 0))
         if operator in ("==", "!="):
             return b.constant(PRED, (type(x) is type(y) and not isinstance(x, View) and x == y) == (operator == "=="))
         if isinstance(x, View) or x is NULL:
@@ -356,6 +358,3 @@ class Expressions(Places):
             result = b.convert(result, old.dtype) if isinstance(old, Value) else result
         self.store(place, result)
         return place, old if node.detail in ("x++", "x--") else result
-
-
-_NOT_SUPPORTED = "This is not supported in a kernel. Write it with plain variables, arrays, structs and functions."

@@ -154,7 +154,7 @@ class Attempt:
             return None
         if len(matches) != 1:
             start = f"There is no kernel {name!r}" if not matches else "There are several kernels"
-            return Problem(f"{start}. Pass name= with one of: {', '.join(matches or kernels)}.")
+            return Problem(f"{start}. Pass name= (in a terminal, --name) with one of: {', '.join(matches or kernels)}.")
         first, *others = kernels[matches[0]]
         if not others and first.kind == K.FUNCTION_DECL:
             return first
