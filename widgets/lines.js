@@ -32,13 +32,13 @@ export class Lines {
       ".threads",
       { tabindex: -1, onkeydown: onKey((key, event) => this.press(key, event)) },
       this.stepper(),
-      h(".author", this.listing, h(".launch", this.title, this.threads.element, this.controls())),
+      h(".author", this.listing, h(".beside", this.title, this.threads.element, this.controls())),
+      this.readout,
       h(
-        ".arrays",
+        scene.panels.some(({ array }) => array.wide) ? ".memories.valued" : ".memories",
         this.panels.map(({ element }) => element),
       ),
       this.key,
-      this.readout,
       this.cards,
       glossary(scene.glossary),
     );
@@ -53,7 +53,8 @@ export class Lines {
   // The parts
 
   lineView({ number, text, findings }, row) {
-    const badges = findings.map(({ label, words }) => h("span.badge.bad", { title: words }, label));
+    const distinct = new Map(findings.map((finding) => [finding.label, finding]));
+    const badges = [...distinct.values()].map(({ label, words }) => h("span.badge.bad", { title: words }, label));
     const listeners = { onpointerenter: () => this.hover({ row }), onclick: () => this.goToLine(row) };
     const parts = [h("span.number", number ? String(number) : ""), h("span.share"), h("span.text", text), badges];
     return h(".source", { "data-line": number, ...listeners }, parts);
@@ -115,7 +116,7 @@ export class Lines {
     const { array, role, shape } = panel;
     const named = (index) => ({ array: array.name, index });
     const grid = new Grid(array, {
-      height: 216,
+      height: 224,
       paint: (frame) => (cell) => this.look(view, frame.indexOf(cell)),
       hover: (index) => this.hover(index ? { element: named(index) } : {}),
       pick: (index, isTyped) => {

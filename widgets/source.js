@@ -21,8 +21,7 @@ function verdictBanner(verdict, show) {
   const selection = answers.find((answer) => answer.selection)?.selection;
   if (status !== "refuted") {
     const words = answers.map(({ question, status, words }) => `${question} ${status}${words && `: ${words}`}.`);
-    const summary = reason || `${answers.map(({ question }) => question).join(" ")} Yes.`;
-    return h(".verdict.brief", { title: words.join("\n") }, statusBadge(status), " ", h("span.note", summary));
+    return h(".verdict.brief", { title: words.join("\n") }, statusBadge(status), " ", h("span.note", reason || verdict.proved));
   }
   return h(
     ".verdict.refuted",

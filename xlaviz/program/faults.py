@@ -77,6 +77,7 @@ class KernelVerdict(Verdict):
     """The verdict on a hand-written kernel."""
 
     kernel: WrittenKernel
+    has_specification: bool = False
 
     @cached_property
     def fix(self) -> Fix | None:

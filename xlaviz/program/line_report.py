@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xlaviz.check.costs.advice import SCATTERED
 from xlaviz.check.costs.traffic import AccessCost, Request
 from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps
 from xlaviz.check.precision import Promotion, promotions
@@ -30,6 +29,8 @@ if TYPE_CHECKING:
 SAMPLE = 4 * SAMPLED_ROWS
 DIVERGENT_LANES, NOTABLE_SHARE = 0.6, 0.1
 """A line diverges if at most this share of its lanes is active, and its idle ones are this share of the kernel's."""
+SCATTERED = 2
+"""An access is named if it takes this many times the least sectors. Misalignment alone rarely does."""
 LONGEST_TEXT = 56
 
 WarpsAt = Callable[[Place | Access], Warps]

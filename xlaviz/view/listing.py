@@ -76,7 +76,7 @@ class ArrayPanel(NamedTuple):
 
 
 def array_panels(body: Body, run: Timeline, fault: Counterexample | None) -> list[ArrayPanel]:
-    """Return a panel for each array that is read and for each that is written, in the order of their first use."""
+    """Return a panel for each array that is read and for each that is written, in the order that data passes through."""
     accesses = [a for a in trace(body).accesses if not a.cell.buffer.is_variable and not is_scalar(a.cell.buffer)]
     events, panels = [event for moment in run.moments for event in moment.events], []
     for buffer, is_write in dict.fromkeys((access.cell.buffer, access.is_write) for access in accesses):
@@ -94,7 +94,7 @@ def array_panels(body: Body, run: Timeline, fault: Counterexample | None) -> lis
         used = panel.index(touched.astype(np.int64))
         drawn = _extended(array, fault.index) if fault and fault.buffer == buffer and fault.index else array
         panels.append(panel._replace(drawn=_sized(drawn, used)))
-    return panels
+    return sorted(panels, key=lambda panel: 2 * panel.is_write if panel.buffer.is_global else 1)
 
 
 def _extended(array: ArrayLayout, index: Sequence[int]) -> ArrayLayout:

@@ -29,7 +29,6 @@ from xlaviz.ir.body import Buffer, Launch, Node
 
 MAX_CALL_DEPTH = 32
 MAX_NESTING = 200
-MAX_NOTED_PARTS = 4
 
 Unify = Callable[[DType, DType], DType]
 
@@ -72,9 +71,9 @@ class Branches(Arithmetic):
             is_converted = variable.dtype is not None and isinstance(held, Value)
             self._values[variable] = self.convert(held, variable.dtype or PRED) if is_converted else held
             if not variable.is_hidden and variable.name.isidentifier() and variable not in self._labels + self._results:
-                parts = scalars_in(self._values[variable]) if isinstance(held, Value) or type(held) is tuple else ()
-                for n, part in enumerate(parts if len(parts) <= MAX_NOTED_PARTS else ()):
-                    self._note(variable.name + f"[{n}]" * (len(parts) > 1), part)
+                scalar = held[0] if type(held) is tuple and len(held) == 1 else self._values[variable]
+                if isinstance(scalar, Value):
+                    self._note(variable.name, scalar)
 
     def is_assigned(self, variable: Variable) -> bool:
         return variable in self._values

@@ -279,7 +279,10 @@ class SourceScene(Scene):
             | ({"selection": self._at_fault(a.counterexample)} if a.counterexample and a.counterexample.actor else {})
             for a in verdict.answers
         ]
+        proved = "Whatever the data, it has no overrun, race, unwritten read or divergent barrier."
+        proved += " It computes its specification." * verdict.has_specification
         remedy = {
+            "proved": proved,
             "cause": fault and likely_cause(self.kernel.body, fault),
             "fix": verdict.fix and _fix_data(verdict.fix),
         }
