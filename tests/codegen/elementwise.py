@@ -12,6 +12,7 @@ from xlaviz.codegen.elemental.operations import ARITHMETIC
 from xlaviz.codegen.toolchain import host
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import C64, C128, F32, F64, FROM_NUMPY, PRED, Shape
+from xlaviz.ir.body import C_FUNCTIONS
 
 TYPES = tuple(FROM_NUMPY.values())
 BINARY = {
@@ -34,8 +35,9 @@ def instruction(opcode, dtype, result=None, **attributes):
 
 
 def arithmetic(dtype):
-    """Every instruction of the tables for this type."""
-    return [instruction(op, dtype) for op in ARITHMETIC[dtype.kind] if op != "complex" or dtype in (F32, F64)]
+    """Every instruction of the tables for this type, but those that tests/ptx/test_handwritten.py covers."""
+    opcodes = (op for op in ARITHMETIC[dtype.kind] if op not in (*C_FUNCTIONS, "multiply-add", "reverse-bits"))
+    return [instruction(op, dtype) for op in opcodes if op != "complex" or dtype in (F32, F64)]
 
 
 def comparisons(dtype):

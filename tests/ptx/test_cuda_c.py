@@ -26,16 +26,13 @@ from xlaviz.hlo.module import Computation, Instruction, Module
 from xlaviz.hlo.reference import evaluate
 from xlaviz.hlo.shape import BF16, F16, F64, S32, S64, U32, U64, Shape
 from xlaviz.indexing.expr import FloorDiv, Mod
-from xlaviz.ir.body import C_FUNCTIONS, Body, Buffer, Launch, Let, Store, element
+from xlaviz.ir.body import Body, Buffer, Launch, Let, Store, element
 from xlaviz.ir.graph import Graph, cells
 from xlaviz.schedule.device import DEVICES
 from xlaviz.schedule.steps import Move, Schedule, loop, outputs
 
 pytest.importorskip("cuda.bindings")
 from benchmarks.nvrtc import compile_cuda
-
-NOT_IN_HLO = (*C_FUNCTIONS, "multiply-add", "reverse-bits")
-"""These are tested on hand-written kernels."""
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -96,7 +93,7 @@ def one_fusion(results, parameters, device):
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_operation_on_corner_cases(plug_in, dtype):
     """All of a type's operations are results of one fusion, so that NVRTC has few kernels to compile."""
-    ops, size = [op for op in everything(dtype) if op.opcode not in NOT_IN_HLO], 2048
+    ops, size = everything(dtype), 2048
     arrays, parameters, results, slots = [], [], [], {}
     for op in ops:
         key = tuple(operand.dtype for operand in op.operands)

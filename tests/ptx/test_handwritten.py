@@ -90,6 +90,7 @@ def test_math_functions(run, dtype):
         name: getattr(np, name) for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p")
     }
     unary |= {"atan": np.arctan, "erfc": scipy.special.erfc, "lgamma": scipy.special.gammaln, "exp10": lambda x: 10**x}
+    unary["tgamma"] = scipy.special.gamma
     binary = {name: getattr(np, name) for name in ("hypot", "fmod", "fmin", "fmax", "copysign", "nextafter")}
     binary |= {"pow": np.power, "floor-divide": np.floor_divide, "modulo": np.mod, "fdim": np.subtract}
     got = elementwise(run, [*map(applying, unary), *(applying(name, 2) for name in binary)], x, y)
