@@ -13,7 +13,7 @@ import pytest
 
 import xlaviz as xv
 from tests.frontend.python.kernels import define
-from xlaviz import cuda, float32, int32, uint8
+from xlaviz import cuda, float32, int32
 from xlaviz.cuda import random
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -166,7 +166,7 @@ def test_dynamic_shared_memory_is_sliced_into_arrays_of_two_types():
     @cuda.jit
     def k(out):
         reals, t = cuda.shared.array(0, float32)[:8], cuda.threadIdx.x
-        counts = cuda.shared.array(0, uint8)[32:].view(int32).reshape(2, -1)
+        counts = cuda.shared.array(0, xv.types.uint8)[32:].view(int32).reshape(2, -1)
         reals[t], counts[t // 4, t % 4] = t / 2, 10 * t
         cuda.syncthreads()
         out[t] = reals[7 - t] + counts.ravel()[-1 - t]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -94,7 +95,8 @@ _ALIASES = {
 }
 SCALAR_TYPES = {alias: ScalarType(name) for name, others in _ALIASES.items() for alias in (name, *others.split())}
 void = ScalarType("void")
-TYPES = {**SCALAR_TYPES, "void": void}
+TYPES: dict[str, Any] = {**SCALAR_TYPES, "void": void}
+TYPES["types"] = SimpleNamespace(**TYPES)  # numba has them under both `numba` and `numba.types`.
 
 
 def from_numba(value: Any) -> Any:
