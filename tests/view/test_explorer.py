@@ -113,7 +113,7 @@ def test_stepping_fills_the_tile_and_then_the_output(show):
 
 
 def test_a_step_for_the_ragged_edge_names_a_block_that_takes_it(offline):
-    k = kernel("slabs", "tuned")
+    k = kernel("slabs", "tuned").replace(emitter="slabs")
     screen = offline(picture_only(k.explore(step=len(k.schedule.actions) - 1)))
     assert f"Block 0 skips this step; block {k.launch.blocks - 1} takes it." in screen.root.inner_text()
     screen.fill("block", k.launch.blocks - 1)

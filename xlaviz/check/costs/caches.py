@@ -153,13 +153,17 @@ def _footprint_per_block(costs: Sequence[AccessCost], blocks: int, sample: int) 
     for cost in costs:
         numbers, warps = Warps.of_first_blocks(body, cost.access.place, blocks, sample)
         rows = np.searchsorted(numbers, counts) - 1
-        for addresses, width in warps.requests(cost.access):
-            is_active = np.tile(addresses != hardware.IDLE, 2)
-            offsets = np.concatenate([addresses // size, addresses // size + width // size - 1], axis=-1)
-            index = np.array(np.unravel_index(np.clip(offsets, 0, shape.size - 1), dims))
-            index = np.array([index, (index + sizes // 2) % sizes])
-            lows.append(np.minimum.accumulate(index.min(-1, where=is_active, initial=shape.size), -1)[..., rows])
-            highs.append(np.maximum.accumulate(index.max(-1, where=is_active, initial=-1), -1)[..., rows])
+        if not (requests := list(warps.requests(cost.access))):
+            continue
+        first = np.min([addresses.min(-1) for addresses, _ in requests], axis=0)
+        last = np.max(
+            [(a + width - size).max(-1, where=a != hardware.IDLE, initial=0) for a, width in requests], axis=0
+        )
+        is_active, offsets = (first != hardware.IDLE)[:, None], np.stack([first, last], axis=-1) // size
+        index = np.array(np.unravel_index(np.clip(offsets, 0, shape.size - 1), dims))
+        index = np.array([index, (index + sizes // 2) % sizes])
+        lows.append(np.minimum.accumulate(index.min(-1, where=is_active, initial=shape.size), -1)[..., rows])
+        highs.append(np.maximum.accumulate(index.max(-1, where=is_active, initial=-1), -1)[..., rows])
 
     def volume(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         *outer, inner = np.maximum(high - low + 1, 0).min(axis=0)

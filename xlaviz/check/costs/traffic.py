@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -118,7 +120,8 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
     """Return None for an access that no sampled warp makes."""
     totals, worst, record, unit = np.zeros(8), None, -1.0, _unit(access)
     is_gpu = access.body.device.traits.has_warps
-    for addresses, width in warps.requests(access):
+    for width, group in groupby(warps.requests(access), itemgetter(1)):
+        addresses = np.concatenate([request for request, _ in group])
         useful, partial, updates = hardware.sorted_unique(addresses)[1].sum(axis=-1) * width, 0, 0
         if access.cell.buffer.is_global:
             cost, least = hardware.sectors(ends(addresses, width, unit), unit), -(-useful // unit)
@@ -133,24 +136,14 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
             cost = clocks = hardware.atomic_passes(addresses, width) if access.atomic else cost
             excess = cost / np.maximum(least, 1) - 1
         busy = np.maximum(clocks, (cost > 0) * _request_clocks(access)).sum()
-        asked = useful.sum()
-        totals += np.array(
-            (
-                np.count_nonzero(cost),
-                cost.sum(),
-                least.sum(),
-                asked,
-                asked * (width == ALIGNMENT),
-                busy,
-                partial,
-                updates,
-            )
-        )
+        asked, wide = useful.sum(), useful.sum() * (width == ALIGNMENT)
+        totals += np.array((np.count_nonzero(cost), cost.sum(), least.sum(), asked, wide, busy, partial, updates))
         row = int(np.argmax(excess))
         if excess[row] > record:
             record = excess[row]
             lanes = tuple(None if address == IDLE else address for address in addresses[row].tolist())
-            place = warps.block(row), int(warps.warp[row]), warps.loops(row)
+            at = row % len(warps.warp)
+            place = warps.block(at), int(warps.warp[at]), warps.loops(at)
             worst = Request(*place, width, lanes, int(cost[row]), int(least[row]))
     requests, spent, fewest, asked, wide, busy, partial, updates = (totals * warps.weight).tolist()
     figures = requests, spent, fewest, asked, wide, busy, partial, updates

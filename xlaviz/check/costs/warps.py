@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from xlaviz.indexing.evaluate import evaluate, holds
-from xlaviz.indexing.expr import Expr, Guards, Var, variables
+from xlaviz.indexing.expr import Expr, Guards, Var, terms, variables
 from xlaviz.ir import body as ir
 from xlaviz.ir.accesses import Access, Place
 from xlaviz.ir.body import Body, Node
@@ -159,10 +159,15 @@ class Warps:
     def requests(self, access: Access) -> Iterator[tuple[np.ndarray, int]]:
         """Yield, for each instruction of an access, the byte addresses of the warps and the bytes that a lane moves."""
         size, lane, offset = access.cell.dtype.bytes, self.place.lane, access.cell.offset
+        bases: dict[object, np.ndarray] = {}
 
         def request(formula: Expr, element: int, mask: np.ndarray | np.bool) -> np.ndarray:
-            addresses = evaluate(formula, self.at_lane([formula], element)) * size
-            return np.where(mask, addresses, IDLE).astype(np.int64, copy=False)
+            """A vector's accesses mostly differ by constants, so the rest is evaluated once."""
+            parts, constant = terms(formula)
+            key = (*parts.items(), element if lane is not None and self.body.depends(formula, lane) else None)
+            if key not in bases:
+                bases[key] = (evaluate(formula, self.at_lane([formula], element)) - constant) * size
+            return np.where(mask, bases[key] + constant * size, IDLE).astype(np.int64, copy=False)
 
         if lane is None or not self.body.depends(offset, lane):
             yield request(offset, 0, self.active.any(axis=0)), size
