@@ -360,6 +360,8 @@ KERNEL {
   o[2] = b.n;
   Base* p = &c;
   o[3] = p->n;
+  static_cast<Base&>(c).n = 8;
+  o[6] = c.n;
   Defaults d;
   o[4] = d.b;
   Defaults e{t};

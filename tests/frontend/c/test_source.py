@@ -103,6 +103,24 @@ def test_a_raw_kernel_brings_its_name_and_macros():
     assert set(x) == {5}
 
 
+@pytest.mark.parametrize("device, arch", [("t4", 750), ("h100", 900)])
+def test_the_architecture_is_the_devices(device, arch):
+    run("__global__ void k(float* x) { x[threadIdx.x] = __CUDA_ARCH__; }", x := floats(), device=device)
+    assert set(x) == {arch}
+
+
+def test_short_macros_leave_the_built_in_headers_alone():
+    code = """#define N 8
+    #include <cooperative_groups.h>
+    __global__ void k(T* x) {
+        auto tile = cooperative_groups::tiled_partition<N>(cooperative_groups::this_thread_block());
+        x[threadIdx.x] = tile.shfl(x[threadIdx.x], a);
+        assert(false);
+    }"""
+    run(SimpleNamespace(code=code, name="k", options=("-DT=float", "-Da", "-DNDEBUG")), x := floats())
+    assert set(x) == {1}
+
+
 def test_an_edited_header_is_read_again(program):
     run(program, floats(), 8, name="scale")
     program.with_name("factor.cuh").write_text(HEADER.replace("3", "5"))
@@ -167,6 +185,8 @@ def test_arguments_are_never_cast_silently(arguments, message):
         ("", "float own; atomicAdd(&own, 1);", "shared or global"),
         ("", "x = (float*)((size_t)x + 4);", "Add an offset"),
         ("", "switch (int a = 1; a) {}", "above the switch"),
+        ("struct A { int a; }; struct B { int b; }; struct C : A, B {};", "x[0] = ((C*)x)->b;", "second base"),
+        ("", "static_cast<volatile float&>(x[0]) = 1;", "through a pointer"),
         ("struct S { int a : 2; };", "S s; s.a = 1;", "bit fields"),
         ("struct S { __device__ ~S() { __trap(); } };", "S s;", "destructor"),
         ("__global__ void other();", "other<<<1, 1>>>();", "__global__|cannot launch"),

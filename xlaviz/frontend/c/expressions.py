@@ -31,6 +31,7 @@ _OPERATIONS = {
     ">>": "shift-right",
 }
 _NOT_SUPPORTED = "This is not supported in a kernel. Write it with plain variables, arrays, structs and functions."
+_HIDDEN_BASE = "{} is a second base class, or the base of a template, which is not supported. Make it a member."
 _RELATIONS = ("<", "<=", ">", ">=", "==", "!=")
 _STEPS = {"++x": "+", "x++": "+", "--x": "-", "x--": "-"}
 _BUFFER_SPACING = 1 << 40
@@ -66,7 +67,8 @@ def is_lvalue(node: Node) -> bool:
         case "call":
             return node.detail.result.kind == "reference"
         case "cast":
-            return node.children[0].kind != "conversion" and node.type.kind != "void" and is_lvalue(node.children[0])
+            is_to_reference = node.children[0].kind != "conversion" or node.type.kind == "record"
+            return is_to_reference and node.type.kind != "void" and is_lvalue(node.children[0])
         case "conversion" | "parentheses":
             (inner,) = node.children
             return (inner.type is node.type or inner.type.kind == node.type.kind == "record") and is_lvalue(inner)
@@ -144,10 +146,7 @@ class Expressions(Places):
         """Return the part of an object that is a base class or an anonymous member."""
         if (path := _path_to(type_of(place), owner)) is None:
             if leaf_count(owner):
-                raise self.builder.error(
-                    f"{owner.name} is a second base class, or the base of a template, which is not supported. "
-                    "Make it a member."
-                )
+                raise self.builder.error(_HIDDEN_BASE.format(owner.name))
             return self.allocate("base", owner, owner)
         for number in path:
             place = self.field(place, number)
@@ -263,6 +262,8 @@ class Expressions(Places):
     def _cast_pointer(self, pointer: Any, source: CType, kind: CType) -> Any:
         if isinstance(pointer, Either):
             return pointer.map(lambda side: self._cast_pointer(side, source, kind))
+        if source.has_hidden_parts and kind.kind == "record" and _path_to(source, kind) is None and leaf_count(kind):
+            raise self.builder.error(_HIDDEN_BASE.format(kind.name))
         if isinstance(pointer, View):
             return self.in_units_of(pointer, kind.size) if kind.kind != "void" else pointer
         is_to_base = pointer is not NULL and kind.kind == "record" and _path_to(source, kind)
@@ -347,6 +348,8 @@ class Expressions(Places):
             operator, operand = _STEPS[node.detail], b.constant(dtype_of(target.type) if target.type.dtype else U64, 1)
         else:
             operator, operand = node.detail[:-1], self.value(node.children[1])
+        if not is_lvalue(target):
+            raise b.error("This cast cannot be assigned to here. Assign to the variable, or through a pointer.")
         place, result = self.place(target), operand
         if operator:
             old = x = self.load(place)

@@ -22,7 +22,7 @@ from xlaviz.workers import serve
 
 # The file is checked as for the host, whose 16-bit floats clang knows. Device code gets the same types either way.
 _OPTIONS = (
-    *("-x", "cuda", "--cuda-host-only", "-D__CUDA_ARCH__=800", "--target=x86_64-linux-gnu", "-std=c++20"),
+    *("-x", "cuda", "--cuda-host-only", "--target=x86_64-linux-gnu", "-std=c++20"),
     *("-nocudainc", "-nocudalib", "-nostdinc", "-ferror-limit=0", "-ftemplate-backtrace-limit=0", "-Wno-everything"),
     *("-Xclang", "-fcuda-allow-variadic-functions", "-include", str(HEADERS / "prelude.h")),
 )
@@ -38,6 +38,8 @@ _VIRTUAL_HEADERS = [
     (str(HEADERS / name), f"#include <{header}>\n") for header, names in _ALIASES.items() for name in names.split()
 ]
 _EVERY_HEADER = ("standard.h", "cuda_fp16.h", "cuda_bf16.h", "cooperative_groups.h")
+_MACROS = str(HEADERS / "options.h")
+"""Where -D and -U take effect: after the built-in headers, whose own names a macro such as N would replace."""
 _CHOICE = "__xlaviz_choice"
 _CONTAINERS = {K.NAMESPACE.value, K.LINKAGE_SPEC.value, K.UNEXPOSED_DECL.value}
 _RECORDS = {K.STRUCT_DECL.value, K.CLASS_DECL.value, K.UNION_DECL.value, K.CLASS_TEMPLATE.value, K.ENUM_DECL.value}
@@ -61,6 +63,11 @@ _ADVICE = {
 
 Span = tuple[str, int, int]
 """A file's name, and the offsets of the first byte and the last."""
+
+
+def _directive(option: str) -> str:
+    name, has_value, value = option[2:].partition("=")
+    return f"#undef {name}\n" if option[1] == "U" else f"#define {name} {value if has_value else 1}\n"
 
 
 def _span(cursor: Cursor) -> Span:
@@ -91,20 +98,23 @@ def _qualified(cursor: Cursor) -> str:
 class Attempt:
     """One reading of the file, either with the headers that it includes or with all the built-in ones.
 
-    The second is for files whose missing helper headers would have included them.
+    The second is for files whose missing helper headers would have included them, or whose macros break them.
     """
 
     def __init__(self, request: Request, with_every_header: bool) -> None:
         self.request, self.reader, self.names = request, Reader(), list[str]()
-        self.options = [*_OPTIONS, f"-I{HEADERS}", *request.options]
+        macros = [option for option in request.options if re.match("-[DU](?!NDEBUG)", option)]
+        self.options = [*_OPTIONS, f"-I{HEADERS}", *(option for option in request.options if option not in macros)]
         if with_every_header:
             self.options += [word for name in _EVERY_HEADER for word in ("-include", str(HEADERS / name))]
             self.options += ["-fspell-checking"]
+        self.options += ["-include", _MACROS]
+        self.macros = "".join(map(_directive, macros))
         self.contents = {request.file: request.text.encode()}
         self.error_count = 0
 
     def parse(self, ending: str = "") -> None:
-        files = [(self.request.file, self.request.text + ending), *_VIRTUAL_HEADERS]
+        files = [(self.request.file, self.request.text + ending), (_MACROS, self.macros), *_VIRTUAL_HEADERS]
         self.unit = Index.create().parse(self.request.file, self.options, files, _KEEP_GOING)
         errors = [error for error in self.unit.diagnostics if error.severity >= Diagnostic.Error]
         self.missing = {match[1]: None for error in errors if (match := _MISSING.match(error.spelling))}
@@ -235,6 +245,8 @@ class Attempt:
                 *(note.location for note in error.children if "instantiation of" in note.spelling),
             ]
             if error.location.file is None or any(_inside(place, span) for span in reached for place in places):
+                return True
+            if error.location.file.name.startswith(str(HEADERS)) and len(places) == 1:
                 return True
             if around := [span for span in functions if _inside(error.location, span)]:
                 return len(places) == 1 and any(span in needed for span in around)

@@ -26,6 +26,12 @@ TEXT_FILE = "<cuda>"
 _PARSERS = Workers(Path(__file__).with_name("parser.py"))
 
 
+def _is_path(source: Any) -> bool:
+    if isinstance(source, str):
+        return bool(re.fullmatch(r"[^\n{;#]+", source)) or os.path.isfile(source)
+    return isinstance(source, os.PathLike)
+
+
 def _read(path: Path) -> str:
     if not os.path.isfile(path):
         raise ArgumentError(f"There is no file {shown(str(path))}. Give a .cu file's path, or CUDA C as text.")
@@ -53,7 +59,7 @@ class CudaSource:
 
     def __init__(self, source: Any, name: str | None = None, options: Sequence[str] = ()) -> None:
         self.file = TEXT_FILE
-        if isinstance(source, os.PathLike) or (isinstance(source, str) and re.fullmatch(r"[^\n{;#]+", source)):
+        if _is_path(source):
             self.file, text = os.fspath(source), _read(Path(source))
         elif isinstance(source, str):
             text = source
@@ -66,7 +72,7 @@ class CudaSource:
             raise LimitError(f"{self.file} is longer than {MAX_SOURCE_BYTES >> 20} MiB.")
         self.text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace").decode()
         self.name, self.options = _checked_name(name), _preprocessor_options(options)
-        self._parsed: dict[tuple[str, ...] | None, Parsed] = {}
+        self._parsed: dict[Hashable, Parsed] = {}
 
     def kernel_names(self) -> list[str]:
         """Return the names of the file's kernels, after checking those that are not templates."""
@@ -91,10 +97,11 @@ class CudaSource:
         other.text, other._parsed = "\n".join(edits.get((self.file, n), line) for n, line in lines), {}
         return other
 
-    def _parse(self, argument_types: tuple[str, ...] | None) -> Parsed:
-        if argument_types not in self._parsed:
+    def _parse(self, argument_types: tuple[str, ...] | None, arch: str = "sm_90") -> Parsed:
+        if (argument_types, arch) not in self._parsed:
             path = os.path.abspath(self.file)
             options = tuple(f"-I{os.path.abspath(o[2:])}" if o.startswith("-I") else o for o in self.options)
+            options = (f"-D__CUDA_ARCH__={arch[3:] if arch.startswith('sm_') else 90}0", *options)
             try:
                 parsed = _PARSERS.ask(PARSE_SECONDS, Request(path, self.text, options, self.name, argument_types))
             except TimeoutError:
@@ -105,8 +112,8 @@ class CudaSource:
                 ) from None
             if parsed.problem:
                 raise self._error(parsed)
-            self._parsed[argument_types] = parsed
-        return self._parsed[argument_types]
+            self._parsed[argument_types, arch] = parsed
+        return self._parsed[argument_types, arch]
 
     def _shown_name(self, path: str) -> str:
         """Name the main file as it was given, and a header relative to it."""
@@ -124,7 +131,7 @@ class CudaSource:
 
     def build(self, arguments: Sequence[Any], device: Device, grid: Any, block: Any, shared_bytes: int = 0) -> Body:
         """None is a null pointer. A struct takes an argument for each member, in a tuple or one after another."""
-        parsed, in_memory = self._parse(tuple(c_types(arguments))), set[Hashable]()
+        parsed, in_memory = self._parse(tuple(c_types(arguments)), device.arch), set[Hashable]()
         assert parsed.kernel
         files = {path: self._shown_name(path) for path in parsed.sources}
         while True:

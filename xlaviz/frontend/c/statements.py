@@ -82,7 +82,7 @@ class Statements(Objects):
         b.loop(
             lambda: self.value(test) if test else b.constant(PRED, True),
             lambda: self.run(body),
-            step and (lambda: self.discard(step)),
+            (lambda: self.discard(step)) if step else None,
         )
 
     def _range_for(self, *children: Node) -> None:
