@@ -20,6 +20,7 @@ from xlaviz.cuda.host import (
     get_current_device,
     is_available,
     is_cuda_array,
+    list_devices,
     managed_array,
     mapped_array,
     mapped_array_like,
@@ -51,6 +52,7 @@ __all__ = [
     "is_available",
     "is_cuda_array",
     "jit",
+    "list_devices",
     "managed_array",
     "mapped_array",
     "mapped_array_like",
@@ -67,6 +69,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Return a name that is for use inside kernels, such as `threadIdx` or `syncthreads`."""
+    if name == "gpus":
+        return list_devices()
     if name not in CUDA_NAMES:
         raise AttributeError(f"module 'xlaviz.cuda' has no attribute {name!r}")
     return Intrinsic(f"cuda.{name}")

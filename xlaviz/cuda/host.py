@@ -171,6 +171,11 @@ def get_current_device() -> SimpleNamespace:
     )
 
 
+def list_devices() -> list[SimpleNamespace]:
+    """Return the device that kernels run on. `cuda.gpus` is this too."""
+    return [get_current_device()]
+
+
 def current_context() -> SimpleNamespace:
     return SimpleNamespace(device=get_current_device(), synchronize=synchronize)
 

@@ -29,8 +29,11 @@ def _step(s0: Any, s1: Any) -> tuple[Any, Any]:
 def _times(images: np.ndarray, states: np.ndarray) -> np.ndarray:
     """Apply to states a map that is linear over bits, given the image of each of the 128 bits."""
     result = np.zeros_like(states)
-    for bit, image in enumerate(images):
-        result ^= (states[:, bit // 64, None] >> bit % 64 & 1) * image
+    for byte, own in enumerate(np.split(images, 16)):
+        table = np.zeros((1, 2), np.uint64)
+        for image in own:
+            table = np.concatenate([table, table ^ image])
+        result ^= table.take(states.view(np.uint8)[:, byte], axis=0)
     return result
 
 

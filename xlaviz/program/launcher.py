@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
 from itertools import count
 from threading import RLock
 from typing import Any, NamedTuple
@@ -66,10 +65,10 @@ def _typed(value: Any) -> tuple[Any, ...]:
     return (type(value), tuple(map(_typed, value))) if isinstance(value, tuple | list) else (type(value), shown(value))
 
 
-def _before_launch(code: Code, values: Sequence[Any], arguments: Sequence[Any]) -> tuple[Any, ...]:
+def _before_launch(code: Code, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Return the arguments with copies of the small numpy arrays that get written, to replay a fault from."""
     copies: dict[int, Any] = {}
-    items = leaves(values)
+    items = [item.array if isinstance(item, Passed) else item for item in leaves(arguments)]
     for parameter, item in zip(code.body.parameters, items, strict=False):
         if parameter.buffer in code.body.written and type(item) is np.ndarray and item.nbytes <= MAX_KEPT_BYTES:
             copies.setdefault(id(item), item.copy(order="K"))
@@ -96,7 +95,14 @@ class Launcher:
             raise ArgumentError(
                 f"A launch is kernel[grid, block], and optionally a stream and shared bytes, not [{shown(given)}]."
             )
-        return partial(self.launch, Configuration(find_device("auto"), given[0], given[1], *given[3:]))
+        configuration = Configuration(find_device("auto"), given[0], given[1], *given[3:])
+
+        def launch_configured(*values: Any, **named: Any) -> None:
+            if named:
+                raise ArgumentError(f"A launch takes its arguments by position, and {min(named)} is given by name.")
+            self.launch(configuration, *values)
+
+        return launch_configured
 
     def __call__(self, *arguments: Any, **options: Any) -> None:
         raise ArgumentError("A kernel needs a grid and a block. Launch it as kernel[blocks, threads](arguments).")
@@ -112,7 +118,7 @@ class Launcher:
         arguments = read_arguments(values)
         backend = backend or find_backend(configuration.device)
         code = self.code(configuration, arguments, may_generalize=True)
-        examples = _before_launch(code, values, arguments)
+        examples = _before_launch(code, arguments)
         try:
             backend.call(launch, code, arguments, backend)
         except SimulationError as error:

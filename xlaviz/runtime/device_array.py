@@ -26,6 +26,7 @@ class DeviceArray:
         self.memory, self._xp = memory, xp
         self.shape, self.dtype, self.strides = memory.shape, memory.dtype, memory.strides
         self.ndim, self.size, self.nbytes = memory.ndim, memory.size, memory.nbytes
+        self.flags = memory.flags
 
     def copy_to_host(self, ary: np.ndarray | None = None, stream: object = 0) -> np.ndarray:
         """Copy into `ary`, or into a new array, and return that."""

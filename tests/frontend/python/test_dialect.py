@@ -2,6 +2,7 @@
 
 import cmath
 import collections
+import contextlib
 import enum
 import math
 import subprocess
@@ -105,6 +106,40 @@ def test_complex_numbers_agree_with_python():
         z=np.array([1 + 2j, -0.5j, 3]),
         w=np.array([1 + 2j, 1e200 + 1e200j, -1j]),
     )
+
+
+def test_complex_numbers_in_every_kind_of_memory():
+    table = np.array([[1j, 2], [3, 4j]])
+
+    @cuda.jit
+    def k(out, factor):
+        tile, own, t = cuda.shared.array((2, 3), np.complex64), cuda.local.array(2, complex), cuda.grid(1)
+        own[:] = table[t]
+        tile[t, 1:] = own
+        cuda.syncthreads()
+        out[t] = tile[1 - t, 2] * factor + tile[t, 1]
+
+    k[1, 2](out := np.zeros(2, complex), 2 - 1j)
+    assert out.tolist() == (table[::-1, 1] * (2 - 1j) + table[:, 0]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_bound"),
+    [
+        ("out[t] = v", False),
+        ("if t < 3: out[t] = v", False),
+        ("if t < 2: out[t] = v", True),
+        ("if t >= 2: v = 2\nout[t] = v", True),
+        ("else: return\nout[t] = v", True),
+        ("elif t < 9: v = 2\nout[t] = v", True),
+        ("elif t < 3: v = 2\nif t < 3: out[t] = v", True),
+        ("for n in range(t):\n    if n == 1: out[t] = n\n    if n > 1: out[t] = v\n    v = n", True),
+    ],
+)
+def test_a_variable_that_a_thread_never_assigned_is_a_fault(rest, is_bound):
+    kernel = kernel_of(f"t = cuda.grid(1)\nif t < 2: v = 1\n{rest}")
+    with contextlib.nullcontext() if is_bound else pytest.raises(xv.Error, match=r"thread 2 .*v has a value"):
+        kernel[1, 4](np.zeros(4))
 
 
 def test_closures_globals_and_device_functions():

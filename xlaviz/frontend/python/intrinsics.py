@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,11 +31,21 @@ def _sizes(b: Builder, shape: Any) -> list[int]:
 def _shared(b: Builder, at: Declaration, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
     if (sizes := _sizes(b, shape)) == [0]:
         return b.dynamic_shared(at.name, element_type(b, dtype))
-    return b.shared(at.name, Shape.array(element_type(b, dtype), sizes), at.site)
+    return _declared(b, lambda shape: b.shared(at.name, shape, at.site), element_type(b, dtype), sizes)
 
 
 def _local(b: Builder, at: Declaration, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
-    return b.local(at.name, Shape.array(element_type(b, dtype), _sizes(b, shape)), (at.site, at.callers))
+    key = at.site, at.callers
+    return _declared(b, lambda shape: b.local(at.name, shape, key), element_type(b, dtype), _sizes(b, shape))
+
+
+def _declared(b: Builder, declare: Callable[[Shape], View], dtype: DType, sizes: list[int]) -> View:
+    """A complex array is a view of a real one that has a last dimension of 2."""
+    if dtype not in op.PARTS:
+        return declare(Shape.array(dtype, sizes))
+    reals = declare(Shape.array(op.PARTS[dtype], [*sizes, 2]))
+    axes = tuple(axis._replace(stride=b.apply("floor-divide", axis.stride, 2)) for axis in reals.axes[:-1])
+    return reals._replace(dtype=dtype, axes=axes)
 
 
 DECLARATIONS: dict[str, Row] = {"cuda.shared.array": _shared, "cuda.local.array": _local}

@@ -75,6 +75,8 @@ def adopted(b: Builder, value: Any, name: str) -> Any:
             raise b.error(f"{name} has over {MAX_TUPLE:,} items. Make it a numpy array.")
         return getattr(value, "_make", tuple)(adopted(b, item, name) for item in value)
     if isinstance(value, np.ndarray):
+        if value.dtype.names:
+            raise b.error(f"{name} is an array of records. Use an array for each field.")
         return b.constant_array(name, value)
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return ScalarType(value.name if isinstance(value, np.dtype) else value.__name__)

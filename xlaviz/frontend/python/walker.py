@@ -120,6 +120,8 @@ class Walker:
         self.variables: dict[str, Variable] = {}
         self._completions: list[Variable | None] = []
         """For each loop around here that has an else, whether it has run without a break."""
+        self._assigned_if: dict[Variable, Value] = {}
+        """For a variable that only one side of a branch has assigned, the threads that took that side."""
 
     def run(self, arguments: dict[str, Any]) -> None:
         node = self.function.node
@@ -160,8 +162,8 @@ class Walker:
             case ast.Expr(value):
                 if callable(held := self.value(value)) and not isinstance(value, ast.Call):
                     raise b.error(f"This names {described(held)}, but does not call it. Add ().")
-            case ast.If(test, body, orelse):
-                b.if_(self.condition(test), lambda: self.block(body), lambda: self.block(orelse))
+            case ast.If():
+                self._branch(node)
             case ast.For() | ast.While():
                 self._loop(node)
             case ast.Break():
@@ -184,18 +186,39 @@ class Walker:
             case _:
                 raise self._unsupported(node)
 
+    def _branch(self, node: ast.If) -> None:
+        b, holds = self.b, self.condition(node.test)
+        unset = [variable for variable in self.variables.values() if not b.is_assigned(variable)]
+        assigned: list[set[Variable]] = []
+
+        def arm(statements: list[ast.stmt]) -> None:
+            self.block(statements)
+            assigned.append(set(filter(b.is_assigned, unset)))
+
+        b.if_(holds, lambda: arm(node.body), lambda: arm(node.orelse))
+        if len(assigned) == 2 and not self._completions:  # In a loop, an earlier iteration may have assigned it.
+            for variable in assigned[0] | assigned[1]:
+                self._assigned_if.pop(variable, None)
+                if not holds.is_data and variable not in assigned[0] & assigned[1]:
+                    self._assigned_if[variable] = holds if variable in assigned[0] else b.apply("not", holds)
+
     def _return(self, held: Any) -> None:
         if held is not None and not self.callers:
             raise self.b.error("A kernel cannot return a value. Store it in an array that is an argument.")
         self.b.return_(held)
 
-    def _find(self, name: str) -> Variable | None:
+    def _owner(self, name: str) -> Walker:
         outer = self.function.enclosing
-        return self.variables.get(name) or (outer._find(name) if outer else None)
+        return outer._owner(name) if outer and name not in self.variables else self
+
+    def _find(self, name: str) -> Variable | None:
+        return self._owner(name).variables.get(name)
 
     def _variable(self, name: str) -> Variable:
+        """Return a variable that is about to be assigned."""
         if not (variable := self._find(name)):
             raise self.b.error(f"{name} is outside the kernel, where nothing can be assigned. Write to an array.")
+        self._owner(name)._assigned_if.pop(variable, None)
         return variable
 
     def _assign(self, target: ast.expr, held: Any) -> None:
@@ -318,6 +341,10 @@ class Walker:
 
     def _name(self, name: str) -> Any:
         if variable := self._find(name):
+            if is_set := self._assigned_if.get(variable):
+                self.b.assert_(
+                    is_set, f"{name} has a value, which it gets only inside a branch that this thread skipped"
+                )
             return self.b.read(variable)
         if (found := self.environment.free_name(self.function.definition, name)) is outside.MISSING:
             known = [*self.variables, *self.function.definition.function.__globals__]
