@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from xlaviz.program.written import WrittenKernel
 
 SEARCH_SECONDS, PROOF_SECONDS = 10.0, 5.0
-MOST_BARRIERS, MOST_LAYOUTS_BUILT = 8, 3
+MOST_LAYOUTS_BUILT = 3
 WORTHWHILE = 0.9
 """A layout is offered if it takes at most this share of the passes."""
 
@@ -208,44 +208,76 @@ def _relates(old: WrittenKernel, new: WrittenKernel, buffer: Buffer, layout: Lay
 # Races
 
 
+class _Barrier(NamedTuple):
+    after: tuple[str, int]
+    text: str
+
+    @property
+    def depth(self) -> int:
+        return len(self.text) - len(self.text.lstrip())
+
+
 def barrier_fix(kernel: WrittenKernel, race: Counterexample) -> Fix | None:
-    """Return barriers that leave a kernel with no fault, if they can be found one race at a time."""
+    """Put a barrier wherever a whole block would reach it. If that leaves no fault, take out those not needed."""
     if race.actor is None or race.other is None or race.actor.block != race.other.block:
         return None
-    deadline, edits, current = time.monotonic() + SEARCH_SECONDS, Edits(), kernel
-    for _ in range(MOST_BARRIERS):
-        progress, lines = None, _race_lines(current.body, race)
-        for place, line in _barrier_places(kernel, current, edits, race):
+    body, deadline = kernel.body, time.monotonic() + SEARCH_SECONDS
+    racing = {body.lines[actor.step][:2] for actor in (race.actor, race.other)}
+
+    def edits_for(barriers: Sequence[_Barrier]) -> Edits:
+        edits: Edits = {}
+        for (file, number), text in sorted(barriers, key=lambda barrier: -barrier.depth):
+            edits[file, number] = f"{edits.get((file, number), body.sources[file][number])}\n{text}"
+        return edits
+
+    def usable(barriers: list[_Barrier]) -> list[_Barrier]:
+        with suppress(Error):
             if time.monotonic() > deadline:
-                return None
-            more = edits | {place: f"{edits.get(place, kernel.body.sources[place[0]][place[1]])}\n{line}"}
-            with suppress(Error):
-                fixed = kernel.with_edits(more)
-                if _divergent_barriers(fixed.body) > _divergent_barriers(kernel.body):
-                    continue
+                return []
+            if _divergent_barriers(kernel.with_edits(edits_for(barriers)).body) <= _divergent_barriers(body):
+                return barriers
+        half = len(barriers) // 2
+        return usable(barriers[:half]) + usable(barriers[half:]) if half else []
+
+    def mended(barriers: Sequence[_Barrier]) -> Fix | None:
+        with suppress(Error):
+            if barriers and time.monotonic() < deadline:
+                fixed = kernel.with_edits(edits := edits_for(barriers))
                 verdict = fixed.verify(timeout=PROOF_SECONDS)
-                if (fault := verdict.counterexample or (None if verdict else fault_of_run(fixed))) is None:
-                    return _barrier_words(kernel, more, fixed, bool(verdict))
-                if fault.kind == "race" and fault.other and fault.block == fault.other.block and not progress:
-                    is_another = _race_lines(fixed.body, fault) != lines
-                    progress = (more, fixed, fault) if is_another else None
-        if progress is None:
-            return None
-        edits, current, race = progress
-    return None
+                if verdict or not (verdict.counterexample or fault_of_run(fixed)):
+                    return Fix(_barrier_words(edits, bool(verdict)), kernel, edits, fixed, bool(verdict))
+        return None
+
+    kept = sorted(usable(list(_barrier_places(kernel))), key=lambda barrier: (barrier.after in racing, -barrier.depth))
+    fix, pending = mended(kept), [kept]
+    while fix and pending:
+        group = pending.pop()
+        if smaller := mended(rest := [barrier for barrier in kept if barrier not in group]):
+            fix, kept = smaller, rest
+        elif half := len(group) // 2:
+            pending += group[half:], group[:half]
+    return fix if time.monotonic() < deadline else None
 
 
-def _barrier_words(kernel: WrittenKernel, edits: Edits, fixed: WrittenKernel, is_proved: bool) -> Fix:
+def _barrier_places(kernel: WrittenKernel) -> Iterator[_Barrier]:
+    """Yield the places from the first access that could race to the braces after the last."""
+    body = kernel.body
+    accesses = (a for a in trace(body).accesses if a.cell.buffer in body.written and a.cell.buffer.space != "local")
+    lines = {body.lines[access.place.step] for access in accesses}
+    for file in sorted({line.file for line in lines}):
+        text, numbers = _text(kernel, file), [line.number for line in lines if line.file == file]
+        last = max(numbers)
+        while body.sources[file].get(last + 1, "").strip() == "}":
+            last += 1
+        for number in range(min(numbers), last + 1):
+            yield from (_Barrier((file, number), line) for line in text.barriers_after(number))
+
+
+def _barrier_words(edits: Edits, is_proved: bool) -> str:
     *others, last = (str(number) for _, number in sorted(edits))
-    where = (
-        f"Barriers after lines {', '.join(others)} and {last} mend" if others else f"A barrier after line {last} mends"
-    )
+    several = f"Barriers after lines {', '.join(others)} and {last} mend"
     evidence = "the kernel is then proved safe" if is_proved else "the examples then run with no fault"
-    return Fix(f"{where} it: {evidence}.", kernel, edits, fixed, is_proved)
-
-
-def _race_lines(body: Body, race: Counterexample) -> set[str]:
-    return {body.lines[actor.step].text for actor in (race.actor, race.other) if actor}
+    return f"{several if others else f'A barrier after line {last} mends'} it: {evidence}."
 
 
 def fault_of_run(kernel: WrittenKernel) -> Counterexample | None:
@@ -261,26 +293,3 @@ def _divergent_barriers(body: Body) -> int:
     places = (place for place, action in trace(body).actions if isinstance(action, ir.SyncThreads))
     thread = body.launch.variables[0]
     return len({place.step for place in places if any(body.depends(guard.expr, thread) for guard in place.guards)})
-
-
-def _barrier_places(
-    kernel: WrittenKernel, current: WrittenKernel, edits: Edits, race: Counterexample
-) -> Iterator[tuple[tuple[str, int], str]]:
-    """Yield lines of the original to put a barrier after: those between a race's two, then those around them."""
-    assert race.actor and race.other
-    steps = [current.body.lines[actor.step] for actor in (race.actor, race.other)]
-    own_file = kernel.body.lines[0].file
-    for file in dict.fromkeys((steps[0].file, steps[1].file, own_file)):
-        text, numbers = _text(kernel, file), [line.number for line in kernel.body.lines if line.file == file]
-        origins = [n for n in range(1, max(numbers) + MOST_BARRIERS) for _ in edits.get((file, n), "").split("\n")]
-        ends = [origins[line.number - 1] for line in steps if line.file == file] or numbers
-        first, last = min(ends), max(ends)
-        between, after, before = (
-            range(first, last),
-            range(last, max(numbers) + 4),
-            range(first - 1, min(numbers) - 1, -1),
-        )
-        is_carried = ends[0] <= ends[-1] and first != last
-        for number in (*after, *before, *between) if is_carried else (*between, *after, *before):
-            if (file, number) not in edits:
-                yield from (((file, number), line) for line in text.barriers_after(number))

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xlaviz.check.verdict import TIMEOUT
-from xlaviz.errors import ArgumentError, shown
+from xlaviz.errors import ArgumentError, UnsupportedError, shown
 from xlaviz.frontend.editing import Edits
 from xlaviz.frontend.python.definition import python_function
 from xlaviz.frontend.python.source import PythonSource
@@ -125,10 +125,19 @@ class WrittenKernel(Kernel):
         """Count each line's costs. Addresses that depend on data are recorded from a run on copies of the arguments."""
         return line_report(self.for_arguments(*arguments))
 
-    def verify(self, timeout: float = TIMEOUT) -> KernelVerdict:
-        """Prove or refute that it is safe."""
-        answers = verify_safety(self.code, timeout).answers
-        return KernelVerdict(answers, kernel=self)
+    def verify(self, against: Any = None, timeout: float = TIMEOUT) -> KernelVerdict:  # type: ignore[override]
+        """Prove or refute that it is safe and, given a JAX function or HLO, that it computes the same.
+
+        The specification takes the arrays that the kernel reads, or parameters by their names, and returns the arrays
+        that it writes. Where equality cannot be proved it is tested, and the status is then "unknown" at best.
+        """
+        safety = verify_safety(self.code, timeout)
+        if against is None:
+            return KernelVerdict(safety.answers, kernel=self)
+        from xlaviz.program.specification import equality
+
+        answers = (*safety.answers, equality(self, against, safety, timeout))
+        return KernelVerdict(answers, kernel=self, has_specification=True)
 
     @property
     def body(self) -> Body:
@@ -206,6 +215,9 @@ class WrittenKernel(Kernel):
 
     def replace(self, *arguments: Any, **changes: Any) -> NoReturn:
         raise ArgumentError(f"{self.name} is hand-written, and has no schedule to replace. Edit its source.")
+
+    def benchmark(self, repeats: int = 20) -> NoReturn:
+        raise UnsupportedError(f"{self.name} is hand-written. Time its launches with cuda.event(), or see report().")
 
     def printf(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ArgumentError(f"{self.name} is hand-written. Call print or printf in its source.")

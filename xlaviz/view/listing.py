@@ -76,7 +76,7 @@ class ArrayPanel(NamedTuple):
 
 
 def array_panels(body: Body, run: Timeline, fault: Counterexample | None) -> list[ArrayPanel]:
-    """Return a panel for each array that is read and for each that is written, in the order that data passes through."""
+    """Return a panel for each array that is read and each that is written, in the order that data passes through."""
     accesses = [a for a in trace(body).accesses if not a.cell.buffer.is_variable and not is_scalar(a.cell.buffer)]
     events, panels = [event for moment in run.moments for event in moment.events], []
     for buffer, is_write in dict.fromkeys((access.cell.buffer, access.is_write) for access in accesses):
