@@ -28,6 +28,7 @@ test: $(DEV)
 # Check against XLA's expected values and published timings, which are kept outside the project, and run ptxas and NVRTC.
 conformance: $(DEV)
 	$(BIN)/python $(SHARED)/conformance.py
+	$(BIN)/python $(SHARED)/kernels/check.py
 	$(BIN)/python $(SHARED)/measured/compare.py
 	$(BIN)/python -m benchmarks.proofs $(SHARED)/programs '^(?!model_)' --devices h100
 	$(BIN)/python -m benchmarks.assemble $(SHARED)/programs '^(?!model_|edge_)'
