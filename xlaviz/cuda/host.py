@@ -95,26 +95,26 @@ def synchronize() -> None:
         gpu.synchronize_device()
 
 
-class Stream:
+class CudaStream:
     """All streams are one: work runs in the order in which it was issued, on CuPy's current stream."""
 
     def synchronize(self) -> None:
         synchronize()
 
     @contextmanager
-    def auto_synchronize(self) -> Iterator[Stream]:
+    def auto_synchronize(self) -> Iterator[CudaStream]:
         yield self
         synchronize()
 
 
-def stream() -> Stream:
-    return Stream()
+def stream() -> CudaStream:
+    return CudaStream()
 
 
 default_stream = stream
 
 
-class Event:
+class CudaEvent:
     """A point in time: by the GPU's clock or, with no GPU, by the host's, which then times the simulator."""
 
     def __init__(self, timing: bool = True) -> None:
@@ -136,7 +136,7 @@ class Event:
         synchronize()
         return True
 
-    def elapsed_time(self, evtend: Event) -> float:
+    def elapsed_time(self, evtend: CudaEvent) -> float:
         """Return the milliseconds from this event to another."""
         start, end = self._recorded, evtend._recorded
         if start is None or end is None:
@@ -145,7 +145,7 @@ class Event:
         return self._gpu.xp.cuda.get_elapsed_time(start, end) if self._gpu else (end - start) * 1e3
 
 
-event, event_elapsed_time = Event, Event.elapsed_time
+event, event_elapsed_time = CudaEvent, CudaEvent.elapsed_time
 
 
 def is_available() -> bool:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from xlaviz import cuda
 from xlaviz.cuda.dispatcher import jit
 from xlaviz.cuda.host import as_cuda_array, device_array
 from xlaviz.errors import ArgumentError
+from xlaviz.frontend.python.types import Intrinsic
 
+cuda = Intrinsic("cuda")
 _THREADS, _MAX_BLOCKS = 128, 256
 
 

@@ -15,7 +15,7 @@ from xlaviz.hlo.shape import F16, F32, F64, PRED, S32, S64, U32, DType, Shape
 from xlaviz.ir.collectives import WARP
 
 
-class Declaration(NamedTuple):
+class ArraySite(NamedTuple):
     """The variable that a new array is assigned to, its place in the source, and the calls that lead there."""
 
     name: str
@@ -28,13 +28,13 @@ def _sizes(b: Builder, shape: Any) -> list[int]:
     return [op.constant_integer(b, size, what) for size in (shape if is_tuple(shape) else (shape,))]
 
 
-def _shared(b: Builder, at: Declaration, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
+def _shared(b: Builder, at: ArraySite, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
     if (sizes := _sizes(b, shape)) == [0]:
         return b.dynamic_shared(at.name, element_type(b, dtype))
     return _declared(b, lambda shape: b.shared(at.name, shape, at.site), element_type(b, dtype), sizes)
 
 
-def _local(b: Builder, at: Declaration, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
+def _local(b: Builder, at: ArraySite, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
     key = at.site, at.callers
     return _declared(b, lambda shape: b.local(at.name, shape, key), element_type(b, dtype), _sizes(b, shape))
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from xlaviz.frontend.builder import Builder, Value, Variable, View
 from xlaviz.frontend.python import operators as op
 from xlaviz.frontend.python import sequences as seq
-from xlaviz.frontend.python.operators import Complex, binary, cast, described, is_tuple, number, real
+from xlaviz.frontend.python.operators import ComplexValue, binary, cast, described, is_tuple, number, real
 from xlaviz.frontend.python.types import SCALAR_TYPES, ScalarType
 from xlaviz.hlo.shape import C64, C128, F16, F32, F64, FROM_NUMPY, PRED, S8, S32, S64, DType
 
@@ -104,7 +104,7 @@ def _array_sum(b: Builder, array: Any, /) -> Any:
 
 
 def _abs(b: Builder, x: Any, /) -> Value:
-    if isinstance(x := number(b, x), Complex):
+    if isinstance(x := number(b, x), ComplexValue):
         return b.apply("hypot", *x)
     return b.convert(x, S8) if x.dtype is PRED else x if x.dtype.kind == "unsigned" else b.apply("abs", x)
 
@@ -120,10 +120,12 @@ def _round(b: Builder, x: Any, /, ndigits: Any = None) -> Value:
     return b.convert(rounded, x.dtype)
 
 
-def _complex(b: Builder, x: Any, y: Any = None, /) -> Complex:
+def _complex(b: Builder, x: Any, y: Any = None, /) -> ComplexValue:
     if y is None:
         return cast(b, x, C64 if number(b, x).dtype in (F32, C64) else C128)
-    return Complex(*(b.convert(part, F32 if real(b, x).dtype is real(b, y).dtype is F32 else F64) for part in (x, y)))
+    return ComplexValue(
+        *(b.convert(part, F32 if real(b, x).dtype is real(b, y).dtype is F32 else F64) for part in (x, y))
+    )
 
 
 def _range(b: Builder, first: Any, /, *rest: Any) -> seq.Range:
@@ -144,7 +146,7 @@ def formatted(b: Builder, held: Any) -> Formatted:
         return held
     if is_tuple(held):
         return joined([formatted(b, item) for item in held], ", ", "(", ")")
-    if isinstance(held, Complex):
+    if isinstance(held, ComplexValue):
         return Formatted("(%f%+fj)", held)
     if isinstance(held, Value) and held.dtype is PRED and held.constant is not None:
         held = str(held.constant)
@@ -215,7 +217,7 @@ def _remainder(b: Builder, x: Any, y: Any, /) -> Value:
     return b.select(b.apply("signbit", x), b.apply("negate", left), left)
 
 
-def _rect(b: Builder, radius: Any, angle: Any, /) -> Complex:
+def _rect(b: Builder, radius: Any, angle: Any, /) -> ComplexValue:
     radius, angle = floats(b, radius, angle)
     return _complex(b, *(b.apply("multiply", radius, b.apply(name, angle)) for name in ("cos", "sin")))
 
@@ -225,7 +227,7 @@ def _phase(b: Builder, z: Any, /) -> Value:
 
 
 def _conjugate(b: Builder, z: Any, /) -> Any:
-    return Complex(z.real, b.apply("negate", z.imag)) if isinstance(z, Complex) else z
+    return ComplexValue(z.real, b.apply("negate", z.imag)) if isinstance(z, ComplexValue) else z
 
 
 _SAME_NAME = (
@@ -355,8 +357,8 @@ def attribute(b: Builder, held: Any, name: str) -> Any:
             return b.constant(held.dtype, 0)
         case Value(), "view":
             return Method(_bits_as, held)
-        case Value() | Complex(), "conjugate":
+        case Value() | ComplexValue(), "conjugate":
             return Method(_conjugate, held)
-        case _ if (is_tuple(held) or isinstance(held, Complex)) and name in getattr(held, "_fields", ()):
+        case _ if (is_tuple(held) or isinstance(held, ComplexValue)) and name in getattr(held, "_fields", ()):
             return getattr(held, name)
     raise b.error(f"This is {described(held)}, which has no attribute {name}.")

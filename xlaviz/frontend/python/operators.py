@@ -30,7 +30,7 @@ _OPERATIONS |= {"&": "and", "|": "or", "^": "xor", "<<": "shift-left", ">>": "sh
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
-class Complex(NamedTuple):
+class ComplexValue(NamedTuple):
     real: Value
     imag: Value
 
@@ -39,7 +39,7 @@ class Complex(NamedTuple):
         return C64 if self.real.dtype is F32 else C128
 
 
-Number = Value | Complex
+Number = Value | ComplexValue
 
 
 def is_tuple(held: object) -> bool:
@@ -74,7 +74,7 @@ def number(b: Builder, held: Any) -> Number:
 
 
 def real(b: Builder, held: Any) -> Value:
-    if isinstance(value := number(b, held), Complex):
+    if isinstance(value := number(b, held), ComplexValue):
         raise b.error("This needs a real number, but has a complex one. Take its .real, its .imag or its abs().")
     return value
 
@@ -108,16 +108,16 @@ def arithmetic_type(a: DType, b: DType) -> DType:
 
 
 def cast(b: Builder, held: Any, dtype: DType) -> Any:
-    if dtype is PRED and isinstance(held, Complex):
+    if dtype is PRED and isinstance(held, ComplexValue):
         return truth(b, held)
     if dtype not in PARTS:
         return b.convert(real(b, held), dtype)
-    parts = held if isinstance(number(b, held), Complex) else (held, b.constant(F32, 0))
-    return Complex(*(b.convert(part, PARTS[dtype]) for part in parts))
+    parts = held if isinstance(number(b, held), ComplexValue) else (held, b.constant(F32, 0))
+    return ComplexValue(*(b.convert(part, PARTS[dtype]) for part in parts))
 
 
 def truth(b: Builder, held: Any) -> Value:
-    if isinstance(held, Complex):
+    if isinstance(held, ComplexValue):
         return b.apply("or", *(b.convert(part, PRED) for part in held))
     if held is None or isinstance(held, str) or is_tuple(held):
         return b.constant(PRED, bool(held))
@@ -131,7 +131,9 @@ def unary(b: Builder, symbol: str, held: Any) -> Number:
     y = cast(b, held, arithmetic_type(*[number(b, held).dtype] * 2))
     if symbol == "+":
         return y
-    return Complex(*(b.apply("negate", part) for part in y)) if isinstance(y, Complex) else b.apply("negate", y)
+    return (
+        ComplexValue(*(b.apply("negate", part) for part in y)) if isinstance(y, ComplexValue) else b.apply("negate", y)
+    )
 
 
 def binary(b: Builder, symbol: str, left: Any, right: Any) -> Any:
@@ -174,42 +176,44 @@ def _integer_power(b: Builder, base: Number, exponent: Any) -> Number:
     return one if result is None else binary(b, "/", one, result) if count < 0 else result
 
 
-def complex_exp(b: Builder, z: Complex) -> Complex:
+def complex_exp(b: Builder, z: ComplexValue) -> ComplexValue:
     radius = b.apply("exp", z.real)
-    return Complex(*(b.apply("multiply", radius, b.apply(name, z.imag)) for name in ("cos", "sin")))
+    return ComplexValue(*(b.apply("multiply", radius, b.apply(name, z.imag)) for name in ("cos", "sin")))
 
 
-def complex_log(b: Builder, z: Complex) -> Complex:
-    return Complex(b.apply("log", b.apply("hypot", *z)), b.apply("atan2", z.imag, z.real))
+def complex_log(b: Builder, z: ComplexValue) -> ComplexValue:
+    return ComplexValue(b.apply("log", b.apply("hypot", *z)), b.apply("atan2", z.imag, z.real))
 
 
-def _complex(b: Builder, symbol: str, x: Complex, y: Complex) -> Complex:
+def _complex(b: Builder, symbol: str, x: ComplexValue, y: ComplexValue) -> ComplexValue:
     def times(p: Value, q: Value) -> Value:
         return b.apply("multiply", p, q)
 
     if symbol in ("+", "-"):
-        return Complex(*(b.apply(_OPERATIONS[symbol], p, q) for p, q in zip(x, y, strict=True)))
+        return ComplexValue(*(b.apply(_OPERATIONS[symbol], p, q) for p, q in zip(x, y, strict=True)))
     if symbol == "*":
-        return Complex(
+        return ComplexValue(
             b.apply("subtract", times(x.real, y.real), times(x.imag, y.imag)),
             b.apply("add", times(x.real, y.imag), times(x.imag, y.real)),
         )
     if symbol == "**":
         power = complex_exp(b, _complex(b, "*", y, complex_log(b, x)))
         of_zero = cast(b, b.apply("not", truth(b, y)), x.dtype)
-        return Complex(*(b.select(truth(b, x), p, q) for p, q in zip(power, of_zero, strict=True)))
+        return ComplexValue(*(b.select(truth(b, x), p, q) for p, q in zip(power, of_zero, strict=True)))
     if symbol != "/":
         raise b.error(f"Complex numbers have no {symbol}.")
     scale = b.apply("fmax", *(b.apply("abs", part) for part in y))  # Dividing by it keeps the squares in range.
     p, q = (b.apply("divide", part, scale) for part in y)
     norm = b.apply("add", times(y.real, p), times(y.imag, q))
-    return Complex(*(b.apply("divide", part, norm) for part in _complex(b, "*", x, Complex(p, b.apply("negate", q)))))
+    return ComplexValue(
+        *(b.apply("divide", part, norm) for part in _complex(b, "*", x, ComplexValue(p, b.apply("negate", q))))
+    )
 
 
 def compare(b: Builder, symbol: str, left: Any, right: Any) -> Value:
     if symbol == "!=" and not (isinstance(left, Value) and isinstance(right, Value)):
         return b.apply("not", compare(b, "==", left, right))
-    if symbol == "==" and (isinstance(left, Complex) or isinstance(right, Complex)):
+    if symbol == "==" and (isinstance(left, ComplexValue) or isinstance(right, ComplexValue)):
         left, right = tuple(cast(b, left, C128)), tuple(cast(b, right, C128))
     if symbol == "==" and is_tuple(left) and is_tuple(right):
         equal = b.constant(PRED, len(left) == len(right))

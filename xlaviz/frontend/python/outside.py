@@ -16,7 +16,7 @@ from xlaviz.frontend.builder import Builder
 from xlaviz.frontend.python.definition import python_function
 from xlaviz.frontend.python.intrinsics import DECLARATIONS, INTRINSICS, REGISTERS
 from xlaviz.frontend.python.library import FUNCTIONS
-from xlaviz.frontend.python.operators import PARTS, Complex
+from xlaviz.frontend.python.operators import PARTS, ComplexValue
 from xlaviz.frontend.python.sequences import MAX_TUPLE
 from xlaviz.frontend.python.types import Intrinsic, ScalarType, from_numba
 from xlaviz.hlo.shape import C128, F64, FROM_NUMPY, PRED, S64, U64, DType
@@ -68,7 +68,7 @@ def adopted(b: Builder, value: Any, name: str) -> Any:
         if (dtype := scalar_type(value)) is None:
             raise b.error(f"{shown(value)} does not fit any type that a kernel has. Integers have at most 64 bits.")
         if dtype in PARTS:
-            return Complex(b.constant(PARTS[dtype], value.real), b.constant(PARTS[dtype], value.imag))
+            return ComplexValue(b.constant(PARTS[dtype], value.real), b.constant(PARTS[dtype], value.imag))
         return b.constant(dtype, value)
     if isinstance(value, tuple | list):
         if len(value) > MAX_TUPLE:

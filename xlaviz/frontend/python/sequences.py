@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xlaviz.frontend.builder import Builder, Value, View
 from xlaviz.frontend.python.operators import (
     PARTS,
-    Complex,
+    ComplexValue,
     binary,
     cast,
     choose,
@@ -79,7 +79,7 @@ def _parts(b: Builder, element: View) -> list[View]:
 def _load(b: Builder, view: View) -> Any:
     if view.rank:
         return view
-    return Complex(*map(b.load, _parts(b, view))) if view.dtype in PARTS else b.load(view)
+    return ComplexValue(*map(b.load, _parts(b, view))) if view.dtype in PARTS else b.load(view)
 
 
 def get_item(b: Builder, held: Any, index: Any) -> Any:

@@ -13,9 +13,9 @@ from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.builder import Builder
 from xlaviz.frontend.python import outside
 from xlaviz.frontend.python.definition import Definition, Edits, python_function
-from xlaviz.frontend.python.operators import PARTS, Complex, cast, is_tuple, unify
+from xlaviz.frontend.python.operators import PARTS, ComplexValue, cast, is_tuple, unify
 from xlaviz.frontend.python.types import ArrayType, ScalarType, Signature
-from xlaviz.frontend.python.walker import Function, Walker, fitting
+from xlaviz.frontend.python.walker import Inlinable, Walker, fitting
 from xlaviz.frontend.signature import AtRunTime, SameAs
 from xlaviz.hlo.shape import F64, FROM_NUMPY, S64, DType, Shape
 from xlaviz.ir.body import Body
@@ -42,7 +42,7 @@ class PythonSource:
     def build(self, arguments: Sequence[Any], device: Device, grid: Any, block: Any, shared_bytes: int) -> Body:
         b = Builder(self.definition.function.__name__, device, grid, block, shared_bytes, unify)
         build = _Build(b, self)
-        function = Function.of(b, self.definition.edited(self.edits), self.signatures)
+        function = Inlinable.of(b, self.definition.edited(self.edits), self.signatures)
         walker = Walker(b, build, function, ())
         walker.at(function.node)
         try:
@@ -79,7 +79,7 @@ class _Build:
             self.frozen[key] = found.copy() if isinstance(found, np.ndarray | list) else found
         return self.frozen[key]
 
-    def parameters(self, function: Function, arguments: Sequence[Any]) -> dict[str, Any]:
+    def parameters(self, function: Inlinable, arguments: Sequence[Any]) -> dict[str, Any]:
         """Declare the arguments to the builder, and return what each of the function's parameters holds."""
         try:
             positions = function.bind(range(len(arguments)), {})
@@ -103,7 +103,7 @@ class _Build:
         b = self.b
         if isinstance(argument, ComplexParts):
             part = ScalarType(PARTS.get(FROM_NUMPY[kind.name], F64).numpy_name)
-            parts = Complex(*(self._declare(f"{name}_{n}", x, part) for n, x in argument._asdict().items()))
+            parts = ComplexValue(*(self._declare(f"{name}_{n}", x, part) for n, x in argument._asdict().items()))
             return cast(b, parts, FROM_NUMPY[kind.name])
         if is_tuple(argument):
             fields = getattr(argument, "_fields", range(len(argument)))

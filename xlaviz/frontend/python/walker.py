@@ -16,7 +16,7 @@ from xlaviz.frontend.python import library, outside
 from xlaviz.frontend.python import operators as op
 from xlaviz.frontend.python import sequences as seq
 from xlaviz.frontend.python.definition import Definition, FunctionNode, assigned_names, first_line
-from xlaviz.frontend.python.intrinsics import DECLARATIONS, Declaration
+from xlaviz.frontend.python.intrinsics import DECLARATIONS, ArraySite
 from xlaviz.frontend.python.operators import described
 from xlaviz.frontend.python.types import ArrayType, ScalarType, Signature, void
 from xlaviz.hlo.shape import F64, PRED
@@ -55,7 +55,7 @@ class Environment(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class Inlinable:
     """A function that can be inlined. `enclosing` is the call in which it was defined, if that is in the kernel."""
 
     node: FunctionNode
@@ -65,12 +65,12 @@ class Function:
     enclosing: Walker | None = None
 
     @staticmethod
-    def of(b: Builder, definition: Definition, signatures: tuple[Signature, ...]) -> Function:
+    def of(b: Builder, definition: Definition, signatures: tuple[Signature, ...]) -> Inlinable:
         node, parameters = definition.node, inspect.signature(definition.function, follow_wrapped=False).parameters
         start = first_line(node)
         b.source(definition.file, "\n".join(definition.lines[start - 1 : node.end_lineno]), start)
         defaults = {n: outside.adopted(b, p.default, n) for n, p in parameters.items() if p.default is not p.empty}
-        return Function(node, definition, defaults, signatures)
+        return Inlinable(node, definition, defaults, signatures)
 
     @property
     def name(self) -> str:
@@ -115,7 +115,7 @@ _signature_of = cache(inspect.signature)
 class Walker:
     """One call of a function. `callers` are the calls that lead to it from the kernel."""
 
-    def __init__(self, b: Builder, environment: Environment, function: Function, callers: tuple[ast.AST, ...]) -> None:
+    def __init__(self, b: Builder, environment: Environment, function: Inlinable, callers: tuple[ast.AST, ...]) -> None:
         self.b, self.environment, self.function, self.callers = b, environment, function, callers
         self.variables: dict[str, Variable] = {}
         self._completions: list[Variable | None] = []
@@ -355,7 +355,7 @@ class Walker:
         return outside.adopted(self.b, found, name)
 
     def _attribute(self, owner: Any, name: str) -> Any:
-        if owner is None or isinstance(owner, Value | tuple | str | ScalarType | Function):
+        if owner is None or isinstance(owner, Value | tuple | str | ScalarType | Inlinable):
             return library.attribute(self.b, owner, name)
         try:
             found = getattr(owner, name)
@@ -394,7 +394,7 @@ class Walker:
 
     # Calls
 
-    def _nested(self, node: FunctionNode) -> Function:
+    def _nested(self, node: FunctionNode) -> Inlinable:
         given = node.args
         if getattr(node, "decorator_list", None):
             raise self.b.error("A function inside a kernel is always inlined. Leave out its decorator.")
@@ -402,12 +402,12 @@ class Walker:
         pairs = [*zip(names[::-1], given.defaults[::-1], strict=False)]
         pairs += [(p.arg, default) for p, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if default]
         defaults = {name: self.value(default) for name, default in pairs}
-        return Function(node, self.function.definition, defaults, enclosing=self)
+        return Inlinable(node, self.function.definition, defaults, enclosing=self)
 
     def _call(self, node: ast.Call, target: ast.expr | None) -> Any:
         b, callee = self.b, self.value(node.func)
         row: Callable[..., Any] | None = None
-        if not isinstance(callee, Function | ScalarType | library.Method) and not outside.is_inlined(callee):
+        if not isinstance(callee, Inlinable | ScalarType | library.Method) and not outside.is_inlined(callee):
             row = self._row(callee)
         arguments = self._values(node.args)
         if any(keyword.arg is None for keyword in node.keywords):
@@ -421,7 +421,7 @@ class Walker:
         elif row is None:
             return self._inline(callee, arguments, keywords, node)
         elif row in DECLARATIONS.values():
-            arguments = (Declaration(getattr(target, "id", "array"), node, self.callers), *arguments)
+            arguments = (ArraySite(getattr(target, "id", "array"), node, self.callers), *arguments)
         elif row is _named_tuple:
             arguments = (callee, *arguments)
         try:
@@ -442,8 +442,8 @@ class Walker:
 
     def _inline(self, callee: Any, arguments: Sequence[Any], keywords: dict[str, Any], node: ast.Call) -> Any:
         b, function = self.b, callee
-        if not isinstance(callee, Function):
-            function = Function.of(b, self.environment.definition(callee), getattr(callee, "declared_signatures", ()))
+        if not isinstance(callee, Inlinable):
+            function = Inlinable.of(b, self.environment.definition(callee), getattr(callee, "declared_signatures", ()))
         try:
             bound = function.bind(arguments, keywords)
         except TypeError as error:
