@@ -22,7 +22,7 @@ def reduce(functor: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
     @jit
     def reduce_blocks(values: Any, results: Any, init: Any) -> None:
-        partial = cuda.shared.array(_THREADS, values.dtype)
+        partial: Any = cuda.shared.array(_THREADS, values.dtype)
         t, i = cuda.threadIdx.x, cuda.grid(1)
         active = min(_THREADS, len(values) - cuda.blockIdx.x * _THREADS)
         if t < active:
