@@ -36,6 +36,7 @@ conformance: $(DEV)
 
 # Each of these scripts, also kept outside the project, reproduces a fault that has been mended.
 FAULTS := atomic_contention atomics_misjudged batch_norm_refused cause_contradicts_waste classroom donated_view_changed \
+	convolution_shown_as_xlas folder_not_ranked long_loop_blamed_elsewhere unfused_op_renamed \
 	dump_overwritten dynamic_size_ignored in_place_false_proof inline_hlo_syntax llvm_abort proved_with_parts_skipped \
 	quadratic_scan retyped_cells_ungraded scan_refuted value_index_false_proof vector_false_proof wide_broadcast_passes
 faults: $(DEV)

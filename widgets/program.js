@@ -1,40 +1,60 @@
-// A program's launches in order, joined by arcs to those that feed them. A click opens a kernel below.
+// A program's largest savings, and its launches by time, by line of Python or in order. A click opens a kernel below.
 
 import { awaited, h, press, put, svg } from "./dom.js";
 import { listen } from "./host.js";
 import { css } from "./paint.js";
 
 const [ROW, GUTTER, FILTERED_FROM] = [22, 64, 12];
+const ORDERS = ["by time", "by line of Python", "in launch order"];
 
-export function programView({ rows, problems, ready }, host, _header, framed) {
+export function programView({ rows, problems, ready, savings, total }, host, _header, framed) {
   const [detail, opened] = [h(".readout", { style: "--rows: 1" }), h(".opened")];
   const arcs = svg("svg.arcs", { width: GUTTER });
-  const most = Math.max(1, ...rows.map((row) => row.bytes));
+  const [body, sum] = [h("div"), h("span.note", total)];
   // Scenes that came with the program. Each is used only once, because knobs may then change it.
   const unused = new Map(Object.entries(ready));
-  let [current, visible, drawn] = [undefined, rows.map((_, n) => n), []];
+  let [current, visible, drawn, order] = [undefined, rows.map((_, n) => n), [], ORDERS[0]];
 
-  const open = (row) => {
-    const name = row.isKernel && row.name !== current ? row.name : null;
-    host.select({ open: name, step: null, phase: null, block: 0, thread: null, loops: {}, element: null });
-  };
-  const lines = rows.map((row, n) => {
-    const listeners = { onclick: () => open(row), onpointerenter: () => light(n), onfocus: () => light(n) };
-    const bar = h(
-      "span.bar",
-      h("span", { style: `width: ${(100 * row.bytes) / most}%; background: ${css(row.color)}` }),
+  const open = (name) => host.select({ open: name, step: null, phase: null, block: 0, thread: null, loops: {}, element: null });
+  const lines = rows.map((row, n) =>
+    h("button.launch", {
+      type: "button",
+      onclick: () => open(row.isKernel && row.name !== current ? row.name : null),
+      onpointerenter: () => light(n),
+      onfocus: () => light(n),
+    }),
+  );
+
+  function fill() {
+    const most = rows.reduce((longest, row) => Math.max(longest, row.seconds), 0) || 1;
+    rows.forEach((row, n) =>
+      put(
+        lines[n],
+        h("span.dot", { style: `background: ${css(row.color)}` }),
+        h("b", row.name),
+        [row.what, row.shape, row.roles].map((text) => h("span.note", text)),
+        h("span.bar", h("span", { style: `width: ${(100 * row.seconds) / most}%; background: ${css(row.color)}` })),
+        h("span.note", row.time),
+        h("span.note", row.share),
+      ),
     );
-    const dot = h("span.dot", { style: `background: ${css(row.color)}` });
-    return h(
-      "button.launch",
-      { type: "button", ...listeners },
-      dot,
-      h("b", row.name),
-      [row.what, row.shape, row.roles].map((text) => h("span.note", text)),
-      bar,
-      h("span.note", row.size),
-    );
-  });
+  }
+
+  // The numbers of the visible rows in the chosen order, with a heading before each line of Python's.
+  function arranged() {
+    if (order === "in launch order") return visible;
+    const ranked = [...visible].sort((a, b) => rows[b].seconds - rows[a].seconds);
+    if (order === "by time") return ranked;
+    const seconds = (numbers) => numbers.reduce((before, n) => before + rows[n].seconds, 0);
+    const [groups, whole] = [new Map(), seconds(rows.map((_, n) => n)) || 1];
+    for (const n of ranked) groups.set(rows[n].source, [...(groups.get(rows[n].source) ?? []), n]);
+    return [...groups]
+      .sort(([, a], [, b]) => seconds(b) - seconds(a))
+      .flatMap(([source, numbers]) => [
+        h(".source", `${Math.round((100 * seconds(numbers)) / whole)}% ${source || "with no line of Python"}`),
+        ...numbers,
+      ]);
+  }
 
   function light(n) {
     const [row, near] = [rows[n], new Set()];
@@ -51,19 +71,21 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
       );
     put(
       detail,
-      h("p", h("b", row.name), ` reads ${row.reads.join(", ") || "nothing"}; writes ${row.writes.join(", ")}.`),
-      h("p.note", [...row.why, ...row.notes].join(" ")),
+      h("p", h("b", row.name), ` reads ${row.reads.join(", ") || "nothing"}; writes ${row.writes.join(", ") || row.shape}.`),
+      h("p.note", [row.advice, ...row.why, ...row.notes].join(" ")),
     );
   }
 
   function layOut() {
-    const place = new Map(visible.map((n, k) => [n, k]));
-    lines.forEach((line, n) => (line.hidden = !place.has(n)));
+    const items = arranged();
+    const place = new Map(items.map((n, k) => [n, k]));
+    put(body, items.map((item) => lines[item] ?? item));
+    arcs.classList.toggle("xv-quiet", order !== "in launch order");
     drawn = visible.flatMap((n) =>
       rows[n].feeders
         .filter((feeder) => place.has(feeder))
         .map((feeder) => {
-          const [from, to] = [feeder, n].map((end) => (place.get(end) + 0.5) * ROW);
+          const [from, to] = [feeder, n].map((end) => (place.get(end) + 0.5) * ROW).sort((a, b) => a - b);
           const left = GUTTER - Math.min(GUTTER - 2, 5 + 7 * Math.abs((to - from) / ROW) ** 0.5);
           const d = `M${GUTTER} ${from}Q${left} ${from} ${left} ${from + 10}V${to - 10}Q${left} ${to} ${GUTTER} ${to}`;
           return { ends: [feeder, n], path: svg("path", { d }) };
@@ -72,7 +94,7 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
     put(
       arcs,
       drawn.map(({ path }) => path),
-    ).setAttribute("height", visible.length * ROW);
+    ).setAttribute("height", items.length * ROW);
   }
 
   function filter({ target }) {
@@ -110,17 +132,31 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
     { onpointerleave: () => light(rows.findIndex((row) => row.name === current)) },
     h(
       ".columns",
-      ["", "in launch order", "emitter", "result", "built around", "operands and results"].map((text) =>
+      ["", "name", "emitter", "result", "built around", "modelled time"].map((text) =>
         h("span.note", text),
       ),
     ),
     arcs,
-    h("div", lines),
+    body,
+  );
+  const reorder = ({ target }) => {
+    order = target.value;
+    layOut();
+  };
+  const orders = h("select", { "aria-label": "Order", onchange: reorder }, ORDERS.map((text) => h("option", text)));
+  const advice = savings.map(({ name, open: kernel, amount, source, words }) =>
+    h(
+      "li",
+      kernel ? h("button", { type: "button", onclick: () => open(kernel) }, name) : h("b", name),
+      ` ${amount}${source && `, from ${source}`}. `,
+      h("span.note", words),
+    ),
   );
   const element = h(
     ".program",
     problems.map((problem) => h("p.problem", problem)),
-    search,
+    advice.length > 0 && h("ol.savings", { "aria-label": "The most time to save" }, advice),
+    rows.length > 1 && h(".arrange", orders, search, sum),
     list,
     rows.length > 1 && detail,
     opened,
@@ -128,8 +164,11 @@ export function programView({ rows, problems, ready }, host, _header, framed) {
   listen(element, "select", update);
   listen(element, "scene", () => {
     rows = host.scene.rows;
-    lines.forEach((line, n) => put(line.querySelector(".xv-note"), rows[n].what));
+    put(sum, host.scene.total);
+    fill();
+    layOut();
   });
+  fill();
   layOut();
   light(-1);
   update();

@@ -18,6 +18,10 @@ def format_bytes(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
 
 
+def format_flops(count: float) -> str:
+    return _scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"))
+
+
 def format_seconds(seconds: float) -> str:
     return _scaled(seconds * 1e6, ("µs", "ms", "s"))
 

@@ -133,17 +133,17 @@ ENTRY main {
 
 
 def test_explain_opens_with_the_most_wasteful_kernel(tmp_path, capsys):
-    (tmp_path / "w.hlo").write_text(WASTEFUL)
+    (tmp_path / "w.hlo").write_text(WASTEFUL.replace("4096", "4096000"))
     assert main(["explain", str(tmp_path / "w.hlo")]) == 0
-    opening = capsys.readouterr().out.split("In launch order")[0]
+    opening = capsys.readouterr().out.split("The longest")[0]
     assert "1. strided" in opening and "straight" not in opening
-    assert "net.py:9" in opening and "28 sectors where 4 would do" in opening and "The tuned policy" in opening
+    assert "net.py:9" in opening and "32 sectors where 4 would do" in opening and "The tuned policy" in opening
 
 
 def test_explain_does_not_blame_a_kernel_for_its_last_sector(capsys):
     Path("m.hlo").write_text(SUBTRACT.replace("[3]", "[100003]"))
     assert main(["explain", "m.hlo"]) == 0
-    assert "Wastes" not in capsys.readouterr().out
+    assert "to save" not in capsys.readouterr().out
 
 
 def test_explain_prints_json(tmp_path, capsys):

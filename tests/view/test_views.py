@@ -6,6 +6,7 @@ import pytest
 import xlaviz as xv
 from tests.view.examples import SOURCES, SYMMETRIC, entry, kernel, touched
 from xlaviz.cli import main
+from xlaviz.view.handle import export
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -97,6 +98,21 @@ def test_a_program_of_500_kernels(show):
     assert screen.root.locator(".xv-opened .xv-title").inner_text() == "k497"
     screen.hover("threads", [9])
     assert screen.marked("out0") == {(9,)}
+
+
+def test_a_program_is_ranked_by_time_and_leads_to_its_advice(offline):
+    small, large = (np.empty(shape, "float32") for shape in [(64,), (4_000_000, 3)])
+    program = xv.compile(lambda x, y: (x + 1, y.T), small, large, policy="xla", device="h100")
+    first, last = (kernel.name for kernel in program.kernels)
+    screen = offline(export("program", [program]))
+    names = screen.root.locator(".xv-launch > b")
+    assert names.all_inner_texts() == [last, first]
+    screen.root.get_by_label("Order").select_option("in launch order")
+    assert names.all_inner_texts() == [first, last]
+    screen.root.get_by_label("Order").select_option("by line of Python")
+    assert screen.root.locator(".xv-launches .xv-source").inner_text().startswith(f"100% {__file__}")
+    screen.root.locator(".xv-savings button").click()
+    assert screen.root.locator(".xv-opened .xv-title").inner_text() == last
 
 
 def test_both_sides_of_a_comparison_share_the_selection(show):

@@ -31,6 +31,11 @@ def is_matmul(dot: Instruction) -> bool:
     return types_fit and all(x.shape.rank == rank and x.shape.size for x in (dot, lhs, rhs))
 
 
+def is_float_convolution(instruction: Instruction) -> bool:
+    """Whether XLA gives an instruction to cuDNN. xlaviz runs a kernel of its own."""
+    return instruction.opcode == "convolution" and instruction.dtype.kind == "float"
+
+
 def solver_call(call: Instruction) -> str | None:
     """Return a custom call's key in `SOLVER_TARGETS`, if it has one and has the shapes that LAPACK would take."""
     if call.opcode != "custom-call" or len(call.operands) != 1:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from xlaviz.analysis.library import is_library_call
+from xlaviz.analysis.library import is_float_convolution, is_library_call
 from xlaviz.analysis.passes.algebra import simplify
 from xlaviz.analysis.passes.code_size import exceeds_code_size_limit
 from xlaviz.analysis.passes.custom_calls import decompose
@@ -23,7 +23,7 @@ from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_s
 from xlaviz.analysis.policy import require_policy
 from xlaviz.analysis.support import CONTROL_FLOW, fits_kernel, holds_narrow_type, narrow_type
 from xlaviz.hlo import build
-from xlaviz.hlo.module import Computation, Instruction, Module
+from xlaviz.hlo.module import Computation, Instruction, Module, Origin
 from xlaviz.hlo.shape import Shape
 
 
@@ -64,10 +64,18 @@ def prepare(module: Module, policy: str, device: Hardware) -> Module:
         drop_unused=tuned,
         tiles_shifted_transposes=tuned and device.traits.has_shared_memory,
     )
-    instructions = (i for computation in module.computations for i in computation.instructions)
+    instructions = [i for computation in module.computations for i in computation.instructions]
     fusions = {i.name for i in instructions if i.opcode in ("fusion", "fusion-start")}
-    pipeline = Pipeline(not tuned, module.is_scheduled, options, fusions, build.Names(fusions))
+    pipeline = Pipeline(
+        not tuned, module.is_scheduled, options, fusions, build.Names(fusions), device.traits.has_shared_memory
+    )
+    if module.is_scheduled and not tuned:
+        pipeline.source_names = {i.origin: i.name for i in instructions if i.origin.line and is_work(i)}
     return replace(module, entry=pipeline.run(module.entry, module.root.shape if module.is_scheduled else None))
+
+
+def is_work(i: Instruction) -> bool:
+    return fits_kernel(i) and i.opcode not in ("parameter", "constant", "bitcast")
 
 
 @dataclass
@@ -79,6 +87,9 @@ class Pipeline:
     options: FusionOptions
     source_fusions: set[str]
     kernel_names: build.Names
+    has_cudnn: bool
+    source_names: dict[Origin, str] = field(default_factory=dict)
+    """The names in a dump, for the kernels of the instructions that it leaves unfused."""
     launched: set[str] = field(default_factory=set)
     bodies: dict[Hashable, Computation] = field(default_factory=dict)
 
@@ -141,6 +152,10 @@ class Pipeline:
             i = build.with_attributes(i, calls=flat_fusion(i["calls"]))
             if must_split(i) or (exceeds_code_size_limit(i["calls"]) and not holds_narrow_type(i)):
                 return self.split(i, i["calls"], "triton" if is_triton(i) else None)
+        elif i.opcode == "fusion":
+            i = i.replace(name=self.source_names[i.origin]) if i.origin in self.source_names else i
+            if self.as_xla and self.has_cudnn and any(map(is_float_convolution, i["calls"].instructions)):
+                return build.with_attributes(i, library=i)
         return i
 
     def body(self, computation: Computation, argument: Shape, result: Shape) -> Computation:

@@ -21,7 +21,7 @@ from xlaviz.ir.body import Body, Collective, SyncThreads, WarpShuffle
 from xlaviz.ir.hardware import LINE, WORD
 from xlaviz.ir.memo import memoized
 from xlaviz.schedule.steps import Schedule
-from xlaviz.tables import counted, format_bytes, format_seconds, table
+from xlaviz.tables import format_bytes, format_seconds, table
 
 TRUST = {
     "nvidia": "modelled, not measured: usually within 1.5 times of a real card, and rarely off by more than 2",
@@ -209,49 +209,6 @@ class Report(Costs, Viewable):
         return "\n\n".join(
             [f"{title}, {how}", table(self.rows()), table(self.figures().items()), f"{self.advice}\n{self.trust}"]
         )
-
-
-@dataclass(frozen=True, repr=False)
-class ProgramReport(Costs, Viewable):
-    """The kernels of a program, by name. Library calls have no schedule and are left out; loop bodies count once."""
-
-    kernels: Mapping[str, Report]
-    least_bytes: float
-    """Each byte of the arguments and results once, or what the kernels need if that is less."""
-    library_calls: int = 0
-    copied_bytes: int = 0
-    """The size of the arrays that are copied between kernels. No other figure includes them."""
-
-    def __post_init__(self) -> None:
-        reports = self.kernels.values()
-        object.__setattr__(self, "accesses", tuple(cost for report in reports for cost in report.accesses))
-        for name in ("bytes_moved", "dram_bytes", "instructions", "modelled_seconds", "cold_seconds"):
-            object.__setattr__(self, name, sum(getattr(report, name) for report in reports))
-        object.__setattr__(self, "fits_in_l2", bool(reports) and all(report.fits_in_l2 for report in reports))
-
-    @property
-    def advice(self) -> str:
-        """The advice for the kernel with the longest modelled time."""
-        name = max(self.kernels, key=lambda name: self.kernels[name].modelled_seconds, default=None)
-        return "It launches no kernel of ours." if name is None else f"{name}: {self.kernels[name].advice}"
-
-    def figures(self) -> dict[str, str]:
-        calls = f", and {counted(self.library_calls, 'library call')}, not counted" if self.library_calls else ""
-        copied = {"bytes copied besides": format_bytes(self.copied_bytes)} if self.copied_bytes else {}
-        return {"kernels": f"{len(self.kernels)}{calls}", **copied, **super().figures()}
-
-    def rows(self) -> list[tuple[str, ...]]:
-        rows: list[tuple[str, ...]] = [
-            ("kernel", "emitter", "bytes moved", "sector efficiency", "bank passes", "modelled time")
-        ]
-        for name, report in self.kernels.items():
-            quality = f"{report.sector_efficiency:.0%}", f"{report.bank_passes:.3g}"
-            moved, time = format_bytes(report.bytes_moved), format_seconds(report.modelled_seconds)
-            rows.append((name, report.body.name, moved, *quality, time))
-        return [row[:3] + row[-1:] for row in rows] if self.on_cpu else rows
-
-    def __repr__(self) -> str:
-        return "\n\n".join([table(self.rows()), table(self.figures().items()), f"{self.advice}\n{self.trust}"])
 
 
 @memoized

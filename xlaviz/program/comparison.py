@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xlaviz.check.report import ProgramReport, Report
+from xlaviz.check.report import Report
 from xlaviz.display import Viewable
 from xlaviz.errors import ArgumentError
 from xlaviz.program.kernel import Kernel
 from xlaviz.program.program import Program
+from xlaviz.program.report import ProgramReport
 from xlaviz.tables import table
 
 
@@ -56,9 +57,7 @@ def _label(side: Kernel | Program) -> str:
     kernels = side.kernels if isinstance(side, Program) else (side,)
     words = [f"{side.policy} policy" if isinstance(side, Program) else f"{side.name} ({side.emitter})"]
     words += ["changed"] if any(kernel.edited for kernel in kernels) else []
-    words += (
-        ["with our kernels in place of XLA's Triton or library ones"]
-        if any(kernel.stands_in for kernel in kernels)
-        else []
-    )
+    if any(kernel.stands_in for kernel in kernels):
+        whose = "roofline times for" if isinstance(side, Program) else "our kernels in place of"
+        words.append(f"with {whose} XLA's Triton or library {'kernels' if isinstance(side, Program) else 'ones'}")
     return ", ".join(words)

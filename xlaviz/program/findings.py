@@ -1,61 +1,70 @@
-"""Ranking a program's kernels by the bytes that they waste, and comparing each with the tuned policy's."""
+"""Ranking what could be saved in a program: by a change to its JAX, or in kernels that are slower than a copy."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from xlaviz.check.report import ProgramReport, Report, report
+from xlaviz.check.costs.model import copy_seconds
+from xlaviz.check.report import report
 from xlaviz.program.choosing import choose
 from xlaviz.program.kernel import Kernel
+from xlaviz.program.suggestions import Suggestion, suggest
+from xlaviz.program.timeline import Entry
 from xlaviz.schedule.expand import expand
 from xlaviz.tables import format_bytes, format_seconds
 
+if TYPE_CHECKING:
+    from xlaviz.program.report import ProgramReport
+
+NEGLIGIBLE_SHARE = 0.002
+"""A saving of less than this share of the whole time is not worth a mention."""
 NEGLIGIBLE_WASTE = 0.05
+"""Partial sectors at the edges of blocks and arrays waste up to this share of a kernel's bytes."""
+SLOW, SLOW_IF_WASTEFUL = 1.5, 1.05
+"""A kernel is listed if it takes this many times as long as a copy. The first is the model's usual error."""
 
 
-@dataclass(frozen=True)
-class KernelGroup:
-    """A group of kernels that share a schedule, and therefore a report."""
-
-    kernels: tuple[Kernel, ...]
-    report: Report
-
-    @property
-    def wasted_bytes(self) -> float:
-        return len(self.kernels) * self.report.wasted_bytes
-
-    @property
-    def is_wasteful(self) -> bool:
-        """Whether the waste is more than partial sectors at the edges of blocks and arrays would explain."""
-        return self.report.wasted_bytes > NEGLIGIBLE_WASTE * self.report.least_bytes
-
-    @cached_property
-    def tuned(self) -> ProgramReport:
-        """The costs of the tuned policy's kernels for this fusion. Recompiling could also change the fusions."""
-        schedule = self.kernels[0].schedule
-        stages = choose(schedule.computation, schedule.device, "tuned")
-        return ProgramReport({str(n): report(expand(stage)) for n, stage in enumerate(stages)}, self.report.least_bytes)
-
-    @property
-    def remedy(self) -> str:
-        tuned, own = self.tuned, sum(report(code.body).modelled_seconds for code in self.kernels[0].stages)
-        wastes_less = tuned.wasted_bytes < self.report.wasted_bytes
-        if tuned.modelled_seconds >= own and not wastes_less:
-            return "The tuned policy has no better schedule for this fusion."
-        emitters = " then ".join(stage.schedule.emitter for stage in tuned.kernels.values())
-        waste = f", and waste {format_bytes(tuned.wasted_bytes)} a launch" if wastes_less else ""
-        return (
-            f"The tuned policy would use the {emitters} emitter{waste}: "
-            f"{format_seconds(tuned.modelled_seconds)} against {format_seconds(own)}, both modelled."
-        )
+def savings(costs: ProgramReport) -> list[Suggestion]:
+    """Return what could be saved, the most time first. Savings that share an entry do not add up."""
+    found = [*suggest(costs), *_slow_kernels(costs)]
+    worthwhile = (saving for saving in found if costs.share(saving.seconds) > NEGLIGIBLE_SHARE)
+    ranked: list[Suggestion] = []
+    covered: set[Entry] = set()
+    for saving in sorted(worthwhile, key=lambda saving: -saving.seconds):
+        if not covered.issuperset(saving.entries):
+            ranked.append(saving)
+            covered.update(saving.entries if saving.change else ())
+    return ranked
 
 
-def rank(kernels: Iterable[Kernel]) -> list[KernelGroup]:
-    """Group kernels by schedule, and sort by wasted bytes, then modelled time. A loop's kernels count once."""
-    by_schedule: dict[object, list[Kernel]] = {}
-    for kernel in kernels:
-        by_schedule.setdefault(kernel.schedule, []).append(kernel)
-    found = [KernelGroup(tuple(group), group[0].report()) for group in by_schedule.values()]
-    return sorted(found, key=lambda f: (f.wasted_bytes, len(f.kernels) * f.report.modelled_seconds), reverse=True)
+def _slow_kernels(costs: ProgramReport) -> Iterator[Suggestion]:
+    """Kernels that share a schedule are listed together."""
+    groups: dict[object, list[Entry]] = {}
+    for entry in costs.ranked:
+        if entry.kernel and entry.runs:
+            groups.setdefault(entry.kernel.code, []).append(entry)
+    for entries in groups.values():
+        own = entries[0].report
+        assert own
+        least = copy_seconds(costs.device, own.least_bytes)
+        is_wasteful = own.wasted_bytes > NEGLIGIBLE_WASTE * own.least_bytes
+        if own.modelled_seconds > least * (SLOW_IF_WASTEFUL if is_wasteful else SLOW):
+            ratio = f"It takes {own.modelled_seconds / least:,.1f} times as long as a copy of the bytes that it needs"
+            waste = f", and moves {format_bytes(own.wasted_bytes)} more. {own.cause}"
+            problem = ratio + (waste if is_wasteful else f". {own.advice}")
+            yield Suggestion(tuple(entries), sum(e.runs for e in entries) * (own.modelled_seconds - least), problem)
+
+
+def tuned_remedy(kernel: Kernel) -> str:
+    """Describe the tuned policy's kernels for the same fusion. Recompiling could also change the fusions."""
+    tuned = [report(expand(stage)) for stage in choose(kernel.schedule.computation, kernel.device, "tuned")]
+    seconds = sum(stage.modelled_seconds for stage in tuned)
+    own = sum(report(code.body).modelled_seconds for code in kernel.stages)
+    if seconds >= own:
+        return "The tuned policy has no faster schedule for this fusion."
+    emitters = " then ".join(stage.schedule.emitter for stage in tuned)
+    return (
+        f"The tuned policy would use the {emitters} emitter: "
+        f"{format_seconds(seconds)} against {format_seconds(own)}, both modelled."
+    )

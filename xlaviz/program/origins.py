@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import linecache
+import os
+import sys
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlaviz.analysis.library import target
@@ -47,7 +51,8 @@ def stand_in_notes(instruction: Instruction) -> list[str]:
     if triton := TritonTiling.of(instruction):
         return [str(triton)]
     if call := instruction.get("library"):
-        return [f"XLA runs %{call.name} by calling {target(call)}. What runs here is ours, not XLA's."]
+        what = f"%{call.name} by calling {target(call)}" if target(call) else "a convolution by calling cuDNN"
+        return [f"XLA runs {what}. What runs here is ours, not XLA's."]
     return []
 
 
@@ -56,3 +61,19 @@ def source_line(instruction: Instruction) -> str:
     inner = instruction["calls"].instructions[::-1] if instruction.opcode == "fusion" else ()
     origins = (i.origin for i in (instruction, *inner) if i.origin.source_file)
     return next((f"{origin.source_file}:{origin.source_line}" for origin in origins), "")
+
+
+def describe_source(instruction: Instruction, with_text: bool = True) -> str:
+    """Return `source_line` for a reader: a notebook's line is named by its cell, and the line's text follows.
+
+    The text is shown if the Python file is at its path or beside the dump.
+    """
+    file, _, line = (place := source_line(instruction)).rpartition(":")
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if cell := shell and shell.compile.format_code_name(file):
+        place = f"{cell[0].lower()} {cell[1]}, line {line}"
+    else:
+        paths = (file, str(Path(instruction.origin.file).parent / file)) if file.endswith(".py") else ()
+        file = next(filter(os.path.isfile, paths), "")
+    text = linecache.getline(file, int(line)).strip() if file and with_text else ""
+    return f"{place}: {text:.160}" if text else place

@@ -10,7 +10,6 @@ from typing import Any
 from xlaviz.analysis import sorting, support
 from xlaviz.analysis.assignment import Assignment
 from xlaviz.analysis.buffers import assign
-from xlaviz.check.report import ProgramReport
 from xlaviz.check.verdict import TIMEOUT, Answer, Verdict
 from xlaviz.codegen.code import Code
 from xlaviz.display import Viewable
@@ -20,6 +19,7 @@ from xlaviz.hlo.module import Instruction, Module
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.program.fusions import FusionCache
 from xlaviz.program.kernel import Kernel, LibraryCall
+from xlaviz.program.report import ProgramReport
 from xlaviz.progress import progress
 from xlaviz.runtime import library
 from xlaviz.runtime.backend import Backend, HostBackend
@@ -139,12 +139,13 @@ class Program(Viewable):
         return self._run(self._link(HostBackend(checker, find_gpu())), arguments)
 
     def report(self) -> ProgramReport:
-        """Add up the kernels' reports."""
+        """Add up all that a call runs: kernels, library calls, collectives and copies, and loops by their trips."""
+        return self._report
+
+    @cached_property
+    def _report(self) -> ProgramReport:
         with progress("counting costs"):
-            reports = {kernel.name: kernel.report() for kernel in self.kernels}
-        interface_bytes = sum(value.shape.bytes for value in (*self.module.entry.parameters, self.module.root))
-        least = min(interface_bytes, sum(report.least_bytes for report in reports.values()))
-        return ProgramReport(reports, least, len(self.launches) - len(reports), self.buffers.copied_bytes)
+            return ProgramReport(self)
 
     def verify(self, timeout: float = TIMEOUT) -> ProgramVerdict:
         """Prove or refute each fusion's kernels, with `timeout` seconds for each.

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from xlaviz.analysis.library import target
 from xlaviz.analysis.passes.layouts import relayout
 from xlaviz.analysis.passes.naming import with_unique_names
 from xlaviz.hlo import build
-from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.module import Computation, Instruction, Origin
 from xlaviz.hlo.shape import Shape
 from xlaviz.hlo.structure_rules import ANNOTATIONS
 
@@ -27,7 +28,10 @@ def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] =
     def expansion(body: Computation, call: Instruction, shape: Shape) -> Instruction:
         """Inline one call. Its operands and result keep their layouts, since a bitcast depends on them."""
         arguments = [relayout(x, p.shape) for x, p in zip(call.operands, body.parameters, strict=True)]
-        return relayout(build.inline(flatten(body), arguments), shape)
+        body = flatten(body)
+        if call.opcode == "call" and call.origin.source_file:
+            body = body.rewrite(lambda i: _with_source(i, call.origin))
+        return relayout(build.inline(body, arguments), shape)
 
     def rule(instruction: Instruction) -> Instruction:
         if instruction.opcode.endswith("-done") and instruction.operands:
@@ -47,6 +51,13 @@ def inline_calls(computation: Computation, keep: Callable[[Instruction], bool] =
         return unless_kept(instruction, keep)
 
     return flatten(computation)
+
+
+def _with_source(i: Instruction, call: Origin) -> Instruction:
+    """Give an instruction its caller's line of Python if it has none, as those of JAX's own functions do not."""
+    if i.origin.source_file or i.opcode == "parameter":
+        return i
+    return i.replace(origin=replace(i.origin, source_file=call.source_file, source_line=call.source_line))
 
 
 def unless_kept(instruction: Instruction, keep: Callable[[Instruction], bool]) -> Instruction:

@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from xlaviz.hlo import build
-from xlaviz.hlo.module import Computation, Instruction
+from xlaviz.hlo.module import Computation, Instruction, Origin
 from xlaviz.hlo.shape import Shape
 
 
-def relayout(value: Instruction, shape: Shape) -> Instruction:
-    """Return the same logical value in the layout of `shape`.
+def relayout(value: Instruction, shape: Shape, origin: Origin | None = None) -> Instruction:
+    """Return the same logical value in the layout of `shape`. `origin` is that of the copy that asks for it.
 
     >>> from xlaviz.hlo.shape import F32
     >>> moved = relayout(build.parameter(0, Shape(F32, (2, 3), (0, 1))), Shape.array(F32, (2, 3)))
@@ -30,7 +30,8 @@ def relayout(value: Instruction, shape: Shape) -> Instruction:
         return value.replace(shape=shape)
     in_memory = build.bitcast(value, Shape.array(value.dtype, value.shape.physical_dims))
     order = (value.shape.major_to_minor.index(d) for d in shape.major_to_minor)
-    return build.bitcast(build.transpose(in_memory, order), shape)
+    moved = build.transpose(in_memory, order)
+    return build.bitcast(moved.replace(origin=origin) if origin and moved is not in_memory else moved, shape)
 
 
 def assign_layouts(
@@ -46,7 +47,7 @@ def assign_layouts(
         if old.opcode in ("parameter", "bitcast") or is_fixed(old):
             shape, wanted = old.shape, [operand.shape for operand in old.operands]
         elif old.opcode == "copy":
-            return relayout(new.operands[0], old.shape)
+            return relayout(new.operands[0], old.shape, old.origin)
         else:
             shape, wanted = old.shape.row_major(), [operand.shape.row_major() for operand in old.operands]
         operands = tuple(map(relayout, new.operands, wanted))

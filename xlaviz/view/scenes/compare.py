@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xlaviz.check.costs.model import copy_seconds
-from xlaviz.check.report import ProgramReport, Report
+from xlaviz.check.report import Report
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
 from xlaviz.program.comparison import Comparison
+from xlaviz.program.report import ProgramReport
 from xlaviz.runtime.timing import Timing
 from xlaviz.tables import format_seconds, table
 from xlaviz.view.figure import BAD, MUTED, WIDTH, Figure
@@ -38,8 +39,8 @@ def _charts(named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> dic
                 item.bandwidth,
                 item.copy_bandwidth,
             )
-        elif reports := [item] if isinstance(item, Report) else list(item.kernels.values()):
-            device, seconds = reports[0].schedule.device, item.modelled_seconds
+        elif seconds := item.modelled_seconds:
+            device = item.body.device if isinstance(item, Report) else item.device
             title = f"Needed bytes over modelled time on {device.name} (not measured)"
             rate, copy = item.least_bytes / seconds, item.least_bytes / copy_seconds(device, item.least_bytes)
         else:
@@ -91,20 +92,25 @@ class ProgramReportScene(Scene):
         self.value = report
 
     def _times(self, figure: Figure) -> Figure:
-        longest = sorted(self.value.kernels.items(), key=lambda item: -item[1].modelled_seconds)[:10]
-        bars = [Bar(name, r.modelled_seconds, format_seconds(r.modelled_seconds), HUES[4]) for name, r in longest]
+        bars = [
+            Bar(e.name, e.seconds, f"{format_seconds(e.seconds)} {e.basis}", HUES[4]) for e in self.value.ranked[:10]
+        ]
         if len(bars) > 1:
             draw_bars(figure, "The longest modelled times (not measured)", bars)
         return figure
 
     def data(self) -> Data:
         report = self.value
-        sheet = {"words": [report.advice], "figures": list(report.figures().items()), "rows": report.rows()[:MOST_ROWS]}
+        sheet = {
+            "words": [f"{report.advice} {report.omissions}".strip()],
+            "figures": list(report.figures().items()),
+            "rows": report.rows()[:MOST_ROWS],
+        }
         return {"kind": "sheet", "title": "Costs", "summary": "", "figure": self._times(Figure()).data(), **sheet}
 
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
         figure = Figure(width)
-        figure.paragraph(self.value.advice)
+        figure.paragraph(f"{self.value.advice} {self.value.omissions}".strip())
         figure.height += 6
         draw_figures(figure, self.value.figures())
         draw_table(figure, self.value.rows())

@@ -10,7 +10,9 @@ from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.program import Kernel, LibraryCall, Program
-from xlaviz.tables import counted, format_bytes
+from xlaviz.program.origins import describe_source
+from xlaviz.program.timeline import Entry
+from xlaviz.tables import counted, format_seconds
 from xlaviz.view.figure import BAD, EMPTY, MARGIN, MUTED, WIDTH, Figure
 from xlaviz.view.knobs import POLICY_INPUTS
 from xlaviz.view.palette import HUES
@@ -19,9 +21,10 @@ from xlaviz.view.relation import Data
 from xlaviz.view.scenes.base import Reply, Scene, one_of
 from xlaviz.view.scenes.kernel import KernelScene
 
-MOST_DRAWN, MOST_LISTED, GUTTER = 30, 8, 60
+MOST_DRAWN, MOST_LISTED, MOST_SAVINGS, GUTTER = 30, 8, 5, 60
 MOST_PROVED = 32
 """An offline page stores the verdicts of this many kernels."""
+COLUMNS = (225, 105, "what"), (335, 135, "shape"), (475, 140, "roles"), (690, 52, "time"), (745, 35, "share")
 FAMILIES = {"library": HUES[6], "reduce": HUES[1], "transpose": HUES[2], "other": HUES[0]}
 
 
@@ -89,53 +92,93 @@ class ProgramScene(Scene):
 
     @property
     def rows(self) -> list[Data]:
-        """A row for each launch, with the emitter that the knobs have chosen."""
+        """A row for each launch, copy and collective, with the emitter and time that the knobs have led to."""
         emitters = {
             name: scene.kernel.emitter + " (view only)" * bool(scene.changed_knobs & POLICY_INPUTS)
             for name, scene in self._opened.items()
         }
-        return [row | {"what": emitters.get(row["name"], row["what"])} for row in self._original_rows]
+        report = self.value.report()
+        entries = {(entry.inside, entry.name): entry for entry in report.entries if entry.launches}
+        rows = []
+        for item, row in zip(self._items, self._original_rows, strict=True):
+            entry = item if isinstance(item, Entry) else entries.get((item.inside, item.name))
+            seconds = entry.seconds if entry else 0
+            time = {"seconds": seconds, "time": format_seconds(seconds), "share": f"{report.share(seconds):.0%}"}
+            if entry is None:
+                time |= {"time": "", "share": "", "advice": "Its time is in that of the launch that it is part of."}
+            else:
+                time |= {"advice": f"{counted(entry.runs, 'run')}. " * bool(entry.inside) + entry.advice}
+            rows.append(row | time | {"what": emitters.get(row["name"], row["what"])})
+        return rows
+
+    @cached_property
+    def _items(self) -> list[Kernel | LibraryCall | Entry]:
+        """The launches in order, and among them the entries for which xlaviz launches nothing."""
+        after: dict[object, list[Entry]] = {}
+        previous = None
+        for entry in self.program.report().entries:
+            if entry.launches:
+                previous = entry.launches[-1]
+            else:
+                after.setdefault(previous, []).append(entry)
+        launches = (item for launch in self.program.launches for item in (launch, *after.get(launch, ())))
+        return [*after.get(None, ()), *launches]
 
     @cached_property
     def _original_rows(self) -> list[Data]:
-        launches = self.program.launches
-        last = {_instruction(launch): n for n, launch in enumerate(launches)}
+        last = {_instruction(item): n for n, item in enumerate(self._items)}
         locations: dict[str, list[str]] = {}
         for row in self.program.buffers:
             place = f"{row.kind} {row.allocation}" + f" at {row.offset:,}" * bool(row.offset)
             locations.setdefault(row.name.partition("{")[0], []).append(f"{shape_text(row.shape)} in {place}")
         rows = []
-        for n, launch in enumerate(launches):
-            instruction = _instruction(launch)
+        for n, item in enumerate(self._items):
+            instruction, kernel = _instruction(item), item if isinstance(item, Kernel) else None
             sources = _sources(instruction, last)
-            is_later_stage = isinstance(launch, Kernel) and launch.stage > 0
-            size = instruction.shape.bytes + sum(operand.shape.bytes for operand in dict.fromkeys(instruction.operands))
-            found = roles(launch.schedule.computation) if isinstance(launch, Kernel) else {}
+            found = roles(kernel.schedule.computation) if kernel else {}
             heroes = sorted({i.opcode for i, role in found.items() if role == "hero"})
             parts = [f"hero: {', '.join(heroes)}"] * bool(heroes)
             parts += [role for role in ("epilogue", "side output") if role in found.values()]
             parts = ["XLA would use Triton"] if instruction.get("triton") else parts
-            family = (
-                "library" if isinstance(launch, LibraryCall) else next((h for h in heroes if h in FAMILIES), "other")
-            )
+            family = next((h for h in heroes if h in FAMILIES), "other") if kernel else "library"
+            source = describe_source(instruction, with_text=False)
+            what = item.what if isinstance(item, Entry) else f"{instruction.opcode} (library)"
+            earlier_stage = {n - 1} if kernel and kernel.stage else set()
             row_data = {
-                "name": launch.name,
-                "what": launch.emitter if isinstance(launch, Kernel) else f"{launch.instruction.opcode} (library)",
+                "name": item.name,
+                "what": kernel.emitter if kernel else what,
                 "color": FAMILIES[family],
-                "isKernel": isinstance(launch, Kernel),
+                "isKernel": kernel is not None,
                 "shape": shape_text(instruction.shape)[:80],
-                "bytes": size,
-                "size": format_bytes(size),
                 "roles": ", ".join(parts),
-                "feeders": sorted({last[i] for i in sources if i in last} | ({n - 1} if is_later_stage else set())),
+                "source": source,
+                "feeders": sorted({last[i] for i in sources if i in last} | earlier_stage),
                 "reads": [i.name for i in sources[:MOST_LISTED]] + ["…"] * (len(sources) > MOST_LISTED),
                 "writes": locations.get(instruction.name, [])[:MOST_LISTED],
-                "notes": [f"In the {place}." for place in launch.inside]
-                + [f"From {launch.source_line}."] * bool(launch.source_line),
-                "why": [] if isinstance(launch, Kernel) else list(launch.why),
+                "notes": [f"In the {place}." for place in item.inside] + [f"From {source}."] * bool(source),
+                "why": list(item.why) if isinstance(item, LibraryCall) else [],
             }
             rows.append(row_data)
         return rows
+
+    def _savings(self) -> list[Data]:
+        """Return the largest savings, each with the kernel that a click opens."""
+        report = self.program.report()
+        return [
+            {
+                "name": saving.entries[0].name,
+                "open": next((k.name for e in saving.entries for k in e.launches if isinstance(k, Kernel)), None),
+                "amount": f"up to {format_seconds(saving.seconds)} ({report.share(saving.seconds):.1%})",
+                "source": describe_source(saving.located.instruction, with_text=False),
+                "words": f"{saving.problem} {saving.change}".strip(),
+            }
+            for saving in (report.savings[:MOST_SAVINGS] if len(self._items) > 1 else ())
+        ]
+
+    def _total(self) -> str:
+        report = self.value.report()
+        roofline = f", of which {format_seconds(report.roofline_seconds)} is a roofline" * bool(report.roofline_seconds)
+        return f"{format_seconds(report.modelled_seconds)} modelled, not measured{roofline}. {report.omissions}".strip()
 
     def _problems(self) -> list[str]:
         return [f"Cannot run %{i.name}: {reason}" for i, reason in self.program.unsupported[:MOST_LISTED]]
@@ -144,40 +187,40 @@ class ProgramScene(Scene):
         first = self.first_selection()["open"]
         ready = {first: self.child(first).data()} if first else {}
         scene = {"rows": self.rows, "problems": self._problems(), "ready": ready}
+        scene |= {"savings": self._savings(), "total": self._total()}
         return {"kind": "program", "title": self.program.module.name, "summary": self.summary, **scene}
 
     def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure, rows = Figure(width), self.rows[:MOST_DRAWN]
+        figure, everything = Figure(width), self.rows
+        longest = sorted(range(len(everything)), key=lambda n: -everything[n]["seconds"])[:MOST_DRAWN]
+        places = {n: place for place, n in enumerate(sorted(longest))}
+        rows = [everything[n] for n in places]
         figure.heading(self.program.module.name, self.summary)
         for problem in self._problems():
             figure.paragraph(problem, 11, BAD)
-        x, top, most = MARGIN + GUTTER, figure.height, max((row["bytes"] for row in rows), default=0) or 1
+        x, top, most = MARGIN + GUTTER, figure.height, max((row["seconds"] for row in rows), default=0) or 1
         for n, row in enumerate(rows):
             y = top + 20 * n + 9
-            for feeder in (feeder for feeder in row["feeders"] if feeder < n):
+            for feeder in (places[feeder] for feeder in row["feeders"] if places.get(feeder, n) < n):
                 left, above = x - min(GUTTER, 6 + 9 * (n - feeder) ** 0.7), top + 20 * feeder + 9
                 figure.line((x, above), (left, above + 7), (left, y - 7), (x, y), color=MUTED)
             figure.rectangle(x, y - 5, 10, 10, row["color"])
             figure.text(x + 16, y, row["name"], 11, face="bold", room=200)
-            for left, room, key in ((225, 105, "what"), (335, 135, "shape"), (475, 165, "roles"), (715, 65, "size")):
+            for left, room, key in COLUMNS:
                 figure.text(x + left, y, row[key], 10, MUTED, room=room)
-            figure.rectangle(x + 645, y - 4, 64, 8, EMPTY)
-            figure.rectangle(x + 645, y - 4, 64 * row["bytes"] / most, 8, row["color"])
+            figure.rectangle(x + 620, y - 4, 64, 8, EMPTY)
+            figure.rectangle(x + 620, y - 4, 64 * row["seconds"] / most, 8, row["color"])
         figure.height = top + 20 * len(rows) + 4
-        if len(self.rows) > 1:
-            more = f"And {len(self.rows) - len(rows)} more. " * (len(self.rows) > len(rows))
-            figure.paragraph(
-                f"{more}Lines join a launch to its producers. A bar shows the size of its operands and results.",
-                10,
-                MUTED,
-            )
+        if len(everything) > 1:
+            more = f"The {len(rows)} longest of {len(everything):,}. " * (len(everything) > len(rows))
+            figure.paragraph(f"{more}Lines join a launch to its producers. In all, {self._total()}", 10, MUTED)
         if selection["open"]:
             figure.rule()
             figure.append(self.child(selection["open"]).figure(selection, width))
         return figure
 
 
-def _instruction(launch: Kernel | LibraryCall) -> Instruction:
+def _instruction(launch: Kernel | LibraryCall | Entry) -> Instruction:
     return launch.fusion if isinstance(launch, Kernel) else launch.instruction
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from xlaviz.analysis.propagation import Propagation, propagate
-from xlaviz.check.report import ProgramReport, Report
+from xlaviz.check.report import Report
 from xlaviz.check.verdict import Answer, Counterexample, Verdict
 from xlaviz.errors import ArgumentError
 from xlaviz.hlo.module import Computation, Instruction, Module
@@ -15,6 +15,7 @@ from xlaviz.program import Kernel, Program
 from xlaviz.program.comparison import Comparison
 from xlaviz.program.faults import KernelFault, KernelVerdict
 from xlaviz.program.line_report import LineReport
+from xlaviz.program.report import ProgramReport
 from xlaviz.program.reshape import Reshape
 from xlaviz.program.written import WrittenKernel
 from xlaviz.runtime.checker import SimulationError

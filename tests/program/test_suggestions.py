@@ -1,0 +1,73 @@
+"""Advice is given where it applies, and following it keeps the result."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import xlaviz as xv
+from benchmarks.advice import cases
+
+CASES = cases()
+
+
+def report_of(function, examples, **options):
+    return xv.compile(function, *examples, policy="xla", device="h100", **options).report()
+
+
+def gives(report, words):
+    return any(words in saving.change for saving in report.savings)
+
+
+@pytest.mark.parametrize("words", [words for words in CASES if words != "batch axes first"])
+def test_advice_is_given(words):
+    before, _, examples, _ = CASES[words]
+    if words == "Scale after the product":  # Only XLA fuses 4-bit types.
+        examples = [examples[0], jax.ShapeDtypeStruct(examples[1].shape, "int8"), examples[2]]
+    report = report_of(before, examples)
+    (saving,) = (saving for saving in report.savings if words in saving.change)
+    assert 0 < saving.seconds < report.modelled_seconds
+
+
+@pytest.mark.parametrize("words", ["Index instead", "Move the parentheses", "donate_argnums"])
+def test_advice_that_was_followed_is_not_given_again(words):
+    before, after, examples, changed = CASES[words]
+    report = report_of(after, changed or examples, donate=[0] * (words == "donate_argnums"))
+    assert not gives(report, words) and report.modelled_seconds < report_of(before, examples).modelled_seconds / 2
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x: jnp.tanh(x) + 1, [(4096, 4096)]),
+        (lambda x, a, b: jax.nn.gelu(x @ a) @ b, [(8192, 128), (128, 8192), (8192, 128)]),
+        (lambda x, a, b: (x @ a) @ b, [(16, 4096), (4096, 4096), (4096, 4096)]),
+        (lambda x, w: jax.lax.scan(lambda x, w: (jnp.tanh(x @ w), None), x, w)[0], [(4096, 4096), (128, 4096, 4096)]),
+    ],
+)
+def test_nothing_is_said_where_there_is_nothing_to_gain(function, shapes):
+    report = report_of(function, [jax.ShapeDtypeStruct(shape, "bfloat16") for shape in shapes])
+    assert [saving.change for saving in report.savings if saving.change] == []
+
+
+def test_a_transpose_that_xla_puts_before_a_batched_product_is_found():
+    text = """HloModule m, is_scheduled=true
+    ENTRY main {
+      q = bf16[1024,32,128] parameter(0)
+      k = bf16[32,128,128] parameter(1)
+      moved = bf16[32,1024,128] transpose(q), dimensions={1,0,2}
+      ROOT s = bf16[32,1024,128] dot(moved, k), lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2},
+        rhs_contracting_dims={1}
+    }"""
+    (saving,) = report_of(text, []).savings
+    assert "batch axes first" in saving.change and saving.seconds == saving.entries[0].seconds
+    assert saving.entries[0].name == "moved"
+
+
+def test_the_suggested_forms_compute_the_same():
+    rng = np.random.default_rng(0)
+    shapes = {"Leave out the repeat": [(16, 4, 32, 128), (16, 5, 8, 128)]}
+    shapes["Scale after the product"] = [(16, 4096), (4096, 3), (32, 3)]
+    for words, sizes in shapes.items():
+        arrays = [jnp.asarray(rng.integers(-3, 4, size), "float32") for size in sizes]
+        np.testing.assert_array_equal(CASES[words].before(*arrays), CASES[words].after(*arrays))
