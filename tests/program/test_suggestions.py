@@ -52,10 +52,11 @@ def test_nothing_is_said_where_there_is_nothing_to_gain(function, shapes):
 
 def test_a_transpose_that_xla_puts_before_a_batched_product_is_found():
     text = """HloModule m, is_scheduled=true
+    move { p = bf16[1024,32,128] parameter(0)\n ROOT t = bf16[32,1024,128] transpose(p), dimensions={1,0,2} }
     ENTRY main {
       q = bf16[1024,32,128] parameter(0)
       k = bf16[32,128,128] parameter(1)
-      moved = bf16[32,1024,128] transpose(q), dimensions={1,0,2}
+      moved = bf16[32,1024,128] fusion(q), kind=kLoop, calls=move
       ROOT s = bf16[32,1024,128] dot(moved, k), lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2},
         rhs_contracting_dims={1}
     }"""

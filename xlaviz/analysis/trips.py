@@ -25,7 +25,8 @@ def trip_count(loop: Instruction) -> int | None:
         n = _state_index(value)
         return _integer(start.operands[n] if n is not None and _state_index(end.operands[n]) == n else value)
 
-    for counter, limit, sign in (*test.operands, 1), (*test.operands[::-1], -1):
+    left, right = test.operands
+    for counter, limit, sign in (left, right, 1), (right, left, -1):
         if (n := _state_index(counter)) is None or (update := end.operands[n]).opcode not in ("add", "subtract"):
             continue
         old, change = update.operands
