@@ -81,6 +81,7 @@ def test_a_block_of_three_dimensions_and_another_block(notebook):
     screen.click("threads", [1, 0, 0])
     assert "thread (0, 0, 1)" in screen.readout and "writes out[1, 0, 4] = 104" in screen.readout
     assert notebook.ask("[view.selection[key] for key in ('block', 'thread')]") == [1, 12]
+    screen.page.mouse.move(0, 0)
     notebook.ask("0", "view.select(block=0, thread=(3, 2, 0))")
     expect(screen.root.locator(".xv-readout")).to_contain_text("out[0, 2, 3] = 23")
 

@@ -1,0 +1,190 @@
+"""Hand-written kernels beside numba: simulating, compiling, drawing and proving.
+
+    python -m benchmarks.written [--numba PYTHON] [--numba-blocks N]
+
+Each figure comes from a fresh process, after its imports and after one other kernel has been through the same steps.
+Without `--numba`, an interpreter that has numba and NVIDIA's NVVM, only xlaviz is timed. Neither needs a GPU.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+if IS_NUMBA := "--as-numba" in sys.argv:
+    from numba import cuda, float32
+else:
+    import xlaviz as xv
+    from xlaviz import cuda, float32
+
+TILE, THREADS, SIDE = 16, 128, 256
+
+
+def add(a, b, out):
+    i = cuda.grid(1)
+    if i < out.size:
+        out[i] = a[i] + b[i]
+
+
+def transpose(a, out):
+    tile = cuda.shared.array((TILE, TILE), float32)
+    x, y = cuda.threadIdx.x, cuda.threadIdx.y
+    top, left = cuda.blockIdx.y * TILE, cuda.blockIdx.x * TILE
+    tile[y, x] = a[top + y, left + x]
+    cuda.syncthreads()
+    out[left + y, top + x] = tile[x, y]
+
+
+def block_sums(x, sums):
+    partial = cuda.shared.array(THREADS, float32)
+    t = cuda.threadIdx.x
+    partial[t] = x[cuda.grid(1)]
+    reach = THREADS // 2
+    while reach > 0:
+        cuda.syncthreads()
+        if t < reach:
+            partial[t] += partial[t + reach]
+        reach //= 2
+    if t == 0:
+        sums[cuda.blockIdx.x] = partial[0]
+
+
+def blur(a, out):
+    x, y = cuda.grid(2)
+    if 0 < y < a.shape[0] - 1 and 0 < x < a.shape[1] - 1:
+        out[y, x] = (a[y - 1, x] + a[y + 1, x] + a[y, x - 1] + a[y, x + 1]) * float32(0.25)
+
+
+def matmul(a, b, out):
+    left = cuda.shared.array((TILE, TILE), float32)
+    right = cuda.shared.array((TILE, TILE), float32)
+    x, y = cuda.threadIdx.x, cuda.threadIdx.y
+    column, row = cuda.grid(2)
+    total = float32(0)
+    for start in range(0, a.shape[1], TILE):
+        left[y, x], right[y, x] = a[row, start + x], b[start + y, column]
+        cuda.syncthreads()
+        for k in range(TILE):
+            total += left[y, k] * right[k, x]
+        cuda.syncthreads()
+    out[row, column] = total
+
+
+def warm_up(x):
+    x[cuda.grid(1)] += float32(1)
+
+
+def launches(side):
+    """Return each kernel's shapes, grid and block, for arrays of `side` squared elements."""
+    n, square, tiles = side * side, (side, side), ((side // TILE,) * 2, (TILE, TILE))
+    return {
+        warm_up: ([(n,)], n // THREADS, THREADS),
+        add: ([(n,)] * 3, n // THREADS, THREADS),
+        transpose: ([square] * 2, *tiles),
+        block_sums: ([(n,), (n // THREADS,)], n // THREADS, THREADS),
+        blur: ([square] * 2, *tiles),
+        matmul: ([square] * 3, *tiles),
+    }
+
+
+def seconds(action):
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def time_each(action, side=64, has_values=True):
+    """Return the seconds from each function to the end of an action on it."""
+    found, rng = {}, np.random.default_rng(0)
+    for function, (shapes, grid, block) in launches(side).items():
+        make = rng.random if has_values else lambda shape, dtype: SimpleNamespace(shape=shape, dtype=dtype)
+        launch = function, [make(shape, np.float32) for shape in shapes], grid, block
+        found[function.__name__] = seconds(lambda launch=launch: action(*launch))
+    return {name: taken for name, taken in found.items() if name != "warm_up"}
+
+
+def built(function, arrays, grid, block):
+    return xv.kernel(function, *arrays, grid=grid, block=block, device="t4")
+
+
+def simulating(blocks):
+    a, b, out = np.random.default_rng(0).random((3, SIDE, SIDE), np.float32)
+    grid = min(blocks, SIDE // TILE), max(1, blocks // (SIDE // TILE))
+    if IS_NUMBA:
+        taken = seconds(lambda: cuda.jit(matmul)[grid, (TILE, TILE)](a, b, out))
+    else:
+        built(warm_up, [a[0].copy()], 1, 32).simulate(a[0].copy())
+        taken = seconds(lambda: built(matmul, [a, b, out], grid, (TILE, TILE)).simulate(a, b, out))
+    done = slice(grid[1] * TILE), slice(grid[0] * TILE)
+    np.testing.assert_allclose(out[done], (a @ b)[done], 1e-4)
+    return {"matmul": taken * (SIDE // TILE) ** 2 / (grid[0] * grid[1])}
+
+
+def compiling(function, arrays, grid, block):
+    if not IS_NUMBA:
+        return built(function, arrays, grid, block).ptx
+    from numba import typeof
+
+    return cuda.compile_ptx(function, tuple(map(typeof, arrays)), cc=(7, 5))
+
+
+def proving(*launch):
+    assert built(*launch).verify()
+
+
+MEASUREMENTS = {
+    "simulate": simulating,
+    "ptx": lambda _: time_each(compiling),
+    "picture": lambda _: time_each(lambda *launch: built(*launch)._repr_mimebundle_()),
+    "verify": lambda _: time_each(proving),
+    "verify large": lambda _: time_each(proving, 2048, has_values=False),
+}
+
+
+def in_fresh_process(name, numba=None, blocks=256, rounds=3):
+    command = [numba or sys.executable, __file__, "--measure", name, "--numba-blocks", str(blocks)]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONSAFEPATH": "1"}
+    environment |= {"NUMBA_ENABLE_CUDASIM": str(int(name == "simulate")), "XLAVIZ_WIDGETS": "1"}
+    command += ["--as-numba"] * bool(numba)
+    runs = [json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]) for _ in range(rounds)]
+    return {kernel: statistics.median(run[kernel] for run in runs) for kernel in runs[0]}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--numba", metavar="PYTHON", help="an interpreter that has numba")
+    parser.add_argument("--numba-blocks", type=int, default=256, help="simulate so many of the 256 blocks, and scale")
+    parser.add_argument("--rounds", type=int, default=3, help="how many processes each median is over")
+    parser.add_argument("--measure", choices=MEASUREMENTS, help=argparse.SUPPRESS)
+    parser.add_argument("--as-numba", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        return print(json.dumps(MEASUREMENTS[options.measure](options.numba_blocks)))
+    from benchmarks.markdown import header, show
+
+    titles = {"ptx": "Source to PTX", "picture": "Edit to picture", "verify": "verify()"}
+    titles["verify large"] = "verify() at 1,024 times the elements"
+    columns = {title: in_fresh_process(name, rounds=options.rounds) for name, title in titles.items()}
+    if options.numba:
+        columns = {"numba, source to PTX": in_fresh_process("ptx", options.numba, rounds=options.rounds)} | columns
+    header("Kernel", *columns)
+    for kernel in columns["verify()"]:
+        show(kernel, *(f"{1000 * column[kernel]:,.0f} ms" for column in columns.values()))
+    ours = in_fresh_process("simulate", rounds=options.rounds)["matmul"]
+    print(f"\nA {SIDE} by {SIDE} tiled product, checked and with compiling counted: {ours:.2f} s.")
+    if options.numba:
+        theirs = in_fresh_process("simulate", options.numba, options.numba_blocks, rounds=1)["matmul"]
+        scaled = f", scaled up from {options.numba_blocks} blocks" * (options.numba_blocks < 256)
+        print(f"On numba's simulator{scaled}: {theirs:,.0f} s, which is {theirs / ours:,.0f} times as long.")
+    return None
+
+
+if __name__ == "__main__":
+    main()
