@@ -17,9 +17,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(), {}
-    for example in EXAMPLE.finditer(text):
+    for number, example in enumerate(EXAMPLE.finditer(text)):
         lines_before = text.count("\n", 0, example.start(1))
-        exec(compile("\n" * lines_before + example[1], str(page), "exec"), names)
+        file = tmp_path / f"{page.stem}_{number}.py"  # A kernel's source is read from its file.
+        file.write_text("\n" * lines_before + example[1])
+        exec(compile(file.read_text(), str(file), "exec"), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

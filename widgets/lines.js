@@ -32,8 +32,11 @@ export class Lines {
       ".threads",
       { tabindex: -1, onkeydown: onKey((key, event) => this.press(key, event)) },
       this.stepper(),
-      h(".author", this.listing, h(".beside", this.title, this.threads.element, this.controls())),
-      this.readout,
+      h(
+        ".author",
+        h(".written", this.listing, this.readout),
+        h(".beside", this.title, this.threads.element, this.controls()),
+      ),
       h(
         scene.panels.some(({ array }) => array.wide) ? ".memories.valued" : ".memories",
         this.panels.map(({ element }) => element),
@@ -138,15 +141,24 @@ export class Lines {
   /** An element has the colour of the last thread to touch it, faint if that was earlier. */
   look({ panel, now, before, ever }, index) {
     const { fault } = this.host.selection;
-    if (fault?.array === panel.array.name && isSame(fault.index, index)) return { color: this.scene.palette.faulty, flag: "fault" };
+    if (fault?.array === panel.array.name && isSame(fault.index, index))
+      return { color: this.scene.palette.faulty, flag: "fault" };
     if (!isInside(panel.real, index)) return { flag: "cross" };
     const offset = offsetOf(panel.real, index);
     const touched = now.get(offset) ?? before.get(offset);
     const { event, n } = touched ?? ever.get(offset) ?? {};
     if (!event) return null;
     const label = event.bytes === panel.bytes && event.kind !== "atomic" ? () => valueOf(event, n) : () => null;
-    const colors = touched && { color: this.colorOf(event.threads[n]), strength: now.has(offset) ? 1 : this.scene.palette.faint };
-    return { ...colors, get label() { return label(); } };
+    const colors = touched && {
+      color: this.colorOf(event.threads[n]),
+      strength: now.has(offset) ? 1 : this.scene.palette.faint,
+    };
+    return {
+      ...colors,
+      get label() {
+        return label();
+      },
+    };
   }
 
   // Moving
@@ -235,7 +247,9 @@ export class Lines {
   scrollToLine() {
     const [{ listing }, line] = [this, this.rows[this.moment?.row]];
     if (!line) return;
-    const isInSight = line.offsetTop >= listing.scrollTop && line.offsetTop + line.offsetHeight <= listing.scrollTop + listing.clientHeight;
+    const isInSight =
+      line.offsetTop >= listing.scrollTop &&
+      line.offsetTop + line.offsetHeight <= listing.scrollTop + listing.clientHeight;
     if (!isInSight) listing.scrollTop = line.offsetTop - listing.clientHeight / 2;
   }
 
@@ -262,7 +276,8 @@ export class Lines {
     const own = hovered.row === moment?.row ? [] : timeline.moments.filter(({ row }) => row === hovered.row);
     const moments = own.length ? own : moment ? [moment] : timeline.moments;
     const element = hovered.thread !== undefined || own.length ? null : (hovered.element ?? selection.element ?? null);
-    const isReal = element && this.scene.panels.some(({ real }) => real.name === element.array && isInside(real, element.index));
+    const isReal =
+      element && this.scene.panels.some(({ real }) => real.name === element.array && isInside(real, element.index));
     return {
       moments,
       row: own.length ? hovered.row : (moment?.row ?? null),
@@ -281,13 +296,25 @@ export class Lines {
     const looks = JSON.stringify([timeline.block, row, moment?.number, this.host.selection.color, fault]);
     if (looks !== this.painted) this.paint(focus);
     this.painted = looks;
-    const own = thread === null ? [] : timeline.ofThread(moments.flatMap(({ events }) => events), thread);
+    const own =
+      thread === null
+        ? []
+        : timeline.ofThread(
+            moments.flatMap(({ events }) => events),
+            thread,
+          );
     for (const { panel, number, grid, now, before } of this.panels) {
-      const indices = own.flatMap(({ event, n }) => (event.panel === number ? [indexAt(panel.real, event.elements[n])] : []));
+      const indices = own.flatMap(({ event, n }) =>
+        event.panel === number ? [indexAt(panel.real, event.elements[n])] : [],
+      );
       const ringed = [element, fault].flatMap((x) => (x?.array === panel.array.name && x.index ? [x.index] : []));
       const offsets = [...(now.size ? now : before).keys()];
       const aim = () => {
-        const ends = (extreme) => indexAt(panel.real, offsets.reduce((a, b) => extreme(a, b)));
+        const ends = (extreme) =>
+          indexAt(
+            panel.real,
+            offsets.reduce((a, b) => extreme(a, b)),
+          );
         const [a, b] = offsets.length ? [ends(Math.min), ends(Math.max)] : [];
         if (a) grid.reveal({ lo: a, hi: b.map((x, d) => Math.max(x, a[d])) });
       };
@@ -324,7 +351,8 @@ export class Lines {
       view.element.classList.toggle("xv-now", row !== null && view.now.size > 0);
     }
     const [sums, counts] = [this.rows.map(() => 0), this.rows.map(() => 0)];
-    for (const one of timeline.moments) [sums[one.row], counts[one.row]] = [sums[one.row] + one.threads.length, counts[one.row] + 1];
+    for (const one of timeline.moments)
+      [sums[one.row], counts[one.row]] = [sums[one.row] + one.threads.length, counts[one.row] + 1];
     this.rows.forEach((line, n) => {
       const share = counts[n] && sums[n] / counts[n] / sizeOf(scene.threads);
       line.children[1].style.setProperty("--share", share);

@@ -20,7 +20,7 @@ const row = (head, ...content) => h("tr", h("th", head), h("td", content));
 
 export function momentWords(view, { moment, moments, row }) {
   const all = view.scene.threads.dims.reduce((a, b) => a * b, 1);
-  const active = `${view.active.size} of ${counted(all, "thread")}`;
+  const active = `${view.active.size.toLocaleString("en-US")} of ${counted(all, "thread")}`;
   if (moment) return [h("b", lineWords(view, row)), `${iterationWords(moment)}: ${active}`];
   if (row !== null) return [h("b", lineWords(view, row)), ` in all its ${counted(moments.length, "step")}: ${active}`];
   return `${counted(moments.length, "step")}. Press Play, or click a line.`;
@@ -31,7 +31,11 @@ function accessWords({ scene }, { event, n }) {
   if (!event.elements) return value === null ? `waits at the ${event.name}` : `gets ${value} from the ${event.name}`;
   const { real, space } = scene.panels[event.panel];
   const element = subscripted(event.name, indexAt(real, event.elements[n]).slice(space === "local" ? 1 : 0));
-  return [`${VERBS[event.kind]} `, h("b", element), value !== null && `${event.kind === "atomic" ? ", which held" : " ="} ${value}`];
+  return [
+    `${VERBS[event.kind]} `,
+    h("b", element),
+    value !== null && `${event.kind === "atomic" ? ", which held" : " ="} ${value}`,
+  ];
 }
 
 function withMore(rows) {
@@ -57,7 +61,10 @@ function elementReadout(view, { element, reaching }) {
   const where = `${numbers.length > 1 ? "lines" : "line"} ${numbers.join(", ")}`;
   return [
     h("p", name, ` is touched by ${counted(threads.size, "thread")} of this block, in ${where}`),
-    h("table", withMore(rows).map((make) => make())),
+    h(
+      "table",
+      withMore(rows).map((make) => make()),
+    ),
   ];
 }
 
@@ -67,7 +74,7 @@ function threadReadout(view, { thread, moment, moments, row: line }, own) {
   const state = line === null ? "" : `${view.active.has(thread) ? " runs" : " is idle in"} ${lineWords(view, line)}`;
   const variables = timeline.variables(thread, moments.at(-1)?.number).map(({ event, n }) => {
     const text = `${event.name} = ${valueOf(event, n) ?? "?"}`;
-    return h("span.variable", event.moment === moment ? h("b", text) : text);
+    return [h("span.variable", event.moment === moment ? h("b", text) : text), " "];
   });
   const rows = own
     .filter(({ event }) => event.kind !== "variable")
@@ -77,7 +84,11 @@ function threadReadout(view, { thread, moment, moments, row: line }, own) {
     });
   return [
     h("p", h("b", `thread ${coordinates(scene.threads, thread)}`), ` (${place})${state}`),
-    h("table", variables.length > 0 && row(moment ? "variables" : "at the end", variables), withMore(rows).map((make) => make())),
+    h(
+      "table",
+      variables.length > 0 && row(moment ? "variables" : "at the end", variables),
+      withMore(rows).map((make) => make()),
+    ),
   ];
 }
 
@@ -92,7 +103,9 @@ export function momentReadout(view, focus, own) {
   if (!findings.length && first !== undefined) {
     return threadReadout(view, { ...focus, thread: first }, view.timeline.ofThread(focus.moment.events, first));
   }
-  const said = findings.map(({ label, words }) => h("p.finding", h("span.badge.bad", label), ` In this line, ${words}`));
+  const said = findings.map(({ label, words }) =>
+    h("p.finding", h("span.badge.bad", label), ` In this line, ${words}`),
+  );
   return said.length ? said : h("p", hint);
 }
 
@@ -102,7 +115,14 @@ function requestOf(event, access, warp, size) {
   event.threads.forEach((thread, n) => {
     if (Math.floor(thread / size) !== warp) return;
     if (parts.has(thread)) parts.get(thread).bytes += event.bytes;
-    else parts.set(thread, { access, thread, lane: thread % size, address: event.offsets[n] * event.bytes, bytes: event.bytes });
+    else
+      parts.set(thread, {
+        access,
+        thread,
+        lane: thread % size,
+        address: event.offsets[n] * event.bytes,
+        bytes: event.bytes,
+      });
   });
   return { parts: [...parts.values()], lanes: size };
 }
@@ -125,7 +145,13 @@ export function momentCards(view, { moments, thread, fault }) {
       const { space, isWrite } = scene.panels[event.panel];
       const kind = (space === "shared" ? ["shared read", "shared write"] : ["load", "store"])[Number(isWrite)];
       const warp = Math.floor((thread ?? event.threads[0]) / scene.warp);
-      const access = { kind, space, isWrite, buffer: event.name, place: `${lineWords(view, event.moment.row)}, warp ${warp}` };
+      const access = {
+        kind,
+        space,
+        isWrite,
+        buffer: event.name,
+        place: `${lineWords(view, event.moment.row)}, warp ${warp}`,
+      };
       return requestCard(access, requestOf(event, access, warp, scene.warp), {
         hasWarps: true,
         captions: scene.captions,

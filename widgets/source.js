@@ -21,7 +21,13 @@ function verdictBanner(verdict, show) {
   const selection = answers.find((answer) => answer.selection)?.selection;
   if (status !== "refuted") {
     const words = answers.map(({ question, status, words }) => `${question} ${status}${words && `: ${words}`}.`);
-    return h(".verdict.brief", { title: words.join("\n") }, statusBadge(status), " ", h("span.note", reason || verdict.proved));
+    return h(
+      ".verdict.brief",
+      { title: words.join("\n") },
+      statusBadge(status),
+      " ",
+      h("span.note", reason || verdict.proved),
+    );
   }
   return h(
     ".verdict.refuted",

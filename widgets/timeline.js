@@ -5,7 +5,8 @@ import { offsetOf } from "./frame.js";
 /** Integers from pairs of a difference and a count. */
 function expanded(runs) {
   const numbers = [];
-  for (let n = 0, last = 0; n < runs.length; n += 2) for (let k = 0; k < runs[n + 1]; k++) numbers.push((last += runs[n]));
+  for (let n = 0, last = 0; n < runs.length; n += 2)
+    for (let k = 0; k < runs[n + 1]; k++) numbers.push((last += runs[n]));
   return numbers;
 }
 
@@ -69,7 +70,7 @@ export class Timeline {
     for (const event of this.events) {
       if (event.name !== name || !event.elements) continue;
       const offset = offsetOf(this.panels[event.panel].real, index);
-      for (let n = -1; (n = event.elements.indexOf(offset, n + 1)) >= 0; ) found.push({ event, n });
+      for (let n = -1; (n = event.elements.indexOf(offset, n + 1)) >= 0;) found.push({ event, n });
     }
     return found;
   }

@@ -142,6 +142,7 @@ def line_report(kernel: WrittenKernel) -> LineReport:
     if run:
         totals, method = replace(totals, exact=run.is_whole), "recorded from a run"
         method += "" if run.blocks == body.launch.blocks else f" of its first {counted(run.blocks, 'block')}"
+        method += " (a sample of its warps)" * run.is_sampled
         method += "" if run.events.records.is_complete else ", which ended early"
         method += "" if kernel.has_values or not data_dependent_sites(body) else ", on zeros"
     lines = list(_line_costs(body, totals, warps))

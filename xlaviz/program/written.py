@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xlaviz.check.verdict import TIMEOUT
-from xlaviz.errors import ArgumentError, UnsupportedError, shown
+from xlaviz.errors import ArgumentError, LimitError, UnsupportedError, shown
 from xlaviz.frontend.editing import Edits
 from xlaviz.frontend.python.definition import python_function
 from xlaviz.frontend.python.source import PythonSource
@@ -99,7 +99,10 @@ class WrittenKernel(Kernel):
     def example_values(self) -> list[Any]:
         """Return a copy on the host of each parameter's example, as the simulator takes it."""
         if not self.has_values:
-            zeros = {b: np.zeros(b.shape.size, b.shape.dtype.numpy) for b in self.body.buffers_in("argument")}
+            try:
+                zeros = {b: np.zeros(b.shape.size, b.shape.dtype.numpy) for b in self.body.buffers_in("argument")}
+            except MemoryError:
+                raise LimitError(f"The arrays of {self.name} do not fit in memory. Use smaller examples.") from None
             given = zip(self.body.parameters, leaves(read_arguments(self.examples)), strict=True)
             return [zeros[parameter.buffer] if parameter.buffer else value or 0 for parameter, value in given]
         with staged(self.body, read_arguments(self.examples), HostBackend(), in_place=False) as values:

@@ -13,7 +13,7 @@ from xlaviz.ir.body import Body, Statement
 from xlaviz.ir.sites import sites_of
 from xlaviz.runtime.interleaving import Recording, record
 
-MAX_RECORDS = 2**21
+MAX_RECORDS = 2**20
 
 
 class Events(NamedTuple):

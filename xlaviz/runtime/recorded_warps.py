@@ -20,6 +20,9 @@ from xlaviz.ir.hardware import IDLE
 from xlaviz.ir.sites import cell_of
 from xlaviz.runtime.events import MAX_RECORDS, record_events
 
+MAX_ROWS = 1 << 15
+"""Of a place that warps run more often than this, a sample is kept."""
+
 _MARK = ir.Cell(ir.Buffer("mark", "local", Shape(U8), number=-1), 0, U8, (), ZERO)
 _ZERO = ir.Constant(U8, np.uint8(0), uses=(), free=frozenset(), volatile=False)
 
@@ -60,11 +63,12 @@ class RecordedRun:
         self._by_site = np.argsort(records.site, kind="stable")
         self._site_starts = np.searchsorted(records.site[self._by_site], np.arange(len(records.sites) + 1))
         self._event_of = np.repeat(np.arange(len(self.events.starts) - 1), np.diff(self.events.starts))
+        self.is_sampled = False
         self._warps: dict[object, RecordedWarps] = {}
 
     @property
     def is_whole(self) -> bool:
-        return self.events.records.is_complete and self.blocks == self.body.launch.blocks
+        return self.events.records.is_complete and self.blocks == self.body.launch.blocks and not self.is_sampled
 
     def _nearest(self, wanted: Place) -> Place:
         def likeness(place: Place) -> tuple[bool, ...]:
@@ -95,13 +99,24 @@ class RecordedWarps(Warps):
         self.body, self.place, self.weight = body, place, body.launch.blocks / run.blocks / copies
         warp, lane = np.divmod(records.thread[rows], size)
         keys, row = np.unique(events * body.warps_per_block + warp, return_inverse=True)
+        if len(keys) > MAX_ROWS:
+            chosen = np.zeros(len(keys), bool)
+            chosen[np.random.default_rng(0).choice(len(keys), MAX_ROWS, replace=False)] = True
+            self.weight, run.is_sampled = self.weight * len(keys) / MAX_ROWS, True
+            keys, rows, lane, row = (
+                keys[chosen],
+                rows[kept := chosen[row]],
+                lane[kept],
+                (chosen.cumsum() - 1)[row[kept]],
+            )
         self._events, self.warp = np.divmod(keys if len(keys) else np.zeros(1, int), body.warps_per_block)
         self._offsets = np.full((len(self.warp), size), IDLE)
         np.minimum.at(self._offsets, (row, lane), records.offset[rows])
         self.exists = self.warp[:, None] * size + np.arange(size) < body.launch.threads
         self.active = (self._offsets != IDLE)[None]
         passes = np.prod([float(variable.extent) for variable in place.loops])
-        self.reached = float(np.bincount(self.warp, self.active[0].any(axis=1)).max()) / copies / run.blocks / passes
+        self.reached = float(np.bincount(self.warp, self.active[0].any(axis=1)).max())
+        self.reached *= self.weight / body.launch.blocks / passes
 
     def block(self, row: int) -> int:
         events = self._run.events

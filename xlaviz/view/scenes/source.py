@@ -33,6 +33,7 @@ from xlaviz.view.scenes.kernel import PROOF_SECONDS
 from xlaviz.view.timeline import Event, Timeline, packed, runs, timeline
 
 TABS, COLORINGS = ("threads", "code", "costs"), ("thread", "lane", "warp")
+MOST_KEPT_BYTES = 1 << 25
 MOST_CHECKED_STEPS = 1 << 26
 """If a proof gives up on a launch of at most so many thread steps, the examples are run with checks."""
 
@@ -62,7 +63,8 @@ class SourceScene(Scene):
         self.value = kernel if isinstance(value, WrittenKernel) else value
         self.verdict = value if isinstance(value, KernelVerdict) else None
         self.fault = self.verdict.counterexample if self.verdict is not None else None
-        self._code, self._examples = _annotated(kernel.body), kernel.example_values()
+        is_small = sum(buffer.shape.bytes for buffer in kernel.body.buffers_in("argument")) <= MOST_KEPT_BYTES
+        self._code, self._examples = _annotated(kernel.body), kernel.example_values() if is_small else None
         self.body = self._code.body
         self.timeline = lru_cache(maxsize=2)(self._timeline)
         self.lines = listed_lines(self.body)
@@ -73,7 +75,9 @@ class SourceScene(Scene):
         self.threads = launch_layout("threads", kernel.launch.block_dims, kernel.device.warp)
 
     def _timeline(self, block: int) -> Timeline:
-        """Each run starts from the examples as they were when the view was opened."""
+        """Each run starts from the examples as they were when the view was opened, unless they are large."""
+        if self._examples is None:
+            return timeline(self._code, self.kernel.example_values(), block)
         pairs = list(zip(self.body.parameters, self._examples, strict=True))
         copies = {p.buffer: np.copy(x, order="K") for p, x in pairs if p.buffer in self.body.written}
         return timeline(self._code, [copies.get(p.buffer, x) for p, x in pairs], block)
