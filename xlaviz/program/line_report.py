@@ -149,7 +149,7 @@ def line_report(kernel: WrittenKernel) -> LineReport:
     lanes = sum(line.runs for line in lines)
     lines = [line._replace(findings=tuple(_findings(kernel, line, lanes))) for line in lines]
     worst = max((line.worst_sectors for line in lines), default=0)
-    return LineReport(*(getattr(totals, f.name) for f in fields(Report)), kernel, tuple(lines), worst, method, warps)  # type: ignore[call-arg, arg-type]
+    return LineReport(*(getattr(totals, f.name) for f in fields(Report)), kernel, tuple(lines), worst, method, warps)  # type: ignore[call-arg]
 
 
 def _line_costs(body: Body, totals: Report, warps: WarpsAt) -> Iterator[LineCost]:
@@ -160,7 +160,7 @@ def _line_costs(body: Body, totals: Report, warps: WarpsAt) -> Iterator[LineCost
         if cell is None or not cell.buffer.is_variable:
             places[place.step][place] = warps(place)
     for step in sorted(places, key=body.lines.__getitem__):
-        busy = [(w, w.active.any(axis=0)) for w in places[step].values()]
+        busy = [(w, np.asarray(w.active.any(axis=0))) for w in places[step].values()]
         active = sum(float(lanes.sum()) * w.weight for w, lanes in busy)
         present = sum(float(w.exists[lanes.any(axis=-1)].sum()) * w.weight for w, lanes in busy)
         costs = tuple(_with_widest_request(cost, warps(cost.access)) for cost in totals.accesses if cost.step == step)

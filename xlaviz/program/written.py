@@ -197,7 +197,7 @@ class WrittenKernel(Kernel):
             raise ArgumentError(
                 f"There is no array {shown(which)}: {self.name} {'writes' if is_write else 'reads'} {names}."
             )
-        return named or tuple(used[which:][:1])  # type: ignore[misc]
+        return named or tuple(used[int(which) :][:1])
 
     @property
     def triton(self) -> None:

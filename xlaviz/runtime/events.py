@@ -66,5 +66,5 @@ def record_events(code: Code, arguments: Sequence[Any], blocks: range) -> Events
     for key in keys:
         is_first[1:] |= np.diff(key[order]) != 0
     columns = (column[order] for column in records[1:-1])
-    ordered = Recording(records.sites, *columns, records.is_complete)  # type: ignore[call-arg, arg-type, call-overload]
+    ordered = Recording(records.sites, *columns, records.is_complete)  # type: ignore[call-arg, arg-type]
     return Events(ordered, np.append(np.flatnonzero(is_first), len(order)), loops)

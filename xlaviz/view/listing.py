@@ -67,7 +67,7 @@ class ArrayPanel(NamedTuple):
     def shape(self) -> str:
         return shape_text(self.buffer.shape)
 
-    def index(self, elements: np.ndarray) -> list[np.ndarray]:
+    def indices(self, elements: np.ndarray) -> list[np.ndarray]:
         return [elements // stride % max(1, n) for stride, n in zip(self.array.strides, self.array.dims, strict=True)]
 
     def data(self) -> Data:
@@ -91,7 +91,7 @@ def array_panels(body: Body, run: Timeline, fault: Counterexample | None) -> lis
         touched = np.unique(
             np.concatenate([[0][:0], *(e.elements() for e in events if e.cell and e.cell.buffer == buffer)])
         )
-        used = panel.index(touched.astype(np.int64))
+        used = panel.indices(touched.astype(np.int64))
         drawn = _extended(array, fault.index) if fault and fault.buffer == buffer and fault.index else array
         panels.append(panel._replace(drawn=_sized(drawn, used)))
     return sorted(panels, key=lambda panel: 2 * panel.is_write if panel.buffer.is_global else 1)

@@ -116,13 +116,13 @@ def _panel_picture(
     now, before = ([e for m in part[::-1] for e in m.events[::-1] if e.array == key] for part in (shown, earlier))
     marked = next((x for x in (selection["fault"], selection["element"]) if x and x["array"] == panel.array.name), None)
     point = [np.array([x]) for x in marked["index"]] if marked and marked["index"] else None
-    focus = point or (panel.index((now or before)[-1].elements()) if now or before else None)
+    focus = point or (panel.indices((now or before)[-1].elements()) if now or before else None)
     picture = GridPicture(panel.drawn, focus, width, PANEL_HEIGHT)
     for events, is_past in ((now, False), (before, True)):
         if events:
             threads, index = (
                 np.concatenate([e.threads for e in events]),
-                panel.index(np.concatenate([e.elements() for e in events])),
+                panel.indices(np.concatenate([e.elements() for e in events])),
             )
             values = (x for event in events if event.values is not None for x in event.values.tolist())
             labels = np.array(list(map(_label, values)), object) if panel.drawn.wide and has_values else None

@@ -79,7 +79,7 @@ class SourceScene(Scene):
         if self._examples is None:
             return timeline(self._code, self.kernel.example_values(), block)
         pairs = list(zip(self.body.parameters, self._examples, strict=True))
-        copies = {p.buffer: np.copy(x, order="K") for p, x in pairs if p.buffer in self.body.written}
+        copies: dict[object, Any] = {p.buffer: np.copy(x, order="K") for p, x in pairs if p.buffer in self.body.written}
         return timeline(self._code, [copies.get(p.buffer, x) for p, x in pairs], block)
 
     @cached_property

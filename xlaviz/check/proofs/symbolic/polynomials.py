@@ -211,17 +211,18 @@ class Algebra:
         if not source.is_integer or target is PRED:
             return self.unknown("convert", target, source, x)
         if target.is_integer and target.bits <= source.bits:
-            return reduce(
-                lambda total, term: self.add(total, *self._unwrapped(*term, target)), x.terms.items(), self._lift(0)
-            )
+            total = self._lift(0)
+            for monomial, coefficient in x.terms.items():
+                total = self.add(total, self._unwrapped(monomial, target), coefficient)
+            return total
         is_in_range = x.unknown is not None and self._definitions[x.unknown][1] is source
         return x if is_in_range else self.unknown("value", source, x)
 
-    def _unwrapped(self, monomial: Monomial, coefficient: int, target: DType) -> tuple[Polynomial, int]:
+    def _unwrapped(self, monomial: Monomial, target: DType) -> Polynomial:
         """A value that was wrapped into a type is congruent to what it was, modulo any type that is no wider."""
         operation, dtype, *operands = self._definitions[monomial[0]] if len(monomial) == 1 else ("", None)
         is_wrapped = operation == "value" and dtype.is_integer and dtype.bits >= target.bits
-        return operands[0] if is_wrapped else Polynomial({monomial: 1}), coefficient
+        return operands[0] if is_wrapped else Polynomial({monomial: 1})
 
 
 _HAS_ATTRIBUTES = ("compare", "reduce-precision", "bitcast-convert")
