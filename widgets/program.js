@@ -51,7 +51,7 @@ export function programView({ rows, problems, ready, savings, total }, host, _he
     return [...groups]
       .sort(([, a], [, b]) => seconds(b) - seconds(a))
       .flatMap(([source, numbers]) => [
-        h(".source", `${Math.round((100 * seconds(numbers)) / whole)}% ${source || "with no line of Python"}`),
+        h(".group-heading", `${Math.round((100 * seconds(numbers)) / whole)}% ${source || "with no line of Python"}`),
         ...numbers,
       ]);
   }
@@ -67,7 +67,7 @@ export function programView({ rows, problems, ready, savings, total }, host, _he
       return put(
         detail,
         h("p", "Click a kernel to open it."),
-        h("p.note", "Arcs join a launch to those that feed it."),
+        h("p.note", "Point at a launch to see arcs to those that feed it."),
       );
     put(
       detail,

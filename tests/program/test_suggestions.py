@@ -40,6 +40,7 @@ def test_advice_that_was_followed_is_not_given_again(words):
     ("function", "shapes"),
     [
         (lambda x: jnp.tanh(x) + 1, [(4096, 4096)]),
+        (lambda x: x.at[0].set(1), [(8, 8)]),
         (lambda x, a, b: jax.nn.gelu(x @ a) @ b, [(8192, 128), (128, 8192), (8192, 128)]),
         (lambda x, a, b: (x @ a) @ b, [(16, 4096), (4096, 4096), (4096, 4096)]),
         (lambda x, w: jax.lax.scan(lambda x, w: (jnp.tanh(x @ w), None), x, w)[0], [(4096, 4096), (128, 4096, 4096)]),

@@ -110,7 +110,7 @@ def test_a_program_is_ranked_by_time_and_leads_to_its_advice(offline):
     screen.root.get_by_label("Order").select_option("in launch order")
     assert names.all_inner_texts() == [first, last]
     screen.root.get_by_label("Order").select_option("by line of Python")
-    assert screen.root.locator(".xv-launches .xv-source").inner_text().startswith(f"100% {__file__}")
+    assert screen.root.locator(".xv-group-heading").inner_text().startswith(f"100% {__file__}")
     screen.root.locator(".xv-savings button").click()
     assert screen.root.locator(".xv-opened .xv-title").inner_text() == last
 

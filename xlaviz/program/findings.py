@@ -17,8 +17,8 @@ from xlaviz.tables import format_bytes, format_seconds
 if TYPE_CHECKING:
     from xlaviz.program.report import ProgramReport
 
-NEGLIGIBLE_SHARE = 0.002
-"""A saving of less than this share of the whole time is not worth a mention."""
+NEGLIGIBLE_SHARE, NEGLIGIBLE_SECONDS = 0.002, 5e-6
+"""A saving of less than this share of the whole time, or than a couple of launches, is not worth a mention."""
 NEGLIGIBLE_WASTE = 0.05
 """Partial sectors at the edges of blocks and arrays waste up to this share of a kernel's bytes."""
 SLOW, SLOW_IF_WASTEFUL = 1.5, 1.05
@@ -28,7 +28,8 @@ SLOW, SLOW_IF_WASTEFUL = 1.5, 1.05
 def savings(costs: ProgramReport) -> list[Suggestion]:
     """Return what could be saved, the most time first. Savings that share an entry do not add up."""
     found = [*suggest(costs), *_slow_kernels(costs)]
-    worthwhile = (saving for saving in found if costs.share(saving.seconds) > NEGLIGIBLE_SHARE)
+    least = max(NEGLIGIBLE_SECONDS, NEGLIGIBLE_SHARE * costs.modelled_seconds)
+    worthwhile = (saving for saving in found if saving.seconds > least)
     ranked: list[Suggestion] = []
     covered: set[Entry] = set()
     for saving in sorted(worthwhile, key=lambda saving: -saving.seconds):
