@@ -95,7 +95,8 @@ def test_compare_counts_products():
 )
 def test_a_large_product_takes_its_operations_over_the_peak_rate(dtype, precision, rate):
     report = report_of(lambda x: jnp.matmul(x, x, precision=precision), (8192, 8192), dtype=dtype)
-    assert report.modelled_seconds == pytest.approx(2 * 8192**3 / rate, rel=0.01) and "roofline" in report.advice
+    assert report.modelled_seconds == pytest.approx(2 * 8192**3 / rate, rel=0.01)
+    assert "roofline" in report.rows()[1][-2] and report.roofline_seconds == report.modelled_seconds
 
 
 def test_four_bit_elements_are_half_a_byte():
