@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
 from xlaviz.hlo.module import Computation, Instruction
@@ -22,7 +22,12 @@ def loop(name: str, count: int) -> Index:
 
 def wanted(value: Instruction) -> tuple[Index, ...]:
     """Return variables that stand, in a binding's cell, for the index at which `value` is needed."""
-    return tuple(Index(Var(f"wanted{d}", 0, n - 1)) for d, n in enumerate(value.shape.leaves[0].dims))
+    return _wanted(value.shape.leaves[0].dims)
+
+
+@lru_cache(maxsize=256)
+def _wanted(dims: tuple[int, ...]) -> tuple[Index, ...]:
+    return tuple(Index(Var(f"wanted{d}", 0, n - 1)) for d, n in enumerate(dims))
 
 
 Bindings = Mapping[Instruction, Element]

@@ -76,6 +76,7 @@ def mark_kernel(function: ir.Function, threads: int, blocks: int | None = None) 
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
 
 
+@lru_cache(maxsize=256)
 def shuffle_mode(thread: Var, lane: Expr, warp: int = 32) -> tuple[str, int] | None:
     """Return a shuffle's mode and operand if each thread reads a fixed distance down, or across a butterfly."""
     if variables(lane) != {thread}:

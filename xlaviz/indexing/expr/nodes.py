@@ -8,7 +8,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, ClassVar, TypeAlias
 
 import sympy
@@ -62,7 +62,7 @@ class Var(ExprNode, sympy.Symbol):
     def __reduce_ex__(self, protocol: object) -> tuple:
         return Var, (self.name, self.lo, self.hi)
 
-    @property
+    @cached_property
     def extent(self) -> Bound:
         """How many values the variable takes."""
         count = self.hi - self.lo + 1
@@ -81,6 +81,8 @@ class Operation(ExprNode, sympy.Function):
     latex_template: ClassVar[str]
     """`{a}` and `{b}` are the arguments, and `{A}` and `{B}` the same in brackets where they need them."""
 
+    args: tuple[Expr, ...] = ()
+    """A plain attribute, because sympy's property is slow for how often the simplifier reads it."""
     symbols: frozenset[Expr]
     inner: tuple[Operation, ...]
     """The outermost operations in this one's arguments."""
@@ -96,6 +98,7 @@ class Operation(ExprNode, sympy.Function):
         if (node := _interned.get(key := (cls, left, right))) is not None:
             return node
         node = sympy.Basic.__new__(cls, left, right)
+        node.args = left, right
         node.interval = cls.on_intervals(bounds(left), bounds(right))
         node.symbols = symbols(left) | symbols(right)
         node.inner = outermost(left) + outermost(right)

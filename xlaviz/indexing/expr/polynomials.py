@@ -135,8 +135,14 @@ def _collect(weighted: Iterable[tuple[Expr | int, int]], constant: int) -> tuple
 
 @cached
 def _sum(parts: frozenset[tuple[Expr, int]], constant: int) -> Expr:
-    summands = [summand for _, summand in sorted([_summand(*term) for term in parts], key=operator.itemgetter(0))]
-    return Add._from_args([_integer(constant), *summands] if constant else summands, True)
+    summands = _summands(parts)
+    return Add._from_args((_integer(constant), *summands) if constant else summands, True)
+
+
+@cached
+def _summands(parts: frozenset[tuple[Expr, int]]) -> tuple[Expr, ...]:
+    """The lanes of a vector, and the copies of an unrolled loop, differ only in their constants and so share this."""
+    return tuple([summand for _, summand in sorted([_summand(*term) for term in parts], key=operator.itemgetter(0))])
 
 
 @cached
