@@ -9,7 +9,7 @@ import sympy
 from tests.indexing.formulas import grid, random_formula, random_variables
 from xlaviz.errors import ArgumentError
 from xlaviz.indexing import expr as ex
-from xlaviz.indexing.evaluate import evaluate, holds
+from xlaviz.indexing.evaluate import Points, evaluate, holds
 from xlaviz.indexing.index import Index, as_expr, inside, ravel, unravel
 
 X, Y = ex.Var("i", 0, 99), ex.Var("j", -3, 3)
@@ -117,3 +117,17 @@ def test_a_plain_symbol_may_be_divided_with_floor_division():
     assert evaluate(as_expr((n + 7) // 8 * 2 + n // 3), {N: sizes}).tolist() == [
         (n + 7) // 8 * 2 + n // 3 for n in sizes
     ]
+
+
+def test_points_that_keep_their_operations_agree_with_numpy():
+    for seed in range(100):
+        rng = random.Random(seed)
+        values = grid(random_variables(rng))
+        points = Points({variable: np.asarray(value, np.int64) for variable, value in values.items()})
+        for e, want in [random_formula(rng, values, rng.randint(1, 4)) for _ in range(4)] * 2:
+            assert np.all(evaluate(e, points) == want), seed
+
+
+def test_points_do_not_overflow():
+    points = Points({X: np.arange(100)})
+    assert evaluate(ex.mod(X * 2**61, 7), points).tolist() == [x * 2**61 % 7 for x in range(100)]

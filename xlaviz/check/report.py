@@ -235,19 +235,34 @@ def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Wa
 
     private = ("local",) if device.traits.has_shared_memory else ("local", "shared")
     memory = [access for access in traced.accesses if access.cell.buffer.space not in private]
-    found = (access_cost(access, recorded(access) if recorded else warps(access.place)) for access in memory)
-    costs = tuple(cost for cost in found if cost)
+    counted_by_pattern: dict[object, AccessCost | None] = {}
+
+    def cost_of(access: Access) -> AccessCost | None:
+        """Arrays that are accessed alike, as the operands of an elementwise op are, are counted once."""
+        if recorded:
+            return access_cost(access, recorded(access))
+        cell = access.cell
+        key = (access.place, cell.offset, cell.dtype, cell.buffer.space, access.is_write, access.atomic)
+        if key not in counted_by_pattern:
+            counted_by_pattern[key] = access_cost(access, warps(access.place))
+        cost = counted_by_pattern[key]
+        return cost and replace(cost, access=access)
+
+    costs = tuple(filter(None, map(cost_of, memory)))
     resident = residency(body, latency.words_in_flight(body))
     streams = caches.streams(body, costs, resident.blocks, sample)
     issued, busy, by_step = dict.fromkeys(work.UNITS, 0.0), 0.0, defaultdict[int, float](float)
     for place, count, unit in work.instructions(traced, lambda place: warps(place).issues):
-        issued[unit] += count * warps(place).issues
-        by_step[place.step] += count * warps(place).issues
-        busy += count * warps(place).issues * warps(place).busy_lanes
+        here = warps(place)
+        issued[unit] += count * here.issues
+        by_step[place.step] += count * here.issues
+        busy += count * here.issues * here.busy_lanes
     shuffles = sum(warps(p).issues * work.shuffled_words(a) for p, a in traced.actions if isinstance(a, WarpShuffle))
     fetches = ((p, node) for p, node in traced.nodes if isinstance(node, Collective) and node.operation.source)
     shuffles += sum(warps(place).issues * cdiv(node.dtype.bytes, WORD) for place, node in fetches)
     barriers = sum(warps(place).issues for place, action in traced.actions if isinstance(action, SyncThreads))
+
+    on_chip_share = _on_chip_share(body, costs, by_step)
 
     def demand(is_cold: bool) -> Demand:
         miss = (device.dram_latency - device.l2_latency) * is_cold
@@ -257,7 +272,7 @@ def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Wa
             blocks,
             body.warps_per_block,
             resident.blocks,
-            on_chip_share=_on_chip_share(body, costs, by_step),
+            on_chip_share=on_chip_share,
             barriers=barriers,
             dram_bytes=sum(stream.dram for stream in streams) * is_cold,
             loaded_bytes=sum(stream.moved for stream in streams if not stream.is_write),

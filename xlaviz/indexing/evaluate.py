@@ -29,6 +29,13 @@ _ON_ARRAYS: dict[type, Callable[[Value, Value], Value]] = {
 }
 
 
+class Points(dict[Expr, Value]):
+    """Values that are ints or int64 arrays, each within its variable's range, at which many expressions are evaluated.
+
+    They need no checks, and each operation that is computed on them is added to them, so that it is computed once.
+    """
+
+
 def evaluate(e: Expr | int, values: Mapping[Expr, Value]) -> Value:
     """Return an int, or an array if `e` names a variable whose value is one. A division by zero gives zero.
 
@@ -45,6 +52,11 @@ def evaluate_all(exprs: Iterable[Expr | int], values: Mapping[Expr, Value]) -> l
     """Evaluate several expressions, computing once what they share."""
     roots = tuple(exprs)
     symbols, nodes = _needed(roots)
+    if isinstance(values, Points) and _has_narrow_bounds(roots):
+        for node in nodes:
+            if node not in values:
+                values[node] = _apply(node, _sum(node.args[0], values), _sum(node.args[1], values), np.int64)
+        return [_sum(root, values) for root in roots]
     known = {symbol: _integers(symbol, values) for symbol in symbols}
     arrays = [symbol for symbol, value in known.items() if type(value) is not int]
     wide = np.int64 if not arrays or _fits_64_bits(roots, tuple(map(_bits, known.values()))) else object
@@ -113,8 +125,17 @@ def _apply(node: Operation, left: Value, right: Value, wide: type) -> Value:
         return np.frompyfunc(kind.on_integers, 2, 1)(left, right)
     if kind is ex.Mod and type(right) is int and right > 0:  # numpy has a fast `//` by a scalar, but no fast `%`.
         return left & right - 1 if is_power_of_two(right) else left - left // right * right
+    if kind is ex.FloorDiv and type(right) is int and right > 0:
+        return left // right
     with np.errstate(divide="ignore"):
         return _ON_ARRAYS[kind](left, right)
+
+
+@ex.cached
+def _has_narrow_bounds(roots: tuple[Expr | int, ...]) -> bool:
+    """Whether all values fit in 64 bits while the variables are in their ranges."""
+    formulas = (*roots, *(argument for node in _needed(roots)[1] for argument in node.args))
+    return all(lo > -(2**62) and hi < 2**62 for lo, hi in map(ex.bounds, formulas))
 
 
 def _bits(value: Value) -> int:

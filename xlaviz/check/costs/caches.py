@@ -117,15 +117,15 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> Stream:
     rows = sum(min(longest, passes_through(body, cost.access.place)) * len(cost.access.runs) for cost in costs)
     axes = body.launch.variables[3:]
     count = body.launch.blocks if all(cost.exact for cost in costs) else max(2, sample // rows)
-    blocks = dict(zip(axes, spread([(v.lo, v.hi) for v in axes], count), strict=True))
+    blocks = dict(zip(axes, spread(tuple((v.lo, v.hi) for v in axes), count), strict=True))
     count, phase_of = len(blocks[axes[0]]), phases(body, SyncThreads, WarpShuffle)
     by_phase: dict[int, list[np.ndarray]] = {}
     for cost in costs:
         for addresses, size in Warps.of_blocks(body, cost.access.place, blocks, iterations).requests(cost.access):
             last, first = hardware.sorted_unique(hardware.last_bytes(ends(addresses, size, cost.unit), cost.unit))
-            owners = np.repeat(np.arange(count), np.count_nonzero(first.reshape(count, -1), axis=1))
+            found = np.flatnonzero(first)
             phase = by_phase.setdefault(phase_of[cost.step], [])
-            phase.append(last[first] // cost.unit * count + owners)
+            phase.append(last.take(found) // cost.unit * count + found // (first.size // count))
     asked, distinct = sum(len(part) for parts in by_phase.values() for part in parts), _requested(costs)
     moved = distinct
     if asked:
@@ -133,7 +133,7 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> Stream:
             ordered[first] for ordered, first in (hardware.sorted_unique(np.concatenate(p)) for p in by_phase.values())
         ]
         moved *= sum(map(len, unique)) / asked
-        distinct *= int(hardware.sorted_unique(np.concatenate(unique))[1].sum()) / asked
+        distinct *= int(np.count_nonzero(hardware.sorted_unique(np.concatenate(unique))[1])) / asked
     needed = min(distinct, sum(cost.useful_bytes for cost in costs))
     # A sample that finds nearly all of an array is taken to mean all.
     is_whole = needed >= _size(costs) * (1 if all(cost.exact for cost in costs) else NEARLY_ALL)

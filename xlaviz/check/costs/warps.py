@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from xlaviz.indexing.evaluate import evaluate, holds
+from xlaviz.indexing.evaluate import Points, evaluate, holds
 from xlaviz.indexing.expr import Expr, Guards, Var, terms, variables
 from xlaviz.ir import body as ir
 from xlaviz.ir.accesses import Access, Place
@@ -30,10 +30,12 @@ def _hypercube(axes: int, count: int) -> np.ndarray:
     return (np.array(strata) + rng.random((axes, count)) * (np.arange(count) > 0)) / count
 
 
-def spread(axes: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
+@lru_cache(maxsize=256)
+def spread(axes: tuple[tuple[int, int], ...], count: int) -> np.ndarray:
     """Return points of a product of inclusive ranges, in lexicographic order: all, if there are at most `count`.
 
     Else each axis is divided into `count` equal strata, and each stratum gets one point (a Latin hypercube).
+    The result has a row for each axis, and is read-only.
     """
     extents = [hi - lo + 1 for lo, hi in axes]
     if math.prod(extents) <= count:
@@ -41,7 +43,9 @@ def spread(axes: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
     else:
         points = (_hypercube(len(axes), count) * np.array(extents)[:, None]).astype(np.int64)
         points = points[:, np.lexsort(points[::-1])]
-    return [row + lo for row, (lo, _) in zip(points, axes, strict=True)]
+    points = points + np.array([lo for lo, _ in axes], np.int64)[:, None]
+    points.flags.writeable = False
+    return points
 
 
 def serial_loops(place: Place) -> tuple[Var, ...]:
@@ -67,10 +71,11 @@ class Warps:
         self.body, self.place, self.warp, self.weight = body, place, warp, weight
         self.rows = rows
         thread = warp[..., None] * size + np.arange(size)
-        self.values: dict[Expr, np.ndarray | int] = {v: v.lo for v in (*launch.variables, *place.loops)}
+        self.values = Points({v: v.lo for v in (*launch.variables, *place.loops) if v is not place.lane})
         self.values |= {v: row[..., None] for v, row in rows.items()}
         self.values[launch.variables[0]] = np.minimum(thread, launch.threads - 1)
-        self.exists = np.broadcast_to(thread < launch.threads, (*np.broadcast(warp, *rows.values()).shape, size))
+        self.exists = np.empty((*np.broadcast(warp, *rows.values()).shape, size), bool)
+        self.exists[:] = thread < launch.threads
 
     @staticmethod
     def sample(body: Body, place: Place, count: int = SAMPLED_ROWS, may_repeat: bool = True) -> Warps:
@@ -80,7 +85,7 @@ class Warps:
         axes = (*launch.variables[:2:-1], *serial_loops(place))
         last_warp = body.warps_per_block - 1
         is_small = may_repeat and total <= EXACT_FACTOR * count
-        *rows, warp = spread([*((v.lo, v.hi) for v in axes), (0, last_warp)], total if is_small else count)
+        *rows, warp = spread((*((v.lo, v.hi) for v in axes), (0, last_warp)), total if is_small else count)
         found = Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
         is_rare = found.weight > 1 and found.issues < RARE_SHARE * total
         return Warps.sample(body, place, CLOSER_FACTOR * count, False) if is_rare and may_repeat else found
@@ -98,7 +103,7 @@ class Warps:
     def of_first_blocks(body: Body, place: Place, blocks: int, count: int) -> tuple[np.ndarray, Warps]:
         """Return a sample of the warps of the blocks that start first, with each row's block, in rising order."""
         launch, loops = body.launch, serial_loops(place)
-        ranges = [(0, blocks - 1), *((v.lo, v.hi) for v in loops), (0, body.warps_per_block - 1)]
+        ranges = ((0, blocks - 1), *((v.lo, v.hi) for v in loops), (0, body.warps_per_block - 1))
         block, *iterations, warp = spread(ranges, count)
         rows = dict(zip(launch.variables[:2:-1], np.unravel_index(block, launch.grid[::-1]), strict=True))
         return block, Warps(body, place, rows | dict(zip(loops, iterations, strict=True)), warp, 1)
@@ -113,9 +118,11 @@ class Warps:
 
     def at_lane(self, formulas: Sequence[Expr], element: int) -> dict[Expr, np.ndarray | int]:
         """Return values for the variables of formulas, at one element of the vector."""
-        lane, runtime = self.place.lane, self.body.runtime
-        values = self.values if lane is None else self.values | {lane: lane.lo + element}
-        for variable in {v for formula in formulas for v in variables(formula) if v in runtime}:
+        lane, runtime, named = self.place.lane, self.body.runtime, frozenset().union(*map(variables, formulas))
+        values: dict[Expr, np.ndarray | int] = self.values
+        if lane is not None and lane in named:
+            values = Points(values | {lane: lane.lo + element})
+        for variable in named.intersection(runtime):
             key = _source(runtime[variable].operand)
             spot = 0 if key is None else evaluate(key, self.at_lane([key], element)) + 1
             lowest = max(variable.lo, 0)
@@ -129,6 +136,8 @@ class Warps:
     def active(self) -> np.ndarray:
         """Which threads take part, for each element of the vector; or for just one, if the guards treat all alike."""
         place = self.place
+        if not place.guards and not place.unless:
+            return self.exists[None]
         formulas = [guard.expr for guards in (place.guards, *place.unless) for guard in guards]
         lane = place.lane if place.lane in ir.free_variables(formulas, self.body.runtime) else None
         masks = []
@@ -140,20 +149,24 @@ class Warps:
         return np.array(masks)
 
     @cached_property
+    def _issuing(self) -> np.ndarray:
+        return self.active.any(axis=(0, 2))
+
+    @cached_property
     def issues(self) -> float:
         """How many times a warp runs this place with any lane active."""
-        return float(self.active.any(axis=(0, 2)).sum()) * self.weight
+        return int(np.count_nonzero(self._issuing)) * self.weight
 
     @cached_property
     def busy_lanes(self) -> float:
         """The share of the lanes that are active when a warp runs this place."""
-        busy = float(self.active.any(axis=0).sum()) * self.weight
+        busy = int(np.count_nonzero(self.active.any(axis=0))) * self.weight
         return busy / (self.issues * self.body.device.warp) if self.issues else 0.0
 
     @cached_property
     def reached(self) -> float:
         """The share of a block's iterations in which its busiest warp gets past the guards."""
-        passed = np.bincount(self.warp, self.active.any(axis=(0, 2)))
+        passed = np.bincount(self.warp, self._issuing)
         return float((passed / np.maximum(np.bincount(self.warp), 1)).max())
 
     def requests(self, access: Access) -> Iterator[tuple[np.ndarray, int]]:
@@ -161,7 +174,7 @@ class Warps:
         size, lane, offset = access.cell.dtype.bytes, self.place.lane, access.cell.offset
         bases: dict[object, np.ndarray] = {}
 
-        def request(formula: Expr, element: int, mask: np.ndarray | np.bool) -> np.ndarray:
+        def request(formula: Expr, element: int, mask: np.ndarray) -> np.ndarray:
             """A vector's accesses mostly differ by constants, so the rest is evaluated once."""
             parts, constant = terms(formula)
             key = (*parts.items(), element if lane is not None and self.body.depends(formula, lane) else None)
@@ -175,8 +188,9 @@ class Warps:
         whole = self.active.all(axis=0) & (access.whole is not None)
         for run in access.runs if whole.any() else ():
             yield request(run.offset, run.lanes[0][0], whole), size * run.width
-        for element, mask in enumerate(np.broadcast_to(self.active & ~whole, (lane.extent, *whole.shape))):
-            if mask.any():
+        left = self.active & ~whole
+        for element in range(lane.extent) if left.any() else ():
+            if (mask := left[element % len(left)]).any():
                 yield request(offset, element, mask), size
 
 
