@@ -10,6 +10,7 @@ from xlaviz.indexing.expr import Var
 from xlaviz.indexing.index import Index
 from xlaviz.runtime.checker import SimulationError
 from xlaviz.schedule import Accumulate, Barrier, Draft, Move, Shuffle, loop, repeat
+from xlaviz.schedule.steps import wanted
 
 NEGATE = "x = T[8] parameter(0); w = T[8] negate(x)"
 POWERS = np.float32(2 ** np.arange(8))
@@ -85,6 +86,16 @@ def test_an_index_past_the_end_of_a_value_is_refuted_though_it_reads_no_memory(t
     kernel = d.kernel(Move(cell, source), Move(out, cell)) if through_a_cell else d.kernel(Move(out, source))
     assert d.simulate(kernel, POWERS[:2]).tolist() == [1, 2, 5, 6, 6, 6]
     assert kinds(kernel.verify()) == {"wrong value"} and kernel.verify().counterexample.thread == 3
+
+
+def test_an_index_past_the_end_of_a_broadcast_is_refuted_if_a_binding_reads_it():
+    d = Bench("x = T[2] parameter(0); w = T[2,2] broadcast(x), dimensions={0}", threads=1)
+    i, cells, (row, column) = loop("s0", 4), d.local(4), wanted(d.result.instruction)
+    bindings = {d.result: cells[row * 2 + column]}
+    source = d.result[i // 2, i % 2 + i % 2 * (1 - i // 2)]  # Iteration 1 asks for column 2, and gets the next row.
+    kernel = d.kernel(Move(cells[i], d.result[i // 2, i % 2]), Move(d.outputs[0][i // 2, i % 2], source, (), bindings))
+    assert d.simulate(kernel, POWERS[:2]).tolist() == [[1, 2], [2, 2]]
+    assert kinds(kernel.verify()) == {"wrong value"}
 
 
 @pytest.mark.parametrize("donates", [False, True])

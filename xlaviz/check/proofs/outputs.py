@@ -17,7 +17,7 @@ from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var, substitute_guards
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.indexing.simplify import simplify, simplify_constraints
-from xlaviz.ir.body import Element, Load
+from xlaviz.ir.body import Assume, Element, Load, dependencies
 from xlaviz.ir.graph import Graph
 from xlaviz.schedule.values import Values
 
@@ -76,7 +76,7 @@ def computes_the_root(goals: Sequence[Goal], search: Search) -> Counterexample |
             source = store.claim.element
             if source is None and not all(isinstance(value, Load) for value in store.statement.values):
                 raise Undecided(f"{store.location} neither computes an HLO value nor copies a cell")
-            if source is None or source == store.want or _is_same_code(store, source):
+            if source is None or source == store.want or _is_same_code(store, source, search):
                 continue
             if point := _first_wrong(store, source, search):
                 who, index = store.actor(point), words.at(store.want.index, point)
@@ -86,8 +86,15 @@ def computes_the_root(goals: Sequence[Goal], search: Search) -> Counterexample |
     return None
 
 
-def _is_same_code(store: OutputStore, source: Element) -> bool:
-    """Whether the stored element and the wanted one expand to the same node, so that their code is identical."""
+def _is_same_code(store: OutputStore, source: Element, search: Search) -> bool:
+    """Whether the stored element and the wanted one expand to the same node, so that their code is identical.
+
+    That says nothing of a cell that a binding reads for an element outside its value, so there must be no such read.
+    """
+    if any(isinstance(node, Assume) for node in dependencies(store.statement.values)):
+        variables = (*store.variables, *store.starts)
+        if search.least(variables, (*store.place.guards, *exists(store.want)), [exists(source)]):
+            return False
     values, starts = Values(Graph(), simplify_constraints(store.guards) or ()), dict[Var, Expr]()
     for variable, start in store.starts.items():
         if start is None:
