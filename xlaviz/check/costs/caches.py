@@ -120,8 +120,9 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> Stream:
     blocks = dict(zip(axes, spread(tuple((v.lo, v.hi) for v in axes), count), strict=True))
     count, phase_of = len(blocks[axes[0]]), phases(body, SyncThreads, WarpShuffle)
     by_phase: dict[int, list[np.ndarray]] = {}
+    warps = {place: Warps.of_blocks(body, place, blocks, iterations) for place in {c.access.place for c in costs}}
     for cost in costs:
-        for addresses, size in Warps.of_blocks(body, cost.access.place, blocks, iterations).requests(cost.access):
+        for addresses, size in warps[cost.access.place].requests(cost.access):
             last, first = hardware.sorted_unique(hardware.last_bytes(ends(addresses, size, cost.unit), cost.unit))
             found = np.flatnonzero(first)
             phase = by_phase.setdefault(phase_of[cost.step], [])
@@ -133,7 +134,8 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> Stream:
             ordered[first] for ordered, first in (hardware.sorted_unique(np.concatenate(p)) for p in by_phase.values())
         ]
         moved *= sum(map(len, unique)) / asked
-        distinct *= int(np.count_nonzero(hardware.sorted_unique(np.concatenate(unique))[1])) / asked
+        in_any = hardware.sorted_unique(np.concatenate(unique))[1].sum() if unique[1:] else len(unique[0])
+        distinct *= int(in_any) / asked
     needed = min(distinct, sum(cost.useful_bytes for cost in costs))
     # A sample that finds nearly all of an array is taken to mean all.
     is_whole = needed >= _size(costs) * (1 if all(cost.exact for cost in costs) else NEARLY_ALL)
