@@ -83,7 +83,7 @@ def _deadlock(body: Body, state: np.ndarray) -> Counterexample:
     if not (in_warp := np.flatnonzero(status > at.AT_BARRIER)).size:
         return divergent_barrier(body, actor(waiting[0]), actor(waiting[site[waiting] != site[waiting[0]]][0]))
     first = in_warp[0]
-    lanes = [t for t in waiting if t // WARP == first // WARP]
+    lanes = [t for t in waiting.tolist() if t // WARP == first // WARP]
     is_here = (status == status[first]) & (mask == mask[first])
     unnamed = [t for t in lanes if is_here[t] and not mask[t] >> t % WARP & 1]
     if unnamed:

@@ -84,7 +84,7 @@ def record(code: Code, arguments: Sequence[Any], blocks: range | None = None, li
     run = Run(code, arguments, [range(code.body.launch.blocks) if blocks is None else blocks], False, limit)
     is_complete = run.finish() is None and run.state[at.RECORDED] <= limit
     rows, fields = run.records[: run.state[at.RECORDED]], len(RECORD_FIELDS)
-    return Recording(sites_of(code.body), *rows.T[:fields], rows[:, fields:], bool(is_complete))  # type: ignore[call-arg, arg-type]
+    return Recording(sites_of(code.body), *rows.T[:fields], rows[:, fields:], bool(is_complete))  # type: ignore[call-arg]
 
 
 def raise_fault(code: Code, record: np.ndarray) -> None:
@@ -138,7 +138,8 @@ class Run:
         frames, shared = (
             np.full(n, GARBAGE, np.uint8) for n in (compiled.frame_bytes * launch.threads, compiled.shared_bytes)
         )
-        self._arrays = [*[self.log] * bool(body.prints), state, frames, shared, self.shadows, self.records]
+        self._arrays: list[np.ndarray] = [*[self.log] * bool(body.prints), state, frames, shared]
+        self._arrays += [self.shadows, self.records]
         self._table = argument_table([word % 2**64 for word in (*passed, *(a.ctypes.data for a in self._arrays))])
         self._entry = Entry(compiled.native.address(code.entry))
 

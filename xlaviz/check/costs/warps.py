@@ -105,7 +105,9 @@ class Warps:
         launch, loops = body.launch, serial_loops(place)
         ranges = ((0, blocks - 1), *((v.lo, v.hi) for v in loops), (0, body.warps_per_block - 1))
         block, *iterations, warp = spread(ranges, count)
-        rows = dict(zip(launch.variables[:2:-1], np.unravel_index(block, launch.grid[::-1]), strict=True))
+        rows = dict(
+            zip(launch.variables[:2:-1], map(np.asarray, np.unravel_index(block, launch.grid[::-1])), strict=True)
+        )
         return block, Warps(body, place, rows | dict(zip(loops, iterations, strict=True)), warp, 1)
 
     def block(self, row: int) -> int:
@@ -150,7 +152,7 @@ class Warps:
 
     @cached_property
     def _issuing(self) -> np.ndarray:
-        return self.active.any(axis=(0, 2))
+        return np.asarray(self.active.any(axis=(0, 2)))
 
     @cached_property
     def issues(self) -> float:
@@ -174,7 +176,7 @@ class Warps:
         size, lane, offset = access.cell.dtype.bytes, self.place.lane, access.cell.offset
         bases: dict[object, np.ndarray] = {}
 
-        def request(formula: Expr, element: int, mask: np.ndarray) -> np.ndarray:
+        def request(formula: Expr, element: int, mask: np.ndarray | np.bool) -> np.ndarray:
             """A vector's accesses mostly differ by constants, so the rest is evaluated once."""
             parts, constant = terms(formula)
             key = (*parts.items(), element if lane is not None and self.body.depends(formula, lane) else None)
