@@ -98,6 +98,19 @@ def test_an_index_past_the_end_of_a_broadcast_is_refuted_if_a_binding_reads_it()
     assert kinds(kernel.verify()) == {"wrong value"}
 
 
+def test_a_scatter_that_chooses_its_update_by_the_data_is_unknown():
+    d = Bench(
+        "x = T[8] parameter(0); at = s32[2,1] parameter(1); v = T[2] parameter(2); w = T[8] scatter(x, at, v), "
+        "update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, "
+        "to_apply=add",
+        threads=2,
+    )
+    t, start = d.thread, Index(Var("rt0", -1, 8))
+    update, runtime = d["v"][(t + start) % 2], {start: d["at"][t, 0]}
+    kernel = d.kernel(Accumulate(d.outputs[0][start], update, start.within(0, 7), runtime=runtime, atomic=True))
+    assert kernel.verify().status == "unknown" and "the data decide" in kernel.verify().reason
+
+
 @pytest.mark.parametrize("donates", [False, True])
 def test_a_start_that_is_read_from_the_updated_array_races_with_whole_stores(donates):
     d = Bench(

@@ -67,6 +67,8 @@ def _misplaced(goal: Goal, store: OutputStore, search: Search) -> Counterexample
     """Starts that are read by different formulas are treated as unrelated, so a suspected point is checked again with
     constant indices.
     """
+    if any(ex.variables(e) & store.starts.keys() for e in store.want.index):
+        raise Undecided(f"the data decide which update {store.location} stores")
     cleared: list[Guards] = []
     while suspect := _disagreement(goal, store, {}, cleared, search):
         point = {v: suspect[0][v] for v in store.variables}
@@ -116,7 +118,7 @@ def _clamps(
     readers: dict[Node, list[tuple[Var, Element]]] = {}
     for variable, start in (pair for side in sides for pair in side.items()):
         if start is None or any(ex.variables(e) & store.starts.keys() for e in start.index):
-            raise Undecided(f"{store.location} does not take {variable.name} untiled from an HLO value")
+            raise Undecided(f"{store.location} does not take {variable.name} directly from an HLO value")
         nodes[start] = compute(values, fixed(start, point))
         readers.setdefault(nodes[start], []).append((variable, start))
     data, numbers = dict[Var, Element](), dict[Node, Expr]()
