@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from xlaviz.check.costs import caches, cpu, latency, model, work
 from xlaviz.check.costs.advice import advise, blame
-from xlaviz.check.costs.caches import CACHED_SHARE, Stream
+from xlaviz.check.costs.caches import CACHED_SHARE, AccessStream
 from xlaviz.check.costs.model import Demand, Times
 from xlaviz.check.costs.occupancy import Residency, residency
 from xlaviz.check.costs.traffic import AccessCost, access_cost
@@ -121,7 +121,7 @@ class Report(Costs, Viewable):
 
     body: Body
     accesses: tuple[AccessCost, ...]
-    streams: tuple[Stream, ...]
+    streams: tuple[AccessStream, ...]
     bytes_moved: float
     """The bytes that travel between L2 and the SMs: the loads that miss L1, and all stores."""
     dram_bytes: float

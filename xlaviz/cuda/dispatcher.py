@@ -11,12 +11,12 @@ from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.python.definition import python_function
 from xlaviz.frontend.python.source import PythonSource
 from xlaviz.frontend.python.types import Signature, read_signatures
-from xlaviz.program.launcher import Launcher
+from xlaviz.program.launcher import KernelLauncher
 
 _IGNORED_OPTIONS = "inline forceinline debug opt lineinfo cache fastmath max_registers launch_bounds lto boundscheck"
 
 
-class Dispatcher(Launcher):
+class Dispatcher(KernelLauncher):
     """A decorated function. Launch it as `kernel[grid, block](*arguments)`, or call it from a kernel."""
 
     def __init__(self, function: FunctionType, signatures: tuple[Signature, ...], is_device_function: bool) -> None:

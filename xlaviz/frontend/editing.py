@@ -42,7 +42,7 @@ def grouped(expression: str) -> str:
     return expression if re.fullmatch(r"[\w.]+", expression) else f"({expression})"
 
 
-class Text:
+class SourceText:
     """One file of a kernel. `code` is its text with comments and strings blanked out."""
 
     def __init__(self, file: str, lines: Mapping[int, str], is_c: bool) -> None:

@@ -25,7 +25,7 @@ class AtRunTime(NamedTuple):
 
 
 @runtime_checkable
-class Source(Protocol):
+class KernelSource(Protocol):
     """The text of a hand-written kernel, in any language."""
 
     def build(self, arguments: Sequence[Any], device: Device, grid: Any, block: Any, shared_bytes: int) -> Body:

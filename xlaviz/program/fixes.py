@@ -13,7 +13,7 @@ import numpy as np
 
 from xlaviz.check.verdict import Counterexample
 from xlaviz.errors import Error
-from xlaviz.frontend.editing import Edits, SharedArray, Text, grouped
+from xlaviz.frontend.editing import Edits, SharedArray, SourceText, grouped
 from xlaviz.ir import body as ir
 from xlaviz.ir import hardware
 from xlaviz.ir.accesses import Access, thread_steps, trace
@@ -59,8 +59,8 @@ class Fix:
         return "\n".join([self.words, *(f"{sign} {number or '':>4} {text}" for sign, number, text in self.changes)])
 
 
-def _text(kernel: WrittenKernel, file: str) -> Text:
-    return Text(file, kernel.body.sources[file], kernel.is_cuda_c)
+def _text(kernel: WrittenKernel, file: str) -> SourceText:
+    return SourceText(file, kernel.body.sources[file], kernel.is_cuda_c)
 
 
 # Bank conflicts
@@ -169,7 +169,7 @@ def _only_subscripted(array: SharedArray, buffer: Buffer) -> bool:
     return all(len(use.subscripts) == buffer.shape.rank and not use.takes_address for use in array.uses)
 
 
-def _layout_edits(text: Text, array: SharedArray, buffer: Buffer, layout: Layout) -> Edits | None:
+def _layout_edits(text: SourceText, array: SharedArray, buffer: Buffer, layout: Layout) -> Edits | None:
     groups: list[Any] = []
     if layout.size:
         if len(array.sizes) != buffer.shape.rank:

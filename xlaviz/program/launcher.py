@@ -12,7 +12,7 @@ import numpy as np
 
 from xlaviz.codegen.code import Code
 from xlaviz.errors import ArgumentError, Error, shown
-from xlaviz.frontend.signature import AtRunTime, SameAs, Source
+from xlaviz.frontend.signature import AtRunTime, KernelSource, SameAs
 from xlaviz.indexing.index import cdiv, is_integer
 from xlaviz.runtime.backend import Backend
 from xlaviz.runtime.checker import SimulationError
@@ -82,10 +82,10 @@ def _kind(item: Any) -> Any:
     return item
 
 
-class Launcher:
+class KernelLauncher:
     """A kernel in any language, launched as `kernel[grid, block, stream, shared_bytes](*arguments)`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: KernelSource) -> None:
         self.source = source
         self._codes: OrderedDict[Hashable, dict[Hashable, Code]] = OrderedDict()
         self._lock = RLock()

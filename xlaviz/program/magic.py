@@ -7,7 +7,7 @@ from typing import Any
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.c.source import CudaSource
-from xlaviz.program.launcher import Launcher
+from xlaviz.program.launcher import KernelLauncher
 
 _WORD = r"-[DUI]\s*\S+|[\w:]+\s*<[^<>]*(?:<[^<>]*>[^<>]*)*>"
 
@@ -22,4 +22,4 @@ def define_kernels(line: str, cell: str, variables: dict[str, Any]) -> None:
     for instance in (source.renamed(word) for word in words if word[0] != "-"):
         instance.parameters()
         kernels[str(instance.name).partition("<")[0].rpartition("::")[2].strip()] = instance
-    variables.update((name, Launcher(kernel)) for name, kernel in kernels.items())
+    variables.update((name, KernelLauncher(kernel)) for name, kernel in kernels.items())

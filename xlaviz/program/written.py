@@ -14,14 +14,14 @@ from xlaviz.errors import ArgumentError, LimitError, UnsupportedError, shown
 from xlaviz.frontend.editing import Edits
 from xlaviz.frontend.python.definition import python_function
 from xlaviz.frontend.python.source import PythonSource
-from xlaviz.frontend.signature import Source
+from xlaviz.frontend.signature import KernelSource
 from xlaviz.hlo.module import Instruction
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.ir.accesses import Access, trace
 from xlaviz.ir.body import Body, Buffer, Launch
 from xlaviz.program.faults import KernelVerdict
 from xlaviz.program.kernel import Kernel, Reasons
-from xlaviz.program.launcher import Configuration, Launcher, read_arguments
+from xlaviz.program.launcher import Configuration, KernelLauncher, read_arguments
 from xlaviz.program.line_report import LineReport, line_report
 from xlaviz.runtime.backend import HostBackend
 from xlaviz.runtime.devices import find_device
@@ -54,20 +54,20 @@ def kernel(
     )
 
 
-def _launcher(source: Any, name: str | None) -> Launcher:
+def _launcher(source: Any, name: str | None) -> KernelLauncher:
     if name is not None and not isinstance(name, str):
         raise ArgumentError(f"name={shown(name)} must be a string.")
-    if isinstance(source, Launcher):
+    if isinstance(source, KernelLauncher):
         renamed = getattr(source.source, "renamed", None)  # CUDA C may have several kernels, or a template.
-        return Launcher(renamed(name)) if name and renamed else source
+        return KernelLauncher(renamed(name)) if name and renamed else source
     if function := python_function(source):
-        return Launcher(PythonSource(function))
-    if isinstance(source, Source):
-        return Launcher(source)
+        return KernelLauncher(PythonSource(function))
+    if isinstance(source, KernelSource):
+        return KernelLauncher(source)
     if isinstance(source, str | os.PathLike) or hasattr(source, "code"):
         from xlaviz.frontend.c.source import CudaSource
 
-        return Launcher(CudaSource(source, name))
+        return KernelLauncher(CudaSource(source, name))
     raise ArgumentError(
         f"A kernel's source is a Python function, CUDA C as text or a path, or a cupy.RawKernel, not {shown(source)}."
     )
@@ -78,7 +78,7 @@ class WrittenKernel(Kernel):
     """A kernel that comes from source code, and so has no fusion and no schedule."""
 
     fusion: Instruction = field(init=False)
-    launcher: Launcher
+    launcher: KernelLauncher
     configuration: Configuration
     examples: tuple[Any, ...]
 
@@ -121,7 +121,7 @@ class WrittenKernel(Kernel):
 
     def with_edits(self, edits: Edits) -> WrittenKernel:
         """Return the kernel with other text for some lines, which are given by file and number."""
-        launcher = Launcher(self.launcher.source.edited(edits))  # type: ignore[attr-defined]
+        launcher = KernelLauncher(self.launcher.source.edited(edits))  # type: ignore[attr-defined]
         return replace(self, launcher=launcher, code=launcher.code(self.configuration, read_arguments(self.examples)))
 
     def report(self, *arguments: Any) -> LineReport:

@@ -23,7 +23,7 @@ _KINDS_OF_NUMBER = {
 }
 
 
-class Parameter(NamedTuple):
+class ArrayParameter(NamedTuple):
     """One array among a program's parameters. `label` names it in error messages."""
 
     label: str
@@ -36,12 +36,12 @@ def _label(parameter: Instruction) -> str:
     return f"Argument {name} (parameter {number})" if name else f"Argument {number} (%{parameter.name})"
 
 
-def parameters(entry: Computation) -> list[Parameter]:
+def parameters(entry: Computation) -> list[ArrayParameter]:
     found = []
     for parameter in entry.parameters:
         label = _label(parameter)
         for leaf, shape in enumerate(parameter.shape.leaves):
-            found.append(Parameter(f"{label}, leaf {leaf}," if parameter.shape.is_tuple else label, shape))
+            found.append(ArrayParameter(f"{label}, leaf {leaf}," if parameter.shape.is_tuple else label, shape))
     return found
 
 
@@ -85,7 +85,7 @@ def random_arguments(entry: Computation, seed: int = 0) -> list[Any]:
     return [draw(parameter.shape) for parameter in entry.parameters]
 
 
-def checked_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
+def checked_array(value: Any, parameter: ArrayParameter, backend: Backend) -> Array:
     """Return the value as an array in logical order. Raise if it does not have the parameter's shape and type."""
     array = _as_array(value, parameter, backend)
     if array.shape != parameter.shape.dims or array.dtype != parameter.shape.dtype.numpy:
@@ -93,7 +93,7 @@ def checked_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
     return array
 
 
-def adopt(value: Any, parameter: Parameter, backend: Backend) -> Array:
+def adopt(value: Any, parameter: ArrayParameter, backend: Backend) -> Array:
     """Return the value as a back-end array in the parameter's layout, copying it only if necessary."""
     xp, shape = backend.xp, parameter.shape
     if shape.dtype is TOKEN:
@@ -152,7 +152,7 @@ def _overlapping(extents: Iterable[tuple[int, int]]) -> set[int]:
     return found
 
 
-def _as_array(value: Any, parameter: Parameter, backend: Backend) -> Array:
+def _as_array(value: Any, parameter: ArrayParameter, backend: Backend) -> Array:
     if isinstance(value, np.ndarray | np.generic):
         if hasattr(value, "mask"):
             raise ArgumentError(
@@ -188,7 +188,7 @@ def from_library(value: Any, backend: Backend) -> Array:
     return array.view(BF16.numpy) if dlpack.is_bf16(value) else array
 
 
-def _from_number(number: complex, parameter: Parameter) -> np.ndarray:
+def _from_number(number: complex, parameter: ArrayParameter) -> np.ndarray:
     """Convert a Python number to the parameter's type, as JAX does with weak types."""
     dtype = parameter.shape.dtype
     if dtype.kind not in _KINDS_OF_NUMBER[type(number)]:
@@ -200,7 +200,7 @@ def _from_number(number: complex, parameter: Parameter) -> np.ndarray:
         raise ArgumentError(f"{_must_be(parameter)}, which cannot hold {shown(number)}.") from None
 
 
-def _mismatch(array: Array, parameter: Parameter) -> str:
+def _mismatch(array: Array, parameter: ArrayParameter) -> str:
     wanted, dtype = parameter.shape, FROM_NUMPY.get(str(array.dtype), array.dtype)
     message = f"{_must_be(parameter)}, but is {dtype}[{','.join(map(str, array.shape))}]."
     if array.shape == wanted.dims:
@@ -208,5 +208,5 @@ def _mismatch(array: Array, parameter: Parameter) -> str:
     return message
 
 
-def _must_be(parameter: Parameter) -> str:
+def _must_be(parameter: ArrayParameter) -> str:
     return f"{parameter.label} must be {shape_text(parameter.shape)}"

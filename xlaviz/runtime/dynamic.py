@@ -54,7 +54,7 @@ class SizedExecutable:
 
     def _call(self, value: Any, given: Shape, result: Shape, sizes: Sequence[int]) -> list[Array]:
         backend = self.backend
-        array = arguments.adopt(value, arguments.Parameter("The array", given), backend)
+        array = arguments.adopt(value, arguments.ArrayParameter("The array", given), backend)
         results = [backend.allocator(leaf.dims, leaf.dtype.numpy)() for leaf in result.leaves]
         if result.bytes:
             self._launch([*sizes, *map(backend.pointer, (array, *results))])

@@ -20,7 +20,7 @@ MOST_RECORDS, MOST_EVENTS = 1 << 17, 6000
 """Past these, the middle iterations of loops are left out."""
 
 
-class Event(NamedTuple):
+class TimelineEvent(NamedTuple):
     """Some threads access an array, assign a variable, or run a barrier or a warp instruction.
 
     The kinds are read, write, atomic, variable and collective. A thread is listed once for each element of a vector.
@@ -52,7 +52,7 @@ class Moment(NamedTuple):
     step: int
     iterations: tuple[int, ...]
     active: np.ndarray
-    events: list[Event]
+    events: list[TimelineEvent]
 
 
 class Timeline(NamedTuple):
@@ -98,19 +98,23 @@ def _affordable(events: Events) -> tuple[np.ndarray, str]:
     return kept[np.cumsum(sizes[kept]) <= 4 * MOST_RECORDS][:MOST_EVENTS], "Only the start of this long run is shown."
 
 
-def _event(site: ir.Statement, threads: np.ndarray, offsets: np.ndarray, bits: np.ndarray) -> Event | None:
+def _event(site: ir.Statement, threads: np.ndarray, offsets: np.ndarray, bits: np.ndarray) -> TimelineEvent | None:
     node, cell = site.node if isinstance(site, ir.Let) else None, cell_of(site)
     if isinstance(site, ir.SyncThreads):
-        return Event("collective", "barrier", None, threads, offsets, None)
+        return TimelineEvent("collective", "barrier", None, threads, offsets, None)
     if isinstance(node, ir.Collective):
         values = None if node.operation.name == "warp barrier" else _values(bits, node.dtype)
-        return Event("collective", node.operation.name, None, threads, offsets, values)
+        return TimelineEvent("collective", node.operation.name, None, threads, offsets, values)
     if cell is None or not cell.buffer.name:
         return None
     if is_scalar(cell.buffer):
-        return None if node else Event("variable", cell.buffer.name, None, threads, offsets, _values(bits, cell.dtype))
+        return (
+            None
+            if node
+            else TimelineEvent("variable", cell.buffer.name, None, threads, offsets, _values(bits, cell.dtype))
+        )
     kind = "write" if node is None else "atomic" if isinstance(node, ir.Atomic) else "read"
-    return Event(kind, cell.buffer.name, cell, threads, offsets, _values(bits, cell.dtype))
+    return TimelineEvent(kind, cell.buffer.name, cell, threads, offsets, _values(bits, cell.dtype))
 
 
 def is_scalar(buffer: Buffer) -> bool:

@@ -14,7 +14,7 @@ from xlaviz.check.costs.model import Demand
 from xlaviz.tables import counted, format_bytes
 
 if TYPE_CHECKING:
-    from xlaviz.check.costs.caches import Stream
+    from xlaviz.check.costs.caches import AccessStream
     from xlaviz.check.costs.traffic import AccessCost
     from xlaviz.check.report import Report
 
@@ -61,7 +61,7 @@ def _sectors(cost: AccessCost) -> str:
     )
 
 
-def _excess_bytes(stream: Stream) -> str:
+def _excess_bytes(stream: AccessStream) -> str:
     """Say why more of an array moves than is needed."""
     name, worst = stream.buffer.name, _most_excess(stream.costs)
     if stream.buffer.space == "scratch":
@@ -84,7 +84,7 @@ def _faults(report: Report) -> Iterator[tuple[Demand, str]]:
     """Yield each fault in words, with what the kernel would ask of the card without it."""
     demand = report.demand
 
-    def without(costs: Sequence[AccessCost], streams: Sequence[Stream]) -> Demand:
+    def without(costs: Sequence[AccessCost], streams: Sequence[AccessStream]) -> Demand:
         return replace(
             demand,
             l1_clocks=demand.l1_clocks - sum(cost.l1_clocks - cost.least_l1_clocks for cost in costs),

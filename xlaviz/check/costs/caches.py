@@ -24,7 +24,7 @@ CACHED_SHARE = 1 / 16
 """An input under this share of the kernel's bytes, such as a bias, stays in L1 from block to block if it fits there."""
 
 
-class Stream(NamedTuple):
+class AccessStream(NamedTuple):
     """All the loads, or all the stores, of one array. The sizes are bytes over the launch."""
 
     costs: Sequence[AccessCost]
@@ -51,7 +51,7 @@ class Stream(NamedTuple):
         return 0 if self.buffer.space == "scratch" else self.needed
 
 
-def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int, sample: int) -> list[Stream]:
+def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int, sample: int) -> list[AccessStream]:
     """Return the traffic of each global array. `sample` is the number of warps to look at in each step."""
     device, blocks, groups = body.device, body.launch.blocks, dict[object, list[AccessCost]]()
     for cost in costs:
@@ -65,7 +65,7 @@ def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int, sample:
     l1_bytes = device.l1_bytes - blocks_per_sm * bytes_in(body, "shared")
     neighbours = min(blocks, max(resident, int(device.l2_bytes / max(touched, 1))))
 
-    def through_caches(stream: Stream) -> Stream:
+    def through_caches(stream: AccessStream) -> AccessStream:
         size, dram = _size(stream.costs), stream.distinct
         if size <= device.l2_bytes / 2 or neighbours == blocks:
             dram = min(dram, size)
@@ -83,7 +83,7 @@ def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int, sample:
     return [through_caches(stream) for stream in found]
 
 
-def fits_in_l2(body: Body, found: Sequence[Stream]) -> bool:
+def fits_in_l2(body: Body, found: Sequence[AccessStream]) -> bool:
     """Whether all that a launch touches is still in L2 when it is launched again."""
     return sum(min(stream.dram, _size(stream.costs)) for stream in found) <= body.device.l2_bytes
 
@@ -105,12 +105,12 @@ def _requested(costs: Sequence[AccessCost]) -> float:
     return sum(cost.cost * cost.unit for cost in costs)
 
 
-def _within_blocks(costs: Sequence[AccessCost], sample: int) -> Stream:
+def _within_blocks(costs: Sequence[AccessCost], sample: int) -> AccessStream:
     """Follow a few blocks. In the result, `moved` credits only the reuse that no barrier or shuffle lies between."""
     body, buffer = costs[0].access.body, costs[0].buffer
     is_result = buffer.space == "output" and buffer not in body.aliases.values() and body.specification is not None
     if is_result and costs[0].access.is_write and _requested(costs) == _size(costs):  # Each sector is stored once.
-        return Stream(costs, *[_size(costs)] * 4)
+        return AccessStream(costs, *[_size(costs)] * 4)
     width = sum(len(cost.access.runs) for cost in costs) * body.warps_per_block
     iterations = max(FOLLOWED_ITERATIONS, CLOSER_FACTOR * sample * (1 if body.device.traits.has_warps else 64) // width)
     longest = iterations * body.warps_per_block
@@ -139,7 +139,7 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> Stream:
     needed = min(distinct, sum(cost.useful_bytes for cost in costs))
     # A sample that finds nearly all of an array is taken to mean all.
     is_whole = needed >= _size(costs) * (1 if all(cost.exact for cost in costs) else NEARLY_ALL)
-    return Stream(costs, _size(costs) if is_whole else needed, distinct, moved, distinct)
+    return AccessStream(costs, _size(costs) if is_whole else needed, distinct, moved, distinct)
 
 
 def _footprint_per_block(costs: Sequence[AccessCost], blocks: int, sample: int) -> float:

@@ -57,7 +57,7 @@ def _global_index(cell: Cell) -> tuple[Sequence[Expr], Sequence[int], Sequence[s
     return cell.index, shape.strides, names
 
 
-class Indices:
+class CIndices:
     """All of a kernel's indices have one type. If `overflows` is set after writing with `int`, they need 64 bits."""
 
     def __init__(self, body: Body, source: Source, is_wide: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlaviz.analysis.reducers import plain_opcodes
-from xlaviz.codegen.cuda.indices import Indices
+from xlaviz.codegen.cuda.indices import CIndices
 from xlaviz.codegen.cuda.operations import Operations, c_type, literal
 from xlaviz.codegen.cuda.source import CodeLine, Source
 from xlaviz.codegen.cuda.tables import ATOMICS, type_fields
@@ -30,7 +30,7 @@ from xlaviz.schedule.probes import CONVERSION, promoted
 _SHUFFLES = {"down": "__shfl_down_sync", "bfly": "__shfl_xor_sync"}
 
 
-class Assignment(NamedTuple):
+class CAssignment(NamedTuple):
     """A statement of the C code alone: set variables to values or, with a reducer, combine the values into them."""
 
     step: int
@@ -59,7 +59,7 @@ class StatementWriter(ABC):
 
     def __init__(self, body: Body, is_wide: bool) -> None:
         self.body, self.source, self.operations = body, Source(), Operations(body.is_handwritten)
-        self.indices = Indices(body, self.source, is_wide)
+        self.indices = CIndices(body, self.source, is_wide)
         self.headings: dict[int, str] = {}
         """The comment that goes before a statement, by the statement's `id`."""
         self.quoted = -1
@@ -67,12 +67,12 @@ class StatementWriter(ABC):
         self.hoists = any(isinstance(s, Let) and s.hoisted for _, s in placed(body.statements))
 
     def statements(self, statements: Sequence[Any]) -> Task[None]:
-        """Write statements of the IR, and `Assignment`s."""
+        """Write statements of the IR, and `CAssignment`s."""
         source = self.source
         for n, statement in enumerate(statements):
             if all(isinstance(s, ir.Assert | ir.Compound) for s in ir.walk([statement])):
                 continue  # Only the simulator and a guarded launch check assertions.
-            source.step = statement.step if isinstance(statement, Assignment) else ir.first_step(statement)
+            source.step = statement.step if isinstance(statement, CAssignment) else ir.first_step(statement)
             if heading := self.headings.pop(id(statement), None):
                 source.lines.append(CodeLine(""))
                 source.write(f"// {heading}")
@@ -97,7 +97,7 @@ class StatementWriter(ABC):
                 case ir.Store(_, cells, values, reducer):
                     targets = [self.indices.element(cell) for cell in cells]
                     self.assign(targets, self.values(values), reducer, cells[0].buffer.name)
-                case Assignment(_, targets, values, reducer, name):
+                case CAssignment(_, targets, values, reducer, name):
                     self.assign(targets, self.values(values), reducer, name)
                 case ir.WarpShuffle():
                     self.shuffle(statement)
@@ -138,7 +138,7 @@ class StatementWriter(ABC):
     def loop(self, variable: Var, unroll: int, inner: Sequence[Any], name: str = "") -> Iterator[None]:
         """Open a loop, after declaring the results of the folds in `inner` that are computed only once in it."""
         source, text = self.source, self.indices.text
-        for _, let in placed(s for s in inner if self.hoists and not isinstance(s, Assignment)):
+        for _, let in placed(s for s in inner if self.hoists and not isinstance(s, CAssignment)):
             if isinstance(let, Let) and let.hoisted[-1:] == (variable,):
                 assert isinstance(let.node, ir.Fold)
                 totals = self.declare_results(let.node, let.node.instruction.name)
@@ -234,7 +234,7 @@ class StatementWriter(ABC):
             return self.source.declare(kind, "chosen", f"{condition or 'true'} ? {sides}")
         name = self.source.declare(kind, "chosen", None if let.branches[1] else self.value(node.otherwise))
         then, otherwise = (
-            self.statements([*lets, Assignment(let.step, [name], values)])
+            self.statements([*lets, CAssignment(let.step, [name], values)])
             for lets, values in zip(let.branches, node.branches, strict=True)
         )
         yield self.branches((condition, then), *[("", otherwise)] * bool(let.branches[1]))
@@ -251,7 +251,7 @@ class StatementWriter(ABC):
                 totals = [
                     source.declare(c_type(t), name, x, name) for t, x in zip(result_types(node), inits, strict=True)
                 ]
-            update = self.statements([*let.branches[0], Assignment(let.step, totals, node.values, node.reducer, name)])
+            update = self.statements([*let.branches[0], CAssignment(let.step, totals, node.values, node.reducer, name)])
             yield self.fold_loops(let, node, update)
         return totals
 

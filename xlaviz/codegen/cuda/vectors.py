@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from xlaviz.codegen.cuda.operations import c_type
-from xlaviz.codegen.cuda.statements import Assignment, StatementWriter, loaded_cells, result_types, written_buffers
+from xlaviz.codegen.cuda.statements import CAssignment, StatementWriter, loaded_cells, result_types, written_buffers
 from xlaviz.hlo.shape import DType
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Guards, Var
@@ -107,7 +107,7 @@ class VectorWriter(StatementWriter):
                     del left[n]
                 else:
                     array, element = self.declare_array(cell, packing)
-                    left[n] = Assignment(statement.step, [element], [value], None, cell.buffer.name)
+                    left[n] = CAssignment(statement.step, [element], [value], None, cell.buffer.name)
                 delayed.insert(0, (statement.step, cell, packing, array))
             else:
                 touched |= written_buffers([statement]) | self.read_buffers([statement])
@@ -136,16 +136,16 @@ class VectorWriter(StatementWriter):
         elif isinstance(node, ir.IfElse) and self.has_wide_access([let]):
             (chosen,) = self.declare_lanes(node, "chosen")
             then, otherwise = (
-                [*lets, Assignment(let.step, [chosen], values)]
+                [*lets, CAssignment(let.step, [chosen], values)]
                 for lets, values in zip(let.branches, node.branches, strict=True)
             )
-            yield self.split(node.guards, then, otherwise, [let, Assignment(let.step, [chosen], [node])])
+            yield self.split(node.guards, then, otherwise, [let, CAssignment(let.step, [chosen], [node])])
             scope[node] = chosen
         elif isinstance(node, ir.Fold) and self.is_uniform(let, node) and self.has_wide_access([let]):
             name = node.instruction.name
             totals = scope[node] = self.declare_lanes(node, name)
-            yield self.each_lane([Assignment(let.step, totals, node.inits, None, name)])
-            update = Assignment(let.step, totals, node.values, node.reducer, name)
+            yield self.each_lane([CAssignment(let.step, totals, node.inits, None, name)])
+            update = CAssignment(let.step, totals, node.values, node.reducer, name)
             yield self.fold_loops(let, node, self.all_lanes([*let.branches[0], update]))
         else:
             return False

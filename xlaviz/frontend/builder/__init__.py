@@ -7,6 +7,6 @@ It is made of layers, each a class on top of the last: `emitter`, `conditions`, 
 from xlaviz.frontend.builder.emitter import SourceError
 from xlaviz.frontend.builder.kernel import Builder
 from xlaviz.frontend.builder.values import Value, Variable
-from xlaviz.frontend.builder.views import View
+from xlaviz.frontend.builder.views import ArrayView
 
-__all__ = ["Builder", "SourceError", "Value", "Variable", "View"]
+__all__ = ["ArrayView", "Builder", "SourceError", "Value", "Variable"]

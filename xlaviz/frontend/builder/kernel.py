@@ -13,7 +13,7 @@ from xlaviz.frontend.builder.branches import Unify
 from xlaviz.frontend.builder.emitter import Note
 from xlaviz.frontend.builder.pruning import pruned
 from xlaviz.frontend.builder.values import Value
-from xlaviz.frontend.builder.views import View, Views
+from xlaviz.frontend.builder.views import ArrayView, Views
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DTYPES, F64, FROM_NUMPY, PRED, S32, S64, U32, U64, DType, Shape
 from xlaviz.indexing.expr import ZERO
@@ -101,7 +101,7 @@ class Builder(Views):
 
     # Parameters and arrays
 
-    def array(self, name: str, shape: Shape, same_as: View | None = None) -> View:
+    def array(self, name: str, shape: Shape, same_as: ArrayView | None = None) -> ArrayView:
         """Declare the next parameter as an array. `same_as` is an earlier one that is the same memory."""
         buffer = self._buffer(name, "argument", shape) if same_as is None else same_as.memory
         assert isinstance(buffer, Buffer)
@@ -114,7 +114,7 @@ class Builder(Views):
         self._parameters.append(parameter := Parameter(name, dtype, None, None if value is None else fixed.constant))
         return Value(dtype, node=self._let(ir.Argument, parameter)) if value is None else fixed
 
-    def shared(self, name: str, shape: Shape, key: Hashable = None) -> View:
+    def shared(self, name: str, shape: Shape, key: Hashable = None) -> ArrayView:
         """Return the shared array of a declaration, which `key` identifies: by default, its name and line do."""
         view = self._declare(name, "shared", shape, key)
         total = sum(b.shape.bytes for b in self._declared.values() if b.space == "shared")
@@ -124,13 +124,13 @@ class Builder(Views):
             )
         return view
 
-    def local(self, name: str, shape: Shape, key: Hashable = None) -> View:
+    def local(self, name: str, shape: Shape, key: Hashable = None) -> ArrayView:
         view = self._declare(name, "local", shape, key)
         if (total := sum(b.shape.bytes for b in self._declared.values() if b.space == "local")) > MAX_LOCAL_BYTES:
             raise self.error(f"The kernel's local arrays take {total:,} bytes, but a thread has {MAX_LOCAL_BYTES:,}.")
         return view
 
-    def _declare(self, name: str, space: ir.Space, shape: Shape, key: Hashable) -> View:
+    def _declare(self, name: str, space: ir.Space, shape: Shape, key: Hashable) -> ArrayView:
         self.constant(shape.dtype, 0)  # It refuses the types that a kernel cannot have.
         if any(size < 1 for size in shape.dims):
             raise self.error(f"The sizes of {name} must be positive, but are {shape.dims}.")
@@ -139,14 +139,14 @@ class Builder(Views):
             self._declared[key] = self._buffer(name, space, shape)
         return self._whole(self._declared[key])
 
-    def dynamic_shared(self, name: str, dtype: DType) -> View:
+    def dynamic_shared(self, name: str, dtype: DType) -> ArrayView:
         """Return the shared memory that the launch asks for, as an array of one dimension."""
         if self._dynamic is None:
             unit = dtype if self.shared_bytes % dtype.bytes == 0 else DTYPES["u8"]
             self._dynamic = self._buffer(name, "shared", Shape.array(unit, [self.shared_bytes // unit.bytes]))
         return self.reinterpret(self._whole(self._dynamic), dtype)
 
-    def constant_array(self, name: str, array: np.ndarray) -> View:
+    def constant_array(self, name: str, array: np.ndarray) -> ArrayView:
         if array.dtype.name not in FROM_NUMPY or not array.size:
             raise self.error(f"The constant array {name} must hold at least one number.")
         shape, literal = (

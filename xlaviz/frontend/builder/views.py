@@ -30,7 +30,7 @@ class Axis(NamedTuple):
     stride: Value
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     """Some elements of a buffer or of a constant array. It is checked against their bounds only when it is accessed."""
 
     memory: Buffer | Instruction
@@ -68,13 +68,13 @@ class Views(Loops):
             raise self.error(f"An index must be an integer, but this is a {found}.")
         return self.convert(number, S64)
 
-    def _whole(self, memory: Buffer | Instruction) -> View:
+    def _whole(self, memory: Buffer | Instruction) -> ArrayView:
         shape = memory.shape
         axes = (Axis(self._long(n), self._long(stride)) for n, stride in zip(shape.dims, shape.strides, strict=True))
         number = self._long(memory.number if isinstance(memory, Buffer) else -1)
-        return View(memory, number, shape.dtype, self._long(0), tuple(axes))
+        return ArrayView(memory, number, shape.dtype, self._long(0), tuple(axes))
 
-    def _axis(self, view: View, axis: int) -> Axis:
+    def _axis(self, view: ArrayView, axis: int) -> Axis:
         if not 0 <= axis < view.rank:
             raise self.error(f"{view.memory.name} has too many indices here.")
         return view.axes[axis]
@@ -82,7 +82,7 @@ class Views(Loops):
     def _moved(self, offset: Value, count: Value, stride: Value) -> Value:
         return self.apply("add", offset, self.apply("multiply", count, stride))
 
-    def _first(self, view: View) -> Value:
+    def _first(self, view: ArrayView) -> Value:
         offset = view.offset
         for index, axis in view.subscripts:
             offset = self._moved(offset, index, axis.stride)
@@ -90,7 +90,7 @@ class Views(Loops):
 
     # Making views
 
-    def subscript(self, view: View, index: Value | int, axis: int = 0, wraparound: bool = False) -> View:
+    def subscript(self, view: ArrayView, index: Value | int, axis: int = 0, wraparound: bool = False) -> ArrayView:
         """Fix an index along an axis. With `wraparound`, a negative one counts from the end, as in Python."""
         along, at = self._axis(view, axis), self._long(index)
         if wraparound and along.length is not None and not (isinstance(index, Value) and index.dtype is U64):
@@ -101,7 +101,7 @@ class Views(Loops):
     def _from_end(self, index: Value, length: Value) -> Value:
         return self.select(self.compare("<", index, 0), self.apply("add", index, length), index)
 
-    def slice(self, view: View, start: Any, stop: Any, step: Any, axis: int = 0) -> View:
+    def slice(self, view: ArrayView, start: Any, stop: Any, step: Any, axis: int = 0) -> ArrayView:
         """Take Python's slice along an axis. Any of the three may be None, and the step must be a constant."""
         (length, stride), apply = self._axis(view, axis), self.apply
         pace = 1 if step is None else self._long(step).constant
@@ -121,10 +121,10 @@ class Views(Loops):
         axes = (*view.axes[:axis], taken, *view.axes[axis + 1 :])
         return view._replace(offset=self._moved(view.offset, first, stride), axes=axes)
 
-    def transpose(self, view: View, order: Sequence[int]) -> View:
+    def transpose(self, view: ArrayView, order: Sequence[int]) -> ArrayView:
         return view._replace(axes=tuple(view.axes[axis] for axis in order))
 
-    def reshape(self, view: View, dims: Sequence[Value | int | None]) -> View:
+    def reshape(self, view: ArrayView, dims: Sequence[Value | int | None]) -> ArrayView:
         """Give contiguous elements other row-major dimensions. The first may be None, which makes a pointer to rows."""
         self._require_contiguous(view)
         axes, stride = [], self._long(1)
@@ -136,7 +136,7 @@ class Views(Loops):
             raise self.error(f"An array of shape {tuple(sizes[0])} cannot take the shape {tuple(sizes[1][::-1])}.")
         return view._replace(axes=tuple(reversed(axes)))
 
-    def _require_contiguous(self, view: View) -> None:
+    def _require_contiguous(self, view: ArrayView) -> None:
         expected = self._long(1)
         for length, stride in reversed(view.axes):
             if stride != expected and not (length and length.constant == 1):
@@ -145,29 +145,29 @@ class Views(Loops):
                 )
             expected = self.apply("multiply", expected, length or 1)
 
-    def pointer(self, view: View) -> View:
+    def pointer(self, view: ArrayView) -> ArrayView:
         """Return the address of a view's first element. It may be moved anywhere in the buffer."""
-        return View(view.memory, view.number, view.dtype, self._first(view), (Axis(None, self._long(1)),))
+        return ArrayView(view.memory, view.number, view.dtype, self._first(view), (Axis(None, self._long(1)),))
 
-    def advance(self, view: View, count: Value | int) -> View:
+    def advance(self, view: ArrayView, count: Value | int) -> ArrayView:
         """Return C's `view + count`."""
         stride = self._axis(view, 0).stride
         offset = self._moved(self._first(view), self._long(count), stride)
-        return View(view.memory, view.number, view.dtype, offset, (Axis(None, stride), *view.axes[1:]))
+        return ArrayView(view.memory, view.number, view.dtype, offset, (Axis(None, stride), *view.axes[1:]))
 
-    def share_memory(self, a: View, b: View) -> Value:
+    def share_memory(self, a: ArrayView, b: ArrayView) -> Value:
         """Return whether two views are of one buffer or constant array."""
         if "constant" in (a.space, b.space):
             return self.constant(PRED, a.memory is b.memory)
         return self.compare("==", a.number, b.number)
 
-    def distance(self, a: View, b: View) -> Value:
+    def distance(self, a: ArrayView, b: ArrayView) -> Value:
         """Return C's `a - b`, in elements."""
         if self.share_memory(a, b).constant is False or a.dtype.bytes != b.dtype.bytes:
             raise self.error("Pointers can be compared or subtracted only if they point into one array.")
         return self.apply("subtract", self._first(a), self._first(b))
 
-    def reinterpret(self, view: View, dtype: DType) -> View:
+    def reinterpret(self, view: ArrayView, dtype: DType) -> ArrayView:
         """Read the same bytes as another type. If its size differs, the last axis is scaled."""
         old, new = view.dtype.bytes, dtype.bytes
         if old == new:
@@ -188,9 +188,9 @@ class Views(Loops):
 
         axes = [Axis(length, scaled(stride)) for length, stride in view.axes[:-1]]
         axes += [Axis(length and scaled(length), self._long(1)) for length, _ in view.axes[-1:]]
-        return View(view.memory, view.number, dtype, scaled(first), tuple(axes))
+        return ArrayView(view.memory, view.number, dtype, scaled(first), tuple(axes))
 
-    def _require_aligned(self, view: View, offset: Expr, size: int) -> None:
+    def _require_aligned(self, view: ArrayView, offset: Expr, size: int) -> None:
         address = ex.mul(offset, view.dtype.bytes)
         if (left := simplify(ex.mod(address, size))) != 0:
             name = view.memory.name.replace("{", "{{").replace("}", "}}")
@@ -199,7 +199,7 @@ class Views(Loops):
 
     # Accesses
 
-    def _in_each_buffer(self, view: View, access: Callable[[View], Any]) -> Any:
+    def _in_each_buffer(self, view: ArrayView, access: Callable[[ArrayView], Any]) -> Any:
         """Make an access, under a branch for each buffer that the view may be of."""
         if not isinstance(view.memory, Buffer):
             return access(view)
@@ -215,7 +215,7 @@ class Views(Loops):
     def _formula(self, index: Value) -> Expr:
         return self._runtime_variable(index) if index.formula is None else index.formula
 
-    def _address(self, view: View) -> tuple[Expr, tuple[tuple[Expr, Expr], ...]]:
+    def _address(self, view: ArrayView) -> tuple[Expr, tuple[tuple[Expr, Expr], ...]]:
         """Return the offset of the element that a view names, and each subscript that has a length with that."""
         if view.rank and view.shape != (None,):
             raise self.error(
@@ -232,7 +232,7 @@ class Views(Loops):
                 subscripts.append((at, simplify(self._formula(length))))
         return simplify(offset), tuple(subscripts)
 
-    def _cell(self, view: View, offset: Expr, subscripts: tuple[tuple[Expr, Expr], ...]) -> Cell:
+    def _cell(self, view: ArrayView, offset: Expr, subscripts: tuple[tuple[Expr, Expr], ...]) -> Cell:
         buffer = view.memory
         if not isinstance(buffer, Buffer):
             raise self.error(f"{buffer.name} is in constant memory, which a kernel cannot write.")
@@ -243,12 +243,12 @@ class Views(Loops):
             index = tuple(simplify(coordinate.expr) for coordinate in index_at(shape, simplify(position)))
         return Cell(buffer, 0, view.dtype, index, offset, subscripts)
 
-    def load(self, view: View) -> Value:
+    def load(self, view: ArrayView) -> Value:
         """Read the element that a view of rank 0, or a pointer, names."""
         self.constant(view.dtype, 0)  # It refuses the types that a kernel cannot have.
         return self._in_each_buffer(view, self._load_element)
 
-    def _load_element(self, view: View) -> Value:
+    def _load_element(self, view: ArrayView) -> Value:
         offset, subscripts = self._address(view)
         if isinstance(view.memory, Buffer):
             return self._load(self._cell(view, offset, subscripts))
@@ -265,32 +265,32 @@ class Views(Loops):
             value = Value(dtype, node=self._let(ir.Lookup, table, offset, formulas=(offset,)))
         return value if view.dtype is dtype else self.bitcast(value, view.dtype)
 
-    def store(self, view: View, value: Value) -> None:
+    def store(self, view: ArrayView, value: Value) -> None:
         stored = self._converted(value, view)
         self._in_each_buffer(view, lambda own: self._store(self._cell(own, *self._address(own)), stored))
 
-    def _converted(self, value: Value, view: View) -> Value:
+    def _converted(self, value: Value, view: ArrayView) -> Value:
         if not isinstance(value, Value):
             raise self.error(f"An element of {view.memory.name} can be given only a number.")
         return self.convert(value, view.dtype)
 
-    def load_vector(self, view: View, count: int) -> tuple[Value, ...]:
+    def load_vector(self, view: ArrayView, count: int) -> tuple[Value, ...]:
         """Read neighbouring elements in one access, as C reads a float4. The address must be aligned."""
         if not self._is_vector(view, count):
             return tuple(self.load(self.subscript(self.pointer(view), n)) for n in range(count))
         return self._in_each_buffer(view, lambda own: self._move_vector(own, count, None))
 
-    def store_vector(self, view: View, values: Sequence[Value]) -> None:
+    def store_vector(self, view: ArrayView, values: Sequence[Value]) -> None:
         if self._is_vector(view, len(values)):
             self._in_each_buffer(view, lambda own: self._move_vector(own, len(values), values))
             return
         for n, value in enumerate(values):
             self.store(self.subscript(self.pointer(view), n), value)
 
-    def _is_vector(self, view: View, count: int) -> bool:
+    def _is_vector(self, view: ArrayView, count: int) -> bool:
         return view.space in ("argument", "shared") and count in (2, 4, 8, 16)
 
-    def _move_vector(self, view: View, count: int, stored: Sequence[Value] | None) -> tuple[Value, ...]:
+    def _move_vector(self, view: ArrayView, count: int, stored: Sequence[Value] | None) -> tuple[Value, ...]:
         """Copy between memory and a thread's own array. Return the values, if they are loaded."""
         offset, subscripts = self._address(view)
         unit, lane = min(count, ALIGNMENT // view.dtype.bytes), Var("lane", 0, count - 1)
@@ -310,7 +310,7 @@ class Views(Loops):
         self._emit(ir.Vector(lane, body))  # type: ignore[arg-type]
         return tuple(map(self._load, cells)) if stored is None else ()
 
-    def atomic(self, operation: str, view: View, *operands: Value) -> Value:
+    def atomic(self, operation: str, view: ArrayView, *operands: Value) -> Value:
         """Update an element indivisibly, and return what it held. `ir.Atomic` lists the operations; `subtract` too."""
         dtype, values = view.dtype, [self._converted(operand, view) for operand in operands]
         if operation == "subtract":
@@ -321,7 +321,7 @@ class Views(Loops):
             raise self.error(f"There is no atomic {operation} of {len(values)} operand(s) on {dtype.numpy_name}.")
         return self._in_each_buffer(view, lambda own: self._update(operation, own, values))
 
-    def _update(self, operation: str, view: View, values: Sequence[Value]) -> Value:
+    def _update(self, operation: str, view: ArrayView, values: Sequence[Value]) -> Value:
         if view.space == "local":
             raise self.error(f"{view.memory.name} belongs to one thread. Atomics need shared or global memory.")
         cell, nodes = self._cell(view, *self._address(view)), tuple(map(self._node, values))

@@ -9,7 +9,7 @@ from xlaviz.errors import shown
 from xlaviz.frontend.builder import Builder, Value
 from xlaviz.frontend.c.layout import dtype_of
 from xlaviz.frontend.c.objects import Objects
-from xlaviz.frontend.c.syntax import Node
+from xlaviz.frontend.c.syntax import SyntaxNode
 from xlaviz.hlo.shape import BF16, F16, F32
 
 _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
@@ -27,7 +27,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def run_assembly(walker: Objects, node: Node) -> None:
+def run_assembly(walker: Objects, node: SyntaxNode) -> None:
     b, (template, constraints) = walker.builder, node.detail
     instruction = re.sub(r",\s*", ",", " ".join(template.strip("{}; \t\n").split())).replace(".ftz", "")
     instruction = instruction.replace(",%laneid", ",%%laneid")

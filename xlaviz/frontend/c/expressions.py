@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from xlaviz.frontend.builder import Builder, Value, Variable, View
+from xlaviz.frontend.builder import ArrayView, Builder, Value, Variable
 from xlaviz.frontend.builder.values import have_same_structure
 from xlaviz.frontend.c.layout import WORDS, dtype_of, is_aggregate, leaf_count
 from xlaviz.frontend.c.places import NULL, Either, Place, Places, type_of
-from xlaviz.frontend.c.syntax import CType, Declaration, Function, Line, Node
+from xlaviz.frontend.c.syntax import CType, Declaration, Function, Line, SyntaxNode
 from xlaviz.hlo.shape import PRED, S32, S64, U64
 
 MAX_EVALUATIONS = 2_000_000
@@ -38,7 +38,7 @@ _BUFFER_SPACING = 1 << 40
 """How far apart buffers start when pointers are cast to integers. Only their alignment is as on a GPU."""
 
 
-def _is_assignment(node: Node) -> bool:
+def _is_assignment(node: SyntaxNode) -> bool:
     return node.kind == "binary" and node.detail.endswith("=") and node.detail not in _RELATIONS
 
 
@@ -52,7 +52,7 @@ def _path_to(record: CType, owner: CType) -> list[int] | None:
     return None
 
 
-def is_lvalue(node: Node) -> bool:
+def is_lvalue(node: SyntaxNode) -> bool:
     match node.kind:
         case "variable":
             return node.detail.storage != "built-in"
@@ -87,13 +87,15 @@ class Expressions(Places):
     def variable(self, declaration: Declaration) -> Place:
         raise NotImplementedError
 
-    def call(self, function: Function, instance: Node | None, arguments: list[Node], site: Node) -> Any:
+    def call(
+        self, function: Function, instance: SyntaxNode | None, arguments: list[SyntaxNode], site: SyntaxNode
+    ) -> Any:
         raise NotImplementedError
 
-    def initialize(self, place: Place, node: Node | None) -> None:
+    def initialize(self, place: Place, node: SyntaxNode | None) -> None:
         raise NotImplementedError
 
-    def closure(self, node: Node) -> Any:
+    def closure(self, node: SyntaxNode) -> Any:
         raise NotImplementedError
 
     def at(self, line: Line | None) -> None:
@@ -103,7 +105,7 @@ class Expressions(Places):
         if self._evaluations > MAX_EVALUATIONS:
             raise self.builder.error("The kernel is too large once its calls are inlined and its loops unrolled.")
 
-    def unsupported(self, node: Node) -> Exception:
+    def unsupported(self, node: SyntaxNode) -> Exception:
         return self.builder.error(node.detail if node.kind == "unsupported" and node.detail else _NOT_SUPPORTED)
 
     # Places
@@ -112,7 +114,7 @@ class Expressions(Places):
         self.store(place := self.allocate(name, kind, origin), value)
         return place
 
-    def place(self, node: Node) -> Place:
+    def place(self, node: SyntaxNode) -> Place:
         if not is_lvalue(node):
             if node.kind == "member":
                 return self._member(node)
@@ -152,7 +154,7 @@ class Expressions(Places):
             place = self.field(place, number)
         return place
 
-    def instance(self, node: Node | None, owner: CType) -> Place:
+    def instance(self, node: SyntaxNode | None, owner: CType) -> Place:
         """Return the object of `node.member` or `node->member`, or `*this` if there is no node."""
         if node is None or node.kind == "this":
             return self.base(self.this, owner)
@@ -160,7 +162,7 @@ class Expressions(Places):
             return self.base(self.dereference(self.value(node), node.type.element), owner)
         return self.base(self.place(node), owner)
 
-    def _member(self, node: Node) -> Place:
+    def _member(self, node: SyntaxNode) -> Place:
         name, owner = node.detail
         self.require_supported(owner)
         record = self.instance(next(iter(node.children), None), owner)
@@ -168,7 +170,7 @@ class Expressions(Places):
         place = self.field(record, next(numbers))
         return self.dereference(self.load(place), node.type) if type_of(place).kind == "reference" else place
 
-    def _subscript(self, base: Node, index: Node) -> Place:
+    def _subscript(self, base: SyntaxNode, index: SyntaxNode) -> Place:
         if base.kind == "conversion" and base.children[0].type.kind == "array":
             return self.element(self.place(base.children[0]), self.value(index))
         kind = base.type.element
@@ -176,11 +178,11 @@ class Expressions(Places):
 
     # Values
 
-    def discard(self, node: Node) -> None:
+    def discard(self, node: SyntaxNode) -> None:
         """Evaluate an expression for its effects."""
         self.place(node) if is_lvalue(node) else self.value(node)
 
-    def value(self, node: Node) -> Any:
+    def value(self, node: SyntaxNode) -> Any:
         """Return a Value for a number, a flat tuple for a struct, a pointer as `places.py` has them, or None."""
         self.at(node.line)
         b, children = self.builder, node.children
@@ -228,7 +230,7 @@ class Expressions(Places):
         read = {"threadIdx": b.thread_index, "blockIdx": b.block_index, "blockDim": b.block_dim, "gridDim": b.grid_dim}
         return b.convert(read[name](axis), dtype_of(WORDS[4]))
 
-    def converted(self, node: Node, kind: CType) -> Any:
+    def converted(self, node: SyntaxNode, kind: CType) -> Any:
         b, source = self.builder, node.type
         if kind.kind == "void":
             return self.discard(node)
@@ -264,7 +266,7 @@ class Expressions(Places):
             return pointer.map(lambda side: self._cast_pointer(side, source, kind))
         if source.has_hidden_parts and kind.kind == "record" and _path_to(source, kind) is None and leaf_count(kind):
             raise self.builder.error(_HIDDEN_BASE.format(kind.name))
-        if isinstance(pointer, View):
+        if isinstance(pointer, ArrayView):
             return self.in_units_of(pointer, kind.size) if kind.kind != "void" else pointer
         is_to_base = pointer is not NULL and kind.kind == "record" and _path_to(source, kind)
         return self.address(self.base(self.dereference(pointer, source), kind)) if is_to_base else pointer
@@ -273,14 +275,14 @@ class Expressions(Places):
         b = self.builder
         if isinstance(pointer, Either):
             return b.select(*pointer.map(self._integer))
-        if isinstance(pointer, View):
+        if isinstance(pointer, ArrayView):
             start = b.apply("multiply", b.apply("add", pointer.number, 2), _BUFFER_SPACING)
             return b.apply("add", start, b.apply("multiply", pointer.offset, pointer.dtype.bytes))
         if pointer is NULL:
             return b.constant(S64, 0)
         raise self.needs_memory(pointer)
 
-    def _choose(self, node: Node, evaluate: Callable[[Node], Any]) -> Any:
+    def _choose(self, node: SyntaxNode, evaluate: Callable[[SyntaxNode], Any]) -> Any:
         b, (test, *arms) = self.builder, node.children
         condition = self.value(test)
         if condition.constant is not None or (evaluate == self.value and node.type.kind not in ("pointer", "array")):
@@ -292,7 +294,7 @@ class Expressions(Places):
             return b.if_(condition, lambda: sides[0], lambda: sides[-1])
         return Either(condition, *sides)
 
-    def _unary(self, node: Node, operand: Node) -> Any:
+    def _unary(self, node: SyntaxNode, operand: SyntaxNode) -> Any:
         if node.detail == "&":
             return self.value(operand) if operand.kind == "function" else self.address(self.place(operand))
         if node.detail in ("+", "__extension__"):
@@ -301,7 +303,7 @@ class Expressions(Places):
             raise self.unsupported(node)
         return self.builder.apply("negate" if node.detail == "-" else "not", self.value(operand))
 
-    def _binary(self, operator: str, left: Node, right: Node) -> Any:
+    def _binary(self, operator: str, left: SyntaxNode, right: SyntaxNode) -> Any:
         b = self.builder
         if operator == ",":
             self.discard(left)
@@ -330,18 +332,20 @@ class Expressions(Places):
             return b.select(*x.map(lambda side: self._relate_pointers(operator, side, y, kind)))
         if isinstance(y, Either):
             return b.select(*y.map(lambda side: self._relate_pointers(operator, x, side, kind)))
-        if isinstance(x, View) and isinstance(y, View) and b.share_memory(x, y).constant is not False:
+        if isinstance(x, ArrayView) and isinstance(y, ArrayView) and b.share_memory(x, y).constant is not False:
             difference = b.apply("subtract", self._integer(x), self._integer(y))
             if operator == "-":
                 return b.apply("floor-divide", difference, max(kind.size, 1))
             return b.compare(operator, difference, b.constant(S64, 0))
         if operator in ("==", "!="):
-            return b.constant(PRED, (type(x) is type(y) and not isinstance(x, View) and x == y) == (operator == "=="))
-        if isinstance(x, View) or x is NULL:
+            return b.constant(
+                PRED, (type(x) is type(y) and not isinstance(x, ArrayView) and x == y) == (operator == "==")
+            )
+        if isinstance(x, ArrayView) or x is NULL:
             raise b.error("Pointers can be ordered or subtracted only if they point into one array.")
         raise self.needs_memory(x)
 
-    def _assign(self, node: Node) -> tuple[Place, Any]:
+    def _assign(self, node: SyntaxNode) -> tuple[Place, Any]:
         """Run an assignment or an increment, and return the object and the expression's value."""
         b, target = self.builder, node.children[0]
         if node.kind == "unary":

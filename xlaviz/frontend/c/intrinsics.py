@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from xlaviz.frontend.builder import Value, View
+from xlaviz.frontend.builder import ArrayView, Value
 from xlaviz.frontend.c.layout import WORDS, dtype_of, has_only_numbers, is_aggregate
 from xlaviz.frontend.c.objects import Objects
-from xlaviz.frontend.c.places import Memory, Register
-from xlaviz.frontend.c.syntax import Function, Node
+from xlaviz.frontend.c.places import MemoryPlace, RegisterPlace
+from xlaviz.frontend.c.syntax import Function, SyntaxNode
 from xlaviz.hlo.shape import S32, S64
 
 _REFUSED = {
@@ -23,7 +23,7 @@ _WITHOUT_EFFECT = ("__builtin_assume", "__builtin_unreachable", "__builtin_prefe
 _IDENTITIES = ("__builtin_expect", "__builtin_assume_aligned")
 
 
-def call_intrinsic(walker: Objects, function: Function, arguments: list[Node], site: Node) -> Any:
+def call_intrinsic(walker: Objects, function: Function, arguments: list[SyntaxNode], site: SyntaxNode) -> Any:
     b, name = walker.builder, function.name
     if name in _WITHOUT_EFFECT:
         return None
@@ -49,9 +49,9 @@ def call_intrinsic(walker: Objects, function: Function, arguments: list[Node], s
     return b.convert(result, dtype_of(site.type)) if isinstance(result, Value) and site.type.dtype else result
 
 
-def _atomic(walker: Objects, site: Node, operation: str, pointer: Any, *operands: Value) -> Value:
+def _atomic(walker: Objects, site: SyntaxNode, operation: str, pointer: Any, *operands: Value) -> Value:
     def update(place: Any) -> Value:
-        if not isinstance(place, Memory):
+        if not isinstance(place, MemoryPlace):
             raise walker.builder.error("This variable belongs to one thread. Atomics need shared or global memory.")
         walker.require_writable(place)
         return walker.builder.atomic(operation, walker.typed(place.view, dtype_of(site.type)), *operands)
@@ -59,7 +59,7 @@ def _atomic(walker: Objects, site: Node, operation: str, pointer: Any, *operands
     return walker.access(walker.dereference(pointer, site.type), update)
 
 
-def _shuffle(walker: Objects, site: Node, mode: str, mask: Value, value: Any, *rest: Value) -> Any:
+def _shuffle(walker: Objects, site: SyntaxNode, mode: str, mask: Value, value: Any, *rest: Value) -> Any:
     b = walker.builder
     if not has_only_numbers(site.type):
         raise b.error("A pointer cannot be shuffled. Shuffle an index instead.")
@@ -72,7 +72,7 @@ def _each_word(walker: Objects, pointers: list[Any], size: Value, action: Callab
     """Act on the widest words that the first pointer's elements and the size allow."""
     b, (first, *_) = walker.builder, pointers
     for pointer in pointers:
-        if not isinstance(pointer, View):
+        if not isinstance(pointer, ArrayView):
             raise walker.needs_memory(pointer)
     width = min(pointer.dtype.bytes for pointer in pointers)
     while b.apply("remainder", size, width).constant != 0 and width > 1:
@@ -83,8 +83,8 @@ def _each_word(walker: Objects, pointers: list[Any], size: Value, action: Callab
     b.for_range(b.constant(S64, 0), count, b.constant(S64, 1), lambda n: action(*(b.subscript(v, n) for v in views)))
 
 
-def _copy(walker: Objects, site: Node, _: str, target: Any, source: Any, size: Value) -> Any:
-    b, kinds = walker.builder, [p.type for p in (target, source) if isinstance(p, Register)]
+def _copy(walker: Objects, site: SyntaxNode, _: str, target: Any, source: Any, size: Value) -> Any:
+    b, kinds = walker.builder, [p.type for p in (target, source) if isinstance(p, RegisterPlace)]
     if len(kinds) == 2 and all(kind.dtype and kind.size == size.constant for kind in kinds):
         walker.store(target, b.bitcast(walker.load(source), dtype_of(kinds[0])))
     else:
@@ -92,10 +92,10 @@ def _copy(walker: Objects, site: Node, _: str, target: Any, source: Any, size: V
     return target
 
 
-def _set(walker: Objects, site: Node, _: str, target: Any, byte: Value, size: Value) -> Any:
+def _set(walker: Objects, site: SyntaxNode, _: str, target: Any, byte: Value, size: Value) -> Any:
     b = walker.builder
 
-    def fill(view: View) -> None:
+    def fill(view: ArrayView) -> None:
         word = dtype_of(WORDS[view.dtype.bytes])
         bits = b.apply("multiply", b.convert(b.apply("and", byte, 255), word), (2**word.bits - 1) // 255)
         b.store(view, b.bitcast(bits, view.dtype))
@@ -104,7 +104,7 @@ def _set(walker: Objects, site: Node, _: str, target: Any, byte: Value, size: Va
     return target
 
 
-def _printf(walker: Objects, site: Node, _: str, format: Any, *values: Any) -> Value:
+def _printf(walker: Objects, site: SyntaxNode, _: str, format: Any, *values: Any) -> Value:
     """Put the texts into the format, since only numbers are printed at run time."""
     b, pending, numbers = walker.builder, list(values), list[Value]()
     if not isinstance(format, str):

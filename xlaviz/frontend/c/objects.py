@@ -20,8 +20,8 @@ from xlaviz.frontend.c.layout import (
     storage_dtype,
     storage_shape,
 )
-from xlaviz.frontend.c.places import Constants, Memory, Place, type_of
-from xlaviz.frontend.c.syntax import CType, Declaration, Function, Node
+from xlaviz.frontend.c.places import Constants, MemoryPlace, Place, type_of
+from xlaviz.frontend.c.syntax import CType, Declaration, Function, SyntaxNode
 from xlaviz.hlo.shape import S32
 
 MAX_CONSTANT_BYTES = 1 << 20
@@ -37,7 +37,7 @@ class Objects(Expressions):
         self.locals: dict[Declaration, Place] = {}
         self.statics: dict[Declaration, Place] = {}
 
-    def construct(self, place: Place, constructor: Function, arguments: list[Node], site: Hashable) -> None:
+    def construct(self, place: Place, constructor: Function, arguments: list[SyntaxNode], site: Hashable) -> None:
         raise NotImplementedError
 
     @contextmanager
@@ -91,7 +91,7 @@ class Objects(Expressions):
                 f"{name} is dynamic shared memory, and the launch has none. Pass shared_bytes= with its size."
             )
         view = b.dynamic_shared(name, storage_dtype(kind))
-        return Memory(kind, view if kind.kind == "array" and kind.element.kind == "number" else b.pointer(view))
+        return MemoryPlace(kind, view if kind.kind == "array" and kind.element.kind == "number" else b.pointer(view))
 
     def _constant(self, variable: Declaration) -> Place:
         b, kind = self.builder, variable.type
@@ -113,7 +113,7 @@ class Objects(Expressions):
 
     # Initializers
 
-    def initialize(self, place: Place, node: Node | None) -> None:
+    def initialize(self, place: Place, node: SyntaxNode | None) -> None:
         """Give a new object its value. With no node, that is as from `{}`."""
         kind = type_of(place)
         while node and node.kind in ("conversion", "cast", "parentheses") and node.children[0].type is kind:
@@ -123,7 +123,7 @@ class Objects(Expressions):
             self.construct(place, node.detail, node.children[1:], node)
         elif node and node.kind == "string" and kind.kind == "array":
             codes = node.detail.encode()[: kind.length]
-            self._fill(place, deque(Node("constant", kind.element, node.line, [], code) for code in codes))
+            self._fill(place, deque(SyntaxNode("constant", kind.element, node.line, [], code) for code in codes))
         elif is_aggregate(kind) and (node is None or node.kind in ("list", "zero")):
             items = node.children if node else []
             if len(items) == 1 and items[0].type is kind:
@@ -139,7 +139,7 @@ class Objects(Expressions):
         else:
             self.store(place, self.zero(kind))
 
-    def _fill(self, place: Place, items: deque[Node]) -> None:
+    def _fill(self, place: Place, items: deque[SyntaxNode]) -> None:
         """Initialize an aggregate from the first items of a list, in which inner braces may be left out."""
         kind = type_of(place)
         self.require_visible(kind)
@@ -164,7 +164,7 @@ class Objects(Expressions):
                     with self.inside(place, self.locals, field.name):
                         self.initialize(self.field(place, number), field.initializer)
 
-    def _take(self, place: Place, items: deque[Node]) -> None:
+    def _take(self, place: Place, items: deque[SyntaxNode]) -> None:
         kind, item = type_of(place), items[0]
         if is_aggregate(kind) and item.type is not kind and item.kind not in ("list", "string"):
             if kind.has_constructors:
@@ -183,7 +183,7 @@ class Objects(Expressions):
 
     def each_element(self, array: Place, first: int, action: Callable[[Place], object]) -> None:
         length = type_of(array).length or 0
-        if isinstance(array, Memory) and length - first > 1:
+        if isinstance(array, MemoryPlace) and length - first > 1:
             self.count(first, length, lambda index: action(self.element(array, index)))
         else:
             for index in range(first, length):
@@ -201,7 +201,7 @@ class Objects(Expressions):
             for number in range(len(kind.fields)):
                 self.initialize_member(place, number, None)
 
-    def initialize_member(self, record: Place, number: int, given: Node | None) -> None:
+    def initialize_member(self, record: Place, number: int, given: SyntaxNode | None) -> None:
         field = type_of(record).fields[number]
         if given:
             self.initialize(self.field(record, number), given)

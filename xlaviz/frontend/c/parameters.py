@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from xlaviz.errors import ArgumentError, shown
-from xlaviz.frontend.builder import View
+from xlaviz.frontend.builder import ArrayView
 from xlaviz.frontend.builder.values import type_range
 from xlaviz.frontend.c.layout import common_dtype, dtype_of, has_only_numbers, is_aggregate, leaf_count, parts
 from xlaviz.frontend.c.objects import Objects
-from xlaviz.frontend.c.places import NULL, Memory
+from xlaviz.frontend.c.places import NULL, MemoryPlace
 from xlaviz.frontend.c.syntax import CType, Declaration, Parsed
 from xlaviz.frontend.signature import AtRunTime, SameAs
 from xlaviz.hlo.shape import C64, C128, F32, F64, S64, DType, Shape
@@ -105,7 +105,7 @@ class _Binder:
             self.bound.append(self.number(name, kind, argument))
         return self.bound[-1]
 
-    def array(self, name: str, kind: CType, argument: Any) -> View:
+    def array(self, name: str, kind: CType, argument: Any) -> ArrayView:
         if not isinstance(shape := _example(argument), Shape):
             raise self.refuse(name, f"points at {kind.name}, so it needs an array, not {shown(shape)}.")
         if kind.kind != "void" and not has_only_numbers(kind):
@@ -179,4 +179,4 @@ def bind(walker: Objects, parsed: Parsed, given: Sequence[Any]) -> None:
     for variable in (*required, *optional)[: len(arguments) - len(own)]:
         if (pointer := binder.next(variable.name, pointer_to(variable))) is NULL:
             raise ArgumentError(f"The variable {variable.name} of {b.name} needs an array, not None.")
-        walker.statics[variable] = Memory(variable.type, pointer)
+        walker.statics[variable] = MemoryPlace(variable.type, pointer)

@@ -17,7 +17,7 @@ from pathlib import Path
 from clang.cindex import Cursor, Diagnostic, Index, SourceLocation
 
 from xlaviz.frontend.c.reader import FUNCTIONS, HEADERS, MAX_DEPTH, K, Reader, has, kind_of
-from xlaviz.frontend.c.syntax import Parsed, Problem, Request
+from xlaviz.frontend.c.syntax import Parsed, ParseRequest, Problem
 from xlaviz.workers import serve
 
 # The file is checked as for the host, whose 16-bit floats clang knows. Device code gets the same types either way.
@@ -101,7 +101,7 @@ class Attempt:
     The second is for files whose missing helper headers would have included them, or whose macros break them.
     """
 
-    def __init__(self, request: Request, with_every_header: bool) -> None:
+    def __init__(self, request: ParseRequest, with_every_header: bool) -> None:
         self.request, self.reader, self.names = request, Reader(), list[str]()
         macros = [option for option in request.options if re.match("-[DU](?!NDEBUG)", option)]
         self.options = [*_OPTIONS, f"-I{HEADERS}", *(option for option in request.options if option not in macros)]
@@ -269,7 +269,7 @@ class Attempt:
         return Problem(message, next((line for line in files if not line[0].startswith(str(HEADERS))), None))
 
 
-def parse(request: Request) -> Parsed:
+def parse(request: ParseRequest) -> Parsed:
     if (first := (plain := Attempt(request, False)).answer()).problem is None:
         return first
     second = (full := Attempt(request, True)).answer()

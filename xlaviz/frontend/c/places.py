@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from xlaviz.frontend.builder import Builder, Value, Variable, View
+from xlaviz.frontend.builder import ArrayView, Builder, Value, Variable
 from xlaviz.frontend.c.layout import (
     WORDS,
     common_dtype,
@@ -33,7 +33,7 @@ NULL = object()
 
 
 @dataclass(frozen=True)
-class Register:
+class RegisterPlace:
     """Some of the scalars in the tuple that a variable holds. As a value, it is the pointer to them."""
 
     type: CType
@@ -52,11 +52,11 @@ class Constants:
     start: int
 
 
-class Memory(NamedTuple):
+class MemoryPlace(NamedTuple):
     """The view has an axis for each of an array's if it is of a declared array, and is otherwise a pointer."""
 
     type: CType
-    view: View
+    view: ArrayView
 
 
 class Either(NamedTuple):
@@ -76,7 +76,7 @@ class Nowhere(NamedTuple):
     type: CType
 
 
-Place = Register | Constants | Memory | Either | Nowhere
+Place = RegisterPlace | Constants | MemoryPlace | Either | Nowhere
 
 
 class NeedsMemory(Exception):
@@ -111,13 +111,13 @@ class Places:
             return memory
         if any(part.is_union for part in parts(kind)) or leaf_count(kind) > 1024:
             raise self.builder.error(f"{name} holds too many pointers, or one in a union. Keep indices instead.")
-        place = Register(kind, Variable(name), 0, (origin, kind))
+        place = RegisterPlace(kind, Variable(name), 0, (origin, kind))
         if kind.kind not in ("pointer", "closure"):
             self.builder.assign(place.variable, tuple(self.zero(leaf.type) for leaf in leaves(kind)))
         return place
 
-    def declared(self, kind: CType, view: View) -> Memory:
-        return Memory(kind, self.builder.pointer(view) if kind.kind == "record" else view)
+    def declared(self, kind: CType, view: ArrayView) -> MemoryPlace:
+        return MemoryPlace(kind, self.builder.pointer(view) if kind.kind == "record" else view)
 
     def zero(self, kind: CType) -> Any:
         if is_aggregate(kind):
@@ -130,8 +130,8 @@ class Places:
         if isinstance(place, Either):
             return place.map(lambda side: self.field(side, number))
         _, kind, offset, _ = place.type.fields[number]
-        if isinstance(place, Memory):
-            return Memory(kind, self.moved(self.builder.pointer(place.view), 1, offset))
+        if isinstance(place, MemoryPlace):
+            return MemoryPlace(kind, self.moved(self.builder.pointer(place.view), 1, offset))
         if isinstance(place, Nowhere):
             return Nowhere(kind)
         before = sum(leaf_count(field.type) for field in place.type.fields[:number])
@@ -139,8 +139,8 @@ class Places:
 
     def element(self, array: Any, index: Value | int) -> Place:
         kind = type_of(array).element
-        if isinstance(array, Memory) and array.view.rank and array.view.shape[0] is not None:
-            return Memory(kind, self.builder.subscript(array.view, index))
+        if isinstance(array, MemoryPlace) and array.view.rank and array.view.shape[0] is not None:
+            return MemoryPlace(kind, self.builder.subscript(array.view, index))
         return self.dereference(self.advance(self.decay(array), index, kind), kind)
 
     # Pointers
@@ -150,26 +150,26 @@ class Places:
             return place.map(self.address)
         if isinstance(place, Nowhere):
             return NULL
-        return self.builder.pointer(place.view) if isinstance(place, Memory) else place
+        return self.builder.pointer(place.view) if isinstance(place, MemoryPlace) else place
 
     def decay(self, array: Place) -> Any:
-        if isinstance(array, Register | Constants):
+        if isinstance(array, RegisterPlace | Constants):
             return replace(array, type=array.type.element)
         return array.map(self.decay) if isinstance(array, Either) else self.address(array)
 
     def dereference(self, pointer: Any, kind: CType) -> Place:
         if isinstance(pointer, Either):
             return pointer.map(lambda side: self.dereference(side, kind))
-        if isinstance(pointer, View):
-            return Memory(kind, pointer)
+        if isinstance(pointer, ArrayView):
+            return MemoryPlace(kind, pointer)
         if pointer is NULL:
             return Nowhere(kind)
-        if isinstance(pointer, Register | Constants) and pointer.type is kind:
+        if isinstance(pointer, RegisterPlace | Constants) and pointer.type is kind:
             return pointer
         raise self.needs_memory(pointer)
 
     def needs_memory(self, pointer: Any) -> Exception:
-        if isinstance(pointer, Register) and has_only_numbers(pointer.origin[1]):
+        if isinstance(pointer, RegisterPlace) and has_only_numbers(pointer.origin[1]):
             return NeedsMemory(pointer.origin[0])
         return self.builder.error(
             "This points into an object that holds pointers, text or mixed constants. "
@@ -181,19 +181,19 @@ class Places:
         self.require_supported(kind)
         if isinstance(pointer, Either):
             return pointer.map(lambda side: self.advance(side, count, kind))
-        if isinstance(pointer, View):
+        if isinstance(pointer, ArrayView):
             return self.moved(pointer, count, kind.size)
         steps = count if isinstance(count, int) else count.constant
         if steps == 0 or pointer is NULL:
             return pointer
         is_pinned = isinstance(pointer, Constants) or (
-            isinstance(pointer, Register) and not has_only_numbers(pointer.origin[1])
+            isinstance(pointer, RegisterPlace) and not has_only_numbers(pointer.origin[1])
         )
         if steps is None or not is_pinned or pointer.type is not kind:
             raise self.needs_memory(pointer)
         return replace(pointer, start=pointer.start + steps * leaf_count(kind))
 
-    def moved(self, view: View, count: Value | int, size: int) -> View:
+    def moved(self, view: ArrayView, count: Value | int, size: int) -> ArrayView:
         """Return a pointer moved by `count` times `size` bytes."""
         b, view = self.builder, self.in_units_of(view, size)
         steps = b.constant(S64, count) if isinstance(count, int) else b.convert(count, S64)
@@ -201,11 +201,11 @@ class Places:
             view, steps if size == view.dtype.bytes else b.apply("multiply", steps, size // view.dtype.bytes)
         )
 
-    def in_units_of(self, view: View, size: int) -> View:
+    def in_units_of(self, view: ArrayView, size: int) -> ArrayView:
         """Return a pointer with elements small enough that `size` bytes are a whole number of them."""
         return self.builder.reinterpret(view, dtype_of(WORDS[size & -size])) if size % view.dtype.bytes else view
 
-    def typed(self, view: View, dtype: DType) -> View:
+    def typed(self, view: ArrayView, dtype: DType) -> ArrayView:
         return view if view.dtype is dtype else self.builder.reinterpret(view, dtype)
 
     def is_not_null(self, pointer: Any) -> Value:
@@ -226,7 +226,7 @@ class Places:
             b.assert_(b.constant(PRED, False), "a pointer that is accessed is not null")
             return self.zero(place.type)
         self.require_supported(place.type)
-        if isinstance(place, Memory) and not has_only_numbers(place.type):
+        if isinstance(place, MemoryPlace) and not has_only_numbers(place.type):
             raise b.error("Pointers cannot be kept in memory. Keep indices into one array instead.")
         return action(place)
 
@@ -236,27 +236,27 @@ class Places:
     def store(self, place: Place, value: Any) -> None:
         self.access(place, lambda chosen: self._store(chosen, value) or self.zero(chosen.type))
 
-    def _held(self, place: Register | Constants) -> tuple[Any, int]:
+    def _held(self, place: RegisterPlace | Constants) -> tuple[Any, int]:
         held, end = place.values if isinstance(place, Constants) else self.builder.read(place.variable), place.start
         end += leaf_count(place.type)
         if place.start < 0 or end > len(held):
             raise self.builder.error("This index is outside its array.")
         return held, end
 
-    def _load(self, place: Register | Constants | Memory) -> Any:
-        if isinstance(place, Memory):
+    def _load(self, place: RegisterPlace | Constants | MemoryPlace) -> Any:
+        if isinstance(place, MemoryPlace):
             found = [value for view, count in self._runs(place) for value in self._load_run(view, count)]
         else:
             held, end = self._held(place)
             found = held[place.start : end]
         return tuple(found) if is_aggregate(place.type) else found[0]
 
-    def _load_run(self, view: View, count: int) -> tuple[Value, ...]:
+    def _load_run(self, view: ArrayView, count: int) -> tuple[Value, ...]:
         return self.builder.load_vector(view, count) if count > 1 else (self.builder.load(view),)
 
-    def _store(self, place: Register | Constants | Memory, value: Any) -> Any:
+    def _store(self, place: RegisterPlace | Constants | MemoryPlace, value: Any) -> Any:
         b, values = self.builder, value if is_aggregate(place.type) else (value,)
-        if isinstance(place, Memory):
+        if isinstance(place, MemoryPlace):
             self.require_writable(place)
             for view, count in self._runs(place):
                 b.store_vector(view, values[:count]) if count > 1 else b.store(view, values[0])
@@ -271,11 +271,11 @@ class Places:
             held, end = self._held(place)
             b.assign(place.variable, (*held[: place.start], *values, *held[end:]))
 
-    def require_writable(self, place: Memory) -> None:
+    def require_writable(self, place: MemoryPlace) -> None:
         if place.view.space == "constant":
             raise self.builder.error(_READ_ONLY)
 
-    def _runs(self, place: Memory) -> list[tuple[View, int]]:
+    def _runs(self, place: MemoryPlace) -> list[tuple[ArrayView, int]]:
         """Return each access that moves an object, with its number of scalars. They are as wide as its alignment."""
         kind, view = place
         if not is_aggregate(kind):

@@ -11,7 +11,7 @@ from typing import Any
 from clang import cindex
 from clang.cindex import Cursor, CursorKind, Type
 
-from xlaviz.frontend.c.syntax import TOO_DEEP, Capture, CType, Declaration, Field, Function, Line, Node
+from xlaviz.frontend.c.syntax import TOO_DEEP, Capture, CType, Declaration, Field, Function, Line, SyntaxNode
 
 HEADERS = Path(__file__).with_name("include")
 MAX_DEPTH = 500
@@ -285,10 +285,10 @@ class Reader:
 
     # Statements and expressions
 
-    def node(self, cursor: Cursor) -> Node:
+    def node(self, cursor: Cursor) -> SyntaxNode:
         """libclang gives a parameter such as `float a[]`, and expressions of its type, the type of an array."""
         if self._depth == MAX_DEPTH:
-            return Node("unsupported", self.type(cursor.type), self.line(cursor), [], TOO_DEEP)
+            return SyntaxNode("unsupported", self.type(cursor.type), self.line(cursor), [], TOO_DEEP)
         self._depth += 1
         node = self._node(cursor)
         self._depth -= 1
@@ -301,9 +301,9 @@ class Reader:
                 )
         return node
 
-    def _node(self, cursor: Cursor) -> Node:
+    def _node(self, cursor: Cursor) -> SyntaxNode:
         kind, line = kind_of(cursor), self.line(cursor)
-        node = Node("unsupported", self.type(cursor.type) if kind < 200 else self._void, line)
+        node = SyntaxNode("unsupported", self.type(cursor.type) if kind < 200 else self._void, line)
         if kind in _EVALUATED and self._as_constant(cursor, node):
             return node
         if special := _SPECIAL.get(kind):
@@ -326,12 +326,12 @@ class Reader:
         node.children = [self.node(child) for child in (code[-1:] if node.kind == "parentheses" else code)]
         return node
 
-    def _as_constant(self, cursor: Cursor, node: Node) -> bool:
+    def _as_constant(self, cursor: Cursor, node: SyntaxNode) -> bool:
         if node.type.kind == "number" and (value := _evaluate(cursor)) is not None:
             node.kind, node.detail = "constant", value
         return node.kind == "constant"
 
-    def _unexposed(self, cursor: Cursor, node: Node) -> None:
+    def _unexposed(self, cursor: Cursor, node: SyntaxNode) -> None:
         """An implicit conversion, a temporary, a designator, `T()`, or something that clang can evaluate."""
         children = list(cursor.get_children())
         code = [child for child in children if _is_code(child)]
@@ -343,11 +343,11 @@ class Reader:
         elif not self._as_constant(cursor, node) and not code:
             node.kind = "zero"
 
-    def _cast(self, cursor: Cursor, node: Node) -> None:
+    def _cast(self, cursor: Cursor, node: SyntaxNode) -> None:
         """A cast to a value holds an implicit conversion, a call or a list. One to a reference holds an object."""
         node.kind, node.children = "cast", [self.node(_code_in(cursor)[-1])]
 
-    def _name(self, cursor: Cursor, node: Node) -> None:
+    def _name(self, cursor: Cursor, node: SyntaxNode) -> None:
         """`detail` is the Declaration or the Function."""
         target = cursor.referenced
         kind = None if target is None else target.kind
@@ -362,7 +362,7 @@ class Reader:
         elif code := _code_in(cursor):  # A template's parameter holds its argument.
             node.kind, node.children = "parentheses", [self.node(code[0])]
 
-    def _member(self, cursor: Cursor, node: Node) -> None:
+    def _member(self, cursor: Cursor, node: SyntaxNode) -> None:
         """`detail` is the member's name and the record that declares it. With no child, the object is `*this`."""
         target = cursor.referenced
         if target is None or target.kind != K.FIELD_DECL:
@@ -371,7 +371,7 @@ class Reader:
             node.kind, node.detail = "member", (target.spelling, self.type(target.semantic_parent.type))
             node.children = [self.node(child) for child in _code_in(cursor)[:1]]
 
-    def _call(self, cursor: Cursor, node: Node) -> None:
+    def _call(self, cursor: Cursor, node: SyntaxNode) -> None:
         """`detail` is the Function. The first child is the object, or None, and the rest are the arguments."""
         target, arguments, code = cursor.referenced, list(cursor.get_arguments()), _code_in(cursor)
         if target is None or target.kind not in FUNCTIONS:
@@ -390,14 +390,14 @@ class Reader:
             elif code and (objects := _code_in(code[0])) and self.type(objects[0].type).kind != "number":
                 instance = self.node(objects[0])
             else:
-                instance = Node("this", function.owner, node.line)
+                instance = SyntaxNode("this", function.owner, node.line)
         declared = list(target.get_arguments())
         for n, argument in enumerate(arguments[: len(declared)]):
             if kind_of(argument) == K.UNEXPOSED_EXPR.value and argument.location.file is None:  # A default argument
                 arguments[n] = _LIBRARY.clang_Cursor_getVarDeclInitializer(declared[n]) or argument
         node.kind, node.detail, node.children = "call", function, [instance, *map(self.node, arguments)]
 
-    def _lambda(self, cursor: Cursor, node: Node) -> None:
+    def _lambda(self, cursor: Cursor, node: SyntaxNode) -> None:
         """`detail` is a list of Captures, in which any variable that the body names is taken to be one."""
         members = list(cursor.type.get_canonical().get_fields())
         node.kind, captures = "lambda", {}
@@ -412,7 +412,7 @@ class Reader:
                 captures.setdefault(variable := self.declaration(target), Capture(variable, by_reference, False))
         node.detail = list(captures.values())
 
-    def _declarations(self, cursor: Cursor, node: Node) -> None:
+    def _declarations(self, cursor: Cursor, node: SyntaxNode) -> None:
         node.kind = "declarations"
         for child in cursor.get_children():
             if kind_of(child) == K.VAR_DECL.value:
@@ -422,15 +422,15 @@ class Reader:
                 node.children.append(self._variable(child))
                 node.children[-1].children = names
 
-    def _variable(self, cursor: Cursor) -> Node:
+    def _variable(self, cursor: Cursor) -> SyntaxNode:
         """`detail` is the Declaration. The children are the Declarations of a structured binding's names."""
-        return Node("declaration", self._void, self.line(cursor), [], self.declaration(cursor))
+        return SyntaxNode("declaration", self._void, self.line(cursor), [], self.declaration(cursor))
 
-    def _parts(self, cursor: Cursor) -> list[Node]:
+    def _parts(self, cursor: Cursor) -> list[SyntaxNode]:
         children = (c for c in cursor.get_children() if _is_code(c) or kind_of(c) == K.VAR_DECL.value)
         return [self.node(child) if _is_code(child) else self._variable(child) for child in children]
 
-    def _conditional_statement(self, cursor: Cursor, node: Node) -> None:
+    def _conditional_statement(self, cursor: Cursor, node: SyntaxNode) -> None:
         """The children of `if`, `while` and `switch` are a block that runs first, the condition, and the branches."""
         if cursor.kind == K.SWITCH_STMT and ";" in self._printed(cursor, r"\bswitch \("):  # libclang hides that part.
             node.detail = "A statement before a switch's condition is not supported. Move it above the switch."
@@ -438,14 +438,14 @@ class Reader:
         node.kind, parts = cursor.kind.name.removesuffix("_STMT").lower(), self._parts(cursor)
         declared = [parts.pop(0)] if parts[0].kind == "declaration" else []
         first = [parts.pop(0)] if len(parts) > 2 and self._has_initializer(cursor, parts) else []
-        node.children = [Node("block", self._void, node.line, first + declared), *parts]
+        node.children = [SyntaxNode("block", self._void, node.line, first + declared), *parts]
 
-    def _has_initializer(self, cursor: Cursor, parts: list[Node]) -> bool:
+    def _has_initializer(self, cursor: Cursor, parts: list[SyntaxNode]) -> bool:
         if parts[0].type.dtype == parts[1].type.dtype == "pred" and len(parts) == 3:
             return ";" in self._printed(cursor, r"\bif (?:constexpr )?\(")
         return len(parts) > 3 or parts[0].type.dtype != "pred"
 
-    def _for(self, cursor: Cursor, node: Node) -> None:
+    def _for(self, cursor: Cursor, node: SyntaxNode) -> None:
         """The children are the initializer, the condition, the step and the body. The first three may be None."""
         *parts, body = self._parts(cursor)
         if any(part.kind == "declaration" for part in parts):
@@ -455,10 +455,10 @@ class Reader:
         given = iter(parts)
         node.kind, node.children = "for", [*(next(given) if str(part).strip() else None for part in present), body]
 
-    def _range_for(self, cursor: Cursor, node: Node) -> None:
+    def _range_for(self, cursor: Cursor, node: SyntaxNode) -> None:
         node.kind, node.children = "range for", self._parts(cursor)
 
-    def _asm(self, cursor: Cursor, node: Node) -> None:
+    def _asm(self, cursor: Cursor, node: SyntaxNode) -> None:
         """`detail` is the template and each operand's constraint."""
         template, *constraints = map(_text, re.findall(_STRING, self._printed(cursor, r"\basm (?:volatile )?\(")))
         node.kind, node.children = "asm", [self.node(child) for child in _code_in(cursor)]

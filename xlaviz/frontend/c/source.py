@@ -14,7 +14,7 @@ from xlaviz.frontend.builder import Builder, SourceError
 from xlaviz.frontend.c.parameters import bind, c_types, pointer_to, slots
 from xlaviz.frontend.c.places import NeedsMemory
 from xlaviz.frontend.c.statements import Statements
-from xlaviz.frontend.c.syntax import TOO_DEEP, CType, Parsed, Request
+from xlaviz.frontend.c.syntax import TOO_DEEP, CType, Parsed, ParseRequest
 from xlaviz.ir.body import Body, SourceLine
 from xlaviz.schedule.device import Device
 from xlaviz.workers import Workers
@@ -103,7 +103,7 @@ class CudaSource:
             options = tuple(f"-I{os.path.abspath(o[2:])}" if o.startswith("-I") else o for o in self.options)
             options = (f"-D__CUDA_ARCH__={arch[3:] if arch.startswith('sm_') else 90}0", *options)
             try:
-                parsed = _PARSERS.ask(PARSE_SECONDS, Request(path, self.text, options, self.name, argument_types))
+                parsed = _PARSERS.ask(PARSE_SECONDS, ParseRequest(path, self.text, options, self.name, argument_types))
             except TimeoutError:
                 raise LimitError(f"clang did not finish reading {self.file} in {PARSE_SECONDS:g} seconds.") from None
             except EOFError:

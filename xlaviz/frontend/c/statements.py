@@ -12,7 +12,7 @@ from xlaviz.frontend.c.intrinsics import call_intrinsic
 from xlaviz.frontend.c.layout import dtype_of
 from xlaviz.frontend.c.objects import Objects
 from xlaviz.frontend.c.places import NULL, Place, type_of
-from xlaviz.frontend.c.syntax import Capture, CType, Declaration, Function, Node
+from xlaviz.frontend.c.syntax import Capture, CType, Declaration, Function, SyntaxNode
 from xlaviz.hlo.shape import PRED
 
 
@@ -28,7 +28,7 @@ class Statements(Objects):
     result: CType
     """The type that the function being inlined returns."""
 
-    def run(self, node: Node) -> None:
+    def run(self, node: SyntaxNode) -> None:
         b, children = self.builder, node.children
         self.at(node.line)
         match node.kind:
@@ -67,14 +67,21 @@ class Statements(Objects):
             case _:
                 self.discard(node)
 
-    def _after(self, preparation: Node, condition: Node) -> Value:
+    def _after(self, preparation: SyntaxNode, condition: SyntaxNode) -> Value:
         self.run(preparation)
         return self.value(condition)
 
-    def _returned(self, node: Node) -> Any:
+    def _returned(self, node: SyntaxNode) -> Any:
         return self.address(self.place(node)) if self.result.kind == "reference" else self.value(node)
 
-    def _for(self, loop: Node, start: Node | None, test: Node | None, step: Node | None, body: Node) -> None:
+    def _for(
+        self,
+        loop: SyntaxNode,
+        start: SyntaxNode | None,
+        test: SyntaxNode | None,
+        step: SyntaxNode | None,
+        body: SyntaxNode,
+    ) -> None:
         b = self.builder
         if start:
             self.run(start)
@@ -85,7 +92,7 @@ class Statements(Objects):
             (lambda: self.discard(step)) if step else None,
         )
 
-    def _range_for(self, *children: Node) -> None:
+    def _range_for(self, *children: SyntaxNode) -> None:
         b, (declaration, items, body) = self.builder, children[-3:]
         if items.type.kind != "array" or len(children) > 3:
             raise b.error("A range-based for can go only over an array here. Write a loop over an index.")
@@ -102,9 +109,9 @@ class Statements(Objects):
 
         self.count(0, items.type.length or 0, iterate)
 
-    def _switch(self, selector: Value, body: Node) -> None:
+    def _switch(self, selector: Value, body: SyntaxNode) -> None:
         """Run each section under the labels of all those that fall into it."""
-        b, sections = self.builder, list[tuple[list[Value | None], list[Node]]]()
+        b, sections = self.builder, list[tuple[list[Value | None], list[SyntaxNode]]]()
         for statement in body.children if body.kind == "block" else [body]:
             labels: list[Value | None] = []
             while statement.kind in ("case", "default"):
@@ -131,7 +138,7 @@ class Statements(Objects):
             for labels, statements in sections:
                 entered += (test or is_default for test in labels)
                 ends_in_break = statements[-1].kind == "break"
-                block = Node("block", body.type, None, statements[: len(statements) - ends_in_break])
+                block = SyntaxNode("block", body.type, None, statements[: len(statements) - ends_in_break])
                 if not b.is_unreachable:
                     b.if_(either(entered), lambda block=block: self.run(block))  # type: ignore[misc]
                 entered = [] if ends_in_break else entered
@@ -140,13 +147,13 @@ class Statements(Objects):
 
     # Calls
 
-    def closure(self, node: Node) -> Closure:
+    def closure(self, node: SyntaxNode) -> Closure:
         captures = tuple(capture for capture in node.detail if capture.is_new or capture.variable in self.locals)
         places = (self.declare(variable) if is_new else self.locals[variable] for variable, _, is_new in captures)
         held = [self.address(p) if c.by_reference else self.load(p) for c, p in zip(captures, places, strict=True)]
         return Closure(captures, self.this, tuple(held))
 
-    def _call_lambda(self, function: Function, place: Place, arguments: list[Node], site: Node) -> Any:
+    def _call_lambda(self, function: Function, place: Place, arguments: list[SyntaxNode], site: SyntaxNode) -> Any:
         captures, this, held = closure = self.load(place)
         variables = {}
         for (variable, by_reference, _), value in zip(captures, held, strict=True):
@@ -161,7 +168,9 @@ class Statements(Objects):
             self.store(place, closure._replace(held=tuple(changed)))
         return result
 
-    def call(self, function: Function, instance: Node | None, arguments: list[Node], site: Node) -> Any:
+    def call(
+        self, function: Function, instance: SyntaxNode | None, arguments: list[SyntaxNode], site: SyntaxNode
+    ) -> Any:
         """Return the function's result, or the address of it if that is a reference."""
         if function.intrinsic or (function.body is None and function.name.startswith("__builtin_")):
             return call_intrinsic(self, function, arguments, site)
@@ -174,7 +183,7 @@ class Statements(Objects):
             return self._call_lambda(function, this, arguments, site)
         return self._inline(function, this, arguments, site, {})
 
-    def construct(self, place: Place, constructor: Function, arguments: list[Node], site: Hashable) -> None:
+    def construct(self, place: Place, constructor: Function, arguments: list[SyntaxNode], site: Hashable) -> None:
         kind = type_of(place)
         if kind.kind == "array":
             self.each_element(place, 0, lambda element: self.construct(element, constructor, arguments, site))
@@ -186,7 +195,12 @@ class Statements(Objects):
             self.initialize(place, None)
 
     def _inline(
-        self, function: Function, this: Any, arguments: list[Node], site: Hashable, captured: dict[Declaration, Place]
+        self,
+        function: Function,
+        this: Any,
+        arguments: list[SyntaxNode],
+        site: Hashable,
+        captured: dict[Declaration, Place],
     ) -> Any:
         b = self.builder
         if function.body is None:
@@ -225,7 +239,7 @@ class Statements(Objects):
         finally:
             self.result = outer
 
-    def _initialize_members(self, record: Place, initializers: dict[str | CType, Node]) -> None:
+    def _initialize_members(self, record: Place, initializers: dict[str | CType, SyntaxNode]) -> None:
         kind = type_of(record)
         if kind in initializers:  # It delegates to another constructor.
             self.initialize(record, initializers[kind])

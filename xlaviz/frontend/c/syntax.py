@@ -39,7 +39,7 @@ class Field(NamedTuple):
     """Empty for a base class, and for an anonymous struct or union."""
     type: CType
     offset: int
-    initializer: Node | None = None
+    initializer: SyntaxNode | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -51,7 +51,7 @@ class Declaration:
     line: Line | None
     storage: Literal["automatic", "shared", "dynamic shared", "constant", "device", "host", "built-in"]
     is_const: bool = False
-    initializer: Node | None = None
+    initializer: SyntaxNode | None = None
     position: int = 0
     """Where it is in its file."""
 
@@ -62,7 +62,7 @@ class Function:
     line: Line | None
     result: CType
     parameters: list[Declaration] = field(default_factory=list)
-    body: Node | None = None
+    body: SyntaxNode | None = None
     intrinsic: str = ""
     """What the annotation in the built-in headers says that it does."""
     owner: CType | None = None
@@ -70,12 +70,12 @@ class Function:
     is_constructor: bool = False
     is_defaulted: bool = False
     is_const: bool = False
-    initializers: list[tuple[str | CType, Node]] = field(default_factory=list)
+    initializers: list[tuple[str | CType, SyntaxNode]] = field(default_factory=list)
     """A constructor's initializers, each for a member's name or for a class."""
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Node:
+class SyntaxNode:
     """An expression or a statement. `kind` is one of those in `reader.py`, which also describes each `detail`."""
 
     kind: str
@@ -93,7 +93,7 @@ class Capture(NamedTuple):
     """Whether the lambda declares it, as in `[twice = 2 * n]`."""
 
 
-class Request(NamedTuple):
+class ParseRequest(NamedTuple):
     file: str
     text: str
     options: tuple[str, ...]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-from xlaviz.frontend.builder import Builder, Value, View
+from xlaviz.frontend.builder import ArrayView, Builder, Value
 from xlaviz.frontend.python import operators as op
 from xlaviz.frontend.python.library import COMPARISONS, Row, element_type, floats
 from xlaviz.frontend.python.operators import described, integer, is_tuple, real
@@ -28,18 +28,18 @@ def _sizes(b: Builder, shape: Any) -> list[int]:
     return [op.constant_integer(b, size, what) for size in (shape if is_tuple(shape) else (shape,))]
 
 
-def _shared(b: Builder, at: ArraySite, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
+def _shared(b: Builder, at: ArraySite, /, shape: Any, dtype: Any, alignment: Any = None) -> ArrayView:
     if (sizes := _sizes(b, shape)) == [0]:
         return b.dynamic_shared(at.name, element_type(b, dtype))
     return _declared(b, lambda shape: b.shared(at.name, shape, at.site), element_type(b, dtype), sizes)
 
 
-def _local(b: Builder, at: ArraySite, /, shape: Any, dtype: Any, alignment: Any = None) -> View:
+def _local(b: Builder, at: ArraySite, /, shape: Any, dtype: Any, alignment: Any = None) -> ArrayView:
     key = at.site, at.callers
     return _declared(b, lambda shape: b.local(at.name, shape, key), element_type(b, dtype), _sizes(b, shape))
 
 
-def _declared(b: Builder, declare: Callable[[Shape], View], dtype: DType, sizes: list[int]) -> View:
+def _declared(b: Builder, declare: Callable[[Shape], ArrayView], dtype: DType, sizes: list[int]) -> ArrayView:
     """A complex array is a view of a real one that has a last dimension of 2."""
     if dtype not in op.PARTS:
         return declare(Shape.array(dtype, sizes))
@@ -51,8 +51,8 @@ def _declared(b: Builder, declare: Callable[[Shape], View], dtype: DType, sizes:
 DECLARATIONS: dict[str, Row] = {"cuda.shared.array": _shared, "cuda.local.array": _local}
 
 
-def _constant_array(b: Builder, ndarray: Any) -> View:
-    if not isinstance(ndarray, View) or ndarray.space != "constant":
+def _constant_array(b: Builder, ndarray: Any) -> ArrayView:
+    if not isinstance(ndarray, ArrayView) or ndarray.space != "constant":
         raise b.error("cuda.const.array_like takes a numpy array that is defined outside the kernel, not an argument.")
     return ndarray
 
@@ -98,7 +98,7 @@ def _match_all(b: Builder, mask: Any, value: Any) -> tuple[Value, Value]:
 
 def _atomic(operation: str, b: Builder, array: Any, index: Any, *operands: Any) -> Value:
     example = "The array and the index go separately, as in cuda.atomic.add(counts, i, 1)."
-    if not isinstance(array, View):
+    if not isinstance(array, ArrayView):
         raise b.error(f"An atomic needs an array, but has {described(array)}. {example}")
     if (element := subscripted(b, array, index)).rank:
         raise b.error(f"{array.memory.name} has {array.rank} dimensions, so the index must be a tuple of as many.")

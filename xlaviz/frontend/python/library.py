@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from xlaviz.frontend.builder import Builder, Value, Variable, View
+from xlaviz.frontend.builder import ArrayView, Builder, Value, Variable
 from xlaviz.frontend.python import operators as op
 from xlaviz.frontend.python import sequences as seq
 from xlaviz.frontend.python.operators import ComplexValue, binary, cast, described, is_tuple, number, real
@@ -71,7 +71,7 @@ def _fold(b: Builder, held: Any, step: Callable[[Any, Any], Any], start: Any) ->
     b.assign(total := Variable("total", is_hidden=True), start)
 
     def take(item: Any) -> None:
-        if isinstance(item, View):
+        if isinstance(item, ArrayView):
             seq.iterate(b, item, take)
         else:
             b.assign(total, step(b.read(total), item))
@@ -88,7 +88,7 @@ def _extreme(is_least: bool, b: Builder, first: Any, /, *rest: Any) -> Value:
         )
         return b.apply(names[is_least], b.convert(x, dtype), b.convert(y, dtype))
 
-    if isinstance(first, View) and not rest:
+    if isinstance(first, ArrayView) and not rest:
         return _fold(b, first, pick, seq.get_item(b, first, (b.constant(S64, 0),) * first.rank))
     if not (candidates := (first, *rest) if rest else seq.items(b, first)):
         raise b.error("min and max need at least one number.")
@@ -100,7 +100,7 @@ def _sum(b: Builder, held: Any, /, start: Any = None) -> Any:
 
 
 def _array_sum(b: Builder, array: Any, /) -> Any:
-    return _sum(b, array, cast(b, b.constant(S64, 0), array.dtype) if isinstance(array, View) else None)
+    return _sum(b, array, cast(b, b.constant(S64, 0), array.dtype) if isinstance(array, ArrayView) else None)
 
 
 def _abs(b: Builder, x: Any, /) -> Value:
@@ -302,11 +302,11 @@ def _parsed_float(b: Builder, text: str) -> Value:
         raise b.error("float takes a number, or a string such as 'inf'.") from None
 
 
-def _size(b: Builder, array: View) -> Value:
+def _size(b: Builder, array: ArrayView) -> Value:
     return reduce(partial(b.apply, "multiply"), array.shape, b.constant(S64, 1))
 
 
-def _reshape(b: Builder, array: View, first: Any, /, *rest: Any) -> View:
+def _reshape(b: Builder, array: ArrayView, first: Any, /, *rest: Any) -> ArrayView:
     given = seq.items(b, first) if is_tuple(first) and not rest else (first, *rest)
     sizes = [b.convert(op.integer(b, size, "A size"), S64) for size in given]
     known = reduce(partial(b.apply, "multiply"), (n for n in sizes if n.constant != -1), b.constant(S64, 1))
@@ -344,11 +344,11 @@ _ARRAY_METHODS: dict[str, Row] = {
 def attribute(b: Builder, held: Any, name: str) -> Any:
     """Return an attribute of an array, a number, a named tuple or a type."""
     match held, name:
-        case View(), _ if name in _ARRAY_ATTRIBUTES:
+        case ArrayView(), _ if name in _ARRAY_ATTRIBUTES:
             return _ARRAY_ATTRIBUTES[name](b, held)
-        case View(), _ if name in _ARRAY_METHODS:
+        case ArrayView(), _ if name in _ARRAY_METHODS:
             return Method(_ARRAY_METHODS[name], held)
-        case View(), _:
+        case ArrayView(), _:
             known = ", ".join([*_ARRAY_ATTRIBUTES, *_ARRAY_METHODS])
             raise b.error(f"In a kernel, an array has no {name}. It has {known}. Write anything else as a loop.")
         case (Value(), "real" | "value") | (ScalarType(), "type"):

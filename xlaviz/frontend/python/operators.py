@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlaviz.frontend.builder import Builder, Value, View
+from xlaviz.frontend.builder import ArrayView, Builder, Value
 from xlaviz.hlo.shape import BF16, C64, C128, F16, F32, F64, FROM_NUMPY, PRED, S16, S32, S64, U8, U16, U64, DType
 
 PARTS = {C64: F32, C128: F64}
@@ -51,7 +51,7 @@ def described(held: Any) -> str:
     """Return what a message calls something."""
     if isinstance(held, Number):
         return f"{'an' if held.dtype.kind == 'signed' else 'a'} {held.dtype.numpy_name}"
-    if isinstance(held, View):
+    if isinstance(held, ArrayView):
         return f"the array {held.memory.name}"
     if isinstance(held, tuple):
         return f"a tuple of {len(held)}" if is_tuple(held) else "an iterator or a slice"
@@ -61,7 +61,7 @@ def described(held: Any) -> str:
 
 
 def number(b: Builder, held: Any) -> Number:
-    if isinstance(held, View):
+    if isinstance(held, ArrayView):
         example = f"{held.memory.name}[{', '.join('ijklmn'[: held.rank]) or '()'}]"
         raise b.error(
             f"This needs a number, but has {held.rank} dimension{'s' * (held.rank != 1)} of {described(held)}. "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xlaviz.frontend.builder import Builder, Value, View
+from xlaviz.frontend.builder import ArrayView, Builder, Value
 from xlaviz.frontend.python.operators import (
     PARTS,
     ComplexValue,
@@ -43,7 +43,7 @@ class Reversed(NamedTuple):
     sequence: Any
 
 
-def subscripted(b: Builder, array: View, index: Any) -> View:
+def subscripted(b: Builder, array: ArrayView, index: Any) -> ArrayView:
     """Apply Python's index to an array: integers, slices and at most one ellipsis."""
     items = list(index) if is_tuple(index) else [index]
     count = sum(item is not ... for item in items)
@@ -64,7 +64,7 @@ def subscripted(b: Builder, array: View, index: Any) -> View:
     return array
 
 
-def _parts(b: Builder, element: View) -> list[View]:
+def _parts(b: Builder, element: ArrayView) -> list[ArrayView]:
     """Return the places of a complex element's real and imaginary parts."""
     dtype = PARTS[element.dtype]
     if isinstance(table := element.memory, Instruction):
@@ -76,14 +76,14 @@ def _parts(b: Builder, element: View) -> list[View]:
     return [part._replace(offset=b.apply("add", first, n)) for n in (0, 1)]
 
 
-def _load(b: Builder, view: View) -> Any:
+def _load(b: Builder, view: ArrayView) -> Any:
     if view.rank:
         return view
     return ComplexValue(*map(b.load, _parts(b, view))) if view.dtype in PARTS else b.load(view)
 
 
 def get_item(b: Builder, held: Any, index: Any) -> Any:
-    if isinstance(held, View):
+    if isinstance(held, ArrayView):
         return _load(b, subscripted(b, held, index))
     if not is_tuple(held):
         raise b.error(f"Only arrays and tuples can be indexed, but this is {described(held)}.")
@@ -105,13 +105,13 @@ def get_item(b: Builder, held: Any, index: Any) -> Any:
 
 
 def set_item(b: Builder, held: Any, index: Any, value: Any) -> None:
-    if not isinstance(held, View):
+    if not isinstance(held, ArrayView):
         advice = " For an array of each thread's own, use cuda.local.array(shape, dtype)." * is_tuple(held)
         raise b.error(f"Only an array's elements can be assigned, but this is {described(held)}.{advice}")
     fill(b, subscripted(b, held, index), value)
 
 
-def fill(b: Builder, view: View, value: Any) -> None:
+def fill(b: Builder, view: ArrayView, value: Any) -> None:
     """Store a number in every element of a view, or copy an array or a tuple into it."""
     if not view.rank:
         converted = cast(b, value, view.dtype)
@@ -119,12 +119,12 @@ def fill(b: Builder, view: View, value: Any) -> None:
             b.store(part, x)
         return
     size = length(b, view)
-    is_paired = is_tuple(value) or (isinstance(value, View) and value.rank >= view.rank)
+    is_paired = is_tuple(value) or (isinstance(value, ArrayView) and value.rank >= view.rank)
     if is_paired:
         if (is_equal := b.compare("==", size, length(b, value))).constant is False:
             raise b.error(f"A slice of {view.memory.name} is assigned {described(value)}, whose length differs.")
         b.assert_(is_equal, "a slice and what is assigned to it have one length")
-    if isinstance(value, View):
+    if isinstance(value, ArrayView):
         if value.rank > view.rank:
             raise b.error(f"A slice of {view.rank} dimensions is assigned one of {value.rank}.")
         is_apart = b.apply("not", b.apply("and", b.share_memory(view, value), _may_overlap(b, view, value)))
@@ -138,10 +138,10 @@ def fill(b: Builder, view: View, value: Any) -> None:
     iterate(b, tuple(b.constant(S64, n) for n in range(len(value))) if is_tuple(value) else counting(b, size), copy)
 
 
-def _may_overlap(b: Builder, x: View, y: View) -> Value:
+def _may_overlap(b: Builder, x: ArrayView, y: ArrayView) -> Value:
     """Whether the ranges of bytes that two views of one array span have any in common."""
 
-    def span(view: View) -> tuple[Value, Value]:
+    def span(view: ArrayView) -> tuple[Value, Value]:
         low = high = b.pointer(view).offset
         for size, stride in view.axes:
             reach = b.apply("multiply", b.apply("subtract", size, 1), stride)
@@ -162,7 +162,7 @@ def counting(b: Builder, stop: Value) -> Range:
 
 def length(b: Builder, held: Any) -> Value:
     match held:
-        case View(axes=(axis, *_)) if axis.length is not None:
+        case ArrayView(axes=(axis, *_)) if axis.length is not None:
             return axis.length
         case Range(start, stop, step):
             count = b.apply("negate", binary(b, "//", b.apply("subtract", start, stop), step))
@@ -182,7 +182,7 @@ def length(b: Builder, held: Any) -> Value:
 
 def _item(b: Builder, held: Any, at: Value) -> Any:
     match held:
-        case View():
+        case ArrayView():
             return _load(b, b.subscript(held, at))
         case Range(start, _, step):
             return b.apply("add", start, b.apply("multiply", at, step))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Protocol
 
-from xlaviz.frontend.builder import Builder, Value, Variable, View
+from xlaviz.frontend.builder import ArrayView, Builder, Value, Variable
 from xlaviz.frontend.python import library, outside
 from xlaviz.frontend.python import operators as op
 from xlaviz.frontend.python import sequences as seq
@@ -104,7 +104,7 @@ def fitting(signatures: Sequence[Signature], kinds: Sequence[ScalarType | ArrayT
 
 
 def _kind(held: Any) -> ScalarType | ArrayType | None:
-    if isinstance(held, View):
+    if isinstance(held, ArrayView):
         return ArrayType(ScalarType(held.dtype.numpy_name), held.rank)
     return ScalarType(held.dtype.numpy_name) if isinstance(held, op.Number) else None
 

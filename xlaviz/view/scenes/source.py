@@ -30,7 +30,7 @@ from xlaviz.view.pictures.source import draw_source_view
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.base import Reply, Scene, one_of, whole_numbers, within
 from xlaviz.view.scenes.kernel import PROOF_SECONDS
-from xlaviz.view.timeline import Event, Timeline, packed, runs, timeline
+from xlaviz.view.timeline import Timeline, TimelineEvent, packed, runs, timeline
 
 TABS, COLORINGS = ("threads", "code", "costs"), ("thread", "lane", "warp")
 MOST_KEPT_BYTES = 1 << 25
@@ -147,7 +147,7 @@ class SourceScene(Scene):
         index = [actor.thread, *index] if index is not None and panel and panel.buffer.space == "local" else index
         index = index if panel and index is not None and len(index) == len(panel.array.dims) else None
 
-        def reaches(event: Event, thread: int) -> bool:
+        def reaches(event: TimelineEvent, thread: int) -> bool:
             if not (event.cell and panel and index and event.cell.buffer == fault.buffer):
                 return False
             return np.dot(index, panel.array.strides) in event.elements()[event.threads == thread]
@@ -208,7 +208,7 @@ class SourceScene(Scene):
         run = self.timeline(within("block", block, 0, self.kernel.launch.blocks - 1))
         panels = {(panel.buffer, panel.is_write): n for n, panel in enumerate(self.panels)}
 
-        def event_data(event: Event) -> Data:
+        def event_data(event: TimelineEvent) -> Data:
             data: Data = {"kind": event.kind, "name": event.name, "threads": runs(event.threads)}
             if event.values is not None and (self.kernel.has_values or event.values.dtype.kind in "iu"):
                 data["values"] = packed(event.values)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from xlaviz.check.proofs.dataflow import sampling
 from xlaviz.check.proofs.dataflow.buffers import followed_buffers
-from xlaviz.check.proofs.dataflow.events import Event, events
+from xlaviz.check.proofs.dataflow.events import FlowEvent, events
 from xlaviz.check.proofs.dataflow.history import History, LoopCarriedDependence
 from xlaviz.check.proofs.dataflow.provenance import Provenance
 from xlaviz.check.proofs.dataflow.separate import separated
@@ -62,7 +62,7 @@ def follow(bodies: Sequence[Body], goals: Sequence[Goal], search: Search) -> Dat
     return _follow(found, ticks, search)
 
 
-def _follow(events: Sequence[Event], ticks: int, search: Search, sample_loops: bool = True) -> DataFlow:
+def _follow(events: Sequence[FlowEvent], ticks: int, search: Search, sample_loops: bool = True) -> DataFlow:
     flow = DataFlow()
     try:
         for sample in sampling.Sampling(events, ticks, search, sample_loops=sample_loops):

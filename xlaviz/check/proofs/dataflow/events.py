@@ -56,7 +56,7 @@ class Dependency:
 
 
 @dataclass(frozen=True, eq=False)
-class Event:
+class FlowEvent:
     """A store, a shuffle, a barrier, or a load that no store beside it uses.
 
     `dest` is None for an output whose contents are not followed.
@@ -113,10 +113,10 @@ class _Definition(NamedTuple):
     uses: dict[Node, _Definition]
 
 
-def events(bodies: Sequence[Body], followed: Collection[Buffer], goals: Iterable[Goal]) -> tuple[list[Event], int]:
+def events(bodies: Sequence[Body], followed: Collection[Buffer], goals: Iterable[Goal]) -> tuple[list[FlowEvent], int]:
     """Return the events of a fusion's kernels in program order, and the number of ticks that they span."""
     stores = {id(store.statement): store for goal in goals for store in goal.stores}
-    found, start = list[Event](), 0
+    found, start = list[FlowEvent](), 0
     for kernel, body in enumerate(bodies):
         listing = _EventLister(kernel, body, followed, stores)
         found += listing.statements(body.statements, (), (), ex.wrap(start), {})
@@ -154,7 +154,7 @@ class _EventLister:
         guards: Guards,
         time: Expr,
         scope: dict[Node, _Definition],
-    ) -> Iterator[Event]:
+    ) -> Iterator[FlowEvent]:
         simplified = simplify_constraints(
             tuple(g for g in guards if ex.variables(g.expr).isdisjoint(self.body.runtime))
         )
@@ -177,7 +177,7 @@ class _EventLister:
                     begins = ex.combine([(time, 1), (variable, ticks)], -variable.lo * ticks)
                     yield from self.statements(inner, (*nests, nest), guards, begins, dict(scope))
                 case ir.Store():
-                    event = Event(self.kernel, self.body, statement, nests, simplify(time), simplified)
+                    event = FlowEvent(self.kernel, self.body, statement, nests, simplify(time), simplified)
                     clamps = ir.clamps_of([statement.cells[0].offset, *(g.expr for g in guards)], self.body.runtime)
                     used = _used_by((*statement.values, *clamps), scope)
                     for definition in used:
@@ -185,16 +185,16 @@ class _EventLister:
                     yield self.store(event, statement, bool(clamps), used)
                 case ir.WarpShuffle() | ir.SyncThreads():
                     dest = statement.cells[0] if isinstance(statement, ir.WarpShuffle) else None
-                    yield Event(self.kernel, self.body, statement, nests, simplify(time), simplified, dest)
+                    yield FlowEvent(self.kernel, self.body, statement, nests, simplify(time), simplified, dest)
             if ir.is_collective(statement):
                 scope = {}
             time = ex.add(time, _duration([statement]))
         # These loads are made all the same: for a print, or for a store that fewer threads reach.
         for let, definition in unused.values():
-            event = Event(self.kernel, self.body, let, nests, simplify(definition.time), simplified)
+            event = FlowEvent(self.kernel, self.body, let, nests, simplify(definition.time), simplified)
             yield replace(event, reads=tuple(self.reads(event, [definition])))
 
-    def store(self, event: Event, store: ir.Store, depends_on_data: bool, used: Sequence[_Definition]) -> Event:
+    def store(self, event: FlowEvent, store: ir.Store, depends_on_data: bool, used: Sequence[_Definition]) -> FlowEvent:
         cell, output, claim = store.cells[0], self.stores.get(id(store)), store.claim
         reads, value = list(self.reads(event, used)), claim and claim.element
         is_followed = cell.buffer in self.followed
@@ -220,7 +220,7 @@ class _EventLister:
             event, dest=cell if is_followed else None, value=value, reads=tuple(reads), is_store=bool(output)
         )
 
-    def reads(self, event: Event, definitions: Sequence[_Definition]) -> Iterator[Dependency]:
+    def reads(self, event: FlowEvent, definitions: Sequence[_Definition]) -> Iterator[Dependency]:
         """Yield the loads of followed buffers in some definitions, and what is assumed of each."""
         loads = [load for definition in reversed(definitions) for load in definition.loads]
         assumed = {node.load for _, node, _ in loads if isinstance(node, ir.Assume)}
@@ -236,7 +236,7 @@ class _EventLister:
                 found.setdefault((first, want, loops, place.guards, place.unless), read)
         yield from found.values()
 
-    def require_same_element(self, event: Event, cell: Cell, want: Element | None) -> None:
+    def require_same_element(self, event: FlowEvent, cell: Cell, want: Element | None) -> None:
         """A value that is bound to an input must plainly be the element that it is made from anyway."""
         if want and self.body.specification:
             offsets = common_offsets(Element(self.body.specification.parameters[cell.buffer.number], cell.index), want)

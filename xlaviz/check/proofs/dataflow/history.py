@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.dataflow.events import Dependency, Event
+from xlaviz.check.proofs.dataflow.events import Dependency, FlowEvent
 from xlaviz.check.proofs.dataflow.races import Races, race
 from xlaviz.check.proofs.dataflow.sample import SLOT, Sample, SampledAccess
 from xlaviz.check.proofs.grid import joined
@@ -49,7 +49,7 @@ class History:
 
     def __init__(self, sample: Sample, deadline: Deadline) -> None:
         self.sample, self.count = sample, 0
-        self.found: dict[Dependency | Event, np.ndarray] = {}
+        self.found: dict[Dependency | FlowEvent, np.ndarray] = {}
         """The content that each row of a read finds, or each lane that a shuffle fetches from."""
         self.races: list[Counterexample] = []
         self.unwritten: list[Counterexample] = []
@@ -79,7 +79,7 @@ class History:
                 self.unwritten += log.unwritten_reads(site, last, following)
         self._link(logs)
 
-    def by_event(self, contents: np.ndarray) -> Iterator[tuple[Event, np.ndarray]]:
+    def by_event(self, contents: np.ndarray) -> Iterator[tuple[FlowEvent, np.ndarray]]:
         """Yield each event that computed some of the contents, and which."""
         computed = np.flatnonzero(contents >= self.count)
         numbers = self.event[contents[computed] - self.count]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from xlaviz.check.proofs.dataflow.events import Event, LoopLevel
+from xlaviz.check.proofs.dataflow.events import FlowEvent, LoopLevel
 from xlaviz.check.proofs.elements import row_and_rank, validity
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr
@@ -16,8 +16,8 @@ from xlaviz.ir.vectors import stride
 class LoopBody:
     """The events in one loop, and the others of its kernel."""
 
-    def __init__(self, nest: LoopLevel, events: Iterable[Event]) -> None:
-        self.nest, self.inside, self.outside = nest, list[Event](), list[Event]()
+    def __init__(self, nest: LoopLevel, events: Iterable[FlowEvent]) -> None:
+        self.nest, self.inside, self.outside = nest, list[FlowEvent](), list[FlowEvent]()
         for event in events:
             if event.kernel == nest.kernel:
                 (self.inside if nest in event.nests else self.outside).append(event)
@@ -37,7 +37,7 @@ class LoopBody:
             private = private | {buffer for buffer in _touched(self.inside) if buffer.space == "shared"}
         return private.isdisjoint(_touched(self.outside)) and not any(buffer.is_global for buffer in private)
 
-    def repeats(self, event: Event) -> bool:
+    def repeats(self, event: FlowEvent) -> bool:
         """Whether all iterations of an event read the same constant cells, and add evenly spaced elements of a row."""
         variable, constant, linear = self.nest.variable, list[Expr](), [guard.expr for guard in event.guards]
         for read in event.reads:
@@ -64,5 +64,5 @@ class LoopBody:
         return buffer.space == "local" and not is_read and all(event.adds and event.value for event in writers)
 
 
-def _touched(events: Iterable[Event]) -> set[Buffer]:
+def _touched(events: Iterable[FlowEvent]) -> set[Buffer]:
     return {buffer for event in events for buffer in event.buffers}

@@ -11,7 +11,7 @@ import numpy as np
 from xlaviz.analysis.reducers import is_idempotent, neutral
 from xlaviz.analysis.reordering import is_reorderable
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.dataflow.events import Event
+from xlaviz.check.proofs.dataflow.events import FlowEvent
 from xlaviz.check.proofs.dataflow.history import History
 from xlaviz.check.proofs.dataflow.progressions import Progressions, first_miscount
 from xlaviz.check.proofs.dataflow.sample import COUNT, SampledAccess
@@ -201,7 +201,7 @@ class PartialResults:
             elif buffer.reduce is not self._reduce:
                 raise self._foreign()
 
-    def _inputs(self, event: Event, uses: np.ndarray, rows: np.ndarray) -> Progressions | _Fault:
+    def _inputs(self, event: FlowEvent, uses: np.ndarray, rows: np.ndarray) -> Progressions | _Fault:
         """Return the positions in their rows of the elements that some instances of an event accumulate, or else a
         fault.
         """
@@ -228,7 +228,7 @@ class PartialResults:
         step = 0 if loop is None else stride(place[1], loop)
         return Progressions(uses, grid[place[1]][rows], np.full(len(rows), step), grid[COUNT][rows])
 
-    def _place(self, event: Event, value: Element) -> tuple[ex.Expr, ex.Expr] | None:
+    def _place(self, event: FlowEvent, value: Element) -> tuple[ex.Expr, ex.Expr] | None:
         """Return an element's row and position in the reduce's input. A variadic reduce's other inputs are read only if
         the first is accumulated directly.
         """

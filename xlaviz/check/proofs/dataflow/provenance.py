@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.dataflow.events import Dependency, Event
+from xlaviz.check.proofs.dataflow.events import Dependency, FlowEvent
 from xlaviz.check.proofs.dataflow.history import History
 from xlaviz.check.proofs.dataflow.partial_results import PartialResults, empty_holds_init
 from xlaviz.check.proofs.dataflow.sample import SampledAccess
@@ -86,7 +86,7 @@ class Provenance:
         return contents
 
     def _compare(
-        self, site: SampledAccess, want: Element, rows: np.ndarray, origin: Event, theirs: np.ndarray
+        self, site: SampledAccess, want: Element, rows: np.ndarray, origin: FlowEvent, theirs: np.ndarray
     ) -> Iterator[Counterexample]:
         grid, value = self._sample.grids[origin], origin.value
         assert value

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.dataflow.events import Dependency, Event
+from xlaviz.check.proofs.dataflow.events import Dependency, FlowEvent
 from xlaviz.check.proofs.grid import Grid
 from xlaviz.check.verdict import Actor, Counterexample
 from xlaviz.indexing.expr import Expr, Var
@@ -21,7 +21,7 @@ COUNT = Var("iterations that the row stands for", 0, 0)
 class SampledAccess(NamedTuple):
     """The accesses that one event makes through one index formula, with a row of the grid for each."""
 
-    event: Event
+    event: FlowEvent
     cell: Cell
     grid: Grid
     verb: str
@@ -42,19 +42,19 @@ class SampledAccess(NamedTuple):
 
 
 class Sample(NamedTuple):
-    events: Sequence[Event]
-    grids: Mapping[Event | Dependency, Grid]
+    events: Sequence[FlowEvent]
+    grids: Mapping[FlowEvent | Dependency, Grid]
     blocks: int
     """The largest number of blocks that are listed for any one kernel."""
     ticks: int
-    folded: Mapping[Event, Var]
+    folded: Mapping[FlowEvent, Var]
     """For some events, a loop whose iterations share one row: the first that runs, with their number as `COUNT`."""
-    iterations: Mapping[tuple[Event, Buffer], Expr]
+    iterations: Mapping[tuple[FlowEvent, Buffer], Expr]
     """A number for the iteration of the partly listed loops that write to a buffer."""
     is_partial: bool
     """Whether it represents blocks or iterations that no sample lists."""
 
-    def site(self, event: Event, read: Dependency | None = None) -> SampledAccess:
+    def site(self, event: FlowEvent, read: Dependency | None = None) -> SampledAccess:
         """Return an event's read, or else its write."""
         if read:
             return SampledAccess(

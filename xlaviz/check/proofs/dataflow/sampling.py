@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from xlaviz.check.proofs.dataflow.classes import deciding_rows
-from xlaviz.check.proofs.dataflow.events import Dependency, Event, LoopLevel
+from xlaviz.check.proofs.dataflow.events import Dependency, FlowEvent, LoopLevel
 from xlaviz.check.proofs.dataflow.loops import LoopBody
 from xlaviz.check.proofs.dataflow.sample import COUNT, SLOT, Sample
 from xlaviz.check.proofs.elements import common_offsets, instruction_of, reduced, row_and_rank, row_of, validity
@@ -38,12 +38,12 @@ BATCH_ROWS = 1 << 18
 """Blocks that share no memory are taken in samples of about this size, which stay in the cache."""
 
 
-def count_instances(events: Sequence[Event]) -> int:
+def count_instances(events: Sequence[FlowEvent]) -> int:
     return sum(math.prod(v.extent for v in (*t.body.launch.variables, *t.loops)) for t in events)
 
 
 class Sampling:
-    def __init__(self, events: Sequence[Event], ticks: int, deadline: Deadline, *, sample_loops: bool) -> None:
+    def __init__(self, events: Sequence[FlowEvent], ticks: int, deadline: Deadline, *, sample_loops: bool) -> None:
         self._events, self._ticks, self._deadline = events, ticks, deadline
         is_large = count_instances(events) > FEW_ROWS
         self._blocks_share_memory = any(buffer.is_global for event in events for buffer in event.buffers)
@@ -55,7 +55,7 @@ class Sampling:
         for kernel, launch in {event.kernel: event.body.launch for event in events}.items():
             nests = [nest for nest in independent if nest.kernel == kernel]
             self._choose(kernel, launch, nests, sample_blocks=is_large and not self._blocks_share_memory)
-        self._folded: dict[Event, Var] = {}
+        self._folded: dict[FlowEvent, Var] = {}
         for event in events:
             nests = [n for n in event.nests if n in long and n not in independent and self._bodies[n].repeats(event)]
             if nests:
@@ -96,7 +96,7 @@ class Sampling:
         self._blocks[kernel] = blocks
 
     @cached_property
-    def _observed(self) -> Mapping[Event, list[Observed]]:
+    def _observed(self) -> Mapping[FlowEvent, list[Observed]]:
         """Every formula that the analysis evaluates, by the event whose variables it is in."""
         found = defaultdict(list)
         for event in self._events:
@@ -120,17 +120,17 @@ class Sampling:
                 found[origin].append(Observed(affine=place[:1], fixed=() if read.producers else place[1:]))
         return found
 
-    def _axes(self, event: Event) -> list[LoopLevel]:
+    def _axes(self, event: FlowEvent) -> list[LoopLevel]:
         return [nest for nest in event.nests if nest.variable is not self._folded.get(event)]
 
-    def _rows_in_a_block(self, event: Event) -> int:
+    def _rows_in_a_block(self, event: FlowEvent) -> int:
         lengths = (len(self._iterations[n]) if n in self._iterations else n.variable.extent for n in self._axes(event))
         reads = sum(math.prod(v.extent for v in read.loops) for read in event.reads)
         return len(_threads(event)) * math.prod(lengths) * (1 + reads)
 
-    def _sample(self, events: Sequence[Event], blocks: Mapping[int, np.ndarray]) -> Sample:
+    def _sample(self, events: Sequence[FlowEvent], blocks: Mapping[int, np.ndarray]) -> Sample:
         require_listable(sum(len(blocks[event.kernel]) * self._rows_in_a_block(event) for event in events) // 2)
-        grids: dict[Event | Dependency, Grid] = {}
+        grids: dict[FlowEvent | Dependency, Grid] = {}
         for event in events:
             self._deadline.left()
             grid = grids[event] = self._instances(event, blocks[event.kernel])
@@ -146,7 +146,7 @@ class Sampling:
         is_partial = bool(self._iterations) or any(len(self._blocks[t.kernel]) < t.body.launch.blocks for t in events)
         return Sample(events, grids, max(map(len, blocks.values())), self._ticks, self._folded, iterations, is_partial)
 
-    def _instances(self, event: Event, blocks: np.ndarray) -> Grid:
+    def _instances(self, event: FlowEvent, blocks: np.ndarray) -> Grid:
         launch = event.body.launch
         grid = Grid().along({SLOT: np.arange(len(blocks)), **dict(zip(_grid(launch), blocks.T, strict=True))})
         grid = grid.along({launch.variables[0]: _threads(event)}).times(launch.variables[1:3])
@@ -165,7 +165,7 @@ class Sampling:
             [*event.guards, Constraint(COUNT, 1, math.inf)]
         )
 
-    def _iteration(self, event: Event, buffer: Buffer) -> Expr | None:
+    def _iteration(self, event: FlowEvent, buffer: Buffer) -> Expr | None:
         depths = [d for d, n in enumerate(event.nests) if n in self._iterations and buffer in self._bodies[n].written]
         around = {nest.variable for nest in event.nests[: max(depths, default=-1) + 1]}
         return ex.linear({v: ticks for v, ticks in ex.terms(event.time)[0].items() if v in around}) if depths else None
@@ -175,13 +175,13 @@ def _grid(launch: Launch) -> tuple[Var, ...]:
     return launch.variables[:2:-1]
 
 
-def _threads(event: Event) -> np.ndarray:
+def _threads(event: FlowEvent) -> np.ndarray:
     """Leave out the threads that the guards never let through."""
     thread = event.body.launch.variables[0]
     return Grid().times([thread]).where(g for g in event.guards if ex.variables(g.expr) == {thread})[thread]
 
 
-def _flows(events: Sequence[Event]) -> Iterator[tuple[Event, Event, Dependency]]:
+def _flows(events: Sequence[FlowEvent]) -> Iterator[tuple[FlowEvent, FlowEvent, Dependency]]:
     """Yield each event that computes a value, with each read that the value may reach through copies."""
     copies = [(read.cell.buffer, t.dest.buffer) for t in events for read in t.reads if t.dest and not read.want]
     for origin in events:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from itertools import product
 
 from xlaviz.check.proofs import words
-from xlaviz.check.proofs.dataflow.events import Event
+from xlaviz.check.proofs.dataflow.events import FlowEvent
 from xlaviz.check.proofs.elements import axes, exists, instruction_of, offset, pieces, row_and_rank, row_space
 from xlaviz.check.proofs.formulas.search import Search
 from xlaviz.hlo.module import Instruction
@@ -23,7 +23,7 @@ from xlaviz.indexing.map import IndexingMap
 from xlaviz.ir.body import Buffer, Element, element
 
 
-def separated(events: Sequence[Event], search: Search) -> Iterator[list[Event]]:
+def separated(events: Sequence[FlowEvent], search: Search) -> Iterator[list[FlowEvent]]:
     """Yield lists of events without scratch memory, such that if any list is right, then so are the given events.
 
     Each list rests on a guess of the scratch buffer's dimension along which the pieces of one row lie. Buffers of one
@@ -32,7 +32,7 @@ def separated(events: Sequence[Event], search: Search) -> Iterator[list[Event]]:
     buffers = list(dict.fromkeys(buffer for event in events for buffer in event.buffers if buffer.is_global))
     choices = {buffer.shape.dims: _piece_dimensions(buffer) for buffer in buffers}
     for guess in product(*choices.values()) if buffers else ():
-        found: list[Event] | None = list(events)
+        found: list[FlowEvent] | None = list(events)
         for buffer in buffers:
             found = found and _without(found, buffer, guess[list(choices).index(buffer.shape.dims)], search)
         if found:
@@ -44,7 +44,7 @@ def _piece_dimensions(buffer: Buffer) -> list[int]:
     return [d for d, n in enumerate(dims) if rows and n * rows == buffer.shape.size]
 
 
-def _without(events: list[Event], scratch: Buffer, dimension: int, search: Search) -> list[Event] | None:
+def _without(events: list[FlowEvent], scratch: Buffer, dimension: int, search: Search) -> list[FlowEvent] | None:
     writers = [event for event in events if event.dest and event.dest.buffer == scratch]
     readers = [event for event in events if any(read.cell.buffer == scratch for read in event.reads)]
     kernels, reduce = {event.kernel for event in writers}, scratch.reduce
@@ -72,15 +72,15 @@ def _without(events: list[Event], scratch: Buffer, dimension: int, search: Searc
     return [new.get(event, event) for event in events]
 
 
-def _is_copy(event: Event) -> bool:
+def _is_copy(event: FlowEvent) -> bool:
     return bool(event.dest) and [read.want for read in event.reads] == [None]
 
 
-def _accumulates(event: Event, reduce: Instruction) -> bool:
+def _accumulates(event: FlowEvent, reduce: Instruction) -> bool:
     return bool(event.value and event.dest and event.dest.buffer.reduce is reduce)
 
 
-def _covers_once(named: Mapping[Event, Element], search: Search) -> bool:
+def _covers_once(named: Mapping[FlowEvent, Element], search: Search) -> bool:
     """Whether some events together name each element of one array exactly once."""
     arrays = {one.array for one in named.values()}
     maps = [

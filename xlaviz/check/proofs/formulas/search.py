@@ -209,7 +209,7 @@ def _fails_in_part(m: IndexingMap) -> bool:
 
 
 def _span(m: IndexingMap) -> tuple[int, int] | None:
-    """Return where the results of a untiled map start and stop, if they are the values of its only variable."""
+    """Return where the results of an untiled map start and stop, if they are the values of its only variable."""
     if m.constraints or len(m.results) != 1 or dict(ex.terms(m.results[0])[0]) != dict.fromkeys(m.variables[:1], 1):
         return None
     lo, hi = ex.bounds(m.results[0])

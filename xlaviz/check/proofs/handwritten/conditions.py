@@ -12,7 +12,7 @@ import numpy as np
 from xlaviz.check.proofs.dataflow.classes import classify
 from xlaviz.check.proofs.formulas.search import FEW, Search
 from xlaviz.check.proofs.grid import Grid, Point
-from xlaviz.check.proofs.handwritten.tree import Event, Suspicion, block_at, events, over, tree, variables_in
+from xlaviz.check.proofs.handwritten.tree import Suspicion, TreeEvent, block_at, events, over, tree, variables_in
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, substitute_guards
@@ -116,7 +116,7 @@ def _cases(reaches: Sequence[_Reach], common: tuple[Var, ...]) -> list[Point]:
     return [grid.point(row) for row in rows] if len(rows) <= MAX_CASES else [{}]
 
 
-def _writes_before(listed: Sequence[Event], position: int) -> Iterator[_Reach]:
+def _writes_before(listed: Sequence[TreeEvent], position: int) -> Iterator[_Reach]:
     """Yield the stores to a read's buffer that come before it, in its own iteration or in the one before."""
     read = listed[position]
     for n, write in enumerate(listed):

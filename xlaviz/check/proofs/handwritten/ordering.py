@@ -17,7 +17,7 @@ import numpy as np
 
 from xlaviz.check.proofs.formulas.search import FEW, Search, equal
 from xlaviz.check.proofs.grid import Grid
-from xlaviz.check.proofs.handwritten.tree import Event, Nest, Suspicion, block_at, events, over, tree, variables_in
+from xlaviz.check.proofs.handwritten.tree import Nest, Suspicion, TreeEvent, block_at, events, over, tree, variables_in
 from xlaviz.check.proofs.limits import Undecided
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Guards, Var, substitute_guards
@@ -29,7 +29,7 @@ from xlaviz.ir.guards import margins, range_under
 from xlaviz.ir.vectors import stride
 
 
-def _scope(event: Event) -> str | None:
+def _scope(event: TreeEvent) -> str | None:
     """Return which threads an event waits for, if any."""
     if isinstance(event.statement, ir.SyncThreads):
         return "block"
@@ -37,7 +37,7 @@ def _scope(event: Event) -> str | None:
     return node.operation.scope if isinstance(node, ir.Collective) and node.operation.meaning != "active" else None
 
 
-def _is_barrier(event: Event) -> bool:
+def _is_barrier(event: TreeEvent) -> bool:
     node = getattr(event.statement, "node", None)
     return _scope(event) == "block" or (isinstance(node, ir.Collective) and node.operation.meaning == "barrier")
 
@@ -71,13 +71,13 @@ def divergence(body: Body, search: Search) -> Suspicion | None:
         point = search.least(variables_in(*both), both, [substitute_guards([guard], other)])
         return None if point is None else block_at(body.launch.number.expr, point)
 
-    def visit(items: Sequence[Event | Nest], outer: Guards, ends_kernel: bool) -> Iterator[Suspicion]:
+    def visit(items: Sequence[TreeEvent | Nest], outer: Guards, ends_kernel: bool) -> Iterator[Suspicion]:
         for item in items:
             waits = [event for event in events([item]) if _scope(event)]
             if not waits:
                 continue
             first, is_last = waits[0], ends_kernel and item is items[-1]
-            if isinstance(item, Event):
+            if isinstance(item, TreeEvent):
                 node = getattr(item.statement, "node", None)
                 if node and _scope(item) == "warp" and getattr(node.operands[0], "value", None) != 2**WARP - 1:
                     yield Suspicion(f"the mask in {item.location} may leave out some lanes", ())
@@ -101,7 +101,7 @@ def divergence(body: Body, search: Search) -> Suspicion | None:
 class _Pending(NamedTuple):
     """An access that no barrier of the block separates from the present place. Without an event, it is a marker."""
 
-    event: Event | None
+    event: TreeEvent | None
     offset: Expr = ex.ZERO
     guards: Guards = ()
     common: frozenset[Var] = frozenset()
@@ -109,7 +109,7 @@ class _Pending(NamedTuple):
     is_warp_synchronised: bool = False
 
 
-def _conflict(a: Event, b: Event) -> bool:
+def _conflict(a: TreeEvent, b: TreeEvent) -> bool:
     """Threads that make one store of a constant leave the same whichever wins."""
     if a is b and isinstance(a.statement, ir.Store) and isinstance(a.statement.values[0], ir.Constant):
         return False
@@ -127,15 +127,15 @@ class _Races:
     def __init__(self, body: Body, search: Search) -> None:
         self.body, self.search = body, search
         self.thread, _, _, *self.blocks = body.launch.variables
-        accesses: dict[Buffer, list[Event]] = {}
+        accesses: dict[Buffer, list[TreeEvent]] = {}
         for event in events(tree(body)):
             if event.buffer in body.written and event.buffer and event.buffer.space != "local":
                 accesses.setdefault(event.buffer, []).append(event)
         self.contended = {buffer: own for buffer, own in accesses.items() if not self._is_partitioned(buffer, own)}
-        self._pairs: dict[tuple[_Pending, Event], None] = {}
+        self._pairs: dict[tuple[_Pending, TreeEvent], None] = {}
         self._owners: dict[tuple[Expr, Guards], tuple[np.ndarray, ...] | None] = {}
 
-    def _is_partitioned(self, buffer: Buffer, accesses: list[Event]) -> bool:
+    def _is_partitioned(self, buffer: Buffer, accesses: list[TreeEvent]) -> bool:
         """Whether each cell of a global array belongs to one thread, which is the usual case and quick to show."""
         if not buffer.is_global or all(event.kind == "atomic" for event in accesses):
             return buffer.is_global
@@ -168,7 +168,9 @@ class _Races:
             if not self._have_same_owners(earlier, event, WARP if earlier.is_warp_synchronised else 1):
                 yield from self._meeting(earlier, event, earlier.common.union(self.blocks), identity)
 
-    def _meeting(self, earlier: _Pending, event: Event, common: frozenset[Var], identity: Expr) -> Iterator[Suspicion]:
+    def _meeting(
+        self, earlier: _Pending, event: TreeEvent, common: frozenset[Var], identity: Expr
+    ) -> Iterator[Suspicion]:
         """Look for two points that agree on the common variables and on the cell, but not on `identity`."""
         assert earlier.event and event.buffer
         own = variables_in(earlier.offset, *earlier.guards, *self.body.launch.variables)
@@ -182,7 +184,7 @@ class _Races:
             blocks = block_at(number, point), block_at(ex.substitute(number, twins), point)
             yield Suspicion(f"two threads may meet at one cell of {event.buffer.name} in {places}", blocks)
 
-    def _have_same_owners(self, earlier: _Pending, event: Event, group: int) -> bool:
+    def _have_same_owners(self, earlier: _Pending, event: TreeEvent, group: int) -> bool:
         """Whether each cell that both accesses reach, in any iterations, is reached by one thread or warp alone."""
         ours, theirs = self._threads_at(earlier.offset, earlier.guards), self._threads_at(event.offset, event.guards)
         if ours is None or theirs is None:
@@ -206,7 +208,9 @@ class _Races:
                 self._owners[key] = cells, first, last
         return self._owners[key]
 
-    def _walk(self, items: Sequence[Event | Nest], pending: list[_Pending], common: frozenset[Var]) -> list[_Pending]:
+    def _walk(
+        self, items: Sequence[TreeEvent | Nest], pending: list[_Pending], common: frozenset[Var]
+    ) -> list[_Pending]:
         """Note each pair of accesses that no barrier separates, and return those that are pending at the end."""
         for item in items:
             self.search.left()

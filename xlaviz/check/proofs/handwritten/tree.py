@@ -25,7 +25,7 @@ class Suspicion(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Event:
+class TreeEvent:
     """A site. An access has a buffer, and an offset in units of the narrowest access to that buffer."""
 
     statement: ir.Statement
@@ -45,25 +45,25 @@ class Nest(NamedTuple):
     kind: Literal["if", "for", "while"]
     variable: Var | None
     guards: Guards
-    items: tuple[Event | Nest, ...]
+    items: tuple[TreeEvent | Nest, ...]
 
 
 @memoized
-def tree(body: Body) -> tuple[Event | Nest, ...]:
+def tree(body: Body) -> tuple[TreeEvent | Nest, ...]:
     sites, numbers, units = set(map(id, sites_of(body))), count(), dict[Buffer, int]()
     for cell in filter(None, map(cell_of, sites_of(body))):
         units[cell.buffer] = min(units.get(cell.buffer, cell.dtype.bytes), cell.dtype.bytes)
 
-    def event(site: ir.Statement, names: Mapping[Expr, Var], guards: Guards) -> Event:
+    def event(site: ir.Statement, names: Mapping[Expr, Var], guards: Guards) -> TreeEvent:
         where = site, body.locations[ir.first_step(site)], tuple(names.values()), guards
         if (cell := cell_of(site)) is None:
-            return Event(*where, substitute_guards(getattr(site, "guards", ()), names))
+            return TreeEvent(*where, substitute_guards(getattr(site, "guards", ()), names))
         width, offset = cell.dtype.bytes // units[cell.buffer], ex.substitute(cell.offset, names)
         offset = ex.add(ex.mul(offset, width), Var("part", 0, width - 1)) if width > 1 else offset
         kind = "write" if not isinstance(site, ir.Let) else "read" if isinstance(site.node, ir.Load) else "atomic"
-        return Event(*where, substitute_guards(in_bounds(cell), names), kind, cell.buffer, offset)  # type: ignore[arg-type]
+        return TreeEvent(*where, substitute_guards(in_bounds(cell), names), kind, cell.buffer, offset)  # type: ignore[arg-type]
 
-    def visit(statements: Sequence[ir.Statement], names: dict[Expr, Var], guards: Guards) -> Iterator[Event | Nest]:
+    def visit(statements: Sequence[ir.Statement], names: dict[Expr, Var], guards: Guards) -> Iterator[TreeEvent | Nest]:
         for statement in statements:
             nest = None
             match statement:
@@ -83,9 +83,9 @@ def tree(body: Body) -> tuple[Event | Nest, ...]:
     return tuple(visit(body.statements, {}, ()))
 
 
-def events(items: Iterable[Event | Nest]) -> Iterator[Event]:
+def events(items: Iterable[TreeEvent | Nest]) -> Iterator[TreeEvent]:
     for item in items:
-        yield from [item] if isinstance(item, Event) else events(item.items)
+        yield from [item] if isinstance(item, TreeEvent) else events(item.items)
 
 
 def variables_in(*formulas: Expr | Constraint) -> tuple[Var, ...]:
