@@ -12,7 +12,7 @@ from xlaviz.check.report import TRUST, Costs, Report
 from xlaviz.display import Viewable
 from xlaviz.program.findings import savings
 from xlaviz.program.suggestions import Suggestion
-from xlaviz.program.timeline import Entry, Timeline
+from xlaviz.program.timeline import Entry, ProgramTimeline
 from xlaviz.tables import counted, format_bytes, format_flops, format_seconds, table
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class ProgramReport(Costs, Viewable):
     """The costs of all that a program runs. Times, bytes and instructions count a loop's body once for each trip."""
 
     def __init__(self, program: Program) -> None:
-        timeline, self._kernels, self._source = Timeline(program), program.kernels, program.source
+        timeline, self._kernels, self._source = ProgramTimeline(program), program.kernels, program.source
         self.device = program.device
         self.entries: tuple[Entry, ...] = timeline.entries
         self.uncounted: tuple[str, ...] = tuple(dict.fromkeys(timeline.uncounted))

@@ -38,7 +38,7 @@ class Suggestion(NamedTuple):
         return next((entry for entry in self.entries if entry.source_line), self.entries[0])
 
 
-class Graph:
+class EntryGraph:
     """The entries that run, with those that each reads from and is read by."""
 
     def __init__(self, costs: ProgramReport) -> None:
@@ -61,7 +61,7 @@ def suggest(costs: ProgramReport) -> Iterator[Suggestion]:
     """Yield the changes that apply. Those that say the same thing about several places are joined."""
     if not costs.device.traits.has_warps:
         return
-    graph = Graph(costs)
+    graph = EntryGraph(costs)
     alike: dict[tuple[str, str], list[Suggestion]] = {}
     for rule in RULES:
         for found in rule(graph):
@@ -101,7 +101,7 @@ def _total(entries: Iterable[Entry]) -> float:
     return sum(entry.seconds for entry in entries)
 
 
-def _stored_scores(graph: Graph) -> Iterator[Suggestion]:
+def _stored_scores(graph: EntryGraph) -> Iterator[Suggestion]:
     """Find a product, a softmax and a product, with all else that handles arrays as large, such as their gradients."""
     seen: set[Entry] = set()
     for first in graph.products if generation(graph.device) >= 80 and graph.device.vendor == "nvidia" else ():
@@ -132,7 +132,7 @@ def _stored_scores(graph: Graph) -> Iterator[Suggestion]:
             )
 
 
-def _expanded_operands(graph: Graph) -> Iterator[Suggestion]:
+def _expanded_operands(graph: EntryGraph) -> Iterator[Suggestion]:
     """Find an operand of a product that is written out from something much smaller."""
     for entry in filter(graph.feeds_only_products, graph.entries):
         work, written, products = _work(entry), format_bytes(_written(entry)), graph.consumers[entry]
@@ -176,14 +176,14 @@ def _is_result(i: Instruction, entry: Entry) -> bool:
     return root is i and i.operands[0].shape.size > 1
 
 
-def _reading_saved(graph: Graph, entry: Entry) -> float:
+def _reading_saved(graph: EntryGraph, entry: Entry) -> float:
     """Return what products would save by reading an entry's operands in place of its result."""
     less = _written(entry) - _read(entry)
     after = ((p, roofline_seconds(graph.device, p.flops, max(0, p.bytes_moved - less))) for p in graph.consumers[entry])
     return sum(max(0, product.seconds - product.runs * seconds) for product, seconds in after)
 
 
-def _transposes(graph: Graph) -> Iterator[Suggestion]:
+def _transposes(graph: EntryGraph) -> Iterator[Suggestion]:
     for entry in graph.entries:
         if not entry.kernel or not set() < _work(entry) <= {"transpose", "copy"}:
             continue
@@ -199,7 +199,7 @@ def _transposes(graph: Graph) -> Iterator[Suggestion]:
             )
 
 
-def _wide_products(graph: Graph) -> Iterator[Suggestion]:
+def _wide_products(graph: EntryGraph) -> Iterator[Suggestion]:
     half = "bf16" if generation(graph.device) >= 80 else "f16"
     for entry in graph.products:
         if entry.limit == "arithmetic" and entry.flops.keys() <= {"f32", "tf32"}:
@@ -214,7 +214,7 @@ def _wide_products(graph: Graph) -> Iterator[Suggestion]:
             )
 
 
-def _chains(graph: Graph) -> Iterator[Suggestion]:
+def _chains(graph: EntryGraph) -> Iterator[Suggestion]:
     """Find (m × k @ k × j) @ j × n, or its mirror image, where the other order is cheaper."""
 
     def is_plain(entry: Entry) -> bool:
@@ -248,7 +248,7 @@ def _chains(graph: Graph) -> Iterator[Suggestion]:
             )
 
 
-def _loops(graph: Graph) -> Iterator[Suggestion]:
+def _loops(graph: EntryGraph) -> Iterator[Suggestion]:
     bodies: dict[Instruction, list[Entry]] = {}
     for entry in sorted(graph.entries, key=lambda entry: -entry.seconds):
         if entry.loops and (entry.loops[-1].trips or 0) >= 2 * UNROLL:
@@ -275,7 +275,7 @@ def _loops(graph: Graph) -> Iterator[Suggestion]:
             )
 
 
-def _contended_scatters(graph: Graph) -> Iterator[Suggestion]:
+def _contended_scatters(graph: EntryGraph) -> Iterator[Suggestion]:
     for entry in graph.entries:
         report, cells = entry.report, _size(entry)
         if report and entry.what == "scatter" and report.times.limit == "atomics" and cells <= SCATTER_COPIES:
@@ -288,7 +288,7 @@ def _contended_scatters(graph: Graph) -> Iterator[Suggestion]:
             )
 
 
-def _undonated(graph: Graph) -> Iterator[Suggestion]:
+def _undonated(graph: EntryGraph) -> Iterator[Suggestion]:
     for entry in graph.entries:
         operands: Sequence[Instruction] = entry.instruction.operands
         if entry.inside or entry.what != "copy" or not operands or _maker(operands[0]).opcode != "parameter":

@@ -29,7 +29,7 @@ NO_WORK = ("after-all", "partition-id", "replica-id")
 SORTS = ("sort", "topk")
 
 
-class Loop(NamedTuple):
+class EnclosingLoop(NamedTuple):
     instruction: Instruction
     trips: int | None
 
@@ -52,7 +52,7 @@ class Entry:
     """What xlaviz runs for it."""
     runs: int = 1
     inside: tuple[str, ...] = ()
-    loops: tuple[Loop, ...] = ()
+    loops: tuple[EnclosingLoop, ...] = ()
 
     @property
     def seconds(self) -> float:
@@ -79,7 +79,7 @@ class Entry:
         return f"A roofline time for {' and '.join(amounts)}, limited by {self.limit}."
 
 
-class Timeline:
+class ProgramTimeline:
     """Lists a program's `entries` in launch order, and what is `uncounted` in them."""
 
     def __init__(self, program: Program) -> None:
@@ -121,7 +121,7 @@ class Timeline:
         tests = 0 if self._is_dump and stated_trips(loop) is not None else runs + 1
         for role, tasks, count in ("condition", task.condition, tests), ("body", task.body, runs):
             for entry in self._entries(loop[role], tasks):
-                inside, loops = (f"{role} of %{loop.name}", *entry.inside), (Loop(loop, trips), *entry.loops)
+                inside, loops = (f"{role} of %{loop.name}", *entry.inside), (EnclosingLoop(loop, trips), *entry.loops)
                 yield replace(entry, runs=entry.runs * count, inside=inside, loops=loops)
 
     def _conditional(self, task: ConditionalTask) -> Iterator[Entry]:

@@ -13,7 +13,7 @@ from xlaviz.indexing.index import Index, as_expr, ravel
 from xlaviz.view.arrays import FOLD
 from xlaviz.view.palette import HUES, Color, ramp, shaded
 from xlaviz.view.pictures.grid import colors_of
-from xlaviz.view.relation import Data, Points, Relation
+from xlaviz.view.relation import Data, Relation, RelationPoints
 
 
 class Coloring(NamedTuple):
@@ -37,7 +37,7 @@ class Coloring(NamedTuple):
         table = HUES if count <= len(HUES) else ramp(count) if count <= FOLD else shaded(FOLD)
         return Coloring(table, Relation(variables, (as_expr(Index(variable) - variable.lo), variable)))
 
-    def of(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+    def of(self, points: RelationPoints) -> tuple[np.ndarray, np.ndarray]:
         """Return each point's colour and label. The points' first variables stand for this colouring's."""
         values = dict(zip(self.numbers.variables, points.values.values(), strict=False))
         number, label = (np.broadcast_to(x, points.size) for x in evaluate_all(self.numbers.results, values))

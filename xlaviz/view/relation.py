@@ -52,7 +52,7 @@ def typeset_guard(guard: Constraint) -> str:
 
 
 @dataclass(frozen=True)
-class Points:
+class RelationPoints:
     """Points that pass the guards: each variable's values, and the index that they reach."""
 
     values: dict[str, np.ndarray]
@@ -61,12 +61,14 @@ class Points:
     complete: bool
 
     @staticmethod
-    def union(parts: Sequence[Points]) -> Points:
+    def union(parts: Sequence[RelationPoints]) -> RelationPoints:
         """Join samples of one relation, and keep each point once."""
         names, rank = list(parts[0].values), len(parts[0].index)
         table = np.unique(np.concatenate([np.stack([*p.values.values(), *p.index], 1) for p in parts]), axis=0).T
         values = dict(zip(names, table, strict=False))
-        return Points(values, list(table[len(names) :][:rank]), table.shape[1], all(part.complete for part in parts))
+        return RelationPoints(
+            values, list(table[len(names) :][:rank]), table.shape[1], all(part.complete for part in parts)
+        )
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Relation:
             "nodes": slots.nodes,
         }
 
-    def sample(self, fixed: Mapping[str, int | range], limit: int, resolve: Resolve | None = None) -> Points:
+    def sample(self, fixed: Mapping[str, int | range], limit: int, resolve: Resolve | None = None) -> RelationPoints:
         """Evaluate at all points that agree with `fixed`, but truncate the longest ranges to keep to `limit` points.
 
         Run-time variables come from `resolve`. Without it, one that is not fixed is as near to 0 as it can be.
@@ -134,7 +136,7 @@ class Relation:
         shape = tuple(map(len, ranges))
         if 0 in shape:
             nothing = np.zeros(0, int)
-            return Points({v.name: nothing for v in self.variables}, [nothing] * len(self.results), 0, True)
+            return RelationPoints({v.name: nothing for v in self.variables}, [nothing] * len(self.results), 0, True)
         if len(ranges) > MAX_RANK:
             raise LimitError(f"A picture is drawn of at most {MAX_RANK} variables, and this map has {len(ranges)}.")
         values = dict(zip(self.variables, np.ix_(*(np.arange(r.start, r.stop) for r in ranges)), strict=True))
@@ -151,7 +153,7 @@ class Relation:
             return np.broadcast_to(array, shape)[passed].astype(np.int64, copy=False)
 
         index = [kept(result) for result in evaluate_all(self.results, values)]
-        return Points({v.name: kept(x) for v, x in values.items()}, index, int(passed.sum()), complete)
+        return RelationPoints({v.name: kept(x) for v, x in values.items()}, index, int(passed.sum()), complete)
 
 
 def _range_of(variable: Var, fixed: int | range | None) -> range:

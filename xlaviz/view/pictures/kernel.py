@@ -12,7 +12,7 @@ from xlaviz.view.figure import INK, MARGIN, MUTED, PAPER, Figure
 from xlaviz.view.palette import SHADES, thread_colors
 from xlaviz.view.panels import Column, Panel
 from xlaviz.view.pictures.grid import GridPicture, colors_of, faint
-from xlaviz.view.relation import Data, Points
+from xlaviz.view.relation import Data, RelationPoints
 
 MOST_ACCESSES, CONTEXT = 16, 1 << 16
 
@@ -103,7 +103,7 @@ class KernelPicture:
             grid.outline(pointed, 1)
         return grid
 
-    def _sample(self, n: int, fixed: Data) -> Points:
+    def _sample(self, n: int, fixed: Data) -> RelationPoints:
         """Return the points of an access, with the run-time values of the recording if there is one."""
         drawn, tables = self.activity.drawn[n], self.recording and self.recording["runtime"].get(n)
         if not tables:
@@ -124,7 +124,7 @@ class KernelPicture:
             else:
                 self.is_alone = True
 
-    def _paint(self, grid: GridPicture, n: int, points: Points, is_own: bool) -> None:
+    def _paint(self, grid: GridPicture, n: int, points: RelationPoints, is_own: bool) -> None:
         drawn, x, y = self.activity.drawn[n], *self.launch.grid[:2]
         values = points.values
         block = values["bl_x"] + x * (values["bl_y"] + y * values["bl_z"])

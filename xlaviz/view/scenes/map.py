@@ -22,7 +22,7 @@ from xlaviz.view.coverage import Coverage, coverage, outside, regions
 from xlaviz.view.figure import BAD, MARGIN, MUTED, WIDTH, Figure
 from xlaviz.view.palette import FAULTY
 from xlaviz.view.pictures.grid import GridPicture
-from xlaviz.view.relation import EXACT, Data, Points, Relation, typeset, typeset_guard
+from xlaviz.view.relation import EXACT, Data, Relation, RelationPoints, typeset, typeset_guard
 from xlaviz.view.scenes.base import Scene, one_of, whole_numbers, within
 
 MOST_DRAWN, MOST_REGIONS = 1 << 18, 64
@@ -100,7 +100,7 @@ class MapScene(Scene):
         }
 
     @cached_property
-    def points(self) -> Points:
+    def points(self) -> RelationPoints:
         return self.relation.sample(self.held, MOST_DRAWN)
 
     @cached_property
@@ -241,7 +241,7 @@ class MapScene(Scene):
             figure.paragraph(" ".join(f"{MARKS[kind][1]}: {kind}." for kind in marks), 10, MUTED)
         return figure
 
-    def _points_in_sight(self, held: Data, domain: GridPicture, images: list[GridPicture]) -> Points:
+    def _points_in_sight(self, held: Data, domain: GridPicture, images: list[GridPicture]) -> RelationPoints:
         """Return all points or, of a large domain, those that are in the domain's window or reach an image's."""
         if self.points.complete:
             return self.relation.sample(held, MOST_DRAWN)
@@ -252,7 +252,7 @@ class MapScene(Scene):
             relation = replace(self.relation, guards=(*m.constraints, *window))
             parts += [relation.sample(region | held, MOST_DRAWN) for region, _ in found]
             parts += [replace(parts[-1], complete=False)] if len(found) > MOST_REGIONS else []
-        return Points.union(parts)
+        return RelationPoints.union(parts)
 
 
 def _written(part: Expr | Constraint) -> str:
