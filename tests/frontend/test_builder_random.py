@@ -22,11 +22,12 @@ def is_among(kind, faults):
 def check(program):
     """Return the faults that the interpreter finds, of which the simulator must find one."""
     wanted, got = arrays_for(program), arrays_for(program)
-    faults = Interpreter(program, wanted).faults
+    interpreter = Interpreter(program, wanted)
+    faults = interpreter.faults
     try:
         simulate(Code(build(program)), list(got.values()))
     except SimulationError as error:
-        assert is_among(error.counterexample.kind, faults), error
+        assert is_among(error.counterexample.kind, faults | interpreter.possible - {"divergent shuffle"}), error
     else:
         assert faults <= {"equal stores", "race"} if "equal stores" in faults else not faults
         assert "race" in faults or np.array_equal(got["y"], wanted["y"])

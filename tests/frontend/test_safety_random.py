@@ -20,13 +20,14 @@ def symbolically(monkeypatch):
 
 
 def judge(program):
-    faults, code = Interpreter(program, arrays_for(program)).faults, Code(build(program))
+    interpreter, code = Interpreter(program, arrays_for(program)), Code(build(program))
+    faults = interpreter.faults
     verdict = safety.verify_safety(code)
     assert not (verdict and faults - {"equal stores"}), faults
     if verdict:
         simulate(code, list(arrays_for(program).values()))
     if verdict.counterexample:
-        assert is_among(verdict.counterexample.kind, faults), (faults, verdict)
+        assert is_among(verdict.counterexample.kind, faults | interpreter.possible), (faults, verdict)
     if "out of bounds" in faults:
         assert verdict.answers[0].status != "proved"
     return None if faults == {"equal stores"} else verdict.status

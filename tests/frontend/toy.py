@@ -132,17 +132,23 @@ OPERATIONS = {
 class Interpreter:
     """Runs a program on arrays, in place. `faults` then has the kind of every fault that it met.
 
-    A race between "equal stores" is harmless, and the simulator may or may not report it.
+    A race between "equal stores" is harmless, and the simulator may or may not report it. `possible` has the faults
+    that depend on the data or on how the program is written: a barrier without some thread, a shuffle from no thread.
     """
 
-    def __init__(self, program, arrays):
-        self.program, self.faults = program, set()
+    def __init__(self, program, arrays, undefined=0x7F7F7F7F):
+        self.program, self.faults, self.possible, self.undefined = program, set(), set(), undefined
+        again = {name: array.copy() for name, array in arrays.items()}
         self.memory = {(name, n): int(x) for name, array in arrays.items() for n, x in enumerate(array)}
         self.history = defaultdict(list)
         for self.block in range(program.blocks):
             self.run_block()
         for name, array in arrays.items():
             array[:] = [self.memory[name, n] for n in range(len(array))]
+        if "divergent shuffle" in self.possible and undefined > 0 and not self.faults:
+            faults = Interpreter(program, again, _wrap(0xFEFEFEFE)).faults - {"equal stores"}
+            if faults or any((arrays[name] != again[name]).any() for name in arrays):
+                self.faults.add("divergent")
 
     def run_block(self):
         count = self.program.threads
@@ -159,6 +165,8 @@ class Interpreter:
                 present = [u for u in group if u in waits]
                 if t in replies or t not in group or any(waits[u][0] != key for u in present):
                     continue
+                if key[0] == "barrier" and present != group:
+                    self.possible.add("divergent barrier")
                 if key[0] in ("barrier", "syncwarp"):
                     self.clocks[group] = self.clocks[group].max(axis=0)
                     self.clocks[group, group] += 1
@@ -219,7 +227,9 @@ class Interpreter:
             case ("shuffle", mode, mask, x, operand):
                 offers, lane = (yield (mode, mask), (yield from self.value(x, names))), names["tid"] % 32
                 source = {"index": operand, "up": lane - operand, "down": lane + operand, "xor": lane ^ operand}[mode]
-                return offers.get(source if 0 <= source < 32 else lane, 0x7F7F7F7F)
+                if 0 <= source < 32 and source not in offers:
+                    self.possible.add("divergent shuffle")
+                return offers.get(source if 0 <= source < 32 else lane, self.undefined)
             case ("ballot", mask, x):
                 offers = yield ("ballot", mask), (yield from self.value(x, names))
                 return _wrap(sum(1 << lane for lane, offer in offers.items() if offer))

@@ -92,6 +92,21 @@ def divergent_barrier(body: Body, actor: Actor, other: Actor) -> Counterexample:
     return Counterexample(words, "divergent barrier", actor, other)
 
 
+def skipped_barrier(body: Body, actor: Actor, other: Actor) -> Counterexample:
+    words = f"{who(body, actor)} waits at the barrier in {actor.location}, but {who(body, other)} skips it"
+    return Counterexample(words, "divergent barrier", actor, other)
+
+
+def undefined_shuffle(body: Body, actor: Actor, lane: int) -> Counterexample:
+    is_launched = actor.thread // WARP * WARP + lane < body.launch.threads
+    why = "has exited or is outside the mask" if is_launched else "lies past the end of the block"
+    words = (
+        f"{who(body, actor)} shuffles from lane {lane} in {actor.location}, but that lane {why}, "
+        "so the value is undefined, and the results depend on it"
+    )
+    return Counterexample(words, "divergent shuffle", actor)
+
+
 def divergent_warp(body: Body, site: Statement, mask: int, actor: Actor, other: Actor | None) -> Counterexample:
     """A warp instruction whose mask names a lane that waits elsewhere or, without one, leaves out its own."""
     assert isinstance(site, ir.Let) and isinstance(site.node, ir.Collective)

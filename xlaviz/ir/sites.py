@@ -57,3 +57,8 @@ def in_bounds(cell: Cell) -> Guards:
     ):
         guards.append(Constraint(cell.offset, 0, cell.capacity - 1))
     return tuple(guards)
+
+
+def shuffles_of(body: Body) -> list[ir.Statement]:
+    nodes = ((site, getattr(site, "node", None)) for site in sites_of(body))
+    return [site for site, node in nodes if isinstance(node, ir.Collective) and node.operation.meaning == "fetch"]

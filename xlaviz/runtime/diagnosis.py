@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from xlaviz.check.verdict import Actor, Counterexample
-from xlaviz.check.witnesses import actor_at, divergent_barrier, divergent_warp, race, stopped, unwritten, who
+from xlaviz.check.witnesses import (
+    actor_at,
+    divergent_barrier,
+    divergent_warp,
+    race,
+    skipped_barrier,
+    stopped,
+    unwritten,
+    who,
+)
 from xlaviz.codegen.handwritten import faults, races
 from xlaviz.codegen.handwritten import state as at
 from xlaviz.indexing.expr import variables
@@ -81,7 +90,12 @@ def _deadlock(body: Body, state: np.ndarray) -> Counterexample:
         return actor_at(body, sites[site[thread]], int(state[at.BLOCK]), int(thread))
 
     if not (in_warp := np.flatnonzero(status > at.AT_BARRIER)).size:
-        return divergent_barrier(body, actor(waiting[0]), actor(waiting[site[waiting] != site[waiting[0]]][0]))
+        if (elsewhere := waiting[site[waiting] != site[waiting[0]]]).size:
+            return divergent_barrier(body, actor(waiting[0]), actor(elsewhere[0]))
+        gone = int(np.flatnonzero(status == at.EXITED)[0])
+        return skipped_barrier(
+            body, actor(waiting[0]), actor_at(body, sites[site[waiting[0]]], int(state[at.BLOCK]), gone)
+        )
     first = in_warp[0]
     lanes = [t for t in waiting.tolist() if t // WARP == first // WARP]
     is_here = (status == status[first]) & (mask == mask[first])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlaviz.check.proofs.handwritten.ordering import barriers_in_branches
 from xlaviz.check.verdict import Counterexample
+from xlaviz.check.witnesses import actor_at, undefined_shuffle
 from xlaviz.codegen.code import Code
 from xlaviz.codegen.handwritten import faults, scheduler
 from xlaviz.codegen.handwritten import state as at
@@ -17,7 +20,7 @@ from xlaviz.codegen.targets.host import GARBAGE
 from xlaviz.errors import ArgumentError, LimitError
 from xlaviz.ir.accesses import thread_steps
 from xlaviz.ir.body import Body, Statement, While, walk
-from xlaviz.ir.sites import sites_of
+from xlaviz.ir.sites import shuffles_of, sites_of
 from xlaviz.progress import progress
 from xlaviz.runtime.checker import MAX_CELLS, SimulationError
 from xlaviz.runtime.diagnosis import Ending, diagnose, stopped_thread
@@ -67,11 +70,19 @@ def words(body: Body, arguments: Sequence[Any], address_of: Callable[[Any], int]
 def simulate(code: Code, arguments: Sequence[Any], checked: bool = True, quiet: bool = False) -> None:
     """Run a kernel in place on numpy arrays and scalars, one for each parameter, and print what it prints.
 
-    A fault raises `SimulationError`. Unless `checked`, races and unwritten reads are not looked for.
+    A fault raises `SimulationError`. Unless `checked`, races, unwritten reads and undefined values are not looked for.
     """
-    run = Run(code, arguments, [range(code.body.launch.blocks)], checked)
+    body, blocks = code.body, [range(code.body.launch.blocks)]
+
+    def copied(values: Sequence[Any]) -> list[Any]:
+        return [np.copy(v) if p.buffer in body.written else v for p, v in zip(body.parameters, values, strict=True)]
+
+    run = Run(code, arguments, blocks, checked)
+    before = copied(arguments) if checked and shuffles_of(body) else None
     try:
         fault = run.finish()
+        if before and not fault:
+            fault = run.undefined_result(lambda: Run(code, copied(before), blocks, checked))
     finally:
         for line in printed_lines(code.body, run.log) if code.body.prints and not quiet else ():
             print(line)
@@ -112,7 +123,7 @@ class Run:
         self, code: Code, arguments: Sequence[Any], blocks: Sequence[range], watches: bool, records: int = 0
     ) -> None:
         self.body = body = code.body
-        launch, self.blocks = body.launch, blocks
+        launch, self.blocks, self._arguments = body.launch, blocks, arguments  # The code has only their addresses.
         steps = sum(map(len, blocks)) * launch.threads * thread_steps(body)
         if steps > MAX_WORK or launch.blocks > MAX_BLOCKS:
             raise LimitError(
@@ -120,6 +131,7 @@ class Run:
                 f"runs at most {MAX_WORK:.2g} in {MAX_BLOCKS:,}. Use smaller arrays."
             )
         passed = words(body, arguments, _address(body, arguments))
+        self.results = [a for p, a in zip(body.parameters, arguments, strict=True) if p.buffer in body.written]
         repeats = any(isinstance(statement, While) for statement in walk(body.statements))
         self.compiled = compiled = code.coroutines(steps * (WHILE_TRIPS if repeats else 1), watches, records > 0)
         if compiled.shadow_words > 3 * MAX_CELLS:
@@ -133,7 +145,9 @@ class Run:
         self.state = state = np.zeros(at.SIZE, np.int64)
         state[at.BLOCK_SIZE] = launch.threads
         state[[at.BLOCK_TIMES, at.RECORD_LIMIT]] = self.block_times.ctypes.data, records
-        state[[at.ACQUIRED, at.LAST_FENCE, at.FUEL]] = 1, 1, scheduler.TURN
+        strict = set(map(id, barriers_in_branches(body) if watches else ()))
+        self._needs_all = np.array([id(site) in strict for site in sites_of(body)], np.int64)
+        state[[at.NEEDS_ALL, at.FUEL]] = self._needs_all.ctypes.data, scheduler.TURN
         state[at.STATUS : at.STATUS + at.THREADS] = at.EXITED
         frames, shared = (
             np.full(n, GARBAGE, np.uint8) for n in (compiled.frame_bytes * launch.threads, compiled.shared_bytes)
@@ -162,3 +176,28 @@ class Run:
                 ):
                     return fault
         return None
+
+    def undefined_result(self, again: Callable[[], Run], poll: Callable[[], object] = int) -> Counterexample | None:
+        """Return a shuffle from a lane that took no part, if the results of this finished run depend on its value.
+
+        Many right kernels fetch such values and drop them. So the run is made `again` from its first arguments, with
+        another value, and if that makes a difference, bisection finds a shuffle that it comes from.
+        """
+
+        def altered(count: int) -> Run:
+            run = again()
+            run.state[at.ALTERED] = count
+            return run
+
+        def differs(run: Run) -> bool:
+            return bool(run.finish(poll)) or any(
+                ours.tobytes() != theirs.tobytes() for ours, theirs in zip(self.results, run.results, strict=True)
+            )
+
+        count = int(self.state[at.UNDEFINED])
+        if not count or not differs(altered(count)):
+            return None
+        run = altered(bisect_left(range(count), True, lo=1, key=lambda n: differs(altered(n))))
+        run.finish(poll)
+        site, block, thread, lane = run.state[at.LAST_ALTERED : at.STOPPED].tolist()
+        return undefined_shuffle(self.body, actor_at(self.body, sites_of(self.body)[site], block, thread), lane)

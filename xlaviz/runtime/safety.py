@@ -7,8 +7,9 @@ they suspect are run. So every counterexample is one that the simulator found, a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from xlaviz.check.proofs.handwritten.tree import Suspicion
 from xlaviz.check.proofs.limits import Deadline, Undecided
 from xlaviz.check.verdict import TIMEOUT, Answer, Counterexample, Verdict
 from xlaviz.codegen.code import Code
-from xlaviz.codegen.handwritten.state import REPEATED
+from xlaviz.codegen.handwritten.state import REPEATED, UNDEFINED
 from xlaviz.errors import LimitError
 from xlaviz.hlo.shape import Shape
 from xlaviz.ir import body as ir
@@ -110,19 +111,28 @@ def _fault(code: Code, blocks: Sequence[range], deadline: Deadline) -> Counterex
     """Run some blocks, and return their fault if no data could prevent it.
 
     The arrays are zeros, which take no memory until they are touched. But on zeros all stores are equal, so if some
-    were let pass for that, the blocks run again on numbers that differ.
+    were let pass for that, the blocks run again on numbers that differ. So they do if shuffles fetched undefined
+    values, which zeros might hide.
     """
     body, dependent = code.body, data_dependent_sites(code.body)
-    for fill in (_zeros, _varied):
+
+    def start(fill: Callable[[Shape], np.ndarray]) -> Run:
         try:
             arrays = {buffer: fill(buffer.shape) for buffer in body.buffers_in("argument")}
-            run = Run(code, [arrays[p.buffer] if p.buffer else 1 for p in body.parameters], blocks, watches=True)
+            return Run(code, [arrays[p.buffer] if p.buffer else 1 for p in body.parameters], blocks, watches=True)
         except MemoryError:
             raise Undecided("its arrays do not fit in memory") from None
+
+    repeats = False
+    for fill in (_zeros, _varied):
+        run = start(fill)
         fault = run.finish(deadline.left, SPINS_ON_ZEROS if dependent else None)
-        if fault or (fill is _zeros and not run.state[REPEATED]):
+        if not fault and not dependent:
+            fault = run.undefined_result(partial(start, fill), deadline.left)
+        repeats |= bool(run.state[REPEATED])
+        if fault or not (repeats or run.state[UNDEFINED]):
             break
-    else:
+    if repeats and not fault:
         raise Undecided("threads store equal values to one cell")
     if fault and fault.kind == "endless loop":
         raise Undecided("a loop goes on for very long")

@@ -216,8 +216,8 @@ class _Interleaved(Host, ThreadTarget):
                 with state.when(shadow[0] < state[at.BLOCK_START]):
                     place = state.number(self.flow.builder.ptrtoint(shadow.pointer, I64))
                     races.note_fault(state, at.UNWRITTEN, stamp, stamp, place)
-        if self._has_fence and kind in ("update", "exchange"):
-            state[at.ACQUIRED] = state[at.LAST_FENCE]
+        if self._has_fence and isinstance(statement, ast.Let) and isinstance(statement.node, ast.Atomic):
+            races.release_and_acquire(state, self._thread, statement.node in races.acquiring_atomics(self.body))
 
     def _watch_common(self, kind: str, shadow: Words, stamp: Number, buffer: Buffer, leniency: Number) -> None:
         """If only barriers order threads, a third reader since the last one has nothing to add to the first two."""

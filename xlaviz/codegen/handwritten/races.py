@@ -1,16 +1,18 @@
 """The native code that finds races and unwritten reads in a hand-written kernel.
 
 Each unit of a written array has a shadow: the stamp of its last plain writer, then pairs of stamps of readers, then
-pairs of stamps of atomic updaters. A pair keeps two accesses that nothing orders, as far apart as any were: in
-different blocks, else in different warps. Whatever barrier orders both before a write then orders all the others too.
+pairs of stamps of atomic updaters, then the stamp of a thread that repeated the store. A pair keeps two accesses that
+nothing orders, as far apart as any were: in different blocks, else in different warps. Whatever barrier orders both
+before a write then orders all the others too.
 A warp barrier with a partial mask breaks that, so a kernel with one has a pair for each lane.
 
 Threads that repeat one store do not race with each other, since the cell ends up the same whichever wins. That is a
 store of a constant, or of equal bits within a block. Between blocks, equal bits suggest a forgotten block index.
-Only the first of those threads is remembered, so the run notes that it is no proof.
+Only two of those threads are remembered, so the run notes that it is no proof.
 
-An atomic that follows a fence is taken to order all that came before the fence, in any thread. That accepts locks and
-counters, and may miss a race beside them.
+An atomic that follows a fence releases what came before the fence. An atomic whose old value is used acquires all that
+has been released: for its warp at once, and for its block at the next barrier. That accepts locks and counters. It may
+miss a race beside them, since it does not match the two atomics' cells, and takes earlier blocks as released whole.
 """
 
 from __future__ import annotations
@@ -49,7 +51,7 @@ class Shadow(NamedTuple):
 
     @property
     def words(self) -> int:
-        return 1 + self.readers + self.updaters
+        return 2 + self.readers + self.updaters
 
 
 @memoized
@@ -73,6 +75,32 @@ def shadows(body: Body) -> dict[Buffer, Shadow]:
                 old.has_compare_exchange or (isinstance(node, ast.Atomic) and node.operation == "compare-exchange"),
             )
     return found
+
+
+@memoized
+def acquiring_atomics(body: Body) -> set[ast.Node]:
+    """Return the atomics whose old value is used. A thread learns nothing of the others from the rest."""
+    used: set[ast.Node] = set()
+    for statement in ast.walk(body.statements):
+        used.update(statement.node.uses if isinstance(statement, ast.Let) else getattr(statement, "values", ()))
+    return used.intersection(body.atomics)
+
+
+def release_and_acquire(state: Words, thread: Number, acquires: bool) -> None:
+    """Note an atomic in a kernel that has fences. It also releases what warp barriers have ordered before it."""
+
+    def advance(word: Number | int, time: Number) -> None:
+        state[word] = where(time > state[word], time, state[word])
+
+    fence, first = state[at.LAST_FENCE], thread & -WARP
+    advance(at.LAST_RELEASE, fence)
+    advance(at.RELEASED + thread, fence)
+    with state.each(0, WARP) as lane:
+        seen = state[at.SEEN + thread * WARP + lane]
+        advance(at.RELEASED + first + lane, where(seen < fence, seen, fence))
+    if acquires:
+        advance(at.LAST_ACQUIRE, state[at.LAST_RELEASE])
+        advance(at.ACQUIRED + first, state[at.LAST_RELEASE])
 
 
 def write_routines(module: ir.Module) -> None:
@@ -103,18 +131,19 @@ class _Access(Words):
         if kind == "read":
             rivals = [(0, 1), (first_updater, where(self.is_lenient, first_updater, end))]
         elif kind == "write":
-            is_same_site = ((shadow[0] ^ self.stamp) & at.TICK - at.THREADS).equals(0)
             is_near = self.leniency.equals(ALL_THREADS) | (shadow[0] >= self[at.BLOCK_START])
-            is_repeat = self.is_lenient & is_same_site & is_near & self.is_unordered(shadow[0])
-            rivals = [(where(is_repeat, 1, self.number(0)), end)]
+            is_repeat = self.may_repeat(shadow[0]) & is_near & self.is_unordered(shadow[0])
+            rivals = [(where(is_repeat, 1, self.number(0)), where(self.may_repeat(shadow[end]), end, end + 1))]
         else:
-            rivals = [(0, where(self.is_lenient, 1, first_updater))]
+            rivals = [(0, where(self.is_lenient, 1, first_updater)), (end, end + 1)]
         for start, stop in rivals:
             with self.each(start, stop) as n, self.when(self.is_unordered(shadow[n])):
                 note_fault(self, at.RACE, self.stamp, shadow[n], place)
         if kind == "write":
+            with self.when(is_repeat):
+                self[at.REPEATED] = 1
+                self.remember(0, end)
             shadow[0] = where(is_repeat, shadow[0], self.stamp)
-            self[at.REPEATED] |= where(is_repeat, 1, self.number(0))
         else:
             with self.when(~self.is_global & (shadow[0] < self[at.BLOCK_START])):
                 if kind == "exchange":
@@ -122,18 +151,24 @@ class _Access(Words):
                 else:
                     note_fault(self, at.UNWRITTEN, self.stamp, self.stamp, place)
             first, count = (self.number(1), self.readers) if kind == "read" else (first_updater, self.updaters)
-            self.remember(first + (self.thread * 2 & count - 2))
+            slot = first + (self.thread * 2 & count - 2)
+            self.remember(slot, slot + 1)
         self.builder.ret_void()
+
+    def may_repeat(self, other: Number) -> Number:
+        return self.is_lenient & ((other ^ self.stamp) & at.TICK - at.THREADS).equals(0)
 
     def is_unordered(self, other: Number) -> Number:
         """Whether nothing makes an earlier access come before this one."""
         apart = (other ^ self.stamp) & at.THREADS - 1
         is_synchronised = (apart < WARP) & (other < self[at.SEEN + self.thread * WARP + (other & WARP - 1)])
         in_block = (other >= self[at.LAST_BARRIER]) & apart.differs(0) & ~is_synchronised
-        return (other >= self[at.ACQUIRED]) & (in_block | self.is_global & (other < self[at.BLOCK_START]))
+        is_acquired = other < self[at.ACQUIRED + (self.thread & -WARP)]
+        is_released = other < self[at.RELEASED + (other & at.THREADS - 1)]
+        return in_block & ~(is_acquired & is_released) | self.is_global & (other < self[at.BLOCK_START]) & ~is_acquired
 
-    def remember(self, slot: Number) -> None:
-        first, second = self.shadow[slot], self.shadow[slot + 1]
+    def remember(self, slot: Number | int, partner: Number) -> None:
+        first, second = self.shadow[slot], self.shadow[partner]
 
         def is_in_warp_of_first(other: Number) -> Number:
             return (other ^ first) & at.THREADS - 1 < WARP
@@ -141,4 +176,4 @@ class _Access(Words):
         is_nearer = self.is_unordered(second) & is_in_warp_of_first(self.stamp) & ~is_in_warp_of_first(second)
         is_kept = self.is_unordered(first)
         self.shadow[slot] = where(is_kept, first, self.stamp)
-        self.shadow[slot + 1] = where(is_kept & ~is_nearer, self.stamp, second)
+        self.shadow[partner] = where(is_kept & ~is_nearer, self.stamp, second)

@@ -2,7 +2,8 @@
 
 It goes in rounds. Each runnable thread runs until it exits, waits or has used its fuel. Then every warp instruction is
 completed whose lanes have all arrived. A barrier opens once all threads wait at it. As on NVIDIA's cards since Volta,
-threads that have exited are not waited for. If nothing can go on, the launch ends as deadlocked.
+threads that have exited are not waited for, except at a barrier that they may have skipped on their way. If nothing can
+go on, the launch ends as deadlocked.
 """
 
 from __future__ import annotations
@@ -39,6 +40,9 @@ class _Scheduler(Words):
         self.builder.ret(self.number(result).value)
         self.builder.position_at_end(self.flow.block("unreachable"))
 
+    def array_at(self, word: int) -> Words:
+        return Words(self.flow, self.builder.inttoptr(self[word].value, I64.as_pointer()))
+
     def next_thread(self, end_round: ir.Function) -> None:
         self[at.BUDGET] -= TURN + SWITCH - self[at.FUEL]
         self[at.FUEL] = TURN
@@ -55,8 +59,8 @@ class _Scheduler(Words):
         self.builder.branch(top)
 
     def end_round(self) -> None:
-        size, found = self[at.BLOCK_SIZE], self.scratch(0, -1, 0, 0)
-        runs, site, is_split, votes = range(4)
+        size, found = self[at.BLOCK_SIZE], self.scratch(0, -1, 0, 0, 0)
+        runs, site, is_split, votes, waiting = range(5)
         with self.each(0, size) as t:
             with self.when(self[at.STATUS + t] > at.AT_BARRIER):
                 self.try_warp(t)
@@ -67,9 +71,12 @@ class _Scheduler(Words):
                 is_elsewhere = (found[site] >= 0) & found[site].differs(self[at.SITE + t])
                 found[is_split] = where(is_elsewhere | (status > at.AT_BARRIER), 1, found[is_split])
                 found[site] = self[at.SITE + t]
+                found[waiting] += 1
                 found[votes] += where(self[at.OFFERED + t].differs(0), 1, self.number(0))
         with self.when(found[runs].differs(0)):
             self.leave(0)
+        with self.when((found[site] >= 0) & (found[waiting] < size)):
+            found[is_split] |= self.array_at(at.NEEDS_ALL)[found[site]]
         with self.when(found[is_split].differs(0)):
             self[at.OUTCOME] = at.DEADLOCKED
             self.leave(0)
@@ -79,6 +86,7 @@ class _Scheduler(Words):
         self[at.LAST_BARRIER] = self[at.NOW] = self[at.NOW] + at.TICK
         with self.each(0, size) as t, self.when(self[at.STATUS + t].equals(at.AT_BARRIER)):
             self[at.STATUS + t], self[at.RECEIVED + t] = at.RUNNABLE, found[votes]
+            self[at.ACQUIRED + (t & -WARP)] = self[at.LAST_ACQUIRE]
         self.builder.ret(I64(0))
 
     def next_block(self) -> None:
@@ -89,10 +97,20 @@ class _Scheduler(Words):
         self[at.BLOCK] = block = self[at.BLOCK] + 1
         self[at.BLOCK_START] = start = self[at.NOW] + at.TICK
         self[at.LAST_BARRIER] = self[at.NOW] = start + at.TICK
-        self[at.SPINS] = 0
-        Words(self.flow, self.builder.inttoptr(self[at.BLOCK_TIMES].value, I64.as_pointer()))[block] = start
+        self[at.SPINS], self[at.LAST_FENCE], self[at.LAST_ACQUIRE] = 0, 1, 1
+        self.array_at(at.BLOCK_TIMES)[block] = start
         with self.each(0, self[at.BLOCK_SIZE]) as t:
-            self[at.STATUS + t], self[at.RESUME + t] = at.RUNNABLE, 0
+            self[at.STATUS + t], self[at.RESUME + t], self[at.ACQUIRED + t] = at.RUNNABLE, 0, 1
+
+    def undefined_value(self, thread: Number, source: Number) -> Number:
+        """Return what a thread fetches from a lane that takes no part: a huge number, of one sign or the other."""
+        self[at.UNDEFINED] += 1
+        is_altered = self[at.UNDEFINED] <= self[at.ALTERED]
+        with self.when(is_altered):
+            for n, word in enumerate((self[at.SITE + thread], self[at.BLOCK], thread, source)):
+                self[at.LAST_ALTERED + n] = word
+        positive, negative = (int.from_bytes(bytes([byte]) * 8, signed=True) for byte in (GARBAGE, 0xFE))
+        return where(is_altered, negative, self.number(positive))
 
     def try_warp(self, thread: Number) -> None:
         """Complete the instruction that a thread waits at, if every lane of its mask is at one like it, or gone."""
@@ -114,9 +132,10 @@ class _Scheduler(Words):
         with self.when(means("active") | (mask & lanes[live]).equals(lanes[present])):
             with self.each(first, stop) as t, self.when(has(lanes[present], t)):
                 source = self[at.SOURCE + t] & WARP - 1
-                garbage = int.from_bytes(bytes([GARBAGE]) * 8)
-                fetched = where(has(lanes[present], source), self[at.OFFERED + first + source], garbage)
+                fetched = self[at.OFFERED + first + source]
                 lanes[match] = where(means("fetch"), fetched, where(means("active"), lanes[present], lanes[ballot]))
+                with self.when(means("fetch") & ~has(lanes[present], source)):
+                    lanes[match] = self.undefined_value(t, source)
                 with self.when(means("match")):
                     lanes[match] = 0
                     with self.each(first, stop) as u, self.when(self[at.OFFERED + u].equals(self[at.OFFERED + t])):

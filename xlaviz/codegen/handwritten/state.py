@@ -24,6 +24,7 @@ THREADS, TICK = 1 << SITE_SHIFT, 1 << TIME_SHIFT
     LAST_BLOCK,
     BLOCK,
     BLOCK_TIMES,  # The address of an array that gets the time at which each block starts.
+    NEEDS_ALL,  # The address of a word for each site: whether it is a barrier that no thread may have skipped.
     OUTCOME,
     CURSOR,  # The next thread to be offered a turn.
     BUDGET,  # The work until the scheduler returns to Python.
@@ -34,19 +35,29 @@ THREADS, TICK = 1 << SITE_SHIFT, 1 << TIME_SHIFT
     STAMP,  # The time and the running thread.
     BLOCK_START,
     LAST_BARRIER,
-    LAST_FENCE,
-    ACQUIRED,  # The time of the last fence that an atomic has followed.
+    LAST_FENCE,  # The time of this block's last fence,
+    LAST_RELEASE,  # of the last in any block that an atomic has followed,
+    LAST_ACQUIRE,  # and of the last of those that this block has acquired.
     RECORDED,  # How many accesses have been recorded,
     RECORD_LIMIT,  # and how many fit.
     REPEATED,  # Whether a repeated store was let pass.
+    UNDEFINED,  # How many values have been shuffled from lanes that took no part,
+    ALTERED,  # and how many of those get the second of two arbitrary values.
     RACE,  # A stamp, the earlier one that it races with, and the address of the shadow.
-) = range(20)
+) = range(24)
 UNWRITTEN = RACE + 3
-STOPPED = UNWRITTEN + 3
+LAST_ALTERED = UNWRITTEN + 3
+"""The site, block, thread and source lane of the last shuffle that got the second value."""
+STOPPED = LAST_ALTERED + 4
 """A record as in `faults`, and after it whether a race or an unwritten read came first."""
 WAS_SPOILT = STOPPED + faults.WORDS
-RESUME, STATUS, SITE, MASK, OFFERED, SOURCE, RECEIVED, SEEN = (WAS_SPOILT + 1 + n * THREADS for n in range(8))
-"""Arrays with a word for each thread. `SEEN` has one for each thread and lane: when they last synchronised."""
+RESUME, STATUS, SITE, MASK, OFFERED, SOURCE, RECEIVED, RELEASED, ACQUIRED, SEEN = (
+    WAS_SPOILT + 1 + n * THREADS for n in range(10)
+)
+"""Arrays with a word for each thread. A warp shares the word of `ACQUIRED` of its first thread.
+
+`SEEN` has one for each thread and lane: when they last synchronised.
+"""
 SIZE = SEEN + THREADS * WARP
 
 RUNNING, FINISHED, DEADLOCKED = range(3)

@@ -63,7 +63,7 @@ def unwritten_read(body: Body, search: Search) -> Suspicion | None:
             fixed |= {thread, *(v for v in variables_in(read.offset, *read.guards) if v in body.runtime)}
         writes = [
             w
-            for w in _writes_before(listed, position)
+            for w in _writes_before(body, listed, position)
             if all(v in fixed or v not in body.runtime for v in variables_in(w[0], *w[1]))
         ]
         simple = [write for write in writes if fixed.isdisjoint(variables_in(write[0], *write[1]))]
@@ -116,8 +116,11 @@ def _cases(reaches: Sequence[_Reach], common: tuple[Var, ...]) -> list[Point]:
     return [grid.point(row) for row in rows] if len(rows) <= MAX_CASES else [{}]
 
 
-def _writes_before(listed: Sequence[TreeEvent], position: int) -> Iterator[_Reach]:
-    """Yield the stores to a read's buffer that come before it, in its own iteration or in the one before."""
+def _writes_before(body: Body, listed: Sequence[TreeEvent], position: int) -> Iterator[_Reach]:
+    """Yield the stores to a read's buffer that come before it, in its own iteration or in the one before.
+
+    A run-time variable had another value in the iteration before, so a store that names one does not count there.
+    """
     read = listed[position]
     for n, write in enumerate(listed):
         if write.buffer != read.buffer or write.kind != "write":
@@ -126,7 +129,7 @@ def _writes_before(listed: Sequence[TreeEvent], position: int) -> Iterator[_Reac
         if n < position:  # What a thread's read is under, its own earlier store need not ask again.
             is_own = read.buffer is not None and read.buffer.space == "local"
             yield write.offset, tuple(guard for guard in write.guards if not (is_own and guard in read.guards))
-        elif common:
+        elif common and not any(v in body.runtime for v in variables_in(write.offset, *write.guards)):
             before = {common[-1]: ex.add(common[-1], -1)}
             is_later = Constraint(common[-1], 1, common[-1].hi)
             yield ex.substitute(write.offset, before), (*substitute_guards(write.guards, before), is_later)

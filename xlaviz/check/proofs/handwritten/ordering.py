@@ -26,6 +26,7 @@ from xlaviz.ir import body as ir
 from xlaviz.ir.body import Body, Buffer
 from xlaviz.ir.collectives import WARP
 from xlaviz.ir.guards import margins, range_under
+from xlaviz.ir.memo import memoized
 from xlaviz.ir.vectors import stride
 
 
@@ -42,6 +43,11 @@ def _is_barrier(event: TreeEvent) -> bool:
     return _scope(event) == "block" or (isinstance(node, ir.Collective) and node.operation.meaning == "barrier")
 
 
+def _is_shuffle(event: TreeEvent) -> bool:
+    node = getattr(event.statement, "node", None)
+    return isinstance(node, ir.Collective) and node.operation.meaning == "fetch"
+
+
 def _loop_guard(loop: Nest) -> Nest | None:
     """Return the branch that is a loop's whole body, if once it is not taken it never is again."""
     match loop.items:
@@ -54,8 +60,28 @@ def _loop_guard(loop: Nest) -> Nest | None:
 # Agreeing on barriers
 
 
+@memoized
+def barriers_in_branches(body: Body) -> list[ir.Statement]:
+    """Return the barriers that a thread may skip, by its number, and then go on. Such a thread has not exited early."""
+    thread = body.launch.variables[0]
+
+    def visit(items: Sequence[TreeEvent | Nest], ends_kernel: bool) -> Iterator[ir.Statement]:
+        for item in items:
+            if isinstance(item, Nest):
+                branch, is_last = _loop_guard(item) or item, ends_kernel and item is items[-1]
+                if not is_last and thread in variables_in(*branch.guards):
+                    yield from (event.statement for event in events([item]) if _scope(event) == "block")
+                else:
+                    yield from visit(branch.items, is_last and item.kind == "if")
+
+    return list(visit(tree(body), True))
+
+
 def divergence(body: Body, search: Search) -> Suspicion | None:
-    """The guards around a barrier are the same in all threads that it waits for, unless the others have exited."""
+    """The guards around a barrier are the same in all threads that it waits for, unless the others have exited.
+
+    A shuffle needs its whole warp, since what it fetches from an absent lane is undefined.
+    """
     thread = body.launch.variables[0]
 
     @cache
@@ -81,12 +107,14 @@ def divergence(body: Body, search: Search) -> Suspicion | None:
                 node = getattr(item.statement, "node", None)
                 if node and _scope(item) == "warp" and getattr(node.operands[0], "value", None) != 2**WARP - 1:
                     yield Suspicion(f"the mask in {item.location} may leave out some lanes", ())
+                if _is_shuffle(item) and thread.extent % WARP:
+                    yield Suspicion(f"the last warp of a block lacks lanes that {item.location} may shuffle from", ())
             elif item.kind == "while":
                 yield Suspicion(f"threads wait for each other in {first.location}, in a loop that has no count", ())
             elif branch := item if item.kind == "if" else _loop_guard(item):
                 scope = "block" if "block" in map(_scope, waits) else "warp"
-                for guard in () if is_last else branch.guards:
-                    if (block := disagreement(outer, guard, scope)) is not None:
+                for guard in branch.guards if not is_last or any(map(_is_shuffle, waits)) else ():
+                    if (block := disagreement(outer, guard, "warp" if is_last else scope)) is not None:
                         yield Suspicion(f"some threads may skip {first.location}, where others wait", (block,))
                 yield from visit(branch.items, outer + branch.guards, is_last and branch is item)
             else:
