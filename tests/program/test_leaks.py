@@ -61,6 +61,12 @@ def holdings():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_programs_compiled_by_threads_at_once_leave_nothing():
+    """It runs in a process of its own, as counting what thousands of other tests have left takes minutes."""
+    script = "from tests.program.test_leaks import check_threads_leave_nothing as check; check()"
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+
+
+def check_threads_leave_nothing():
     for n in range(12):
         use(n)
     before = holdings()

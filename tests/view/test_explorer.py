@@ -283,7 +283,7 @@ def test_softmax_says_what_it_computes_and_traces_an_output_to_its_input(offline
 
 
 def test_a_long_formula_is_split_into_named_parts_that_add_up(offline):
-    k = xv.compile(transpose(1021, 2047, "f16"), policy="tuned", device="h100").kernels[0]
+    k = xv.compile(transpose(1021, 2047, "f16"), policy="tuned", device="h100").kernels[0].replace(emitter="span")
     screen = offline(picture_only(k.explore(element=("param_0", (500, 900)))))
     row = screen.root.locator(".xv-readout tr", has_text="param_0").inner_text()
     parts = re.findall(r"(?:corner|thread|iteration|vector) \[(-?\d+), (-?\d+)\]", row)

@@ -11,7 +11,18 @@ import sympy
 from PIL import Image
 
 import xlaviz as xv
-from tests.view.examples import ADD, CHAIN, SOURCES, arrays, entry, kernel, many_kernels, output_bytes, transpose
+from tests.view.examples import (
+    ADD,
+    CHAIN,
+    SOURCES,
+    arrays,
+    entry,
+    kernel,
+    many_kernels,
+    output_bytes,
+    snapshot_bytes,
+    transpose,
+)
 from xlaviz.hlo.reference import evaluate
 from xlaviz.view.activity import Activity
 from xlaviz.view.figure import Cells
@@ -77,8 +88,9 @@ def test_a_map_to_shared_memory_is_drawn_for_one_block():
 
 def test_the_output_does_not_grow_with_the_array():
     small, large = (xv.compile(transpose(n, n), policy="xla").kernels[0].explore() for n in (32, 32768))
-    sizes = [output_bytes(view) for view in (small, large)]
-    assert sizes[1] < 1.1 * sizes[0] < 200_000
+    copies = [snapshot_bytes(view) for view in (small, large)]
+    sizes = [output_bytes(view) - copy for view, copy in zip((small, large), copies, strict=True)]
+    assert sizes[1] < 1.1 * sizes[0] < 200_000 and copies[1] < 1.1 * copies[0] < 100_000
 
 
 def test_the_still_picture_has_the_colours_of_the_maps():

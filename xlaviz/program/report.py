@@ -99,7 +99,7 @@ class ProgramReport(Costs, Viewable):
         calls = f", and {counted(self.library_calls, 'library call')}" if self.library_calls else ""
         figures = {"kernels": f"{len(self._kernels)}{calls}"}
         figures |= {"matrix products": format_flops(self.flops)} if self.flops else {}
-        figures |= {"bytes copied": format_bytes(self.copied_bytes)} if self.copied_bytes else {}
+        figures |= {"bytes copied besides": format_bytes(self.copied_bytes)} if self.copied_bytes else {}
         common = super().figures()
         figures |= common if self.accesses else {name: common[name] for name in ("bytes moved", "modelled time")}
         return figures | ({"of which roofline": format_seconds(self.roofline_seconds)} if self.roofline_seconds else {})

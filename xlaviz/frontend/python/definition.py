@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from xlaviz.errors import ArgumentError
@@ -35,7 +35,9 @@ class Definition(NamedTuple):
         linecache.checkcache(code.co_filename)
         lines = tuple(line.rstrip("\n") for line in linecache.getlines(code.co_filename, function.__globals__))
         if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:  # Before 3.13, linecache lacks the text of -c.
-            lines = tuple(sys.orig_argv[-len(sys.argv)].split("\n"))
+            command = sys.orig_argv[-len(sys.argv)]
+            if _contains(compile(command, "<string>", "exec", dont_inherit=True), code):  # `exec` uses that name too.
+                lines = tuple(command.split("\n"))
         return Definition(function, _short_name(code.co_filename), lines, code.co_firstlineno)
 
     def edited(self, edits: Edits) -> Definition:
@@ -61,6 +63,10 @@ class Definition(NamedTuple):
             text = "".join(self.lines[self.first_line - 1 : self.first_line])
             raise SourceError(SourceLine(self.file, self.first_line, text), problem)
         return found[0]
+
+
+def _contains(outer: CodeType, code: CodeType) -> bool:
+    return outer == code or any(_contains(inner, code) for inner in outer.co_consts if isinstance(inner, CodeType))
 
 
 def python_function(value: Any) -> FunctionType | None:
