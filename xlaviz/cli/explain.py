@@ -122,6 +122,8 @@ def summarize(programs: list[Program]) -> None:
         for entry, program in longest[:HEADLINES]
         if entry.runs
     ]
+    if not found:  # Then these are the opening list, which is numbered.
+        rows = [(f"{place}. {time}", *rest) for place, (time, *rest) in enumerate(rows, 1)]
     if rows:
         say(("\nThe longest", "bold underline"), "\n", table(rows))
 
