@@ -113,7 +113,7 @@ def summarize(programs: list[Program]) -> None:
         amount = f"{more}: up to {format_seconds(seconds)} ({seconds / total:.1%})"
         say(f"\n{place}. ", (named(first, program), "bold"), amount, _indented(_explanation(saving, program.policy)))
     longest = sorted(((e, p) for p in programs for e in p.report().ranked[:HEADLINES]), key=lambda x: -x[0].seconds)
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             *(f"{format_seconds(entry.seconds)} {entry.basis}", f"{entry.seconds / total:.0%}", named(entry, program)),
             entry.what + f", {entry.runs:,} times" * (entry.runs > 1),
