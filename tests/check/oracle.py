@@ -88,7 +88,8 @@ class Meaning:
         return GARBAGE if GARBAGE in parts else self.names.setdefault(parts, f"term {len(self.names)}")
 
     def total(self, reduce, terms, part=0):
-        return self.term(reduce.name, part, *sorted(terms))
+        is_maximum = reduce["to_apply"].name.startswith(("max", "argmax"))  # Taking an element again changes nothing.
+        return self.term(reduce.name, part, *sorted(set(terms) if is_maximum else terms))
 
     def load(self, parameter, index):
         if not 0 <= (position := flat(parameter.shape, index)) < parameter.shape.size:
