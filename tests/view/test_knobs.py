@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xlaviz as xv
-from tests.view.examples import SOURCES, entry, kernel
+from tests.view.examples import LARGE, SOURCES, entry, kernel
 from xlaviz.hlo.reference import evaluate
 from xlaviz.view.knobs import Knobs
 from xlaviz.view.resize import largest_input, resize
@@ -120,4 +120,6 @@ def test_edits_that_no_knob_can_repeat_are_not_discarded():
 
 @pytest.mark.parametrize("case", [(n, p, "h100") for n in ("row", "column", "slabs", "odd") for p in ("xla", "tuned")])
 def test_the_settings_of_emitted_kernels_are_recognised(case):
-    assert Knobs.of(kernel(*case)).initial == {}
+    name, policy, device = case
+    emitted = xv.compile((SOURCES | LARGE)[name], policy=policy, device=device).kernels[-1]
+    assert Knobs.of(emitted).initial == {}
