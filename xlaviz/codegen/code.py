@@ -124,7 +124,9 @@ class Code:
         device = self._kernel.device
         if device.traits.runs_on_host:
             return host.assembly(module)
-        return (nvptx.ptx if device.vendor == "nvidia" else amdgpu.gcn)(module, device.arch)
+        if device.vendor == "amd":
+            return amdgpu.gcn(module, device.arch)
+        return nvptx.ptx(module, device.arch, is_hoisted=not self.body.is_handwritten)
 
     def _assembly_of(self, vendor: str, name: str, example: str) -> str:
         if self._kernel.device.vendor != vendor:

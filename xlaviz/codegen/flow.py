@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -26,12 +26,23 @@ def _alignment(kind: ir.Type) -> int:
     return max(16, 1 << (size - 1).bit_length())
 
 
+class _Preheader(NamedTuple):
+    """The block that leads into an open loop, and the values that have been hoisted to it."""
+
+    block: ir.Block
+    hoisted: dict[Hashable, ir.Value]
+    is_rolled: bool
+
+
 class Flow:
     """Builds one function. `known` holds only values that dominate the place being written."""
 
-    def __init__(self, function: ir.Function, stack_space: int = 0) -> None:
+    def __init__(self, function: ir.Function, stack_space: int = 0, hoists: bool = False) -> None:
         self.function = function
         self.stack_space = stack_space
+        self.hoists = hoists
+        self._preheaders: list[_Preheader] = []
+        self._depths: dict[ir.Block, int] = {}
         self.entry = function.append_basic_block("entry")
         start = function.append_basic_block("start")
         self.stack = ir.IRBuilder(self.entry)
@@ -54,7 +65,41 @@ class Flow:
             self.known.popitem()
 
     def block(self, name: str) -> ir.Block:
-        return self.function.append_basic_block(name)
+        block = self.function.append_basic_block(name)
+        self._depths[block] = len(self._preheaders)
+        return block
+
+    def depth(self, value: object) -> int:
+        """Return how many of the open loops a value is computed in."""
+        return self._depths.get(value.parent, 0) if isinstance(value, ir.Instruction) else 0
+
+    def in_rolled_loop(self, value: ir.Value) -> bool:
+        """Whether a value is computed in an open loop that will not be written out whole."""
+        return any(loop.is_rolled for loop in self._preheaders[: self.depth(value)])
+
+    def pure(self, method: str, *operands: Any, flags: tuple[str, ...] = ()) -> ir.Value:
+        """Call one of the builder's methods for an instruction that has no effects, unless its value is at hand.
+
+        It is hoisted out of the loops that it does not depend on. LLVM would need a longer pipeline to do that.
+        """
+        key = (method, *[(x.type.width, x.constant) if type(x) is ir.Constant else x for x in operands], flags)
+        if (value := self.known.get(key)) is not None:
+            return value
+        depth = max(map(self.depth, operands))
+        if depth >= len(self._preheaders) or not self.hoists:
+            value = self.known[key] = self._emit(method, operands, flags)
+            return value
+        block, hoisted, _ = self._preheaders[depth]
+        if key not in hoisted:
+            with self.builder.goto_block(block):
+                hoisted[key] = self._emit(method, operands, flags)
+        return hoisted[key]
+
+    def _emit(self, method: str, operands: tuple, flags: tuple[str, ...]) -> ir.Value:
+        if method == "gep":
+            return self.builder.gep(operands[0], operands[1:], inbounds="inbounds" in flags)
+        emit = getattr(self.builder, method)
+        return emit(*operands, flags=flags) if flags else emit(*operands)
 
     @contextmanager
     def arm(self, block: ir.Block, after: ir.Block) -> Iterator[None]:
@@ -86,6 +131,9 @@ class Flow:
     def loop(self, name: str, first: ir.Value, last: ir.Value, unroll: int | None = None) -> Iterator[ir.Value]:
         """Count from `first` to `last`, at least once. Without `unroll`, LLVM decides how to unroll."""
         builder, before = self.builder, self.builder.block
+        is_counted = isinstance(first, ir.Constant) and isinstance(last, ir.Constant)
+        is_unrolled = is_counted and unroll is not None and unroll > last.constant - first.constant
+        self._preheaders.append(_Preheader(before, {}, not is_unrolled))
         top = self.block(f"loop.{name}")
         builder.branch(top)
         builder.position_at_end(top)
@@ -94,6 +142,7 @@ class Flow:
         with self.scope():
             yield counter
         counter.add_incoming(builder.add(counter, first.type(1), flags=["nsw"]), builder.block)
+        self.known.update(self._preheaders.pop().hoisted)
         after = self.block(f"done.{name}")
         back = builder.cbranch(builder.icmp_signed("<", counter, last), top, after)
         if unroll is not None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
+from itertools import groupby
 
 from llvmlite import ir
 
@@ -18,12 +19,17 @@ from xlaviz.indexing.expr import (
     Max,
     Min,
     Mod,
+    Terms,
     Xor,
     bounds,
     operations,
     terms,
-    variables,
 )
+from xlaviz.indexing.powers import is_power_of_two
+
+Addends = Sequence[ir.Value]
+"""Values that stand for their sum."""
+_NO_WRAP = ("nsw",)
 
 
 def integer_type(*extremes: float) -> ir.IntType:
@@ -37,14 +43,15 @@ def integer_type(*extremes: float) -> ir.IntType:
 class Indices:
     """Emits formulas over the variables in `flow.known`."""
 
-    def __init__(self, flow: Flow) -> None:
-        self.flow = flow
-        self.builder = flow.builder
+    def __init__(self, flow: Flow, splits_sums: bool = False) -> None:
+        self.flow, self.pure, self.splits_sums = flow, flow.pure, splits_sums
 
     def resize(self, value: ir.Value, kind: ir.IntType) -> ir.Value:
+        if value.type.width == kind.width:
+            return value
         if isinstance(value, ir.Constant):
             return kind(value.constant)
-        return (self.builder.sext if value.type.width < kind.width else self.builder.trunc)(value, kind)
+        return self.pure("sext" if value.type.width < kind.width else "trunc", value, kind)
 
     def value(self, formula: Expr, kind: ir.IntType | None = None) -> ir.Value:
         known = self.flow.known
@@ -54,6 +61,10 @@ class Indices:
                     known[part] = self._emit(part)
         return self.resize(known[formula], kind or integer_type(*bounds(formula)))
 
+    def addends(self, formula: Expr) -> Addends:
+        """Return a formula as one value or, if sums are split, as one for each depth of loops and then a constant."""
+        return self._by_depth(*terms(formula)) if self.splits_sums else [self.value(formula)]
+
     def holds(self, guards: Iterable[Constraint]) -> ir.Value | None:
         """Return whether all guards hold, or None if there is nothing to test."""
         tests = []
@@ -61,65 +72,73 @@ class Indices:
             least, most = bounds(formula)
             sides = [("==", lo)] if lo == hi else [(">=", lo)] * _may(lo, least, 1) + [("<=", hi)] * _may(hi, most, -1)
             for comparison, limit in sides:
-                kind = integer_type(least, most, limit) if isinstance(limit, int) else I64
-                other = kind(limit) if isinstance(limit, int) else self.value(limit, kind)
-                tests.append(self.builder.icmp_signed(comparison, self.value(formula, kind), other))
-        return reduce(self.builder.and_, tests) if tests else None
+                tests.append(self.pure("icmp_signed", comparison, *self._sides(formula, limit)))
+        return reduce(partial(self.pure, "and_"), sorted(tests, key=self.flow.depth)) if tests else None
+
+    def _sides(self, formula: Expr, limit: int | Expr) -> tuple[ir.Value, ir.Value]:
+        """Return the two sides of a comparison. If sums are split, the terms of inner loops go to the limit's side."""
+        if not isinstance(limit, int):
+            return self.value(formula, I64), self.value(limit, I64)
+        if self.splits_sums:
+            parts, constant = terms(formula)
+            outer, *inner = self._by_depth(parts, 0, margin=abs(limit - constant))
+            return outer, reduce(partial(self.pure, "sub", flags=_NO_WRAP), inner, outer.type(limit - constant))
+        kind = integer_type(*bounds(formula), limit)
+        return self.value(formula, kind), kind(limit)
 
     def _emit(self, formula: Expr) -> ir.Value:
         coefficients, constant = terms(formula)
         if constant or list(coefficients.items()) != [(formula, 1)]:
-            return self._sum(coefficients.items(), constant)
+            return self._sum(self._by_depth(coefficients, constant))
         if isinstance(formula, FloorDiv | Mod):
             return self._divide(formula.args[0], formula.args[1], wants_quotient=isinstance(formula, FloorDiv))
         kind = integer_type(*bounds(formula), *(end for part in formula.args for end in bounds(part)))
-        builder = self.builder
+        pure, parts = self.pure, [self.value(part, kind) for part in formula.args]
         if isinstance(formula, Equal):
-            return builder.zext(builder.icmp_signed("==", *(self.value(part, kind) for part in formula.args)), I32)
+            return pure("zext", pure("icmp_signed", "==", *parts), I32)
         if isinstance(formula, Min | Max):
-            order = "<" if isinstance(formula, Min) else ">"
-            parts = (self.value(part, kind) for part in formula.args)
-            return reduce(lambda a, b: builder.select(builder.icmp_signed(order, a, b), a, b), parts)
-        return reduce(
-            builder.xor if isinstance(formula, Xor) else builder.mul, (self.value(a, kind) for a in formula.args)
-        )
+            return pure("select", pure("icmp_signed", "<" if isinstance(formula, Min) else ">", *parts), *parts)
+        return reduce(partial(pure, "xor" if isinstance(formula, Xor) else "mul"), parts)
 
-    def _sum(self, parts: Iterable[tuple[Expr, int]], constant: int) -> ir.Value:
-        """Terms of outer loops come first and the constant last, so that LLVM can hoist the ones and fold the other."""
-        depth = {variable: n for n, variable in enumerate(self.flow.known) if getattr(variable, "is_Symbol", False)}
-        ordered = sorted(parts, key=lambda part: max((depth[v] for v in variables(part[0])), default=0))
-        kind = integer_type(abs(constant) + sum(abs(c) * max(1, *map(abs, bounds(atom))) for atom, c in ordered))
-        addends = []
-        for atom, coefficient in ordered:
+    def _by_depth(self, parts: Terms, constant: int, margin: int = 0) -> Addends:
+        """Add up the terms of each depth of loops, outermost first, in a type that has room for `margin` more."""
+        sizes = (abs(c) * max(1, *map(abs, bounds(atom))) for atom, c in parts.items())
+        kind, products = integer_type(margin + abs(constant) + sum(sizes)), []
+        for atom, coefficient in parts.items():
             value = self.value(atom, kind)
-            addends.append(value if coefficient == 1 else self.builder.mul(value, kind(coefficient), flags=["nsw"]))
-        if constant or not addends:
-            addends.append(kind(constant))
-        return reduce(lambda a, b: self.builder.add(a, b, flags=["nsw"]), addends)
+            products.append(value if coefficient == 1 else self.pure("mul", value, kind(coefficient), flags=_NO_WRAP))
+        sums = [self._sum(group) for _, group in groupby(sorted(products, key=self.flow.depth), self.flow.depth)]
+        return [*sums, kind(constant)] if constant or not sums else sums
+
+    def _sum(self, addends: Iterable[ir.Value]) -> ir.Value:
+        return reduce(partial(self.pure, "add", flags=_NO_WRAP), addends)
 
     def _divide(self, top: Expr, bottom: Expr, wants_quotient: bool) -> ir.Value:
         """Round down. What may be negative is first lifted by a multiple of the divisor, to divide unsigned."""
-        builder, (least, most), (low, high) = self.builder, bounds(top), bounds(bottom)
+        pure, (least, most), (low, high) = self.pure, bounds(top), bounds(bottom)
         if low > 0 and (least >= 0 or (low == high and least > -float("inf"))):
             lifts = max(0, -(least // low))
             kind = integer_type(least, most + lifts * low, lifts * low, high)
             x, n = self.value(top, kind), self.value(bottom, kind)
-            x = builder.add(x, kind(lifts * low)) if lifts else x
+            x = pure("add", x, kind(lifts * low)) if lifts else x
+            if not wants_quotient and self.splits_sums and self.flow.in_rolled_loop(x) and not is_power_of_two(low):
+                # LLVM's strength reduction would take a remainder apart, and then divide in 64 bits.
+                flags = ("nuw", "nsw")
+                return pure("sub", x, pure("mul", pure("udiv", x, n), n, flags=flags), flags=flags)
             if not wants_quotient:
-                return builder.urem(x, n)
-            return builder.sub(builder.udiv(x, n), kind(lifts)) if lifts else builder.udiv(x, n)
+                return pure("urem", x, n)
+            return pure("sub", pure("udiv", x, n), kind(lifts)) if lifts else pure("udiv", x, n)
         kind = integer_type(least, most, low, high)
         x, n, zero = self.value(top, kind), self.value(bottom, kind), kind(0)
-        n = builder.select(builder.icmp_signed("==", n, zero), kind(1), n)
+        n = pure("select", pure("icmp_signed", "==", n, zero), kind(1), n)
         if least >= 0 and low >= 0:
-            return (builder.udiv if wants_quotient else builder.urem)(x, n)
-        left = builder.srem(x, n)
-        rounded_up = builder.and_(
-            builder.icmp_signed("!=", left, zero), builder.icmp_signed("<", builder.xor(left, n), zero)
-        )
+            return pure("udiv" if wants_quotient else "urem", x, n)
+        left = pure("srem", x, n)
+        differ = pure("icmp_signed", "<", pure("xor", left, n), zero)
+        rounded_up = pure("and_", pure("icmp_signed", "!=", left, zero), differ)
         if wants_quotient:
-            return builder.sub(builder.sdiv(x, n), builder.zext(rounded_up, kind))
-        return builder.add(left, builder.select(rounded_up, n, zero))
+            return pure("sub", pure("sdiv", x, n), pure("zext", rounded_up, kind))
+        return pure("add", left, pure("select", rounded_up, n, zero))
 
 
 def _may(limit: int | Expr, extreme: float, sign: int) -> bool:

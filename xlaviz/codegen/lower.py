@@ -9,6 +9,7 @@ from itertools import groupby
 from llvmlite import ir
 
 from xlaviz.codegen import log
+from xlaviz.codegen.indices import Addends
 from xlaviz.codegen.ir_types import I32, I64
 from xlaviz.codegen.nodes import Nodes
 from xlaviz.codegen.sites import Sites
@@ -90,8 +91,8 @@ class Lowering(Nodes):
         step, cells, lane, reducer = statement
         self.begin(step)
 
-        def own() -> tuple[ir.Value, list[ir.Value]]:
-            offset = self.indices.value(cells[0].offset)
+        def own() -> tuple[Addends, list[ir.Value]]:
+            offset = self.indices.addends(cells[0].offset)
             return offset, [self.memory.load(cell, offset) for cell in cells]
 
         if self.target.takes_turns:
@@ -201,8 +202,8 @@ class Lowering(Nodes):
         values = self.values(nodes, as_vectors=self.lane is not None)
         if self.lane is not None:
             for run in runs(self.body, cells[0], self.lane):
-                self.memory.update_run(cells, self.index(run.offset, run.lanes[0][0]), run, values, reducer)
+                self.memory.update_run(cells, self.offset(run.offset, run.lanes[0][0]), run, values, reducer)
         elif atomic and reducer:
-            self.memory.update_atomically(cells[0], self.index(cells[0].offset), values[0], reducer)
+            self.memory.update_atomically(cells[0], self.offset(cells[0].offset), values[0], reducer)
         else:
-            self.memory.update(cells, self.index(cells[0].offset), values, reducer)
+            self.memory.update(cells, self.offset(cells[0].offset), values, reducer)

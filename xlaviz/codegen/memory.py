@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 
 from llvmlite import ir
 
 from xlaviz.analysis.reducers import only_overwrites, plain_opcodes
 from xlaviz.codegen.elemental import Elemental, storage_type
+from xlaviz.codegen.indices import Addends
 from xlaviz.codegen.ir_types import I8, I32, I64
 from xlaviz.codegen.targets.base import AddressUse, Target
+from xlaviz.codegen.watch import AccessKind
 from xlaviz.errors import UnsupportedError
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.shape import F32, F64
@@ -33,20 +35,24 @@ class Memory:
         self.elemental = elemental
         self.step = -1
 
-    def _pointer(self, cell: Cell, offset: ir.Value, width: int, is_write: bool) -> tuple[ir.Value, int]:
+    def _address(self, cell: Cell, offset: Addends, width: int, kind: AccessKind) -> ir.Value:
+        start = self.target.address(cell, offset[0], AddressUse(self.step, width, kind))
+        return reduce(partial(self.target.flow.pure, "gep"), offset[1:], start)
+
+    def _pointer(self, cell: Cell, offset: Addends, width: int, is_write: bool) -> tuple[ir.Value, int]:
         """Return the address of `width` cells, and the alignment that may be assumed of it."""
-        pointer = self.target.address(cell, offset, AddressUse(self.step, width, "write" if is_write else "read"))
+        pointer = self._address(cell, offset, width, "write" if is_write else "read")
         if width > 1:
             kind = ir.VectorType(storage_type(cell.dtype), width)
             pointer = self.builder.bitcast(pointer, kind.as_pointer(pointer.type.addrspace))
         is_aligned = self.target.aligns_vectors and cell.buffer.space != "local"
         return pointer, min(cell.dtype.bytes * (width if is_aligned else 1), ALIGNMENT)
 
-    def load(self, cell: Cell, offset: ir.Value, width: int = 1) -> ir.Value:
+    def load(self, cell: Cell, offset: Addends, width: int = 1) -> ir.Value:
         pointer, alignment = self._pointer(cell, offset, width, is_write=False)
         return self.target.load(pointer, alignment)
 
-    def store(self, cell: Cell, offset: ir.Value, value: ir.Value) -> None:
+    def store(self, cell: Cell, offset: Addends, value: ir.Value) -> None:
         pointer, alignment = self._pointer(cell, offset, getattr(value.type, "count", 1), is_write=True)
         self.target.store(value, pointer, alignment)
 
@@ -76,7 +82,7 @@ class Memory:
         return whole
 
     def update(
-        self, cells: Sequence[Cell], offset: ir.Value, values: Sequence[ir.Value], reducer: Computation | None
+        self, cells: Sequence[Cell], offset: Addends, values: Sequence[ir.Value], reducer: Computation | None
     ) -> None:
         """Store values, one for each field, or combine them into what is there."""
         if reducer:
@@ -88,7 +94,7 @@ class Memory:
     def update_run(
         self,
         cells: Sequence[Cell],
-        offset: ir.Value,
+        offset: Addends,
         run: VectorAccess,
         vectors: Sequence[ir.Value],
         reducer: Computation | None,
@@ -99,7 +105,7 @@ class Memory:
             self.update(cells, offset, [self.take(v, [lanes[-1] for lanes in run.lanes]) for v in vectors], None)
         elif any(len(lanes) != depth for lanes in run.lanes):
             for position, lanes in enumerate(run.lanes):
-                moved = self.builder.add(offset, offset.type(position))
+                moved = [*offset[:-1], self.builder.add(offset[-1], offset[-1].type(position))]
                 self.update_run(cells, moved, VectorAccess(run.offset + position, (lanes,)), vectors, reducer)
         elif len(vectors) > len(cells):
             # A fused multiply-add cannot combine two lanes, so they go into the cell one after another.
@@ -117,12 +123,10 @@ class Memory:
                 values, depth = self.elemental.call(reducer, halves), depth // 2
             self.update(cells, offset, values, reducer)
 
-    def update_atomically(self, cell: Cell, offset: ir.Value, value: ir.Value, combiner: Computation) -> None:
+    def update_atomically(self, cell: Cell, offset: Addends, value: ir.Value, combiner: Computation) -> None:
         builder, dtype, (opcode,) = self.builder, cell.dtype, plain_opcodes(combiner)
         overwrites = only_overwrites(combiner)
-        pointer = self.target.address(
-            cell, offset, AddressUse(self.step, 1, "atomic_write" if overwrites else "atomic_update")
-        )
+        pointer = self._address(cell, offset, 1, "atomic_write" if overwrites else "atomic_update")
         if overwrites:
             builder.store(value, pointer, align=dtype.bytes)
         elif opcode == "add" and dtype in (F32, F64):

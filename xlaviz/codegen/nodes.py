@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 
 from xlaviz.codegen.elemental import Elemental, constant, splat, storage_type
-from xlaviz.codegen.indices import Indices, integer_type
+from xlaviz.codegen.indices import Addends, Indices, integer_type
 from xlaviz.codegen.ir_types import I1, I32, I64
 from xlaviz.codegen.memory import Memory
 from xlaviz.codegen.registers import Registers
@@ -24,12 +24,14 @@ from xlaviz.ir.body import Body, Let, Node
 from xlaviz.ir.trampoline import Task
 from xlaviz.ir.vectors import VectorAccess, by_lane, in_all_lanes, in_some_lane, runs, varying_by_lane
 
+T = TypeVar("T")
+
 
 class Nodes:
     def __init__(self, body: Body, target: Target, sites: Sites | None) -> None:
         self.body, self.target, self.sites = body, target, sites
         self.flow, self.builder = target.flow, target.flow.builder
-        self.indices = Indices(self.flow)
+        self.indices = Indices(self.flow, target.splits_sums)
         self.elemental = Elemental(self.builder, target.math)
         memory = Registers if body.device.traits.has_vector_registers else Memory
         self.memory = memory(target, self.elemental)
@@ -86,17 +88,24 @@ class Nodes:
 
     def index(self, formula: Expr, lane: int | None = None) -> ir.Value:
         """Emit a formula that is free of the lane variable. Its run-time variables are taken from lane `lane`."""
+        return self._in_lane(self.indices.value, formula, lane)
+
+    def offset(self, formula: Expr, lane: int | None = None) -> Addends:
+        """Emit such a formula as the offset of an access."""
+        return self._in_lane(self.indices.addends, formula, lane)
+
+    def _in_lane(self, emit: Callable[[Expr], T], formula: Expr, lane: int | None) -> T:
         own = varying_by_lane(self.body, formula, self.lane) if self.lane is not None else []
         self._define_variables([formula], own)
         if not own:
-            return self.indices.value(formula)
+            return emit(formula)
         with self.flow.scope():
             for variable in own:
                 clamp = self.body.runtime[variable]
                 self.flow.known[variable] = self._clamp(
                     clamp, self.builder.extract_element(self.value(clamp), I32(lane))
                 )
-            return self.indices.value(formula)
+            return emit(formula)
 
     def holds(self, guards: Guards) -> ir.Value | None:
         if guards in self.flow.known:
@@ -178,9 +187,9 @@ class Nodes:
 
     def _load(self, cell: ast.Cell, is_vector: bool) -> ir.Value:
         if self.lane is None or not is_vector:
-            return self.memory.load(cell, self.index(cell.offset))
+            return self.memory.load(cell, self.offset(cell.offset))
         pieces = [
-            (run, self.memory.load(cell, self.index(run.offset, run.lanes[0][0]), run.width))
+            (run, self.memory.load(cell, self.offset(run.offset, run.lanes[0][0]), run.width))
             for run in runs(self.body, cell, self.lane)
         ]
         return self.memory.assemble(self.lane.extent, pieces)

@@ -112,7 +112,7 @@ class _RecordingLowering(Lowering):
 
     def _record_contents(self, statement: Store | WarpShuffle, is_write: bool) -> None:
         cells = statement.cells
-        self._record(statement, cells, is_write, lambda: [self.memory.load(c, self.index(c.offset)) for c in cells])
+        self._record(statement, cells, is_write, lambda: [self.memory.load(c, self.offset(c.offset)) for c in cells])
 
     def _record(
         self, statement: object, cells: Sequence[Cell], is_write: bool, values: Callable[[], list[ir.Value]]

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from llvmlite import ir
 
 from xlaviz.codegen.elemental.storage import lanes_of, vector_of
+from xlaviz.codegen.indices import Addends
 from xlaviz.codegen.ir_types import I32, I64, bit_width
 from xlaviz.codegen.memory import Memory, mask
 from xlaviz.hlo.module import Computation
@@ -44,7 +45,7 @@ class Registers(Memory):
             loaded.append(Register(vector_of(self.builder, list(values)), names))
         return self._arranged(loaded, [named[lane] for lane in range(count)])
 
-    def store(self, cell: Cell, offset: ir.Value, value: ir.Value) -> None:
+    def store(self, cell: Cell, offset: Addends, value: ir.Value) -> None:
         """A whole cache line of a very large output goes straight to memory, which spares reading it first."""
         is_line = cell.buffer.space == "output" and lanes_of(value) == _width(value)
         if not is_line or self.target.body.sizes or cell.buffer.shape.bytes < STREAMED_BYTES:
@@ -59,7 +60,7 @@ class Registers(Memory):
             builder.store(value, pointer, align=alignment)
         return None
 
-    def update_atomically(self, cell: Cell, offset: ir.Value, value: ir.Value, combiner: Computation) -> None:
+    def update_atomically(self, cell: Cell, offset: Addends, value: ir.Value, combiner: Computation) -> None:
         """A launch of one block meets no other thread."""
         if self.target.body.launch.blocks > 1:
             super().update_atomically(cell, offset, value, combiner)

@@ -69,13 +69,26 @@ INTEGER_OPS: dict[str, Callable[..., Number]] = {
     "xor": operator.xor,
 }
 
+
+def _truth(x: Number) -> Number:
+    """Return a pred as a truth value, if that is what it was made from."""
+    is_widened = getattr(x.value, "opname", None) == "zext" and (source := x.wrap(x.value.operands[0])).width == 1
+    return source if is_widened else x
+
+
+def _logical(operation: Callable[[Number, Number], Number]) -> Callable[[Number, Number], Number]:
+    """Work on truth values where both operands are such. A GPU keeps those in predicate registers."""
+
+    def rule(x: Number, y: Number) -> Number:
+        a, b = _truth(x), _truth(y)
+        return operation(a, b) if a.width == b.width else operation(x, y)
+
+    return rule
+
+
 PRED_OPS: dict[str, Callable[..., Number]] = {
-    "add": operator.or_,
-    "and": operator.and_,
-    "maximum": operator.or_,
-    "minimum": operator.and_,
-    "multiply": operator.and_,
-    "not": lambda x: x ^ 1,
-    "or": operator.or_,
-    "xor": operator.xor,
+    **dict.fromkeys(("add", "maximum", "or"), _logical(operator.or_)),
+    **dict.fromkeys(("and", "minimum", "multiply"), _logical(operator.and_)),
+    "not": lambda x: _truth(x) ^ 1,
+    "xor": _logical(operator.xor),
 }

@@ -131,7 +131,7 @@ class _ThreadLowering(Lowering):
                 self.target.fence()
             case ast.Declare(_, buffer):
                 if not buffer.shape.rank:  # To LLVM, a branch on an unset scalar would be undefined behaviour.
-                    self.memory.store(_scalar(buffer), I64(0), ir.Constant(storage_type(buffer.shape.dtype), None))
+                    self.memory.store(_scalar(buffer), [I64(0)], ir.Constant(storage_type(buffer.shape.dtype), None))
                 self.target.declare(buffer)
             case ast.Assert(_, guards):
                 self._require(guards, site, statement)
@@ -164,7 +164,9 @@ class _ThreadLowering(Lowering):
         self._iterations += (iteration,)
         with self.flow.scope():
             yield self.statements(statement.body)
-            builder.cbranch(builder.icmp_unsigned("!=", self.memory.load(statement.again, I64(0)), I8(0)), again, after)
+            builder.cbranch(
+                builder.icmp_unsigned("!=", self.memory.load(statement.again, [I64(0)]), I8(0)), again, after
+            )
         self._iterations = self._iterations[:-1]
         builder.position_at_end(again)
         self.target.repeat(min(nest_iterations(statement.body), LONG_LOOP), site)

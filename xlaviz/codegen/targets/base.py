@@ -66,13 +66,18 @@ class Target(ABC):
     """The scope and the ordering of atomics, in LLVM's words."""
     unrolls: bool = True
     aligns_vectors: bool = True
+    splits_sums: bool = False
+    """Whether addresses and guards keep apart the terms of each loop, which are constants once it is unrolled.
+
+    `address` is then given only the outermost part of an offset, which may lie outside the array.
+    """
 
     def __init__(self, body: Body, module: ir.Module, name: str, passed: Sequence[Field], *more: ir.Type) -> None:
         self.body, self.module = body, module
         pointers = [field_type(field).as_pointer(self.global_space) for field in passed]
         sizes = [I64] * len((*body.sizes, *body.scalars))
         self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*sizes, *pointers, *more]), name)
-        self.flow = Flow(self.function, self.stack_space)
+        self.flow = Flow(self.function, self.stack_space, hoists=not body.is_handwritten)
         self.arrays: dict[Field, ir.Value] = dict(zip(passed, self.function.args[len(sizes) :], strict=False))
         for size, argument in zip(body.sizes, self.function.args, strict=False):
             self.flow.known[size], argument.name = argument, size.name
@@ -88,9 +93,9 @@ class Target(ABC):
         return min(variable.interval[1] + 1, self.body.device.grid_limit) if self.body.sizes else variable.extent
 
     def address(self, cell: Cell, offset: ir.Value, use: AddressUse) -> ir.Value:
-        builder, array = self.flow.builder, self.arrays[cell.buffer, cell.field]
-        typed = builder.bitcast(array, storage_type(cell.dtype).as_pointer(array.type.addrspace))
-        return builder.gep(typed, [offset], inbounds=True)
+        array = self.arrays[cell.buffer, cell.field]
+        typed = self.flow.pure("bitcast", array, storage_type(cell.dtype).as_pointer(array.type.addrspace))
+        return self.flow.pure("gep", typed, offset, flags=() if self.splits_sums else ("inbounds",))
 
     def load(self, pointer: ir.Value, alignment: int) -> ir.Value:
         return self.flow.builder.load(pointer, align=alignment)

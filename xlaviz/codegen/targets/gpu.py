@@ -29,6 +29,7 @@ class Gpu(Target):
 
     def __init__(self, body: Body, module: ir.Module, name: str) -> None:
         super().__init__(body, module, name, (*arguments(body), *printed_to(body), *self.more_arguments))
+        self.splits_sums = not body.is_handwritten
         builder = self.flow.builder
         for field in fields(body.buffers, "local"):
             array = self.flow.variable(ir.ArrayType(field_type(field), field[0].shape.size), "local")

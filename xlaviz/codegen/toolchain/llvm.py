@@ -79,11 +79,41 @@ def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, level: i
     turns sums of comparisons into reductions on which the AVX-512 back end aborts the process. LLVM's own choices of
     what to unroll can triple the compile time.
     """
+    with _pass_builder(machine, level) as builder:
+        _run(builder.getModulePassManager(), module, builder)
+
+
+def unroll(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
+    """Inline, unroll the marked loops, put local arrays in registers, and fold what has become constant.
+
+    A schedule's kernel needs no more, as its values are reused and hoisted when it is lowered. The standard pipeline
+    takes over twice as long, and `ptxas` makes as many instructions of its result.
+    """
+    if VERSION < 20:  # llvmlite does not offer these passes one by one.
+        return optimize(module, machine, level=1)
+    passes = binding.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    for is_unrolled in (False, True):
+        if is_unrolled:
+            passes.add_loop_unroll_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+    passes.add_post_order_function_attributes_pass()  # It finds the read-only arrays, which `ld.global.nc` may load.
+    with _pass_builder(machine, level=1) as builder:
+        return _run(passes, module, builder)
+
+
+@contextmanager
+def _pass_builder(machine: binding.TargetMachine, level: int) -> Iterator[binding.PassBuilder]:
     with binding.create_pipeline_tuning_options(speed_level=level) as options:
         options.slp_vectorization = options.loop_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
         with binding.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager()
-            passes.run(module, builder)
-            binding.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # In llvmlite 0.50, close() frees nothing.
-            passes.detach()
+            yield builder
+
+
+def _run(passes: binding.ModulePassManager, module: binding.ModuleRef, builder: binding.PassBuilder) -> None:
+    passes.run(module, builder)
+    binding.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # In llvmlite 0.50, close() frees nothing.
+    passes.detach()

@@ -188,10 +188,16 @@ def _link_math(parsed: binding.ModuleRef, text: str) -> None:
 
 
 @llvm.signals_deferred()
-def ptx(module: ir.Module, arch: str) -> str:
-    """Return the PTX of a module, with the math functions that it calls linked in."""
+def ptx(module: ir.Module, arch: str, is_hoisted: bool = False) -> str:
+    """Return the PTX of a module, with the math functions that it calls linked in.
+
+    If its invariant values have been hoisted out of its loops, a few passes take the place of the standard pipeline.
+    """
     text = str(module)
     with llvm.parsed(text) as parsed, _machine(arch) as machine:
         _link_math(parsed, text)
-        llvm.optimize(parsed, machine, level=1)
+        if is_hoisted:
+            llvm.unroll(parsed, machine)
+        else:
+            llvm.optimize(parsed, machine, level=1)
         return machine.emit_assembly(parsed)
