@@ -154,7 +154,8 @@ def test_random_movements_agree_with_numpy(seed):
     compiled = program(";".join(case.lines), SMALL_CARD, "tuned")
     assert_same(flat(compiled(*case.arguments)), case.results)
     for kernel in compiled.kernels:
-        for (schedule,) in tuned_schedules(analyse(kernel.schedule.computation), SMALL_CARD, [], once_each=True):
+        schedules = tuned_schedules(analyse(kernel.schedule.computation), SMALL_CARD, [])
+        for schedule in {schedule.emitter: schedule for (schedule,) in reversed([*schedules])}.values():
             assert_same(flat(compiled.replace(kernel.replace(schedule))(*case.arguments)), case.results)
 
 

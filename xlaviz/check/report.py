@@ -234,7 +234,7 @@ def report(body: Body) -> Report:
 
 def estimate(body: Body) -> Report:
     """Return a report from a smaller sample, which is quick enough to choose among schedules while compiling."""
-    return count_costs(body, SAMPLED_ROWS // 4)
+    return count_costs(body, SAMPLED_ROWS // 8)
 
 
 def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Warps] | None = None) -> Report:

@@ -28,13 +28,13 @@ HOPELESS = 4
 def choose(computation: Computation, device: Device, policy: str) -> Kernels:
     """Return a fusion's kernels under a policy. On a GPU, "tuned" keeps XLA's unless one of ours is clearly faster.
 
-    Each modelled candidate costs compile time. So each emitter has one, and its other settings are left to autotuning.
+    Each modelled candidate costs compile time. So those that seldom win are left to autotuning.
     """
     fusion = analyse(computation)
     if policy != "tuned" or not device.traits.has_warps or not any(root.shape.size for root in fusion.roots):
         return emit(computation, device, policy)
     refusals: list[str] = []
-    ours = tuned_schedules(fusion, device, refusals, once_each=True)
+    ours = tuned_schedules(fusion, device, refusals, likely_only=True)
     if (first := next(ours, None)) is None:
         return explained(choose_xla(fusion, device), *refusals)
     if has_xla_schedule(fusion) and not _has_too_few_blocks(fusion, xla := choose_xla(fusion, device), first):

@@ -123,14 +123,12 @@ def has_xla_schedule(fusion: Fusion) -> bool:
 
 
 def tuned_schedules(
-    fusion: Fusion, device: Device, refusals: list[str], once_each: bool = False
+    fusion: Fusion, device: Device, refusals: list[str], likely_only: bool = False
 ) -> Iterator[tuple[Schedule, ...]]:
     """Yield the tuned emitters' schedules, the most promising first. Note in `refusals` why others are left out."""
-    tried = set()
-    for emitter, observation, knobs in _CANDIDATES[device.traits.kind](fusion, device):
-        if once_each and emitter in tried:
+    for emitter, observation, knobs, is_likely in _CANDIDATES[device.traits.kind](fusion, device):
+        if likely_only and not is_likely:
             continue
-        tried.add(emitter)
         try:
             yield explained(run(emitter, fusion, device, **knobs), *refusals, observation)
         except Refusal as refusal:

@@ -43,6 +43,8 @@ class Candidate(NamedTuple):
     emitter: str
     observation: str
     knobs: Mapping[str, int | bool] = MappingProxyType({})
+    is_likely: bool = True
+    """Whether it wins often enough to be worth modelling while compiling. Autotuning tries the others too."""
 
 
 class Refusal(ScheduleError):

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.in_place import in_place_operands, skip_bitcasts
 from xlaviz.analysis.staging import Staging, stage_parameters
+from xlaviz.analysis.transposes import transpose_shape
 from xlaviz.hlo.memory import position
 from xlaviz.indexing import expr as ex
+from xlaviz.indexing.index import cdiv
 from xlaviz.indexing.simplify import simplify
 from xlaviz.ir.hardware import ALIGNMENT, SECTOR, WORD
 from xlaviz.ir.vectors import stride
@@ -57,15 +59,38 @@ def _large_candidates(fusion: Fusion, device: Device, is_transpose: bool) -> Ite
         return
     folds = {i.opcode for i in fusion.folds}
     observation = f"In the order of the output, {names(irregular)} cannot be read in aligned vectors of {v}."
-    spans = [Candidate("span", observation)] if folds <= {"reduce-window"} else []
-    streams = []
-    if not folds and len(fusion.computation.instructions) <= LONGEST_STREAM:
-        streams.append(_scalar_loads(fusion, patterns, v, observation))
-    if spans and is_transpose:
+    if not folds <= {"reduce-window"}:
+        return
+    can_stream = not folds and len(fusion.computation.instructions) <= LONGEST_STREAM
+    stream = _scalar_loads(fusion, patterns, v, observation) if can_stream else None
+    span, is_narrow = Candidate("span", observation), any(value.dtype.bytes < WORD for value in irregular)
+    if is_transpose:
         yield Candidate("tile", observation)
-    yield from (*spans, *streams) if is_transpose else (*streams, *spans)
-    if spans:
-        yield Candidate("span", observation, {"shared_bytes": 8192, "threads": 128})
+    if fusion.transposes:
+        yield span._replace(is_likely=is_narrow or not _fills_tiles(fusion))
+        # A stream's loads are coalesced only if few lanes share a row of the output.
+        yield from [stream._replace(is_likely=is_narrow and patterns[0].dims[-1] <= 2 * v)] if stream else ()
+    elif stream is None:
+        yield span
+    elif is_transpose:
+        yield from (span, stream)
+    else:
+        yield stream
+        yield span._replace(is_likely=is_narrow or any(map(_has_strided_reads, patterns)))
+    yield Candidate("span", observation, {"shared_bytes": 8192, "threads": 128}, is_likely=False)
+
+
+def _fills_tiles(fusion: Fusion) -> bool:
+    """Whether XLA's tiles of 32 by 32, which move words well, would be nearly full."""
+    shape = transpose_shape(fusion.transposes[0].hero)
+    assert shape
+    return all(n >= 0.85 * 32 * cdiv(n, 32) for n in (shape.dims[shape.x], shape.dims[shape.y]))
+
+
+def _has_strided_reads(pattern: ReadPattern) -> bool:
+    """Whether neighbouring outputs read elements of a large source that are not neighbours."""
+    arrays = (array for key, array in pattern.strided.items() if pattern.is_large(pattern.sources[key]))
+    return any(axis.output_dim == len(pattern.dims) - 1 and axis.stride > 1 for a in arrays for axis in a.axes)
 
 
 def _scalar_loads(fusion: Fusion, patterns: Sequence[ReadPattern], v: int, observation: str) -> Candidate:
@@ -80,7 +105,7 @@ def _scalar_loads(fusion: Fusion, patterns: Sequence[ReadPattern], v: int, obser
 def _stream_candidates(observation: str) -> Iterator[Candidate]:
     yield Candidate("stream", observation)
     for vectors in (1, 2, 4):
-        yield Candidate("stream", observation, {"threads": 128, "vectors": vectors})
+        yield Candidate("stream", observation, {"threads": 128, "vectors": vectors}, is_likely=False)
 
 
 def _is_vectorisable(pattern: ReadPattern, source: SourceReads, v: int) -> bool:

@@ -21,31 +21,32 @@ def reduction_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
     if reduction.is_one_pass and not reduction.shape.tileable and not reduction.pass_plan.sources:
         return
     observation = f"The fusion computes {names(reduction.reduces)} as a {reduction.shape}."
-    for emitter, reason, knobs in (_row_candidates if reduction.shape.is_row else _column_candidates)(reduction):
-        yield Candidate(emitter, f"{observation} {reason}", knobs)
+    for candidate in (_row_candidates if reduction.shape.is_row else _column_candidates)(reduction):
+        yield candidate._replace(observation=f"{observation} {candidate.observation}")
 
 
 def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     batch, results, length = reduction.shape.dims
     row_bytes = length * reduction.element_bytes
     is_short = row_bytes < WARP_BYTES and (row_bytes % 64 or length < 16 or reduction.has_multi_field_accumulator)
-    if is_short and batch == 1 and results >= 32:
+    if suits_slabs := is_short and batch == 1 and results >= 32:
         yield Candidate("slabs", f"Its rows of {row_bytes} bytes are too short to share among lanes.")
     if is_short and batch >= 16 and results > 1 and reduction.is_one_pass:
         yield Candidate("columns", f"Its rows of {row_bytes} bytes are too short to share, so B is reduced first.")
-    yield Candidate("rows", "Threads stride along its rows.")
+    is_likely = not (suits_slabs and reduction.is_one_pass and not reduction.shape.tileable)
+    yield Candidate("rows", "Threads stride along its rows.", is_likely=is_likely)
     for lanes in (32, 128, 512):
         if lanes * widest_vector(reduction) <= batch * length:
-            yield Candidate("rows", f"This alternative gives each row {lanes} threads.", {"lanes": lanes})
+            yield Candidate("rows", f"This alternative gives each row {lanes} threads.", {"lanes": lanes}, False)
 
 
 def _column_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     matrices, length, columns = reduction.shape.dims
     row_bytes = columns * reduction.element_bytes
+    yield Candidate("columns", "Threads stride down its columns.")
     if matrices >= 16 and (row_bytes % SECTOR or row_bytes < 2 * SECTOR):
         yield Candidate("slabs", f"Its {matrices} matrices have rows of {row_bytes} bytes, which do not suit vectors.")
-    yield Candidate("columns", "Threads stride down its columns.")
     for width, height in ((8, 32), (16, 32), (64, 4)):
         if width * widest_vector(reduction) <= columns and height <= length:
             knobs = {"width": width, "height": height}
-            yield Candidate("columns", f"This alternative uses groups of {width} by {height} threads.", knobs)
+            yield Candidate("columns", f"This alternative uses groups of {width} by {height} threads.", knobs, False)
