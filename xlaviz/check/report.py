@@ -15,7 +15,7 @@ from xlaviz.check.costs.occupancy import Residency, residency
 from xlaviz.check.costs.phases import phase_at
 from xlaviz.check.costs.roofline import Roofline, count_flops, mma_clocks, roofline
 from xlaviz.check.costs.traffic import AccessCost, access_cost
-from xlaviz.check.costs.warps import SAMPLED_ROWS, Warps
+from xlaviz.check.costs.warps import ROUGH_ROWS, SAMPLED_ROWS, Warps
 from xlaviz.display import Viewable
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir.accesses import Access, Place, trace
@@ -234,7 +234,7 @@ def report(body: Body) -> Report:
 
 def estimate(body: Body) -> Report:
     """Return a report from a smaller sample, which is quick enough to choose among schedules while compiling."""
-    return count_costs(body, SAMPLED_ROWS // 8)
+    return count_costs(body, ROUGH_ROWS)
 
 
 def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Warps] | None = None) -> Report:

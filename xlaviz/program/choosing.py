@@ -21,7 +21,7 @@ CLEARLY_FASTER = 0.95
 """A candidate replaces the best so far only if its modelled time is under this share of that one's."""
 FAST_ENOUGH = 0.9
 """The search ends at a schedule that has this share of the speed of a copy."""
-HOPELESS = 4
+HOPELESS = 1.25
 """XLA's reduction is left out if its few SMs would take this many times as long as a copy to fetch the input."""
 
 

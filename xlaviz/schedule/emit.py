@@ -128,6 +128,8 @@ def tuned_schedules(
     """Yield the tuned emitters' schedules, the most promising first. Note in `refusals` why others are left out."""
     for emitter, observation, knobs, is_likely in _CANDIDATES[device.traits.kind](fusion, device):
         if likely_only and not is_likely:
+            if not knobs:
+                refusals.append(f"Not the {emitter} emitter: by the cost model, it seldom wins on such a fusion.")
             continue
         try:
             yield explained(run(emitter, fusion, device, **knobs), *refusals, observation)

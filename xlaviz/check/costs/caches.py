@@ -123,11 +123,11 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> AccessStream:
     by_phase: dict[int, list[np.ndarray]] = {}
     warps = {place: Warps.of_blocks(body, place, blocks, iterations) for place in {c.access.place for c in costs}}
     for cost in costs:
-        for addresses, size in warps[cost.access.place].requests(cost.access):
+        for addresses, size in warps[cost.access.place].stacked_requests(cost.access):
             last, first = hardware.sorted_unique(hardware.last_bytes(ends(addresses, size, cost.unit), cost.unit))
             found = np.flatnonzero(first)
             phase = by_phase.setdefault(phase_at(body, cost.access.place).exchanges, [])
-            phase.append(last.take(found) // cost.unit * count + found // (first.size // count))
+            phase.append(last.take(found) // cost.unit * count + found // first[0, 0].size % count)
     asked, distinct = sum(len(part) for parts in by_phase.values() for part in parts), _requested(costs)
     moved = distinct
     if asked:
@@ -157,11 +157,11 @@ def _footprint_per_block(costs: Sequence[AccessCost], blocks: int, sample: int) 
     for cost in costs:
         numbers, warps = Warps.of_first_blocks(body, cost.access.place, blocks, sample)
         rows = np.searchsorted(numbers, counts) - 1
-        if not (requests := list(warps.requests(cost.access))):
+        if not (requests := list(warps.stacked_requests(cost.access))):
             continue
-        first = np.min([addresses.min(-1) for addresses, _ in requests], axis=0)
+        first = np.min([addresses.min((0, -1)) for addresses, _ in requests], axis=0)
         last = np.max(
-            [(a + width - size).max(-1, where=a != hardware.IDLE, initial=0) for a, width in requests], axis=0
+            [(a + width - size).max((0, -1), where=a != hardware.IDLE, initial=0) for a, width in requests], axis=0
         )
         is_active, offsets = (first != hardware.IDLE)[:, None], np.stack([first, last], axis=-1) // size
         index = np.array(np.unravel_index(np.clip(offsets, 0, shape.size - 1), dims))

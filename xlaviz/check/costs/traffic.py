@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -121,8 +119,8 @@ def access_cost(access: Access, warps: Warps) -> AccessCost | None:
     totals, worst, record, unit = np.zeros(8), None, -1.0, _unit(access)
     updated_lines = Counter[int]()
     is_gpu = access.body.device.traits.has_warps
-    for width, group in groupby(warps.requests(access), itemgetter(1)):
-        addresses = np.concatenate([request for request, _ in group])
+    for stacked, width in warps.stacked_requests(access):
+        addresses = stacked.reshape(-1, stacked.shape[-1])
         useful, partial, updates = hardware.sorted_unique(addresses)[1].sum(axis=-1) * width, 0, 0
         if access.cell.buffer.is_global:
             cost, least = hardware.sectors(ends(addresses, width, unit), unit), -(-useful // unit)

@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
-from xlaviz.indexing.evaluate import Points, evaluate, holds
+from xlaviz.indexing.evaluate import Points, Value, evaluate, holds
 from xlaviz.indexing.expr import Expr, Guards, Var, terms, variables
 from xlaviz.ir import body as ir
 from xlaviz.ir.accesses import Access, Place
 from xlaviz.ir.body import Body, Node
 from xlaviz.ir.hardware import IDLE
 
-SAMPLED_ROWS = 256
+SAMPLED_ROWS, ROUGH_ROWS = 256, 32
+"""The rows of a report's sample, and of the rough one by which schedules are chosen."""
 EXACT_FACTOR, CLOSER_FACTOR = 5, 8
 """A step is counted in full if that takes at most five times the rows of a sample. A closer sample has eight times."""
 RARE_SHARE = 0.1
@@ -79,7 +82,7 @@ class Warps:
 
     @staticmethod
     def sample(body: Body, place: Place, count: int = SAMPLED_ROWS, may_repeat: bool = True) -> Warps:
-        """A place that guards keep most warps from is sampled again, more closely."""
+        """A place that guards keep most warps from is sampled again, more closely, unless the sample is rough."""
         launch = body.launch
         total = launch.blocks * passes_through(body, place)
         axes = (*launch.variables[:2:-1], *serial_loops(place))
@@ -87,7 +90,7 @@ class Warps:
         is_small = may_repeat and total <= EXACT_FACTOR * count
         *rows, warp = spread((*((v.lo, v.hi) for v in axes), (0, last_warp)), total if is_small else count)
         found = Warps(body, place, dict(zip(axes, rows, strict=True)), warp, total / len(warp))
-        is_rare = found.weight > 1 and found.issues < RARE_SHARE * total
+        is_rare = count > ROUGH_ROWS and found.weight > 1 and found.issues < RARE_SHARE * total
         return Warps.sample(body, place, CLOSER_FACTOR * count, False) if is_rare and may_repeat else found
 
     @staticmethod
@@ -122,8 +125,8 @@ class Warps:
     def loops(self, row: int) -> dict[str, int]:
         return {v.name: int(self.rows[v][row]) for v in serial_loops(self.place)}
 
-    def at_lane(self, formulas: Sequence[Expr], element: int) -> dict[Expr, np.ndarray | int]:
-        """Return values for the variables of formulas, at one element of the vector."""
+    def at_lane(self, formulas: Sequence[Expr], element: Value) -> dict[Expr, np.ndarray | int]:
+        """Return values for the variables of formulas, at one element of the vector or at an array of them."""
         lane, runtime, named = self.place.lane, self.body.runtime, frozenset().union(*map(variables, formulas))
         values: dict[Expr, np.ndarray | int] = self.values
         if lane is not None and lane in named:
@@ -135,7 +138,13 @@ class Warps:
             values = values | {variable: lowest + (spot * SCATTERING >> 7) % max(1, variable.hi - lowest)}
         return values
 
-    def _holds(self, guards: Guards, element: int) -> np.ndarray:
+    @property
+    def _elements(self) -> np.ndarray:
+        """The numbers of the vector's elements, along an axis in front of the rows."""
+        assert self.place.lane is not None
+        return np.arange(self.place.lane.extent).reshape(-1, *(1,) * self.exists.ndim)
+
+    def _holds(self, guards: Guards, element: Value) -> np.ndarray:
         return np.asarray(not guards or holds(guards, self.at_lane([guard.expr for guard in guards], element)))
 
     @cached_property
@@ -146,13 +155,11 @@ class Warps:
             return self.exists[None]
         formulas = [guard.expr for guards in (place.guards, *place.unless) for guard in guards]
         lane = place.lane if place.lane in ir.free_variables(formulas, self.body.runtime) else None
-        masks = []
-        for element in range(1 if lane is None else lane.extent):
-            mask = self.exists & self._holds(place.guards, element)
-            for guards in place.unless:
-                mask &= ~self._holds(guards, element)
-            masks.append(mask)
-        return np.array(masks)
+        elements = 0 if lane is None else self._elements
+        mask = self.exists[None] & self._holds(place.guards, elements)
+        for guards in place.unless:
+            mask = mask & ~self._holds(guards, elements)
+        return mask
 
     @cached_property
     def _issuing(self) -> np.ndarray:
@@ -194,10 +201,15 @@ class Warps:
         whole = self.active.all(axis=0) & (access.whole is not None)
         for run in access.runs if whole.any() else ():
             yield request(run.offset, run.lanes[0][0], whole), size * run.width
-        left = self.active & ~whole
-        for element in range(lane.extent) if left.any() else ():
-            if (mask := left[element % len(left)]).any():
-                yield request(offset, element, mask), size
+        if (left := self.active & ~whole).any():
+            offsets = evaluate(offset, self.at_lane([offset], self._elements))
+            addresses = np.where(left, offsets * size, IDLE).astype(np.int64, copy=False)
+            yield from ((row, size) for row in addresses if row.min() != IDLE)
+
+    def stacked_requests(self, access: Access) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield the same, with consecutive instructions of one width stacked along a new first axis."""
+        for width, group in groupby(self.requests(access), itemgetter(1)):
+            yield np.array([addresses for addresses, _ in group]), width
 
 
 def _source(node: Node) -> Expr | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from xlaviz.analysis.fusion import Fusion
-from xlaviz.ir.hardware import SECTOR
+from xlaviz.ir.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
 from xlaviz.schedule.reduction import MultiPassReduction, pass_plan_of
@@ -29,12 +29,14 @@ def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     batch, results, length = reduction.shape.dims
     row_bytes = length * reduction.element_bytes
     is_short = row_bytes < WARP_BYTES and (row_bytes % 64 or length < 16 or reduction.has_multi_field_accumulator)
-    if suits_slabs := is_short and batch == 1 and results >= 32:
-        yield Candidate("slabs", f"Its rows of {row_bytes} bytes are too short to share among lanes.")
+    suits_slabs, is_aligned = is_short and batch == 1 and results >= 32, row_bytes % ALIGNMENT == 0
+    suits_rows = not suits_slabs or (is_aligned and (reduction.shape.tileable or not reduction.is_one_pass))
+    if suits_slabs:
+        reason = f"Its rows of {row_bytes} bytes are too short to share among lanes."
+        yield Candidate("slabs", reason, is_likely=not suits_rows)
     if is_short and batch >= 16 and results > 1 and reduction.is_one_pass:
         yield Candidate("columns", f"Its rows of {row_bytes} bytes are too short to share, so B is reduced first.")
-    is_likely = not (suits_slabs and reduction.is_one_pass and not reduction.shape.tileable)
-    yield Candidate("rows", "Threads stride along its rows.", is_likely=is_likely)
+    yield Candidate("rows", "Threads stride along its rows.", is_likely=suits_rows)
     for lanes in (32, 128, 512):
         if lanes * widest_vector(reduction) <= batch * length:
             yield Candidate("rows", f"This alternative gives each row {lanes} threads.", {"lanes": lanes}, False)
@@ -43,9 +45,12 @@ def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
 def _column_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     matrices, length, columns = reduction.shape.dims
     row_bytes = columns * reduction.element_bytes
-    yield Candidate("columns", "Threads stride down its columns.")
+    likely = [Candidate("columns", "Threads stride down its columns.")]
     if matrices >= 16 and (row_bytes % SECTOR or row_bytes < 2 * SECTOR):
-        yield Candidate("slabs", f"Its {matrices} matrices have rows of {row_bytes} bytes, which do not suit vectors.")
+        reason = f"Its {matrices} matrices have rows of {row_bytes} bytes, which do not suit vectors."
+        likely.append(Candidate("slabs", reason))
+    # With several passes, the columns emitter cannot merge rows to align them.
+    yield from likely if reduction.is_one_pass else reversed(likely)
     for width, height in ((8, 32), (16, 32), (64, 4)):
         if width * widest_vector(reduction) <= columns and height <= length:
             knobs = {"width": width, "height": height}
