@@ -9,7 +9,7 @@ from itertools import groupby
 from llvmlite import ir
 
 from xlaviz.codegen.flow import Flow
-from xlaviz.codegen.ir_types import I32, I64
+from xlaviz.codegen.ir_types import I32, I64, integer
 from xlaviz.errors import LimitError
 from xlaviz.indexing.expr import (
     Constraint,
@@ -50,7 +50,7 @@ class Indices:
         if value.type.width == kind.width:
             return value
         if isinstance(value, ir.Constant):
-            return kind(value.constant)
+            return integer(kind, value.constant)
         return self.pure("sext" if value.type.width < kind.width else "trunc", value, kind)
 
     def value(self, formula: Expr, kind: ir.IntType | None = None) -> ir.Value:
@@ -82,9 +82,11 @@ class Indices:
         if self.splits_sums:
             parts, constant = terms(formula)
             outer, *inner = self._by_depth(parts, 0, margin=abs(limit - constant))
-            return outer, reduce(partial(self.pure, "sub", flags=_NO_WRAP), inner, outer.type(limit - constant))
+            return outer, reduce(
+                partial(self.pure, "sub", flags=_NO_WRAP), inner, integer(outer.type, limit - constant)
+            )
         kind = integer_type(*bounds(formula), limit)
-        return self.value(formula, kind), kind(limit)
+        return self.value(formula, kind), integer(kind, limit)
 
     def _emit(self, formula: Expr) -> ir.Value:
         coefficients, constant = terms(formula)
@@ -106,9 +108,11 @@ class Indices:
         kind, products = integer_type(margin + abs(constant) + sum(sizes)), []
         for atom, coefficient in parts.items():
             value = self.value(atom, kind)
-            products.append(value if coefficient == 1 else self.pure("mul", value, kind(coefficient), flags=_NO_WRAP))
+            products.append(
+                value if coefficient == 1 else self.pure("mul", value, integer(kind, coefficient), flags=_NO_WRAP)
+            )
         sums = [self._sum(group) for _, group in groupby(sorted(products, key=self.flow.depth), self.flow.depth)]
-        return [*sums, kind(constant)] if constant or not sums else sums
+        return [*sums, integer(kind, constant)] if constant or not sums else sums
 
     def _sum(self, addends: Iterable[ir.Value]) -> ir.Value:
         return reduce(partial(self.pure, "add", flags=_NO_WRAP), addends)
@@ -120,17 +124,17 @@ class Indices:
             lifts = max(0, -(least // low))
             kind = integer_type(least, most + lifts * low, lifts * low, high)
             x, n = self.value(top, kind), self.value(bottom, kind)
-            x = pure("add", x, kind(lifts * low)) if lifts else x
+            x = pure("add", x, integer(kind, lifts * low)) if lifts else x
             if not wants_quotient and self.splits_sums and self.flow.in_rolled_loop(x) and not is_power_of_two(low):
                 # LLVM's strength reduction would take a remainder apart, and then divide in 64 bits.
                 flags = ("nuw", "nsw")
                 return pure("sub", x, pure("mul", pure("udiv", x, n), n, flags=flags), flags=flags)
             if not wants_quotient:
                 return pure("urem", x, n)
-            return pure("sub", pure("udiv", x, n), kind(lifts)) if lifts else pure("udiv", x, n)
+            return pure("sub", pure("udiv", x, n), integer(kind, lifts)) if lifts else pure("udiv", x, n)
         kind = integer_type(least, most, low, high)
-        x, n, zero = self.value(top, kind), self.value(bottom, kind), kind(0)
-        n = pure("select", pure("icmp_signed", "==", n, zero), kind(1), n)
+        x, n, zero = self.value(top, kind), self.value(bottom, kind), integer(kind, 0)
+        n = pure("select", pure("icmp_signed", "==", n, zero), integer(kind, 1), n)
         if least >= 0 and low >= 0:
             return pure("udiv" if wants_quotient else "urem", x, n)
         left = pure("srem", x, n)

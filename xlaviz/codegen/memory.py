@@ -10,7 +10,7 @@ from llvmlite import ir
 from xlaviz.analysis.reducers import only_overwrites, plain_opcodes
 from xlaviz.codegen.elemental import Elemental, storage_type
 from xlaviz.codegen.indices import Addends
-from xlaviz.codegen.ir_types import I8, I32, I64
+from xlaviz.codegen.ir_types import I8, I32, I64, integer
 from xlaviz.codegen.targets.base import AddressUse, Target
 from xlaviz.codegen.watch import AccessKind
 from xlaviz.errors import UnsupportedError
@@ -59,7 +59,7 @@ class Memory:
     def take(self, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
         """Return some lanes of a vector: as a scalar, if it is one."""
         if len(lanes) == 1:
-            return self.builder.extract_element(vector, I32(lanes[0]))
+            return self.builder.extract_element(vector, integer(I32, lanes[0]))
         if list(lanes) == list(range(vector.type.count)):
             return vector
         return self.builder.shuffle_vector(vector, vector, mask(tuple(lanes)))
@@ -71,7 +71,7 @@ class Memory:
         for run, value in pieces:
             if run.width == 1:
                 for lane in run.lanes[0]:
-                    whole = builder.insert_element(whole, value, I32(lane))
+                    whole = builder.insert_element(whole, value, integer(I32, lane))
                 continue
             source = {lane: position for position, lanes in enumerate(run.lanes) for lane in lanes}
             spread = self.take(value, [source.get(lane, 0) for lane in range(count)])

@@ -3,7 +3,7 @@
 Each cell has a shadow of three stamps: its last plain writer and two readers. That is enough to find every race,
 whatever the order in which threads run: a write races with some earlier reader only if it races with one of the two
 kept. Atomic updates, like reads, do not race with each other, so in a kernel that has them two more stamps stand for
-those. A thread's own cell cannot race, and has only its writer's stamp.
+those. A thread's own cell, and one of an array that the kernel never reads, has only its writer's stamp.
 
 A stamp packs when and who. Time moves on at each barrier and at each new block, and at nothing else.
 """
@@ -102,7 +102,7 @@ def _access(
                 _note(state, "unwritten", own[cell] < start, stamp, 0, array, at, 0)
         with is_common, state.each(offset, offset + width) as at:
             shadow, is_global = state.words_at(shadows + at * words * 8), space.equals(SPACES.index("global"))
-            _check_cell(state, kind, shadow, stamp, start, is_global, words > SHADOW_WORDS, array, at)
+            _check_cell(state, kind, shadow, stamp, start, is_global, words, array, at)
     return is_inside
 
 
@@ -113,10 +113,11 @@ def _check_cell(
     stamp: Number,
     block_start: Number,
     is_global: Number,
-    has_atomics: Number,
+    words: Number,
     *element: Number,
 ) -> None:
     is_write, is_atomic = int(kind != "read"), kind.startswith("atomic")
+    has_atomics = words > SHADOW_WORDS
 
     def is_unordered(other: Number) -> Number:
         """Whether nothing makes another access come before this one."""
@@ -132,7 +133,10 @@ def _check_cell(
             other, other_is_write = shadow[slot], int(slot not in (READERS, READERS + 1))
             _note(state, "race", is_unordered(other), stamp, other, *element, is_write, other_is_write)
 
-    check_against(WRITER, *(READERS, READERS + 1) * is_write)
+    check_against(WRITER)
+    if is_write:
+        with state.when(words > READERS):
+            check_against(READERS, READERS + 1)
     if not is_atomic:
         with state.when(has_atomics):
             check_against(UPDATERS, UPDATERS + 1)

@@ -15,6 +15,7 @@ from xlaviz.codegen.code import Code
 from xlaviz.codegen.targets.base import Field
 from xlaviz.codegen.targets.checked import times_per_block, watched
 from xlaviz.errors import LimitError, ScheduleError
+from xlaviz.ir.accesses import trace
 from xlaviz.ir.body import Body, Buffer, SyncThreads
 from xlaviz.progress import progress
 from xlaviz.runtime.backend import HostBackend
@@ -65,7 +66,8 @@ class Checker:
         for (buffer, field), shadow in shadows.items():
             if shadow is not None and buffer.space in ("output", "scratch"):
                 written = shadow[:, watch.WRITER] != 0
-                written |= shadow[:, watch.UPDATERS :].any(axis=1)
+                if body.has_atomics:
+                    written |= shadow[:, watch.UPDATERS :].any(axis=1)
                 self._written[buffer.space, buffer.name, field] = written
                 if code is stages[-1] and buffer.space == "output" and not written.all():
                     raise SimulationError(name, _never_written(body, buffer, int(np.argmin(written))))
@@ -81,8 +83,11 @@ class Checker:
                 f"has {sum(cells.values()):,}. Use smaller arrays, or verify(), which works at any size."
             )
         words = watch.ATOMIC_SHADOW_WORDS if body.has_atomics else watch.SHADOW_WORDS
+        read = {access.cell.buffer for access in trace(body).accesses if access.atomic or not access.is_write}
+        read.update(body.aliases.values(), body.buffers_in("shared"))
         for (buffer, field), count in cells.items():
-            shadow = shadows[buffer, field] = np.zeros((count, 1 if buffer.space == "local" else words), np.int64)
+            has_readers = buffer in read and buffer.space != "local"
+            shadow = shadows[buffer, field] = np.zeros((count, words if has_readers else 1), np.int64)
             if buffer in body.aliases.values():
                 shadow[:, watch.WRITER] = watch.EARLIER
             elif (earlier := self._written.get((buffer.space, buffer.name, field))) is not None:

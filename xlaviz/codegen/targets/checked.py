@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from xlaviz.codegen import watch
-from xlaviz.codegen.ir_types import I1, I64
+from xlaviz.codegen.indices import Indices
+from xlaviz.codegen.ir_types import I1, I64, integer
 from xlaviz.codegen.targets.base import AddressUse, Field, arguments
 from xlaviz.codegen.targets.host import Host, workspace
 from xlaviz.hlo.module import Instruction
@@ -41,6 +42,7 @@ class Checked(Host):
     def __init__(self, body: Body, name: str) -> None:
         super().__init__(body, name, [STATE])
         self.unrolls = False
+        self._indices = Indices(self.flow)
         self._numbers = {field: n for n, field in enumerate(watched(body))}
         self._unguarded: ir.Block | None = None
         """The code that every thread of the present barrier-free region runs."""
@@ -54,7 +56,7 @@ class Checked(Host):
         return self.flow.stack.gep(self.arrays[STATE], [I64(number)])
 
     def _watch(self, routine: str, *values: ir.Value | int) -> ir.Value:
-        words = (I64(int(v)) if isinstance(v, int) else self.flow.builder.sext(v, I64) for v in values)
+        words = (integer(I64, int(v)) if isinstance(v, int) else self._indices.resize(v, I64) for v in values)
         return self.call(routine, ir.VoidType() if routine == watch.MEET else I1, self.arrays[STATE], *words)
 
     @contextmanager

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from xlaviz.codegen.ir_types import I8, I32, I64, bit_width
+from xlaviz.codegen.ir_types import I8, I32, I64, bit_width, integer
 from xlaviz.codegen.targets.base import AddressUse, Field, Target, arguments, fields, printed_to
 from xlaviz.codegen.toolchain import host
 from xlaviz.indexing.expr import Expr
@@ -84,8 +84,8 @@ class Host(Target):
         pointer = super().address(cell, offset, use)
         if cell.buffer.space != "local":
             return pointer
-        builder = self.flow.builder
-        return builder.gep(pointer, [builder.mul(self.thread, I32(cell.buffer.shape.size), flags=["nsw"])])
+        own = self.flow.pure("mul", self.thread, integer(I32, cell.buffer.shape.size), flags=("nsw",))
+        return self.flow.pure("gep", pointer, own)
 
     def barrier(self, step: int) -> None:
         """Every thread has had its turn by now."""
