@@ -19,6 +19,8 @@ from xlaviz.schedule.tuned.stream import stream_vector_size
 
 LONGEST_STREAM = 64
 """A fusion of more instructions than this is not streamed with scalar loads, which would multiply its code."""
+DIVISION_CLOCKS = 3 / 64
+"""A division by a constant is three instructions, and an SM has 64 integer lanes."""
 
 
 def movement_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
@@ -64,12 +66,15 @@ def _large_candidates(fusion: Fusion, device: Device, is_transpose: bool) -> Ite
     can_stream = not folds and len(fusion.computation.instructions) <= LONGEST_STREAM
     stream = _scalar_loads(fusion, patterns, v, observation) if can_stream else None
     span, is_narrow = Candidate("span", observation), any(value.dtype.bytes < WORD for value in irregular)
+    if stream and is_narrow and _divides_too_often(patterns, v, device):
+        stream = stream._replace(is_likely=False)
     if is_transpose:
         yield Candidate("tile", observation)
     if fusion.transposes:
         yield span._replace(is_likely=is_narrow or not _fills_tiles(fusion))
         # A stream's loads are coalesced only if few lanes share a row of the output.
-        yield from [stream._replace(is_likely=is_narrow and patterns[0].dims[-1] <= 2 * v)] if stream else ()
+        if stream:
+            yield stream._replace(is_likely=stream.is_likely and is_narrow and patterns[0].dims[-1] <= 2 * v)
     elif stream is None:
         yield span
     elif is_transpose:
@@ -108,12 +113,27 @@ def _stream_candidates(observation: str) -> Iterator[Candidate]:
         yield Candidate("stream", observation, {"threads": 128, "vectors": vectors}, is_likely=False)
 
 
+def _vector_offsets(pattern: ReadPattern, source: SourceReads, lane: ex.Var) -> Iterator[ex.Expr]:
+    """Yield the offset of each read of a source, for a lane of an output vector."""
+    vector = ex.Var("vector", 0, pattern.position.hi // lane.extent)
+    for read in source.reads:
+        offset = simplify(position(source.value.shape, read).expr)
+        yield simplify(ex.substitute(offset, {pattern.position: ex.combine([(vector, lane.extent), (lane, 1)])}))
+
+
+def _divides_too_often(patterns: Sequence[ReadPattern], v: int, device: Device) -> bool:
+    """Whether the divisions that each lane of a stream makes for itself would take longer than moving its bytes."""
+    lane = ex.Var("lane", 0, v - 1)
+    offsets = [e for p in patterns for source in p.sources.values() for e in _vector_offsets(p, source, lane)]
+    divisions = sum(lane in node.symbols and node.symbols != {lane} for node in ex.operations(offsets))
+    seconds = DIVISION_CLOCKS * (divisions + 1) / (device.cores * device.clock)
+    return seconds > 2 * ALIGNMENT / v / (device.bandwidth * device.sustained)
+
+
 def _is_vectorisable(pattern: ReadPattern, source: SourceReads, v: int) -> bool:
     """Whether each output vector needs one element of a source, or one aligned vector in a long contiguous run."""
-    vector, lane = ex.Var("vector", 0, pattern.position.hi // v), ex.Var("lane", 0, v - 1)
-    for read in source.reads:
-        offset = position(source.value.shape, read).expr
-        offset = simplify(ex.substitute(simplify(offset), {pattern.position: ex.combine([(vector, v), (lane, 1)])}))
+    lane = ex.Var("lane", 0, v - 1)
+    for offset in _vector_offsets(pattern, source, lane):
         step = stride(offset, lane)
         if step not in (0, 1, -1):
             return False
