@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from xlaviz.analysis.fusion import Fusion
@@ -98,19 +99,13 @@ class ReadPattern:
         """A variable for each output dimension, major first. A dimension is split where that removes a division."""
         formulas = [e for source in self.sources.values() for e in self._affine_formulas(source)]
         dims = [self.position.extent]
-        while len(dims) < MAX_OUTPUT_DIMS:
+        while True:
             coordinates = numbered("x", dims)
-            splits = (
-                (d, n)
-                for node in ex.operations(self._in_terms_of(coordinates, formulas))
-                for d, x in enumerate(coordinates)
-                if 1 < (n := period(node, x)) < dims[d] and dims[d] % n == 0
-            )
-            if (split := next(splits, None)) is None:
-                break
-            d, minor = split
-            dims[d : d + 1] = dims[d] // minor, minor
-        return numbered("x", dims)
+            nodes = ex.operations(self._in_terms_of(coordinates, formulas))
+            split = [n for x in coordinates for n in _split(x.extent, (period(node, x) for node in nodes))]
+            if not len(dims) < len(split) <= MAX_OUTPUT_DIMS:
+                return coordinates
+            dims = split
 
     @cached_property
     def dims(self) -> tuple[int, ...]:
@@ -201,6 +196,19 @@ def read_pattern(fusion: Fusion, size: int, views: tuple[Instruction, ...] = ())
         return read_pattern(fusion, size, tuple(view for view in views if len(reads.get(view, ())) <= 1))
     sources = {v: _through_view(v, r[0]) if v in views else SourceReads(v, tuple(r)) for v, r in reads.items()}
     return ReadPattern(fusion, at, sources, frozenset(values.graph.runtime))
+
+
+def _split(size: int, periods: Iterable[int]) -> list[int]:
+    """Split a dimension at each period that nests with those before it. Return the sizes, major first.
+
+    >>> _split(60, [6, 4, 2])
+    [10, 3, 2]
+    """
+    strides = {1, size}
+    for n in periods:
+        if 1 < n < size and all(n % other == 0 or other % n == 0 for other in strides):
+            strides.add(n)
+    return [outer // inner for outer, inner in pairwise(sorted(strides, reverse=True))] or [size]
 
 
 def _through_view(view: Instruction, index: Point) -> SourceReads:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -150,23 +151,19 @@ class TileChoice(NamedTuple):
 
 def choose_footprints(arrays: Sequence[StridedArray], dims: Extents, max_bytes: int) -> list[Footprint]:
     """Grow a tile from one element up to `max_bytes`: contiguously, or along whichever dimension saves most traffic."""
-    return min((_doubled(arrays, dims, max_bytes, n) for n in (1, len(dims))), key=attrgetter("cost")).footprints
+    evaluate = cache(partial(_evaluate, arrays, dims))
 
+    def doubled(choices: int) -> TileChoice:
+        """Repeatedly double the best of so many of the most minor dimensions. With one, the tile is contiguous."""
+        best = evaluate((1,) * len(dims))
+        while True:
+            larger = map(evaluate, islice(_enlarged(best.tiling), choices))
+            fitting = [choice for choice in larger if sum(f.shared_bytes for f in choice.footprints) <= max_bytes]
+            if not fitting:
+                return best
+            best = min(fitting, key=attrgetter("cost"))
 
-def _doubled(arrays: Sequence[StridedArray], dims: Extents, max_bytes: int, choices: int) -> TileChoice:
-    """Repeatedly double the best of the `choices` most minor dimensions. With one choice, the tile is contiguous."""
-    best = _evaluate(arrays, dims, (1,) * len(dims))
-    while choice := _cheapest(arrays, dims, islice(_enlarged(best.tiling), choices), max_bytes):
-        best = choice
-    return best
-
-
-def _cheapest(
-    arrays: Sequence[StridedArray], dims: Extents, tiles: Iterable[Extents], max_bytes: int
-) -> TileChoice | None:
-    choices = (_evaluate(arrays, dims, tile) for tile in tiles)
-    fitting = (choice for choice in choices if sum(f.shared_bytes for f in choice.footprints) <= max_bytes)
-    return min(fitting, key=attrgetter("cost"), default=None)
+    return min(doubled(1), doubled(len(dims)), key=attrgetter("cost")).footprints
 
 
 def _enlarged(tiling: OutputTiling) -> Iterator[Extents]:
