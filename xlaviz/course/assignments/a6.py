@@ -30,6 +30,8 @@ from xlaviz.program import Kernel, LibraryCall, Program, compile
 TILE_SIDE = 8
 SPEEDUP = 1.05
 """Almost any change moves a modelled time a little, so a gain must be this large to earn marks."""
+TRAFFIC_SHARE = 0.75
+"""A kernel that is not faster earns partial credit if it moves at most this share of the bytes that XLA's moves."""
 
 
 def dump(name: str = "step") -> Path:
@@ -114,13 +116,33 @@ def before_and_after(answer: Callable[..., Any], compiled: Program) -> tuple[Ker
 
 
 def check_improved(answer: Callable[..., Any], name: str) -> Feedback:
+    """Check that a kernel is correct, and is either faster than XLA's or moves fewer bytes."""
     kernel = improved(answer, target(name))
     check.that(kernel.schedule.steps != target(name).schedule.steps, "these are XLA's own steps")
-    return check.correct(kernel, hints={"never written": "Does the number of pixels divide by a block's share?"})
+    check.correct(kernel, hints={"never written": "Does the number of pixels divide by a block's share?"})
+    return _against_xla(answer, name, _check_progress)
 
 
 def check_gain(answer: Callable[..., Any], name: str) -> Feedback:
-    return check.cheaper(require_correct(improved(answer, target(name))), target(name), by=SPEEDUP)
+    require_correct(improved(answer, target(name)))
+    return _against_xla(answer, name, partial(check.cheaper, by=SPEEDUP))
+
+
+def _against_xla(answer: Callable[..., Any], name: str, compare: Callable[[Kernel, Kernel], Feedback]) -> Feedback:
+    """Compare on the visible dump as well as this one. On the hidden dump alone, larger blocks are enough to win."""
+    if name != "step":
+        compare(improved(answer, target()), target())
+    return compare(improved(answer, target(name)), target(name))
+
+
+def _check_progress(kernel: Kernel, than: Kernel) -> Feedback:
+    ours, theirs = kernel.report(), than.report()
+    speedup, share = theirs.modelled_seconds / ours.modelled_seconds, ours.bytes_moved / theirs.bytes_moved
+    figures = f"it is {speedup:.2f} times as fast, and moves {share:.0%} as many bytes"
+    if speedup <= SPEEDUP and share > TRAFFIC_SHARE:
+        words = f"your kernel is no better than XLA's: {figures}. It must reach {SPEEDUP} times, or {TRAFFIC_SHARE:.0%}"
+        raise Mistake(words, "How many blocks load each sector of the images?", ours.explore)
+    return Feedback(f"Your kernel is correct. Against XLA's, {figures}")
 
 
 def cpu_problem(a: int = 16, b: int = 10, c: int = 24) -> Kernel:
