@@ -77,3 +77,88 @@ IMPROVE = {
 @pytest.mark.parametrize(("answer", "points", "message"), IMPROVE.values(), ids=IMPROVE)
 def test_only_a_better_kernel_earns_marks_for_beating_xla(marks, answer, points, message):
     assert_marks(marks("a6_dump", "improve", answer), points, message)
+
+
+def in_python(signature, body):
+    return f"@cuda.jit\ndef {signature}:{body}"
+
+
+def row_sums(loop, finish="    for distance in (16, 8, 4, 2, 1):\n        total += cuda.shfl_down_sync(0xFFFFFFFF, total, distance)"):  # fmt: skip
+    start = "row, lane, total = cuda.blockIdx.x, cuda.threadIdx.x, float32(0)"
+    body = f"\n    {start}\n    {loop}\n{finish}\n    if lane == 0:\n        sums[row] = total"
+    return in_python("row_sums(x, sums, rows, columns)", body)
+
+
+STRIDED = "for c in range(lane, columns, 32): total += x[row, c]"
+WHOLE_ROUNDS = "for k in range(columns // 32): total += x[row, 32 * k + lane]\n    "
+THROUGH_SHARED_MEMORY = """
+    cells = cuda.shared.array(32, float32)
+    cells[lane] = total
+    cuda.syncthreads()
+    if lane == 0:
+        for other in range(1, 32): total += cells[other]"""
+ATOMIC_ROW_SUMS = """%%cuda
+__global__ void row_sums(const float* x, float* sums, int rows, int columns) {
+    if (threadIdx.x == 0) sums[blockIdx.x] = 0;
+    __syncthreads();
+    for (int c = threadIdx.x; c < columns; c += 32) atomicAdd(&sums[blockIdx.x], x[blockIdx.x * columns + c]);
+}"""
+A_THREAD_FOR_EACH_ROW = """%%cuda
+__global__ void row_sums(const float* x, float* sums, int rows, int columns) {
+    int row = blockIdx.x * 32 + threadIdx.x;
+    if (row >= rows) return;
+    float total = 0;
+    for (int c = 0; c < columns; c++) total += x[row * columns + c];
+    sums[row] = total;
+}"""
+TOO_MUCH = "and a thread's budget is"
+ROW_SUMS = {
+    "the solution": (students.solution("a7_stencil")["row_sums"], 2, ""),
+    "guarded rounds in C": (students.alternative("a7_stencil")["row_sums"], 2, ""),
+    "a lane for each of the rest": (row_sums(WHOLE_ROUNDS + "if lane < columns % 32: total += x[row, columns // 32 * 32 + lane]"), 2, ""),
+    "one lane for all the rest": (row_sums(WHOLE_ROUNDS + "if lane == 0:\n        for c in range(columns // 32 * 32, columns): total += x[row, c]"), 2, ""),
+    "a run for each lane": (row_sums("n = (columns + 31) // 32\n    for c in range(lane * n, min(lane * n + n, columns)): total += x[row, c]"), 2, ""),
+    "shared memory for shuffles": (row_sums(STRIDED, THROUGH_SHARED_MEMORY), 2, ""),
+    "atomics for shuffles": (ATOMIC_ROW_SUMS, 2, ""),
+    "rows of up to 256": (row_sums("for k in range(8):\n        if 32 * k + lane < columns: total += x[row, 32 * k + lane]"), 1, "columns = 1055: sums[0] ends as"),
+    "not mended": (row_sums(WHOLE_ROUNDS), 0, "columns = 33: sums[0] ends as"),
+    "one more column": (row_sums(WHOLE_ROUNDS + "if lane == 0 and columns % 32 > 0: total += x[row, columns - 1]"), 0, "sums[0] ends as"),
+    "the rest starts at 32": (row_sums(WHOLE_ROUNDS + "if lane < columns % 32: total += x[row, 32 + lane]"), 0, "columns = 203: sums[0] ends as"),
+    "one lane adds up the row": (row_sums("if lane == 0:\n        for c in range(columns): total += x[row, c]"), 0, TOO_MUCH),
+    "every lane adds up the row": (row_sums("for c in range(columns): total += x[row, c]", ""), 0, TOO_MUCH),
+    "a thread for each row": (A_THREAD_FOR_EACH_ROW, 0, TOO_MUCH),
+    "the input is overwritten": (row_sums(STRIDED + "\n    if lane < columns: x[row, lane] = total"), 0, "writes to x, which is an input"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("answer", "points", "message"), ROW_SUMS.values(), ids=ROW_SUMS)
+def test_row_sums_must_be_right_at_any_length_and_shared_among_the_lanes(marks, answer, points, message):
+    assert_marks(marks("a7_stencil", "row_sums", answer), points, message)
+
+
+SERIAL_ADD = """
+    if cuda.grid(1) == 0:
+        for i in range(n): out[i] = a[i] + b[i]"""
+SERIAL_BLOCK_SUMS = """
+    total, start = float32(0), 64 * cuda.blockIdx.x
+    if cuda.threadIdx.x == 0:
+        for i in range(start, min(start + 64, n)): total += x[i]
+        sums[cuda.blockIdx.x] = total"""
+NO_TREE = {"(32, 16, 8, 4, 2, 1)": "range(1, 64)", "t < half": "t == 0"}
+ONE_WARP = """
+    lane, total = cuda.threadIdx.x, float32(0)
+    if lane < 32:
+        for i in range(64 * cuda.blockIdx.x + lane, min(64 * cuda.blockIdx.x + 64, n), 32): total += x[i]
+        for distance in (16, 8, 4, 2, 1): total += cuda.shfl_down_sync(0xFFFFFFFF, total, distance)
+        if lane == 0: sums[cuda.blockIdx.x] = total"""
+STENCILS = {
+    "one thread adds": ("add", in_python("add(a, b, out, n)", SERIAL_ADD), 0, TOO_MUCH),
+    "one thread sums a block": ("block_sums", in_python("block_sums(x, sums, n)", SERIAL_BLOCK_SUMS), 0, TOO_MUCH),
+    "one thread sums the cells": ("block_sums", edited("a7_stencil", "block_sums", NO_TREE), 0, TOO_MUCH),
+    "one warp sums a block": ("block_sums", in_python("block_sums(x, sums, n)", ONE_WARP), 2, ""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("exercise", "answer", "points", "message"), STENCILS.values(), ids=STENCILS)
+def test_each_thread_and_each_block_keeps_to_its_budget(marks, exercise, answer, points, message):
+    assert_marks(marks("a7_stencil", exercise, answer), points, message)

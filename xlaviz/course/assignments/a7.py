@@ -17,6 +17,10 @@ def _add(n: int) -> Problem:
     return Problem(cdiv(n, 32), 32, (a, b, out, n), [(out, a + b)])
 
 
+def _add_is_parallel(kernel: WrittenKernel) -> None:
+    check.spread_over_threads(kernel, 4, "loads", kernel.examples[0])
+
+
 def _smooth(n: int) -> Problem:
     x, out = small_numbers(n), unwritten(n)
     return Problem(cdiv(n, 32), 32, (x, out, n), [(out, sliding_window_view(np.pad(x, 1), 3).sum(axis=1))])
@@ -32,9 +36,20 @@ def _block_sums(n: int) -> Problem:
     return Problem(len(sums), 64, (x, sums, n), [(sums, np.add.reduceat(x, range(0, n, 64)))])
 
 
+def _block_sums_are_parallel(kernel: WrittenKernel) -> None:
+    for array in (kernel.examples[0], *(buffer.name for buffer in kernel.body.buffers_in("shared"))):
+        check.spread_over_threads(kernel, 32, "loads", array, "Does one thread add up the whole block?")
+
+
 def _row_sums(rows: int, columns: int) -> Problem:
     x, sums = small_numbers(rows, columns), unwritten(rows)
     return Problem(rows, 32, (x, sums, rows, columns), [(sums, x.sum(axis=1))])
+
+
+def _row_sums_are_parallel(kernel: WrittenKernel) -> None:
+    """Allow a lane its share of the row, and all the columns that are left over."""
+    x, _, _, columns = kernel.examples
+    check.spread_over_threads(kernel, columns // 32 + 32, "loads", x, "Does one thread add up the whole row?")
 
 
 def _transpose(rows: int, columns: int) -> Problem:
@@ -66,10 +81,18 @@ _HALO_HINTS = {
     "wrong value": "Which element does cell 0 stand for, and what if its index is negative? Are your sums floats?",
     "unwritten": "How many cells has a tile with its halo? Is each filled, even those that lie outside the array?",
 }
-add = KernelTask(_add)
+add = KernelTask(_add, requirement=_add_is_parallel)
 smooth = KernelTask(_smooth, _HALO_HINTS, _smooth_budget)
-block_sums = KernelTask(_block_sums, {"race": "Each round reads what the last one wrote. Who must wait, and where?"})
-row_sums = KernelTask(_row_sums, {"wrong value": "Which columns does the loop reach, if 32 does not divide them?"})
+block_sums = KernelTask(
+    _block_sums,
+    {"race": "Each round reads what the last one wrote. Who must wait, and where?"},
+    requirement=_block_sums_are_parallel,
+)
+row_sums = KernelTask(
+    _row_sums,
+    {"wrong value": "Which columns does the loop reach, if 32 does not divide them?"},
+    requirement=_row_sums_are_parallel,
+)
 transpose = KernelTask(
     _transpose, {"race": "Threads read cells that others fill. Who must wait, and where?"}, _transpose_budget
 )

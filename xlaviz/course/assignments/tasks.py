@@ -10,7 +10,8 @@ import numpy as np
 
 from xlaviz.course import check
 from xlaviz.course.assignments.common import before_cost, prefixed
-from xlaviz.course.feedback import Feedback
+from xlaviz.course.feedback import Feedback, Mistake
+from xlaviz.course.recording import buffer_of
 from xlaviz.program.written import WrittenKernel
 
 Sizes = int | tuple[int, ...]
@@ -27,12 +28,16 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class KernelTask:
-    """`problem` takes sizes. `budget` takes a correct kernel, and raises a Mistake if that costs too much."""
+    """`problem` takes sizes. `budget` takes a correct kernel, and raises a Mistake if that costs too much.
+
+    `requirement` is like `budget`, but a kernel that fails it earns no marks at all.
+    """
 
     problem: Callable[..., Problem]
     hints: Mapping[str, str] = field(default_factory=dict)
     budget: Callable[[WrittenKernel], Feedback] | None = None
     tolerance: float = 1e-4
+    requirement: Callable[[WrittenKernel], object] | None = None
 
     def kernel(self, answer: Any, sizes: Sizes) -> WrittenKernel:
         """Return an answer with the launch and the arguments that it is tested on, to explore or to report on."""
@@ -60,6 +65,13 @@ class KernelTask:
         kernel = self._built(answer, problem := self.problem(*_as_tuple(sizes)))
         for array, expected in problem.results:
             check.computes(kernel, array, expected, hints=self.hints, tolerance=self.tolerance)
+        outputs = {buffer_of(kernel, array) for array, _ in problem.results}
+        for parameter in kernel.body.parameters:
+            if parameter.buffer in kernel.body.written - outputs:
+                words = f"your kernel writes to {parameter.name}, which is an input"
+                raise Mistake(words, "Could a variable or a shared array hold these values?")
+        if self.requirement:
+            self.requirement(kernel)
         return kernel
 
     def _naming(self, sizes: Sizes) -> AbstractContextManager[None]:
