@@ -22,7 +22,7 @@ IN_PYTHON = {
         Wrong("right only on multiples of the tile", "row_sums", {"range(lane, columns, 32)": "range(lane, columns // 32 * 32, 32)"}, "For rows = 2, columns = 33: sums[0] ends as"),
         Wrong("no tile", "transpose", {"tile[y, x] = a[top + y, left + x]": "out[left + x, top + y] = a[top + y, left + x]", "out[left + y, top + x] = tile[x, y]": "pass"}, "touches up to 16 sectors", "transpose-cost"),
         Wrong("no shared memory", "convolve", {"total += cells[y + i, x + j] * weights[i, j]": "r, c = top + y + i - 2, left + x + j - 2; total += (image[r, c] if 0 <= r < rows and 0 <= c < columns else float32(0)) * weights[i, j]"},
-              "loads of image, and the budget is 2,400", "convolve-cost.*"),
+              "loads of image, and a block's budget is 400", "convolve-cost.*"),
     ],
     "a8_matmul": [
         Wrong("one barrier for two", "matmul", {"cuda.syncthreads()  # The tiles": "# The tiles"}, "with no barrier between"),

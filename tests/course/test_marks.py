@@ -151,11 +151,19 @@ ONE_WARP = """
         for i in range(64 * cuda.blockIdx.x + lane, min(64 * cuda.blockIdx.x + 64, n), 32): total += x[i]
         for distance in (16, 8, 4, 2, 1): total += cuda.shfl_down_sync(0xFFFFFFFF, total, distance)
         if lane == 0: sums[cuda.blockIdx.x] = total"""
+SMOOTH_WITH_A_WIDE_HALO = {"array(34": "array(36", "range(t, 34": "range(t, 36"}
+WIDE_HALO = {"array((20, 20)": "array((24, 24)", "400, 256": "576, 256", "cell // 20 - 2, left + cell % 20": "cell // 24 - 2, left + cell % 24", "[cell // 20, cell % 20]": "[cell // 24, cell % 24]"}  # fmt: skip
+TILE_LOADED_TWICE = {"    for cell in": "    if top + y < rows and left + x < columns: cells[y + 2, x + 2] = image[top + y, left + x]\n    cuda.syncthreads()\n    for cell in"}  # fmt: skip
+CLAMPED = {"image[row, column] if is_inside else float32(0)": "image[max(0, min(row, rows - 1)), max(0, min(column, columns - 1))] * float32(is_inside)"}  # fmt: skip
 STENCILS = {
     "one thread adds": ("add", in_python("add(a, b, out, n)", SERIAL_ADD), 0, TOO_MUCH),
     "one thread sums a block": ("block_sums", in_python("block_sums(x, sums, n)", SERIAL_BLOCK_SUMS), 0, TOO_MUCH),
     "one thread sums the cells": ("block_sums", edited("a7_stencil", "block_sums", NO_TREE), 0, TOO_MUCH),
     "one warp sums a block": ("block_sums", in_python("block_sums(x, sums, n)", ONE_WARP), 2, ""),
+    "36 loads for 34": ("smooth", edited("a7_stencil", "smooth", SMOOTH_WITH_A_WIDE_HALO), 2, "makes 36 loads of x, and a block's budget is 34"),
+    "a halo too wide": ("convolve", edited("a7_stencil", "convolve", WIDE_HALO), 4, "a block's budget is 400"),
+    "the tile is loaded twice": ("convolve", edited("a7_stencil", "convolve", TILE_LOADED_TWICE), 4, "a block's budget is 400"),
+    "clamped loads": ("convolve", edited("a7_stencil", "convolve", CLAMPED), 8, ""),
 }  # fmt: skip
 
 

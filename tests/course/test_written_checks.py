@@ -94,6 +94,15 @@ def test_a_vector_counts_as_its_elements_and_budgets_are_exact():
         check.spread_over_threads(kernel, 3, "stores", OUT)
 
 
+def test_a_block_cannot_spend_what_another_saves():
+    line = "i += 32 * blockIdx.x; if (i < 40) out[i] = x[i];"
+    kernel = check.built(IN_C % line, X, OUT, grid=2, block=32)
+    assert check.within_budget(kernel, 2 * 31, "loads", X) and check.within_block_budget(kernel, 32, "loads", X)
+    with pytest.raises(Mistake, match="32 loads of x, and a block's budget is 31") as caught:
+        check.within_block_budget(kernel, 31, "loads", X)
+    assert caught.value.picture().png().startswith(b"\x89PNG")
+
+
 def test_waiting_for_every_copy_overlaps_nothing():
     def copying(x, out):
         tile = cuda.shared.array(1, np.float32)

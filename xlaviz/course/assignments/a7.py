@@ -28,7 +28,7 @@ def _smooth(n: int) -> Problem:
 
 def _smooth_budget(kernel: WrittenKernel) -> Feedback:
     hint = "A block needs its 32 elements and one more on each side, once each."
-    return check.within_budget(kernel, 34 * kernel.launch.blocks, "loads", kernel.examples[0], hint=hint)
+    return check.within_block_budget(kernel, 34, "loads", kernel.examples[0], hint)
 
 
 def _block_sums(n: int) -> Problem:
@@ -71,10 +71,10 @@ def _convolve(rows: int, columns: int) -> Problem:
 
 
 def _convolve_budget(kernel: WrittenKernel) -> Feedback:
-    image, most = kernel.examples[0], (TILE + 2 * RADIUS) ** 2 * kernel.launch.blocks
-    total = check.within_budget(kernel, most, "loads", image, hint="Does a block load its tile and halo just once?")
+    image, most = kernel.examples[0], (TILE + 2 * RADIUS) ** 2
+    loads = check.within_block_budget(kernel, most, "loads", image, "Does a block load its tile and halo just once?")
     check.spread_over_threads(kernel, 9, "loads", image)
-    return total
+    return loads
 
 
 _HALO_HINTS = {

@@ -105,7 +105,7 @@ def _histogram_budget(kernel: WrittenKernel) -> Feedback:
     keys, bins, n = kernel.examples
     check.spread_over_threads(kernel, cdiv(n, kernel.launch.blocks * kernel.launch.threads), "loads", keys)
     hint = "Where else could a block count, before it adds to `bins`?"
-    updates = check.within_budget(kernel, BINS * kernel.launch.blocks, "atomic updates", bins, hint=hint)
+    updates = check.within_block_budget(kernel, BINS, "atomic updates", bins, hint)
     check.free_of(kernel, "sectors")
     return updates
 

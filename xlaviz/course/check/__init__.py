@@ -5,7 +5,15 @@ from xlaviz.course.check.costs import cheaper, coalesced, conflict_free, efficie
 from xlaviz.course.check.kernels import correct, scheduled
 from xlaviz.course.check.maps import covers_once, same_map
 from xlaviz.course.check.values import same_function, same_partition, same_value, that
-from xlaviz.course.check.written import built, computes, free_of, overlaps_copies, spread_over_threads, within_budget
+from xlaviz.course.check.written import (
+    built,
+    computes,
+    free_of,
+    overlaps_copies,
+    spread_over_threads,
+    within_block_budget,
+    within_budget,
+)
 
 __all__ = [
     "built",
@@ -27,5 +35,6 @@ __all__ = [
     "shared_out",
     "spread_over_threads",
     "that",
+    "within_block_budget",
     "within_budget",
 ]

@@ -144,6 +144,20 @@ def within_budget(kernel: WrittenKernel, most: int, kind: AccessKind, *arrays: A
     return Feedback(words)
 
 
+def within_block_budget(kernel: WrittenKernel, most: int, kind: AccessKind, array: Any, hint: str = "") -> Feedback:
+    """Check that no one block makes more than so many accesses of a kind to an array.
+
+    A budget for the whole launch would let full blocks spend what the blocks at the edges do not need.
+    """
+    with running():
+        counts = np.bincount(element_accesses(kernel, array, kind).block, minlength=kernel.launch.blocks)
+    name = buffer_of(kernel, array).name
+    words = f"your busiest block makes {counts.max():,} {kind} of {name}, and a block's budget is {most:,}"
+    if counts.max() > most:
+        raise Mistake(words, hint, lambda: draw.grids({f"{kind} of {name}": access_counts(kernel, array, kind)}))
+    return Feedback(words)
+
+
 def spread_over_threads(kernel: WrittenKernel, most: int, kind: AccessKind, array: Any, hint: str = "") -> Feedback:
     """Check that no one thread makes more than so many accesses of a kind to an array."""
     with running():
