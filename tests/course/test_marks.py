@@ -170,3 +170,15 @@ STENCILS = {
 @pytest.mark.parametrize(("exercise", "answer", "points", "message"), STENCILS.values(), ids=STENCILS)
 def test_each_thread_and_each_block_keeps_to_its_budget(marks, exercise, answer, points, message):
     assert_marks(marks("a7_stencil", exercise, answer), points, message)
+
+
+SOFTMAXES = {
+    "the first score for the maximum": ({"max(highest, score)": "score if start + j == 0 else highest"}, 13, "ends as nan"),
+    "the latest score for the maximum": ({"max(highest, score)": "score"}, 13, "ends as nan"),
+    "a finite start": ({"-math.inf": "-1e30"}, 15, ""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("edits", "points", "message"), SOFTMAXES.values(), ids=SOFTMAXES)
+def test_large_scores_need_the_true_maximum(marks, edits, points, message):
+    assert_marks(marks("a10_attention", "causal", edited("a10_attention", "causal", edits)), points, message)

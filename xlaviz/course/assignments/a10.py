@@ -12,9 +12,14 @@ TILE, D = 32, 8
 
 
 def _inputs(queries: int, keys: int, scale: int) -> tuple[np.ndarray, ...]:
-    """With a large `scale`, scores lie far above 0 in even rows and far below in odd ones, yet no one key wins."""
+    """With a large `scale`, scores lie far above 0 in even rows and far below in odd ones, yet no one key wins.
+
+    In the last two of every four rows, the scores of the later half of the keys return to near 0. Only the true maximum
+    then keeps every exponent in range.
+    """
     q, k, v = (np.random.default_rng([n, rows]).normal(size=(rows, D)) for n, rows in enumerate((queries, keys, keys)))
     q[:, 0], k[:, 0] = scale * (-1.0) ** np.arange(queries), 1
+    q[:, 1], k[:, 1] = np.where(np.arange(queries) % 4 >= 2, -q[:, 0], 0), np.arange(keys) >= keys // 2
     return tuple((np.round(x * 8) / 8).astype(np.float32) for x in (q, k, v))
 
 
