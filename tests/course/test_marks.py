@@ -79,6 +79,26 @@ def test_only_a_better_kernel_earns_marks_for_beating_xla(marks, answer, points,
     assert_marks(marks("a6_dump", "improve", answer), points, message)
 
 
+BY_NAME = """
+def classify(instruction):
+    kinds = {"loop": "loop", "input": "hero", "gemm": "triton", "triton": "triton", "cholesky.0": "library"}
+    return kinds.get(instruction.name.partition("_")[0])
+"""
+READING = {
+    "by attributes": ("classify", students.solution("a6_dump")["classify"], 3, ""),
+    "by the line's text": ("classify", students.alternative("a6_dump")["classify"], 3, ""),
+    "by names": ("classify", BY_NAME, 0, "changes when that instruction is renamed"),
+    "by the kernels' reports": ("costliest", students.solution("a6_dump")["costliest"], 2, ""),
+    "by the program's report": ("costliest", students.alternative("a6_dump")["costliest"], 2, ""),
+    "Triton's kernels too": ("costliest", edited("a6_dump", "costliest", {" if kernel.triton is None": ""}), 1, "'triton_softmax.2', is not right"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("exercise", "answer", "points", "message"), READING.values(), ids=READING)
+def test_a_dump_is_read_by_what_runs(marks, exercise, answer, points, message):
+    assert_marks(marks("a6_dump", exercise, answer), points, message)
+
+
 def in_python(signature, body):
     return f"@cuda.jit\ndef {signature}:{body}"
 

@@ -65,6 +65,11 @@ def check_classify(answer: Callable[..., Any], name: str) -> Feedback:
             words = f"%{instruction.name} is not {format_value(given)}. "
             words += f"Line {instruction.origin.line} of the dump is `{line}`"
             raise Mistake(words, "Does this line move any data? If it does, who wrote the code that runs?")
+        check.that(
+            is_same(call(answer, instruction.replace(name="renamed")), kinds.get(instruction.name)),
+            f"your answer for %{instruction.name} changes when that instruction is renamed",
+            "What do its opcode and its attributes say?",
+        )
     return Feedback("Every instruction is classified")
 
 
@@ -80,11 +85,16 @@ def _costliest(compiled: Program, kinds: dict[str, str]) -> Kernel:
 
 
 def check_costliest(answer: Callable[..., Any], name: str, slowed: str = "") -> Feedback:
-    """`slowed` names a kernel to give a poor schedule, so that an answer with a hard-coded name fails."""
+    """`slowed` names a kernel to give a poor schedule, so that an answer with a hard-coded name fails.
+
+    The kernel that was costliest then gets a good one, so that the slowed kernel overtakes it.
+    """
     compiled = program(name)
     for kernel in compiled.kernels:
         if kernel.name == slowed:
             compiled = compiled.replace(kernel.replace(emitter="loop", threads=1))
+        elif slowed and kernel.name == target(name).name:
+            compiled = compiled.replace(kernel.replace(emitter="span"))
     given = call(answer, compiled)
     hint = "Which figure of a kernel's report is a time, and which kernels are XLA's own?"
     return check.same_value(getattr(given, "name", given), _costliest(compiled, _kinds(name)).name, hint)
