@@ -177,7 +177,9 @@ def _vector_size(reduction: MultiPassReduction) -> int:
     aligned = math.gcd(columns, widest)
     waves = reduction.pass_plan.size / (widest * reduction.device.resident_threads)
     needed_waves = LOADS_IN_FLIGHT if length <= 64 * MAX_SERIAL_LOADS else 1
-    if not reduction.is_one_pass or reduction.scratch or waves < needed_waves:
+    if reduction.scratch:  # Its input is small, so more threads help it more than wider loads.
+        return math.gcd(aligned, 4)
+    if not reduction.is_one_pass or waves < needed_waves:
         return aligned
     most_merged = round_down(length * reduction.element_bytes // (16 * reduction.partial_bytes))
     if aligned * most_merged >= widest:
