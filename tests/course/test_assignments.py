@@ -83,6 +83,12 @@ def test_an_unknown_verdict_earns_a_wrong_answer_nothing(assignment, fault, unde
     [
         ("a2_cover", "cover", "cover = lambda kernel, n: kernel", "work of the loop emitter"),
         ("a3_transpose", "transpose", "transpose = lambda k, *s: k.replace(steps=k.schedule.steps)", "XLA's own steps"),
+        (
+            "a3_transpose",
+            "transpose",
+            "transpose = lambda k, *s: k.replace(steps=(*k.schedule.steps, Barrier()))",
+            "XLA's own steps",
+        ),
         ("a2_cover", "cover", "cover = lambda kernel, n: None", "return draft.schedule"),
         ("a2_cover", "cover", "cover = lambda k, n: Draft(k, threads=128, blocks=2).schedule()", "never written"),
         ("a3_transpose", "transpose", "transpose = lambda k, *s: k.replace(device='t4', steps=k.schedule.steps)", "t4"),

@@ -202,3 +202,9 @@ SOFTMAXES = {
 @pytest.mark.parametrize(("edits", "points", "message"), SOFTMAXES.values(), ids=SOFTMAXES)
 def test_large_scores_need_the_true_maximum(marks, edits, points, message):
     assert_marks(marks("a10_attention", "causal", edited("a10_attention", "causal", edits)), points, message)
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_merging_needs_the_larger_maximum(marks, half):
+    answer = edited("a10_attention", "merge", {"max(highest[0, i], highest[1, i])": f"highest[{half}, i]"})
+    assert_marks(marks("a10_attention", "merge", answer), 4, "ends as nan")

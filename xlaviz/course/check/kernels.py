@@ -60,7 +60,7 @@ def scheduled(answer: Callable[..., Any], kernel: Kernel, *arguments: Any, by_ha
         raise Mistake(f"this is the work of the {schedule.emitter} emitter", "Write your own steps, with a Draft.")
     if schedule.device != kernel.device:
         raise Mistake(f"your schedule is for {schedule.device.name}, and it must be for {kernel.device.name}")
-    if by_hand and schedule.steps == kernel.schedule.steps:
+    if by_hand and all(step in schedule.steps for step in kernel.schedule.steps):
         # A student may arrive at the same steps. An answer that copies them changes when the kernel has none.
         again = call(answer, kernel.replace(steps=()), *arguments)
         if getattr(again, "schedule", again).steps != schedule.steps:
