@@ -100,6 +100,20 @@ def test_a_large_fusion_keeps_xlas_schedule_unless_ours_is_faster(kind, device):
     assert "cost model" in tuned.why
 
 
+@pytest.mark.parametrize("device", ["t4", "h100"])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_candidates_that_are_not_modelled_would_gain_little(seed, device):
+    rng = np.random.default_rng(seed)
+    dims, dtype = (
+        [int(rng.integers(*ends)) for ends in ((300, 900), (5, 300), (5, 300))],
+        ("s8", "f16", "f32")[seed % 3],
+    )
+    (kernel,) = program(transpose(dims, ((0, 2, 1), (2, 0, 1))[seed % 2], dtype), device, "tuned").kernels
+    others = candidates(analyse(kernel.schedule.computation), DEVICES[device])
+    fastest = min(kernel.replace(other).report().modelled_seconds for (other,) in others if not other.knobs)
+    assert kernel.report().modelled_seconds < 1.12 * fastest
+
+
 @pytest.mark.parametrize("dims", [(1001, 1047), (523, 3001), (2049, 777)])
 def test_the_small_sample_of_a_candidate_counts_its_whole_result(dims):
     (kernel,) = written_by("span", transpose(dims, (1, 0), "s8"), replace(DEVICES["t4"], cores=5)).kernels

@@ -41,6 +41,8 @@ class Flow:
         self.function = function
         self.stack_space = stack_space
         self.hoists = hoists
+        self.unrolled: set[ir.Value] = set()
+        """The counters of the loops that will be written out whole."""
         self._preheaders: list[_Preheader] = []
         self._depths: dict[ir.Block, int] = {}
         self.entry = function.append_basic_block("entry")
@@ -139,6 +141,8 @@ class Flow:
         builder.position_at_end(top)
         counter = builder.phi(first.type, name)
         counter.add_incoming(first, before)
+        if is_unrolled:
+            self.unrolled.add(counter)
         with self.scope():
             yield counter
         counter.add_incoming(builder.add(counter, first.type(1), flags=["nsw"]), builder.block)

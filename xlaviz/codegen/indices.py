@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from itertools import groupby
@@ -21,8 +22,11 @@ from xlaviz.indexing.expr import (
     Mod,
     Terms,
     Xor,
+    add,
     bounds,
+    linear,
     operations,
+    symbols,
     terms,
 )
 from xlaviz.indexing.powers import is_power_of_two
@@ -72,21 +76,26 @@ class Indices:
             least, most = bounds(formula)
             sides = [("==", lo)] if lo == hi else [(">=", lo)] * _may(lo, least, 1) + [("<=", hi)] * _may(hi, most, -1)
             for comparison, limit in sides:
-                tests.append(self.pure("icmp_signed", comparison, *self._sides(formula, limit)))
+                tests.append(self._compare(comparison, formula, limit))
         return reduce(partial(self.pure, "and_"), sorted(tests, key=self.flow.depth)) if tests else None
 
-    def _sides(self, formula: Expr, limit: int | Expr) -> tuple[ir.Value, ir.Value]:
-        """Return the two sides of a comparison. If sums are split, the terms of inner loops go to the limit's side."""
+    def _compare(self, comparison: str, formula: Expr, limit: int | Expr) -> ir.Value:
+        """If sums are split, the terms of unrolled loops go to the limit's side, which is a constant in each copy."""
+        pure, known = self.pure, self.flow.known
         if not isinstance(limit, int):
-            return self.value(formula, I64), self.value(limit, I64)
-        if self.splits_sums:
-            parts, constant = terms(formula)
-            outer, *inner = self._by_depth(parts, 0, margin=abs(limit - constant))
-            return outer, reduce(
-                partial(self.pure, "sub", flags=_NO_WRAP), inner, integer(outer.type, limit - constant)
-            )
-        kind = integer_type(*bounds(formula), limit)
-        return self.value(formula, kind), integer(kind, limit)
+            return pure("icmp_signed", comparison, self.value(formula, I64), self.value(limit, I64))
+        parts = terms(formula)[0].items() if self.splits_sums else ()
+        moved = {atom: -c for atom, c in parts if all(known[s] in self.flow.unrolled for s in symbols(atom))}
+        if not moved:
+            kind = integer_type(*bounds(formula), limit)
+            return pure("icmp_signed", comparison, self.value(formula, kind), integer(kind, limit))
+        left, right = add(formula, linear(moved)), linear(moved, limit)
+        (least, most), kind = bounds(left), integer_type(*bounds(left), *bounds(right))
+        test = pure("icmp_signed", comparison, self.value(left, kind), end := self.value(right, kind))
+        if comparison == "==" or math.isinf(worst := most if comparison == "<=" else least):
+            return test
+        # LLVM knows less of the left side's range than we do. This removes the test from the copies that always pass.
+        return pure("or_", pure("icmp_signed", comparison, integer(kind, worst), end), test)
 
     def _emit(self, formula: Expr) -> ir.Value:
         coefficients, constant = terms(formula)
@@ -102,10 +111,10 @@ class Indices:
             return pure("select", pure("icmp_signed", "<" if isinstance(formula, Min) else ">", *parts), *parts)
         return reduce(partial(pure, "xor" if isinstance(formula, Xor) else "mul"), parts)
 
-    def _by_depth(self, parts: Terms, constant: int, margin: int = 0) -> Addends:
-        """Add up the terms of each depth of loops, outermost first, in a type that has room for `margin` more."""
+    def _by_depth(self, parts: Terms, constant: int) -> Addends:
+        """Add up the terms of each depth of loops, outermost first."""
         sizes = (abs(c) * max(1, *map(abs, bounds(atom))) for atom, c in parts.items())
-        kind, products = integer_type(margin + abs(constant) + sum(sizes)), []
+        kind, products = integer_type(abs(constant) + sum(sizes)), []
         for atom, coefficient in parts.items():
             value = self.value(atom, kind)
             products.append(

@@ -1,7 +1,6 @@
 """LLVM's scalar types, and calls to what a module only declares."""
 
 from collections.abc import Sequence
-
 from functools import lru_cache
 
 from llvmlite import ir

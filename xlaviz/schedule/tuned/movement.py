@@ -72,9 +72,9 @@ def _large_candidates(fusion: Fusion, device: Device, is_transpose: bool) -> Ite
         yield Candidate("tile", observation)
     if fusion.transposes:
         yield span._replace(is_likely=is_narrow or not _fills_tiles(fusion))
-        # A stream's loads are coalesced only if few lanes share a row of the output.
+        # Lanes that share a row of the output load from different sectors, so a stream needs short rows.
         if stream:
-            yield stream._replace(is_likely=stream.is_likely and is_narrow and patterns[0].dims[-1] <= 2 * v)
+            yield stream._replace(is_likely=stream.is_likely and is_narrow and patterns[0].dims[-1] <= 16 * v)
     elif stream is None:
         yield span
     elif is_transpose:
