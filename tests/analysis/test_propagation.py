@@ -78,8 +78,8 @@ def test_too_many_maps_are_refused():
 
 def test_the_dump_lists_every_instruction_from_the_result_back():
     found = propagate(SYMMETRIC)
-    assert [i.name for i in found.instructions] == ["r", "t", "x"]
-    assert [len(found.forward[i]) for i in found.instructions] == [1, 1, 2]
+    assert [i.name for i in found.backward] == ["r", "t", "x"]
+    assert [len(found.forward[i]) for i in found.backward] == [1, 1, 2]
     assert str(found).splitlines()[2:4] == [
         "%t = f32[3,3]{1,0} transpose(%x)",
         "    (d0, d1) -> (d0, d1), domain: d0 in [0, 2], d1 in [0, 2]",

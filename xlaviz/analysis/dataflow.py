@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from xlaviz.hlo.module import Computation, Instruction
@@ -64,8 +65,6 @@ class Dataflow:
 
     def _part(self, whole: Instruction, index: int) -> tuple[ArrayValue, ...]:
         if whole not in self._leaf_starts:
-            starts = self._leaf_starts[whole] = [0]
-            for part in whole.shape.parts:
-                starts.append(starts[-1] + len(part.leaves))
+            self._leaf_starts[whole] = list(accumulate((len(part.leaves) for part in whole.shape.parts), initial=0))
         starts = self._leaf_starts[whole]
         return self.values[whole][starts[index] : starts[index + 1]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from xlaviz.analysis.library import is_float_convolution, is_library_call
 from xlaviz.analysis.passes.algebra import simplify
@@ -27,28 +27,11 @@ from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction, Module, Origin
 from xlaviz.hlo.shape import Shape
 
-
-class HardwareTraits(Protocol):
-    @property
-    def operations_per_byte(self) -> int: ...
-    @property
-    def has_shared_memory(self) -> bool: ...
+if TYPE_CHECKING:
+    from xlaviz.schedule.device import Device
 
 
-class Hardware(Protocol):
-    @property
-    def vendor(self) -> str: ...
-    @property
-    def cores(self) -> int: ...
-    @property
-    def resident_threads(self) -> int: ...
-    @property
-    def shared_opt_in(self) -> int: ...
-    @property
-    def traits(self) -> HardwareTraits: ...
-
-
-def prepare(module: Module, policy: str, device: Hardware, fuses_attention: AttentionTest | None = None) -> Module:
+def prepare(module: Module, policy: str, device: Device, fuses_attention: AttentionTest | None = None) -> Module:
     """Return an equivalent module in which all arithmetic is in fusions and library calls.
 
     Under "xla", the source's fusions are kept with their names. A piece of a Triton fusion has the attribute `triton`,

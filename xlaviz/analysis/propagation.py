@@ -131,13 +131,8 @@ class Propagation(Viewable):
     output: int = 0
 
     @property
-    def instructions(self) -> tuple[Instruction, ...]:
-        """The instructions that the output depends on, each after its users."""
-        return tuple(self.backward)
-
-    @property
     def backward(self) -> Mapping[Instruction, tuple[IndexingMap, ...]]:
-        """The maps from the output's index to each instruction's."""
+        """The maps from the output's index to each instruction's. Each instruction comes after its users."""
         return self._backward[0]
 
     @cached_property

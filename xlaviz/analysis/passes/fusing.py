@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from xlaviz.analysis.in_place import skip_bitcasts
-from xlaviz.analysis.passes.merging import Cluster, merge
-from xlaviz.analysis.passes.placement import FusionOptions, place
+from xlaviz.analysis.passes.merging import Cluster, MultiOutputFusion
+from xlaviz.analysis.passes.placement import FusionOptions, Placement
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction, post_order
 
@@ -102,7 +102,7 @@ def fuse(computation: Computation, options: FusionOptions, names: build.Names) -
             new[value] = value if value is skip_bitcasts(value) else value.replace(operands=(stored(*value.operands),))
         return new[value]
 
-    for step in merge(computation, place(computation, options), options):
+    for step in MultiOutputFusion(computation, Placement(computation, options).groups, options).run():
         if isinstance(step, Instruction):
             if step not in new:
                 new[step] = step.replace(operands=tuple(map(stored, step.operands))) if step.operands else step

@@ -189,7 +189,10 @@ class MultiOutputFusion:
         return node
 
     def run(self) -> list[Cluster | Instruction]:
-        """Merge clusters that share the most bytes first, and then those that would save only a launch."""
+        """Return the clusters and the instructions that do not fuse, in an order in which they can run.
+
+        Clusters that share the most bytes are merged first, and then those that would save only a launch.
+        """
         searches = (self.sharing_memory, self.same_size) if self.options.batch_launches else (self.sharing_memory,)
         for partners in searches:
             for node in sorted(self.mergeable):
@@ -237,10 +240,3 @@ class MultiOutputFusion:
             self.parent[absorbed] = kept
             self.clusters[kept] = replace(merged, roots=roots)
             del self.clusters[absorbed]
-
-
-def merge(
-    computation: Computation, groups: dict[Instruction, FusionGroup], options: FusionOptions
-) -> list[Cluster | Instruction]:
-    """Return the clusters and the instructions that do not fuse, in an order in which they can run."""
-    return MultiOutputFusion(computation, groups, options).run()

@@ -135,6 +135,8 @@ def needed_in_memory(computation: Computation) -> set[Instruction]:
 
 
 class Placement:
+    """Finds `groups`, which has the group of each value that a kernel stores."""
+
     def __init__(self, computation: Computation, options: FusionOptions) -> None:
         self.options = options
         self.needed = needed_in_memory(computation)
@@ -289,8 +291,3 @@ def reads_per_element(i: Instruction, operand: Instruction) -> float:
     if kind(i) == "choice" and operand.shape.rank:
         return min(1, operand.shape.size / i.shape.size)
     return trip_count(i) if operand.shape.rank else 1
-
-
-def place(computation: Computation, options: FusionOptions) -> dict[Instruction, FusionGroup]:
-    """Return the group of each value that a kernel stores."""
-    return Placement(computation, options).groups
