@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from xlaviz.analysis.in_place import in_place_operands
 from xlaviz.frontend.builder import ArrayView, Builder, Value
 from xlaviz.frontend.python.operators import unify
-from xlaviz.hlo.module import Computation
+from xlaviz.hlo.module import Computation, post_order
 from xlaviz.hlo.shape import PRED, S64, Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Var
@@ -63,14 +64,14 @@ class FusionBuilder(Builder):
     ) -> list[tuple[Value, ...]]:
         """Compute an expansion's nodes at each point. `given` has, for each, the values that the kernel supplies."""
         known = [dict(values) for values in given] or [{} for _ in points]
-        for node in _unconditional(nodes):
+        for node in post_order(nodes, attrgetter("uses")):
             if isinstance(node, ir.Load) and not node.uses and node not in known[0]:
                 for values, value in zip(known, self._load_each(node.cell, points), strict=True):
                     values[node] = value
         return [self._values_of(nodes, dict(point), values) for point, values in zip(points, known, strict=True)]
 
     def _values_of(self, nodes: Sequence[Node], point: Point, known: dict[Node, Value]) -> tuple[Value, ...]:
-        for node in _unconditional(nodes):
+        for node in post_order(nodes, attrgetter("uses")):
             if node not in known:
                 known[node] = self._compute(node, point, known)
         return tuple(known[node] for node in nodes)
@@ -163,16 +164,3 @@ def aligned_width(offsets: Sequence[Any], buffer: Buffer) -> int:
     while len(offsets) % width or simplify(ex.mod(offsets[0], width)) != 0:
         width //= 2
     return width
-
-
-def _unconditional(nodes: Sequence[Node]) -> list[Node]:
-    """Return the nodes and all that they use outside branches, each after its operands."""
-    found: dict[Node, None] = {}
-    pending = [(node, False) for node in reversed(nodes)]
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            found[node] = None
-        elif node not in found:
-            pending += [(node, True), *((used, False) for used in reversed(node.uses))]
-    return list(found)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from xlaviz.hlo.shape import DType, Shape
+
+T = TypeVar("T")
 
 
 class SliceDim(NamedTuple):
@@ -123,17 +126,17 @@ class Instruction:
         return f"%{self.name} = {self.shape} {self.opcode}({', '.join(f'%{o.name}' for o in self.operands)})"
 
 
-def post_order(roots: Iterable[Instruction]) -> list[Instruction]:
+def post_order(roots: Iterable[T], operands: Callable[[T], Sequence[T]] = attrgetter("operands")) -> list[T]:
     """Return the roots and all that they depend on, operands first. It does not recurse, so any depth is safe."""
-    done: dict[Instruction, None] = {}
+    done: dict[T, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
-        instruction, expanded = stack.pop()
+        node, expanded = stack.pop()
         if expanded:
-            done[instruction] = None
-        elif instruction not in done:
-            stack.append((instruction, True))
-            stack.extend((operand, False) for operand in reversed(instruction.operands))
+            done[node] = None
+        elif node not in done:
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in reversed(operands(node)))
     return list(done)
 
 
@@ -164,17 +167,7 @@ class Computation:
     @property
     def with_callees(self) -> tuple[Computation, ...]:
         """All that this computation calls, directly or not, callees first, and then itself."""
-        done: dict[Computation, None] = {}
-
-        def visit(computation: Computation) -> None:
-            for instruction in computation.instructions:
-                for callee in instruction.callees:
-                    if callee not in done:
-                        visit(callee)
-            done[computation] = None
-
-        visit(self)
-        return tuple(done)
+        return tuple(post_order([self], lambda caller: [c for i in caller.instructions for c in i.callees]))
 
     def rewrite(self, rule: Callable[[Instruction], Instruction]) -> Computation:
         """Return a copy in which each instruction, its operands already rewritten, is replaced by `rule`'s result.

@@ -168,12 +168,6 @@ class Views(Loops):
             return self.constant(PRED, a.memory is b.memory)
         return self.compare("==", a.number, b.number)
 
-    def distance(self, a: ArrayView, b: ArrayView) -> Value:
-        """Return C's `a - b`, in elements."""
-        if self.share_memory(a, b).constant is False or a.dtype.bytes != b.dtype.bytes:
-            raise self.error("Pointers can be compared or subtracted only if they point into one array.")
-        return self.apply("subtract", self._first(a), self._first(b))
-
     def reinterpret(self, view: ArrayView, dtype: DType) -> ArrayView:
         """Read the same bytes as another type. If its size differs, the last axis is scaled."""
         old, new = view.dtype.bytes, dtype.bytes
