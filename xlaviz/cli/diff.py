@@ -9,7 +9,6 @@ from xlaviz.cli.dumps import Failures, compile_dump
 from xlaviz.cli.terminal import say
 from xlaviz.program.differences import Difference, differences
 from xlaviz.program.origins import describe_source
-from xlaviz.program.report import ProgramReport
 from xlaviz.program.timeline import Entry
 from xlaviz.tables import counted, format_bytes, format_flops, format_seconds, table
 
@@ -42,7 +41,8 @@ def main(options: Namespace) -> int:
         rows.append((label, text(old[key]), text(new[key]), _change(old[key], new[key], text)))
     say(table(rows))
     for path, side in zip(paths, reports, strict=True):
-        _say_omissions(str(path), side)
+        for omissions in dict.fromkeys(report.omissions for report in side if report.omissions):
+            say(f"{path}: {omissions}")
     same = len(after) - sum(difference.after is not None for difference in found)
     say((f"\n{counted(len(found), 'difference')}", "bold underline"), f", and {same:,} the same")
     if found:
@@ -50,11 +50,6 @@ def main(options: Namespace) -> int:
     if found[MOST_LISTED:]:
         say(f"--json lists the other {len(found) - MOST_LISTED:,}.")
     return 0
-
-
-def _say_omissions(name: str, reports: Sequence[ProgramReport]) -> None:
-    for omissions in dict.fromkeys(report.omissions for report in reports if report.omissions):
-        say(f"{name}: {omissions}")
 
 
 def _figures(entries: Sequence[Entry]) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """`xlaviz run`."""
 
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from xlaviz.errors import ArgumentError
 from xlaviz.files import require_replaceable
 from xlaviz.program import compile
 from xlaviz.runtime.arguments import random_arguments
+from xlaviz.runtime.in_place import leaves
 from xlaviz.tables import counted
 
 
@@ -25,7 +25,7 @@ def main(options: Namespace) -> int:
         arguments = read_arguments(options.inputs, program.module.entry)
     else:
         arguments = random_arguments(program.module.entry, options.seed)
-    results = _leaves(program(*arguments))
+    results = leaves([program(*arguments)])
     if options.output:  # This comes before any printing, which ends the command if the reader has closed the pipe.
         write_results(options.output, results)
     if arguments and not options.inputs:
@@ -38,7 +38,3 @@ def main(options: Namespace) -> int:
     if options.output:
         say(f"Wrote {options.output}.")
     return 0
-
-
-def _leaves(result: Any) -> list[np.ndarray]:
-    return [leaf for part in result for leaf in _leaves(part)] if isinstance(result, tuple) else [result]

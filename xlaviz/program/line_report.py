@@ -97,8 +97,8 @@ class LineReport(Report):
 
     @property
     def findings(self) -> list[str]:
-        locations = self.body.locations
-        return [f"{_capitalized(locations[c.step])}: {f.words}" for c in self.lines for f in c.findings]
+        found = (f"{self.body.locations[c.step]}: {f.words}" for c in self.lines for f in c.findings)
+        return [text[0].upper() + text[1:] for text in found]
 
     def _gpu_figures(self) -> dict[str, str]:
         return {"worst request": counted(self.worst_sectors, "sector")} | super()._gpu_figures()
@@ -120,10 +120,6 @@ class LineReport(Report):
         title = f"{self.kernel.name}, {launch.blocks:,} × {launch.threads} threads on {self.body.device.name}"
         parts = [f"{title}, {self.method}", table(self.rows()), "\n".join(self.findings), *map(repr, self.fixes)]
         return "\n\n".join(filter(None, [*parts, table(self.figures().items()), f"{self.advice}\n{self.trust}"]))
-
-
-def _capitalized(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def line_report(kernel: WrittenKernel) -> LineReport:

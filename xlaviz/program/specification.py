@@ -26,6 +26,7 @@ from xlaviz.ir.body import Body, Buffer, Parameter
 from xlaviz.ir.sites import cell_of
 from xlaviz.ir.taint import data_dependent_sites
 from xlaviz.runtime.checker import SimulationError
+from xlaviz.runtime.in_place import leaves
 from xlaviz.runtime.interleaving import record, simulate
 from xlaviz.tables import counted
 
@@ -229,7 +230,7 @@ def _tested(specification: Specification, end: float) -> tuple[str, Counterexamp
                 continue
             return "", error.counterexample
         arrays = {p.buffer: _logical(p, value) for p, value in reversed(values.items()) if p.buffer}
-        for buffer, wanted in zip(specification.outputs, _flattened(expected), strict=True):
+        for buffer, wanted in zip(specification.outputs, leaves([expected]), strict=True):
             if (index := _first_difference(body, arrays[buffer], wanted.reshape(buffer.shape.dims))) is not None:
                 found = arrays[buffer][index], wanted.reshape(buffer.shape.dims)[index]
                 replayed = [copies[p.buffer] if p.buffer else value for p, value in values.items()]
@@ -239,10 +240,6 @@ def _tested(specification: Specification, end: float) -> tuple[str, Counterexamp
             break
     parts = ["the examples"] * kernel.has_values + [counted(passed, "random input")] * bool(passed)
     return " and ".join(parts) or "no input that could be tried", None
-
-
-def _flattened(value: Any) -> list[np.ndarray]:
-    return [leaf for part in value for leaf in _flattened(part)] if isinstance(value, tuple) else [value]
 
 
 def _first_difference(body: Body, got: np.ndarray, wanted: np.ndarray) -> tuple[int, ...] | None:

@@ -14,6 +14,7 @@ from xlaviz.hlo.rule_checks import shape_text
 from xlaviz.hlo.shape import ALL_FROM_NUMPY, PRED, TOKEN, Shape
 from xlaviz.runtime import dlpack
 from xlaviz.runtime.backend import Array, Backend, storage
+from xlaviz.runtime.device_array import to_host
 
 _KINDS_OF_NUMBER = {
     bool: ("pred",),
@@ -113,10 +114,18 @@ def adopt(value: Any, parameter: ArrayParameter, backend: Backend) -> Array:
     if shape.dtype is TOKEN:
         return xp.empty(0, np.uint8)
     array = checked_array(value, parameter, backend).view(storage(shape.dtype)).transpose(shape.major_to_minor)
-    if not isinstance(array, xp.ndarray):
-        # CuPy uploads an array of rank 0 with `fill`, which turns -0.0 into 0.0. A vector keeps the sign.
-        return xp.asarray(array.ravel()).reshape(array.shape)
-    return array if backend.is_usable(array) else array.copy(order="C")
+    return dense(array, backend)
+
+
+def dense(array: Array, backend: Backend, may_share: bool = True) -> Array:
+    """Return an array of numpy or CuPy as one that the back end's kernels can take, copying it if it must."""
+    xp = backend.xp
+    if may_share and isinstance(array, xp.ndarray) and backend.is_usable(array):
+        return array
+    if xp is np:
+        return np.array(to_host(array), order="C")
+    # CuPy uploads an array of rank 0 with `fill`, which turns -0.0 into 0.0. A vector keeps the sign.
+    return array.copy(order="C") if isinstance(array, xp.ndarray) else xp.asarray(array.ravel()).reshape(array.shape)
 
 
 def aliased(passed: Any, backend: Backend) -> set[int]:

@@ -111,9 +111,7 @@ class HostBackend:
     memory = host_memory()
     linalg = Lapack()
 
-    def __init__(
-        self, run: Callable[[Code, Sequence[int]], object] = simulator.run, gpu: Backend | None = None
-    ) -> None:
+    def __init__(self, run: Callable[[Code, Sequence[int]], None] = simulator.run, gpu: Backend | None = None) -> None:
         self._run, self._gpu = run, gpu
 
     def allocator(self, dims: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
@@ -129,10 +127,7 @@ class HostBackend:
         return array.ctypes.data
 
     def launcher(self, code: Code) -> Launcher:
-        def launch(addresses: Sequence[int]) -> None:
-            self._run(code, addresses)
-
-        return launch
+        return partial(self._run, code)
 
     def from_gpu(self, value: Any) -> np.ndarray:
         return self._gpu.to_host(self._gpu.from_gpu(value)) if self._gpu else np.asarray(value)

@@ -15,10 +15,10 @@ from xlaviz.errors import ArgumentError, shown
 from xlaviz.hlo.shape import BF16, FROM_NUMPY, Shape
 from xlaviz.ir.body import Body, Parameter
 from xlaviz.runtime import dlpack
-from xlaviz.runtime.arguments import from_library, refuse_traced
+from xlaviz.runtime.arguments import dense, from_library, refuse_traced
 from xlaviz.runtime.backend import Array, Backend, HostBackend, storage
 from xlaviz.runtime.cuda import find_gpu
-from xlaviz.runtime.device_array import DeviceArray, assign, to_host
+from xlaviz.runtime.device_array import DeviceArray, assign
 
 _OVERLAP_WORK = 100_000
 """How long numpy may search for an element that two strided arrays share."""
@@ -160,14 +160,14 @@ def staged(body: Body, arguments: Sequence[Any], backend: Backend, in_place: boo
                 "both and add the offset in the kernel, or pass a copy."
             )
     own = {buffer: passed.physical for buffer, (_, passed) in arrays.items()}
-    dense = {buffer: _dense(array, backend, in_place) for buffer, array in own.items()}
+    passable = {buffer: dense(array, backend, in_place) for buffer, array in own.items()}
     yield [
-        _logical(dense[p.buffer], arrays[p.buffer][1].shape, backend) if p.buffer else _scalar(p, value)
+        _logical(passable[p.buffer], arrays[p.buffer][1].shape, backend) if p.buffer else _scalar(p, value)
         for p, value in pairs
     ]
     for buffer in own.keys() & body.written:
-        if in_place and dense[buffer] is not own[buffer]:
-            assign(own[buffer], dense[buffer], getattr(find_gpu(), "xp", np))
+        if in_place and passable[buffer] is not own[buffer]:
+            assign(own[buffer], passable[buffer], getattr(find_gpu(), "xp", np))
 
 
 def _require_usable(parameter: Parameter, passed: Passed, is_written: bool) -> None:
@@ -178,16 +178,6 @@ def _require_usable(parameter: Parameter, passed: Passed, is_written: bool) -> N
             f"The kernel writes to {parameter.name}, which cannot be changed in place. "
             "Pass a writable array of numpy, CuPy or PyTorch, or a jax.new_ref."
         )
-
-
-def _dense(array: Array, backend: Backend, in_place: bool) -> Array:
-    xp = backend.xp
-    if in_place and isinstance(array, xp.ndarray) and backend.is_usable(array):
-        return array
-    if xp is np:
-        return np.array(to_host(array), order="C")
-    # CuPy uploads an array of rank 0 with `fill`, which turns -0.0 into 0.0. A vector keeps the sign.
-    return array.copy(order="C") if isinstance(array, xp.ndarray) else xp.asarray(array.ravel()).reshape(array.shape)
 
 
 def _logical(physical: Array, shape: Shape, backend: Backend) -> Array:

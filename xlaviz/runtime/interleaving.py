@@ -27,7 +27,7 @@ from xlaviz.ir.taint import data_dependent_sites
 from xlaviz.progress import progress
 from xlaviz.runtime.checker import MAX_CELLS, SimulationError
 from xlaviz.runtime.diagnosis import Ending, diagnose, stopped_thread, undefined_use
-from xlaviz.runtime.printing import printed_lines
+from xlaviz.runtime.printing import print_log
 from xlaviz.runtime.simulator import MAX_WORK
 from xlaviz.runtime.threads import Entry, argument_table
 
@@ -90,8 +90,8 @@ def simulate(code: Code, arguments: Sequence[Any], checked: bool = True, quiet: 
         if before:
             fault = run.undefined_use(fault, lambda: Run(code, copied(before), blocks, checked)) or fault
     finally:
-        for line in printed_lines(code.body, run.log) if code.body.prints and not quiet else ():
-            print(line)
+        if body.prints and not quiet:
+            print_log(body, run.log)
     if not fault and run.state[at.REPEATED] and not data_dependent_sites(body):
         fault = _race_on_other_data(code, arguments)
     if fault:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,26 +25,25 @@ def printing_launcher(backend: Backend, code: Code) -> Launcher:
     def launch_and_print(pointers: Sequence[Pointer]) -> None:
         log = backend.xp.zeros(log_buffer(body).shape.dims, np.int64)
         launch([*pointers, backend.pointer(log)])
-        for line in printed_lines(body, backend.to_host(log)):
-            print(line)
+        print_log(body, backend.to_host(log))
 
     return launch_and_print
 
 
-def printed_lines(body: Body, log: np.ndarray) -> Iterator[str]:
-    """A hand-written kernel's text is given as it is. A probe's lines each start with the thread."""
+def print_log(body: Body, log: np.ndarray) -> None:
+    """A hand-written kernel's text is printed as it is. A probe's lines each start with the thread."""
     count, prints = int(log[0]), {statement.number: statement for statement in body.prints}
     records = log[1:].reshape(MAX_LINES, record_words(body))[:count]
     ordered = sorted(records, key=lambda record: tuple(record[:2]))
     texts = [_format(prints[record[HEADER - 1]], record[HEADER:]) for record in ordered]
     if body.is_handwritten:
-        yield from "".join(texts).splitlines()
+        for line in "".join(texts).splitlines():
+            print(line)
     else:
-        yield from (
-            f"block {r[0]}, thread {r[1]}: " + text.rstrip("\n") for r, text in zip(ordered, texts, strict=True)
-        )
+        for (block, thread, *_), text in zip(ordered, texts, strict=True):
+            print(f"block {block}, thread {thread}:", text.rstrip("\n"))
     if count > MAX_LINES:
-        yield f"... and {count - MAX_LINES:,} more lines, which were not kept."
+        print(f"... and {count - MAX_LINES:,} more lines, which were not kept.")
 
 
 def _format(statement: Print, words: np.ndarray) -> str:

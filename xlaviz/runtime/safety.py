@@ -61,13 +61,9 @@ def verify_safety(code: Code, timeout: float = TIMEOUT) -> Verdict:
     return _verdict(doubts, None)
 
 
-def needs_guards(code: Code) -> bool:
-    """Whether a launch on a GPU must check its bounds, since they could not quickly be proved."""
-    return _may_overrun(code.body)
-
-
 @memoized
-def _may_overrun(body: Body) -> bool:
+def needs_guards(body: Body) -> bool:
+    """Whether a launch on a GPU must check its bounds, since they could not quickly be proved."""
     return _doubt(BOUNDS, body, Search(GUARD_TIMEOUT)) is not None
 
 
