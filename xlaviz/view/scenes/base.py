@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from xlaviz.errors import ArgumentError, Error, shown
 from xlaviz.indexing.index import is_integer
-from xlaviz.view.figure import WIDTH, Figure
+from xlaviz.view.figure import Figure
 from xlaviz.view.relation import Data
 
 Reply = tuple[list[str], Data]
@@ -26,16 +26,17 @@ class Scene(ABC):
     """The questions whose answers an offline page stores."""
     value: Any
 
-    @property
-    def changed_knobs(self) -> set[str]:
-        return set()
-
     @abstractmethod
     def data(self) -> Data:
         """Return all that the first picture needs. Its "kind" names the module in widgets/ that draws it."""
 
     @abstractmethod
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure: ...
+    def draw(self, figure: Figure, selection: Data) -> None:
+        """Add the still picture of a selection to an empty figure."""
+
+    def figure(self, selection: Data) -> Figure:
+        self.draw(figure := Figure(), selection)
+        return figure
 
     def select(self, selection: Data, options: Data) -> Data:
         """Check some of `self.options`, and return the selection with them applied."""

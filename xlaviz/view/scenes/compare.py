@@ -14,7 +14,7 @@ from xlaviz.program.comparison import Comparison
 from xlaviz.program.report import ProgramReport
 from xlaviz.runtime.timing import Timing
 from xlaviz.tables import format_seconds, table
-from xlaviz.view.figure import BAD, MUTED, WIDTH, Figure, figure_data
+from xlaviz.view.figure import BAD, MUTED, Figure, figure_data
 from xlaviz.view.knobs import POLICY_INPUTS
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.charts import Bar, draw_bars, draw_figures, draw_table
@@ -83,23 +83,20 @@ class BandwidthScene(Scene):
         bars = figure_data(lambda figure: draw_bandwidths(figure, self.named))
         return {"kind": "sheet", "title": "Bandwidth", "summary": "longer is faster", "figure": bars}
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         draw_bandwidths(figure, self.named)
-        return figure
 
 
 class ProgramReportScene(Scene):
     def __init__(self, report: ProgramReport) -> None:
         self.value = report
 
-    def _times(self, figure: Figure) -> Figure:
+    def _times(self, figure: Figure) -> None:
         bars = [
             Bar(e.name, e.seconds, f"{format_seconds(e.seconds)} {e.basis}", HUES[4]) for e in self.value.ranked[:10]
         ]
         if len(bars) > 1:
             draw_bars(figure, "The longest modelled times (not measured)", bars)
-        return figure
 
     def data(self) -> Data:
         report = self.value
@@ -110,13 +107,12 @@ class ProgramReportScene(Scene):
         }
         return {"kind": "sheet", "title": "Costs", "summary": "", "figure": figure_data(self._times), **sheet}
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         figure.paragraph(f"{self.value.advice} {self.value.omissions}".strip())
         figure.height += 6
         draw_figures(figure, self.value.figures())
         draw_table(figure, self.value.rows())
-        return self._times(figure)
+        self._times(figure)
 
 
 def _kernels(side: Kernel | Program) -> Sequence[Kernel]:
@@ -196,9 +192,8 @@ class ComparisonScene(Scene):
             f"{label}: {report.advice}" for label, report in zip(self.value.labels, self.value.reports, strict=True)
         ]
 
-    def _bars(self, figure: Figure) -> Figure:
+    def _bars(self, figure: Figure) -> None:
         draw_bandwidths(figure, list(zip(self.value.labels, self.value.reports, strict=True)))
-        return figure
 
     def data(self) -> Data:
         sides = [
@@ -215,8 +210,7 @@ class ComparisonScene(Scene):
             **sheet,
         }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         figure.heading("Comparison", self.summary)
         for problem in self._problems():
             figure.paragraph(problem, 11, BAD)
@@ -229,5 +223,4 @@ class ComparisonScene(Scene):
             figure.rule()
             figure.paragraph(self.value.labels[int(key)], 11, MUTED)
             figure.height -= 10
-            figure.append(side.figure(selection, width))
-        return figure
+            figure.append(side.figure(selection))

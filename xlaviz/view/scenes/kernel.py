@@ -20,7 +20,7 @@ from xlaviz.schedule.device import Device
 from xlaviz.schedule.steps import Schedule
 from xlaviz.view import code, words
 from xlaviz.view.activity import Activity
-from xlaviz.view.figure import WIDTH, Figure
+from xlaviz.view.figure import Figure
 from xlaviz.view.findings import draw_on_roofline, draw_why, report_data, verdict_data, why_data
 from xlaviz.view.knobs import Knobs
 from xlaviz.view.palette import FAINT, SHADES, thread_colors
@@ -184,8 +184,8 @@ class KernelScene(Scene):
         self._knobs = knobs
         return answer | {"notices": notices} | ({"scene": self.data()} if self.arrays else {})
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        selection, figure = self.first_selection() | selection, Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
+        selection = self.first_selection() | selection
         figure.heading(self.kernel.name, self.summary)
         tabs = {
             "code": lambda figure: self._draw_code(figure, selection["step"]),
@@ -198,7 +198,6 @@ class KernelScene(Scene):
             launch, thread = self.kernel.launch, selection["thread"]
             selection["block"] = min(selection["block"], launch.blocks - 1)
             self._draw_threads(figure, selection | {"thread": thread if thread in range(launch.threads) else None})
-        return figure
 
     def _draw_threads(self, figure: Figure, selection: Data) -> None:
         values = self.answer_recording(selection["block"])

@@ -18,7 +18,7 @@ from xlaviz.tables import counted
 from xlaviz.view.arrays import HEIGHT, ArrayLayout
 from xlaviz.view.coloring import Coloring
 from xlaviz.view.coverage import Coverage, coverage, outside, points_within
-from xlaviz.view.figure import BAD, MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.figure import BAD, MARGIN, MUTED, Figure
 from xlaviz.view.palette import FAULTY
 from xlaviz.view.pictures.grid import GridPicture
 from xlaviz.view.relation import EXACT, Data, Relation, RelationPoints, typeset, typeset_guard
@@ -222,8 +222,8 @@ class MapScene(Scene):
             "rewrites": [[step.rule, _written(step.before), _written(step.after)] for step in rewrites[:MOST_REWRITES]],
         }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure, m, (head, ranges) = Figure(width), self.value, self.heading
+    def draw(self, figure: Figure, selection: Data) -> None:
+        m, (head, ranges) = self.value, self.heading
         figure.paragraph(f"{head} ↦ ({', '.join(map(typeset, m.results))})", 15)
         figure.paragraph(",  ".join([*ranges, *map(typeset_guard, m.constraints)]), 11, MUTED)
         coloring, at, element = self.colorings[selection["color"]], selection["at"], selection["element"]
@@ -232,7 +232,7 @@ class MapScene(Scene):
             self.relation.sample(held | at, MOST_DRAWN // 16) if at.keys() - held.keys() and element is None else None
         )
         first_image, height = int(not self.is_fragment), self.height
-        room, top = (width - 2 * MARGIN) // (first_image + len(self.images)), figure.height + 8
+        room, top = (figure.width - 2 * MARGIN) // (first_image + len(self.images)), figure.height + 8
         pointed = [np.array([x]) for x in element] if element is not None else chosen and chosen.size and chosen.index
         focus = pointed or [x[:1024] for x in self.points.index]
         grids = [GridPicture(array, focus, room - 20, height) for array in self.images]
@@ -271,7 +271,6 @@ class MapScene(Scene):
         figure.paragraph(f"{self.summary}{partial}.", 11, BAD if is_wrong else MUTED)
         if marks := self.marks(is_still=True):
             figure.paragraph(" ".join(f"{MARKS[kind][1]}: {kind}." for kind in marks), 10, MUTED)
-        return figure
 
     def _points_in_sight(self, held: Data, domain: GridPicture, images: list[GridPicture]) -> RelationPoints:
         """Return all points or, of a large domain, those that are in the domain's window or reach an image's."""

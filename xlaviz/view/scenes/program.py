@@ -14,7 +14,7 @@ from xlaviz.program import Kernel, LibraryCall, Program
 from xlaviz.program.origins import TritonTiling, describe_source
 from xlaviz.program.timeline import Entry
 from xlaviz.tables import counted, format_seconds
-from xlaviz.view.figure import BAD, EMPTY, MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.figure import BAD, EMPTY, MARGIN, MUTED, Figure
 from xlaviz.view.knobs import POLICY_INPUTS
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.fusion import roles
@@ -201,8 +201,8 @@ class ProgramScene(Scene):
         scene |= {"savings": self._savings(), "total": self._total()}
         return {"kind": "program", "title": self.program.module.name, "summary": self.summary, **scene}
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure, everything = Figure(width), self.rows
+    def draw(self, figure: Figure, selection: Data) -> None:
+        everything = self.rows
         longest = sorted(range(len(everything)), key=lambda n: -everything[n]["seconds"])[:MOST_DRAWN]
         places = {n: place for place, n in enumerate(sorted(longest))}
         rows = [everything[n] for n in places]
@@ -228,8 +228,7 @@ class ProgramScene(Scene):
             figure.paragraph(f"{more}Lines join a launch to its producers. In all, {self._total()}", 10, MUTED)
         if selection["open"]:
             figure.rule()
-            figure.append(self.child(selection["open"]).figure(selection, width))
-        return figure
+            figure.append(self.child(selection["open"]).figure(selection))
 
 
 def _kind(launch: Kernel | LibraryCall) -> str:

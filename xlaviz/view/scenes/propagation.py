@@ -19,7 +19,7 @@ from xlaviz.hlo.shape import Shape
 from xlaviz.indexing.map import IndexingMap
 from xlaviz.view.arrays import ArrayLayout
 from xlaviz.view.coloring import Coloring
-from xlaviz.view.figure import MARGIN, MUTED, WIDTH, Figure, text_width
+from xlaviz.view.figure import MARGIN, MUTED, Figure, text_width
 from xlaviz.view.pictures.grid import GridPicture
 from xlaviz.view.relation import Data, Relation, typeset
 from xlaviz.view.scenes.base import Reply, Scene, within
@@ -111,11 +111,11 @@ class PropagationScene(Scene):
         scene = {"panels": panels, "links": links, "coloring": self.coloring.data(), "notes": self._notes()}
         return {"kind": "propagation", "title": self.title, "summary": SUMMARY, **scene}
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure, at = Figure(width), selection["at"]
+    def draw(self, figure: Figure, selection: Data) -> None:
+        at = selection["at"]
         figure.heading(self.title, SUMMARY)
         across = min(4, len(self.relations))
-        room, top = (width - 2 * MARGIN) // across, figure.height
+        room, top = (figure.width - 2 * MARGIN) // across, figure.height
         for n, (instruction, relations) in enumerate(self.relations.items()):
             top = top if n % across else figure.height
             tiles = [] if at is None else [range(lo, hi + 1) for lo, hi in zip(at["lo"], at["hi"], strict=True)]
@@ -147,7 +147,6 @@ class PropagationScene(Scene):
             10,
             MUTED,
         )
-        return figure
 
 
 class TupleScene(Scene):
@@ -187,8 +186,8 @@ class TupleScene(Scene):
             "outputs": outputs,
         }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        return self.child(str(selection["output"])).figure(selection, width)
+    def draw(self, figure: Figure, selection: Data) -> None:
+        self.child(str(selection["output"])).draw(figure, selection)
 
 
 def _formula_lines(relation: Relation, room: int) -> list[str]:

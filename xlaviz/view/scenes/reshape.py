@@ -30,13 +30,12 @@ class ReshapeScene(Scene):
             "title": "Reshape",
             "summary": "",
             "fields": fields,
-            "figure": figure_data(self._drawn),
+            "figure": figure_data(self._draw_body),
         }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         figure.heading("Reshape", "")
-        return self._drawn(figure)
+        self._draw_body(figure)
 
     def answer_turn(self, name: str, value: str) -> Data:
         """Change the count or the extents. They come as text, because JavaScript's numbers cannot hold 64 bits."""
@@ -47,7 +46,7 @@ class ReshapeScene(Scene):
         self.value = resolve_reshape(*((*numbers, self.value.extents) if is_count else (self.value.count, numbers)))
         return self.data()
 
-    def _drawn(self, figure: Figure) -> Figure:
+    def _draw_body(self, figure: Figure) -> None:
         reshape = self.value
         figure.paragraph(reshape.sentence, 12, GOOD if reshape.legal else BAD, "bold")
         figure.height += 8
@@ -55,7 +54,6 @@ class ReshapeScene(Scene):
         if reshape.failed in (None, "does not divide", "does not match"):
             _draw_elements(figure, reshape)
         _draw_rule(figure, reshape)
-        return figure
 
 
 def _draw_extents(figure: Figure, reshape: Reshape) -> None:

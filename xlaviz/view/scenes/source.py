@@ -24,7 +24,7 @@ from xlaviz.program.fixes import Fix, fault_of_run
 from xlaviz.program.line_report import LineCost, LineReport
 from xlaviz.program.written import WrittenKernel
 from xlaviz.view import code, words
-from xlaviz.view.figure import WIDTH, Figure, figure_data
+from xlaviz.view.figure import Figure, figure_data
 from xlaviz.view.findings import cost_badges, limits_data, why_data
 from xlaviz.view.knobs import SourceKnobs
 from xlaviz.view.listing import array_panels, launch_layout, listed_lines
@@ -372,11 +372,9 @@ class SourceScene(Scene):
             **remedy,
         }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         figure.heading(self.kernel.name, self.summary)
         draw_source_view(figure, self, self.first_selection() | selection)
-        return figure
 
 
 def _fix_data(fix: Fix) -> Data:

@@ -9,7 +9,7 @@ from xlaviz.check.verdict import Counterexample, Verdict
 from xlaviz.errors import Error
 from xlaviz.indexing.expr import Var, substitute_all, substitute_guards
 from xlaviz.indexing.map import IndexingMap
-from xlaviz.view.figure import BAD, GOOD, INK, MARGIN, MUTED, WIDTH, Figure
+from xlaviz.view.figure import BAD, GOOD, INK, MARGIN, MUTED, Figure
 from xlaviz.view.findings import at_fault, verdict_data
 from xlaviz.view.relation import Data
 from xlaviz.view.scenes.base import Scene
@@ -87,18 +87,17 @@ class VerdictScene(Scene):
             "sides": sides,
         }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure, verdict = Figure(width), self.value
+    def draw(self, figure: Figure, selection: Data) -> None:
+        verdict = self.value
         figure.paragraph(verdict.status.capitalize(), 14, _COLORS[verdict.status], "bold")
         if verdict.reason:
             figure.paragraph(verdict.reason, 12, INK, "bold")
         figure.height += 4
         for answer in verdict.answers[:MOST_ANSWERS]:
             figure.text(MARGIN, figure.height + 8, answer.status, 11, _COLORS[answer.status], "bold")
-            figure.text(MARGIN + 70, figure.height + 8, answer.question, 11, room=width - 100)
+            figure.text(MARGIN + 70, figure.height + 8, answer.question, 11, room=figure.width - 100)
             figure.height += 17
         for scene in self.shown.values():
             figure.height += 6
             figure.rule()
-            figure.append(scene.figure(selection, width))
-        return figure
+            figure.append(scene.figure(selection))
