@@ -8,6 +8,8 @@ import numpy as np
 import xlaviz as xv
 from xlaviz.view import bundle
 
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
 ADD = "add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }\n"
 
 

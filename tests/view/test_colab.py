@@ -2,7 +2,7 @@ import sys
 from types import SimpleNamespace
 
 import xlaviz as xv
-from xlaviz.view.handle import WIDGET
+from tests.view.examples import WIDGET
 
 
 def test_a_cells_last_line_names_colabs_widget_manager(monkeypatch):

@@ -15,6 +15,7 @@ from tests.view.examples import (
     ADD,
     CHAIN,
     SOURCES,
+    WIDGET,
     arrays,
     entry,
     kernel,
@@ -26,7 +27,6 @@ from tests.view.examples import (
 from xlaviz.hlo.reference import evaluate
 from xlaviz.view.activity import Activity
 from xlaviz.view.figure import Cells
-from xlaviz.view.handle import WIDGET
 from xlaviz.view.palette import thread_colors
 from xlaviz.view.pictures.fusion import roles
 from xlaviz.view.relation import block_variables

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.ir.body import bytes_in
 from xlaviz.program import Kernel, Program
+from xlaviz.program.comparison import kernels_in
 from xlaviz.runtime.devices import find_backend
 from xlaviz.runtime.timing import Timing
 from xlaviz.tables import format_bytes, format_seconds, table
@@ -39,11 +40,7 @@ class Placeholder:
 
 
 def _per_kernel(fact: Callable[[Kernel], object]) -> Callable[[Version], str]:
-    def column(version: Version) -> str:
-        kernels = version.kernels if isinstance(version, Program) else (version,)
-        return " + ".join(str(fact(kernel)) for kernel in kernels) or "none"
-
-    return column
+    return lambda version: " + ".join(str(fact(kernel)) for kernel in kernels_in(version)) or "none"
 
 
 def _sectors(version: Version, is_write: bool) -> str:

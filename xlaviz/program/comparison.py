@@ -52,9 +52,13 @@ def compare(first: Kernel | Program, second: Kernel | Program) -> Comparison:
     return Comparison((first, second))
 
 
+def kernels_in(side: Kernel | Program) -> tuple[Kernel, ...]:
+    return side.kernels if isinstance(side, Program) else (side,)
+
+
 def _label(side: Kernel | Program) -> str:
     """Name one side. The name says if XLA would use Triton or a library there, since the costs are then not XLA's."""
-    kernels = side.kernels if isinstance(side, Program) else (side,)
+    kernels = kernels_in(side)
     words = [f"{side.policy} policy" if isinstance(side, Program) else f"{side.name} ({side.emitter})"]
     words += ["changed"] if any(kernel.edited for kernel in kernels) else []
     if any(kernel.stands_in for kernel in kernels):

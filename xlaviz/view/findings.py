@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from xlaviz.check.costs.traffic import AccessCost
+from collections.abc import Callable
+
+from xlaviz.check.costs.traffic import AccessCost, Request
 from xlaviz.check.report import Report
 from xlaviz.check.verdict import Counterexample, Verdict
 from xlaviz.program import Kernel
@@ -14,12 +16,6 @@ from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.charts import Bar, draw_bars, draw_roofline
 from xlaviz.view.pictures.fusion import draw_fusion
 from xlaviz.view.relation import Data
-
-MOST_ACCESSES = 200
-
-
-def limits_data(report: Report) -> list[Data]:
-    return figure_data(lambda figure: _draw_limits(figure, report))
 
 
 def _draw_limits(figure: Figure, report: Report) -> None:
@@ -52,22 +48,15 @@ def draw_on_roofline(figure: Figure, report: Report) -> None:
     draw_roofline(figure, {"this kernel": (point.operations_per_byte, point.rate)}, point.bandwidth, point.peak_rate)
 
 
-def report_data(report: Report) -> Data:
+def report_data(report: Report, most_rows: int | None = None) -> Data:
+    """Return the costs tab of any kernel. Its scene adds "worst", the selection for each row."""
     header, *rows = report.rows()
     return {
         "figures": list(report.figures().items()),
         "header": header,
-        "rows": rows[:MOST_ACCESSES],
-        "worst": [at_worst(cost) for cost in report.accesses[:MOST_ACCESSES]],
+        "rows": rows[:most_rows],
         "advice": report.advice,
-        "limits": limits_data(report),
-        "exact": report.exact,
-        **cost_badges(report),
-    }
-
-
-def cost_badges(report: Report) -> Data:
-    return {
+        "limits": figure_data(lambda figure: _draw_limits(figure, report)),
         "sectorEfficiency": report.sector_efficiency if report.body.device.traits.has_warps else None,
         "bankPasses": report.bank_passes if report.shared else None,
         "time": format_seconds(report.modelled_seconds),
@@ -85,12 +74,17 @@ def draw_why(figure: Figure, kernel: Kernel) -> None:
         figure.paragraph(f"• {reason}", 11)
 
 
+def first_thread(request: Request) -> Data:
+    """Return the selection of the first thread that takes part in a request."""
+    lane = next(lane for lane, address in enumerate(request.addresses) if address is not None)
+    return {"block": request.block, "thread": request.warp * len(request.addresses) + lane}
+
+
 def at_worst(cost: AccessCost) -> Data:
     """Return the selection that shows an access's worst request."""
-    worst, warp = cost.worst, len(cost.worst.addresses)
-    lane = next(lane for lane, address in enumerate(worst.addresses) if address is not None)
+
     kind = (("shared read", "shared write"), ("load", "store"))[cost.buffer.is_global][cost.access.is_write]
-    place = {"block": worst.block, "thread": worst.warp * warp + lane, "loops": dict(worst.loops), "element": None}
+    place = {**first_thread(cost.worst), "loops": dict(cost.worst.loops), "element": None}
     return {"tab": "threads", "step": cost.step, "phase": kind, **place}
 
 
@@ -117,11 +111,11 @@ def at_fault(example: Counterexample) -> Data:
     return {"tab": "threads", "step": phase and phase.step, "phase": phase and phase.kind, **place}
 
 
-def verdict_data(verdict: Verdict) -> Data:
+def verdict_data(verdict: Verdict, select: Callable[[Counterexample], Data | None]) -> Data:
+    """`select` gives the selection that shows a counterexample, if the view can show it."""
     answers = [
-        {"question": answer.question, "status": answer.status, "words": str(example or answer.reason)}
-        | ({"selection": at_fault(example)} if example and example.schedule else {})
+        {"question": answer.question, "status": answer.status, "words": str(answer.counterexample or answer.reason)}
+        | ({"selection": selection} if answer.counterexample and (selection := select(answer.counterexample)) else {})
         for answer in verdict.answers
-        for example in [answer.counterexample]
     ]
     return {"status": verdict.status, "reason": verdict.reason, "answers": answers}

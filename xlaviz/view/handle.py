@@ -19,8 +19,6 @@ from xlaviz.view.scenes.table import scene_of
 if TYPE_CHECKING:
     from xlaviz.view.widget import Explorer
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
-
 
 def explore(value: Any, /, *arrays: Any, **options: Any) -> View:
     """Open the view of a map, a propagation, a kernel, a program, a comparison, a report or a verdict.

@@ -78,7 +78,7 @@ def lockstep_timeline(body: Body, block: int) -> Timeline:
         found += spaces[key].occurrences(site)
     found.sort(key=itemgetter(0))
     is_limited = any(limit.trips(loop) < loop.variable.extent for site in sites for loop in site.loops)
-    return Timeline(block, moments_of(body, (one for _, one in found)), f"{limit}." * is_limited)
+    return Timeline(moments_of(body, (one for _, one in found)), f"{limit}." * is_limited)
 
 
 class _IterationSpace:

@@ -73,12 +73,10 @@ class RelationPoints:
     @staticmethod
     def union(parts: Sequence[RelationPoints]) -> RelationPoints:
         """Join samples of one relation, and keep each point once."""
-        names, rank = list(parts[0].values), len(parts[0].index)
+        names = list(parts[0].values)
         table = np.unique(np.concatenate([np.stack([*p.values.values(), *p.index], 1) for p in parts]), axis=0).T
         values = dict(zip(names, table, strict=False))
-        return RelationPoints(
-            values, list(table[len(names) :][:rank]), table.shape[1], all(part.complete for part in parts)
-        )
+        return RelationPoints(values, list(table[len(names) :]), table.shape[1], all(part.complete for part in parts))
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,6 @@ class Moment(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    block: int
     moments: list[Moment]
     notice: str
     """What is left out, if anything is."""
@@ -115,9 +114,7 @@ def recorded_timeline(code: Code, arguments: Sequence[Any], block: int) -> Timel
         return Occurrence(site, iterations, records.thread[span], records.offset[span], records.bits[span])
 
     notice = notice if records.is_complete else f"The run ended early. {notice}".strip()
-    return Timeline(
-        block, moments_of(code.body, map(occurrence, kept.tolist())), notice, len(records.site) >= MAX_RECORDS
-    )
+    return Timeline(moments_of(code.body, map(occurrence, kept.tolist())), notice, len(records.site) >= MAX_RECORDS)
 
 
 def moments_of(body: ir.Body, occurrences: Iterable[Occurrence]) -> list[Moment]:

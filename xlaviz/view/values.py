@@ -89,11 +89,9 @@ def _fields(place: Place, cell: Cell, is_write: bool) -> list[Series]:
 
 
 def _numbers(values: np.ma.MaskedArray) -> list[Any]:
+    """Return Python's numbers, with None for those that are masked."""
     data = values.data.astype(float) if values.dtype.kind == "V" else values.data  # bf16 is no numpy type.
-    return [
-        None if is_masked else x
-        for x, is_masked in zip(data.tolist(), np.ma.getmaskarray(values).tolist(), strict=True)
-    ]
+    return np.ma.MaskedArray(data, values.mask).tolist()
 
 
 def format_value(value: Any) -> str:

@@ -10,7 +10,7 @@ from xlaviz.check.costs.model import copy_seconds
 from xlaviz.check.report import Report
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
-from xlaviz.program.comparison import Comparison
+from xlaviz.program.comparison import Comparison, kernels_in
 from xlaviz.program.report import ProgramReport
 from xlaviz.runtime.timing import Timing
 from xlaviz.tables import format_seconds, table
@@ -115,13 +115,9 @@ class ProgramReportScene(Scene):
         self._times(figure)
 
 
-def _kernels(side: Kernel | Program) -> Sequence[Kernel]:
-    return side.kernels if isinstance(side, Program) else (side,)
-
-
 def _fault(side: Kernel | Program) -> str:
     """Return the first counterexample among a side's edited kernels in words, or "" if there is none."""
-    verdicts = (kernel.verify(timeout=PROOF_SECONDS) for kernel in _kernels(side) if kernel.edited)
+    verdicts = (kernel.verify(timeout=PROOF_SECONDS) for kernel in kernels_in(side) if kernel.edited)
     return next((verdict.reason for verdict in verdicts if verdict.status == "refuted"), "")
 
 
@@ -133,7 +129,7 @@ class ComparisonScene(Scene):
     def __init__(self, comparison: Comparison) -> None:
         self.value, self._original = comparison, comparison
         slowest = (
-            max(_kernels(side), key=lambda kernel: kernel.report().modelled_seconds, default=None)
+            max(kernels_in(side), key=lambda kernel: kernel.report().modelled_seconds, default=None)
             for side in comparison.sides
         )
         self.sides = {str(n): kernel_scene(kernel) for n, kernel in enumerate(slowest) if kernel}

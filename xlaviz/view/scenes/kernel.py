@@ -21,7 +21,7 @@ from xlaviz.schedule.steps import Schedule
 from xlaviz.view import code, words
 from xlaviz.view.activity import Activity
 from xlaviz.view.figure import Figure
-from xlaviz.view.findings import draw_on_roofline, draw_why, report_data, verdict_data, why_data
+from xlaviz.view.findings import at_fault, at_worst, draw_on_roofline, draw_why, report_data, verdict_data, why_data
 from xlaviz.view.knobs import Knobs
 from xlaviz.view.palette import FAINT, SHADES, thread_colors
 from xlaviz.view.pictures.charts import draw_figures, draw_lines, draw_table
@@ -35,6 +35,7 @@ TABS = ("threads", "code", "costs", "why")
 PROOF_SECONDS = 5.0
 """How long a proof may keep the notebook waiting."""
 MOST_RESIZED = 1 << 24
+MOST_ACCESSES = 200
 
 
 class KernelScene(Scene):
@@ -157,10 +158,12 @@ class KernelScene(Scene):
         return {"panes": code.panes(self.kernel, self.activity, self._with_sass), "aliases": code.aliases(self.kernel)}
 
     def answer_costs(self) -> Data:
-        return report_data(self.kernel.report())
+        report = self.kernel.report()
+        worst = list(map(at_worst, report.accesses[:MOST_ACCESSES]))
+        return report_data(report, MOST_ACCESSES) | {"worst": worst, "exact": report.exact}
 
     def answer_verdict(self) -> Data:
-        return verdict_data(self.kernel.verify(timeout=PROOF_SECONDS))
+        return verdict_data(self.kernel.verify(timeout=PROOF_SECONDS), lambda x: at_fault(x) if x.schedule else None)
 
     def answer_why(self) -> Data:
         return why_data(self.kernel)

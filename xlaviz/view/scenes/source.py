@@ -25,7 +25,7 @@ from xlaviz.program.line_report import LineCost, LineReport
 from xlaviz.program.written import WrittenKernel
 from xlaviz.view import code, words
 from xlaviz.view.figure import Figure, figure_data
-from xlaviz.view.findings import cost_badges, limits_data, why_data
+from xlaviz.view.findings import first_thread, report_data, verdict_data, why_data
 from xlaviz.view.knobs import SourceKnobs
 from xlaviz.view.listing import array_panels, launch_layout, listed_lines
 from xlaviz.view.lockstep import follows_formulas, lockstep_timeline
@@ -313,18 +313,11 @@ class SourceScene(Scene):
 
     def answer_costs(self) -> Data:
         report = self.report
-        header, *rows = report.rows()
-        return {
-            "figures": list(report.figures().items()),
-            "header": header,
-            "rows": rows,
+        return report_data(report) | {
             "worst": [self._at_worst(cost) for cost in report.lines],
             "findings": report.findings,
             "fixes": list(map(_fix_data, report.fixes)),
-            "advice": report.advice,
             "method": f"The figures are {report.method}.",
-            "limits": limits_data(report),
-            **cost_badges(report),
         }
 
     def _at_worst(self, cost: LineCost) -> Data:
@@ -332,8 +325,7 @@ class SourceScene(Scene):
         place = {"tab": "threads", "element": None, "fault": None, "thread": None, "block": self._first_block}
         seek: Data = {"row": self.rows[cost.step], "iterations": []}
         if worst := max((c.worst for c in cost.accesses), key=lambda w: w.cost / w.least, default=None):
-            lane = next(lane for lane, address in enumerate(worst.addresses) if address is not None)
-            place |= {"block": worst.block, "thread": worst.warp * len(worst.addresses) + lane}
+            place |= first_thread(worst)
             seek["iterations"] = list(worst.loops.values())
         return place | {"moment": seek}
 
@@ -352,24 +344,14 @@ class SourceScene(Scene):
     def answer_verdict(self) -> Data:
         verdict = self.checked()
         fault = verdict.counterexample
-        answers = [
-            {"question": a.question, "status": a.status, "words": str(a.counterexample or a.reason)}
-            | ({"selection": self._at_fault(a.counterexample)} if a.counterexample and a.counterexample.actor else {})
-            for a in verdict.answers
-        ]
+
         proved = "Whatever the data, it has no overrun, race, unwritten read or divergent barrier."
         proved += " It computes its specification." * verdict.has_specification
-        remedy = {
+        return verdict_data(verdict, self._at_fault) | {
+            "kind": fault and fault.kind,
             "proved": proved,
             "cause": fault and likely_cause(self.kernel.body, fault),
             "fix": verdict.fix and _fix_data(verdict.fix),
-        }
-        return {
-            "status": verdict.status,
-            "kind": fault and fault.kind,
-            "reason": verdict.reason,
-            "answers": answers,
-            **remedy,
         }
 
     def draw(self, figure: Figure, selection: Data) -> None:

@@ -70,14 +70,9 @@ class VerdictScene(Scene):
         return self.opening
 
     def data(self) -> Data:
-        verdict = verdict_data(self.value)
-        for answer, found in zip(self.value.answers, verdict["answers"], strict=True):
-            if (
-                answer.counterexample
-                and self.value.counterexample
-                and answer.counterexample.schedule is not self.value.counterexample.schedule
-            ):
-                found.pop("selection", None)
+        first = self.value.counterexample
+        schedule = first and first.schedule
+        verdict = verdict_data(self.value, lambda x: at_fault(x) if x.schedule and x.schedule is schedule else None)
         sides = [{"key": key, "label": "", "scene": scene.data()} for key, scene in self.shown.items()]
         return {
             "kind": "sheet",
