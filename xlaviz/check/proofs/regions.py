@@ -151,7 +151,7 @@ def _refinements(region: Region) -> Iterator[list[Region]]:
     """Yield, for each formula that does not yet meet its condition in a region, regions to replace that one.
 
     Divisions of a bare variable come first, as they recover the kernel's own tiling. Guards come next, since a
-    statement that never runs path_condition no more work.
+    statement that never runs needs no more work.
     """
     path_condition, guards, fixed, affine = Observed.together(region.observed)
     formulas = (*(guard.expr for guard in (*path_condition, *guards)), *fixed, *affine)
