@@ -11,7 +11,7 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.codegen.code import Code
 from xlaviz.emitters.builder import FusionBuilder
 from xlaviz.emitters.operands import KernelArgument
-from xlaviz.frontend.python.definition import Edits
+from xlaviz.frontend.editing import Edits
 from xlaviz.frontend.python.outside import adopted
 from xlaviz.frontend.python.source import PythonSource
 from xlaviz.hlo.module import Computation

@@ -19,6 +19,7 @@ import numpy as np
 
 from xlaviz.hlo.module import Computation, Instruction, Origin, PadDim, SliceDim
 from xlaviz.hlo.ops import defaults
+from xlaviz.hlo.rule_checks import one_or_tuple
 from xlaviz.hlo.shape import PRED, S32, S64, DType, Shape
 
 
@@ -138,8 +139,7 @@ def reduce(
 ) -> Instruction:
     reduced = tuple(sorted(dimensions))
     dims = pick(inputs[0].shape.dims, others(inputs[0].shape.rank, reduced))
-    shapes = [Shape.array(init.dtype, dims) for init in inits]
-    shape = Shape.tuple_of(shapes) if len(shapes) > 1 else shapes[0]
+    shape = one_or_tuple([Shape.array(init.dtype, dims) for init in inits])
     return op("reduce", shape, *inputs, *inits, dimensions=reduced, to_apply=reducer)
 
 

@@ -72,8 +72,8 @@ def _values(elements: list[str], dtype: DType) -> np.ndarray:
         return np.array([_TRUTH[element] for element in elements], bool)
     if dtype.is_integer:
         _require_all([bool(_INTEGER.fullmatch(element)) for element in elements], elements, "is not an integer")
-        numbers, least = list(map(int, elements)), -(2 ** (dtype.bits - 1)) if dtype.kind == "signed" else 0
-        _require_all([0 <= n - least < 2**dtype.bits for n in numbers], elements, f"does not fit in {dtype}")
+        numbers, (least, most) = list(map(int, elements)), dtype.limits
+        _require_all([least <= n <= most for n in numbers], elements, f"does not fit in {dtype}")
         return np.array(numbers, dtype.numpy)
     if dtype.kind == "complex":
         pairs = [element[1:-1].split(",") if element[0] == "(" else [element, "0"] for element in elements]

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from xlaviz.errors import UnsupportedError
+from xlaviz.hlo.build import others
 from xlaviz.hlo.memory import index_at, position
 from xlaviz.hlo.module import Instruction, WindowDim
 from xlaviz.hlo.ops import OPS
@@ -114,7 +115,7 @@ def reduce(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, shape = _dims(instruction), instruction.operands[0].shape
     reduced = sorted(instruction.get("dimensions", ()))
     ranges = numbered("s", [shape.dims[d] for d in reduced])
-    index = _by_dimension(zip((*_others(shape.rank, reduced), *reduced), (*dims, *ranges), strict=True))
+    index = _by_dimension(zip((*others(shape.rank, reduced), *reduced), (*dims, *ranges), strict=True))
     return _inputs_and_inits(instruction, _read(dims, index, ranges=ranges))
 
 
@@ -132,7 +133,7 @@ def dot(instruction: Instruction) -> tuple[OperandRead, ...]:
     unused, reads = iter(dims[len(instruction.get("lhs_batch_dims", ())) :]), []
     for side, operand in zip(("lhs", "rhs"), instruction.operands, strict=True):
         batch, contracting = (instruction.get(f"{side}_{kind}_dims", ()) for kind in ("batch", "contracting"))
-        free = [(d, next(unused)) for d in _others(operand.shape.rank, (*batch, *contracting))]
+        free = [(d, next(unused)) for d in others(operand.shape.rank, (*batch, *contracting))]
         placed = [*zip(batch, dims, strict=False), *zip(contracting, ranges, strict=True), *free]
         reads.append(_read(dims, _by_dimension(placed), ranges=ranges))
     return tuple(reads)
@@ -165,14 +166,14 @@ def gather(instruction: Instruction) -> tuple[OperandRead, ...]:
     dims, (operand, indices) = _dims(instruction), (operand.shape for operand in instruction.operands)
     offset_dims, started = instruction.get("offset_dims", ()), instruction.get("start_index_map", ())
     vector_dim, batching = instruction["index_vector_dim"], instruction.get("operand_batching_dims", ())
-    batch = [dims[d] for d in _others(len(dims), offset_dims)]
+    batch = [dims[d] for d in others(len(dims), offset_dims)]
 
     def in_indices(component: Expr | int) -> tuple[Expr, ...]:
         vector = [as_expr(component)] if vector_dim < indices.rank else []
         return (*batch[:vector_dim], *vector, *batch[vector_dim:])
 
     index = [Index(as_expr(0))] * operand.rank
-    kept = _others(operand.rank, (*instruction.get("collapsed_slice_dims", ()), *batching))
+    kept = others(operand.rank, (*instruction.get("collapsed_slice_dims", ()), *batching))
     starts = numbered("rt", [operand.dims[d] - instruction["slice_sizes"][d] + 1 for d in started])
     paired = [in_indices(0)[d] for d in instruction.get("start_indices_batching_dims", ())]
     for d, part in zip((*kept, *started, *batching), (*(dims[d] for d in offset_dims), *starts, *paired), strict=True):
@@ -257,10 +258,6 @@ def _read(
 ) -> OperandRead:
     needed = tuple([constraint for constraint in constraints if not always_holds(constraint)])
     return OperandRead(IndexingMap(dims, ranges, runtime, tuple(map(as_expr, index)), needed), sources)
-
-
-def _others(rank: int, chosen: Sequence[int]) -> list[int]:
-    return [d for d in range(rank) if d not in chosen]
 
 
 def _by_dimension(placed: Iterable[tuple[int, IndexLike]]) -> list[IndexLike]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xlaviz.frontend.builder.conditions import Conditions, indicator, is_small
-from xlaviz.frontend.builder.values import TRUE, Value, type_range, wrapped
+from xlaviz.frontend.builder.values import TRUE, Value, wrapped
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import DTYPES, F32, F64, PRED, S32, DType
 from xlaviz.indexing import expr as ex
@@ -185,7 +185,7 @@ class Arithmetic(Conditions):
         if dtype is PRED:
             return self.compare("!=", value, 0)
         if number is not None and dtype.is_integer and source.kind == "float":
-            lo, hi = type_range(dtype)
+            lo, hi = dtype.limits
             return self.constant(dtype, 0 if np.isnan(number) else min(max(number, lo), hi))
         if number is not None and (dtype.is_integer or source.kind == "float" or abs(number) < 2**24 or dtype is F64):
             return self.constant(dtype, number)
@@ -271,11 +271,11 @@ class Arithmetic(Conditions):
     def _interval(self, value: Value) -> tuple[int, int]:
         if value.formula is not None and self._fits(value.formula, value.dtype):
             return self._range(value.formula)
-        return value.interval or type_range(value.dtype)
+        return value.interval or value.dtype.limits
 
     def _within(self, value: Value, least: int, most: int) -> Value:
         """Note the range of a result that is right unless it wraps."""
-        lo, hi = type_range(value.dtype)
+        lo, hi = value.dtype.limits
         return replace(value, interval=(least, most)) if lo <= least <= most <= hi else value
 
     def _on_formulas(self, operation: str, values: list[Value]) -> Value | None:

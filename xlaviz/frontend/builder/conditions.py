@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import reduce
 
 from xlaviz.frontend.builder.emitter import Emitter
-from xlaviz.frontend.builder.values import FALSE, TRUE, Value, type_range
+from xlaviz.frontend.builder.values import FALSE, TRUE, Value
 from xlaviz.hlo.shape import PRED, DType
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Constraint, Expr, Guards
@@ -61,7 +61,7 @@ class Conditions(Emitter):
         return range_under(formula, self._facts)
 
     def _fits(self, formula: Expr, dtype: DType) -> bool:
-        lo, hi = type_range(dtype)
+        lo, hi = dtype.limits
         return any(lo <= least and most <= hi for least, most in (find(formula) for find in (ex.bounds, self._range)))
 
     def _exact(self, value: Value) -> Expr | None:
@@ -72,7 +72,7 @@ class Conditions(Emitter):
         if self._assumed_to_fit is not None:
             self._assumed_to_fit.append((formula, dtype))
             return formula
-        least = type_range(dtype)[0]
+        least = dtype.limits[0]
         return None if dtype.bits == 64 else simplify(ex.add(ex.mod(ex.add(formula, -least), 1 << dtype.bits), least))
 
     def _is_not_negative(self, margin: Expr) -> Value:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xlaviz.errors import Error, LimitError
-from xlaviz.frontend.builder.values import FALSE, TRUE, Value, type_range, wrapped
+from xlaviz.frontend.builder.values import FALSE, TRUE, Value, wrapped
 from xlaviz.hlo.shape import PRED, DType, Shape
 from xlaviz.indexing import expr as ex
 from xlaviz.indexing.expr import Expr, Guards, Var
@@ -148,7 +148,7 @@ class Emitter:
     def _runtime_variable(self, value: Value) -> Var:
         node = self._node(value)
         if node not in self._clamps:
-            least, most = value.interval or type_range(value.dtype)
+            least, most = value.interval or value.dtype.limits
             lo, hi = (min(max(end, -MAX_DATA_INDEX), MAX_DATA_INDEX) for end in (least, most))
             variable = self._clamps[node] = Var(f"rt{len(self._runtime)}", lo, max(hi, lo + 1))
             self._runtime[variable] = self._let(ir.Clamp, variable, node, value.dtype, uses=(node,))

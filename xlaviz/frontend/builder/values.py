@@ -64,12 +64,6 @@ CONFLICT = object()
 """What a variable holds after paths meet on which it held things of different kinds."""
 
 
-def type_range(dtype: DType) -> tuple[int, int]:
-    if dtype.kind == "signed":
-        return -(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1
-    return 0, 1 if dtype is PRED else (1 << dtype.bits) - 1
-
-
 def wrapped(number: int, dtype: DType) -> int:
     """Return an integer as a type holds it.
 
@@ -77,7 +71,7 @@ def wrapped(number: int, dtype: DType) -> int:
     >>> wrapped(200, S8), wrapped(-1, U8)
     (-56, 255)
     """
-    least = type_range(dtype)[0]
+    least = dtype.limits[0]
     return (number - least) % (1 << dtype.bits) + least
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.builder import ArrayView
-from xlaviz.frontend.builder.values import type_range
 from xlaviz.frontend.c.layout import common_dtype, dtype_of, has_only_numbers, is_aggregate, leaf_count, parts
 from xlaviz.frontend.c.objects import Objects
 from xlaviz.frontend.c.places import NULL, MemoryPlace
@@ -130,7 +129,7 @@ class _Binder:
             raise self.refuse(name, f"has the type {kind.name}, so it cannot be {found}.")
         if dtype.kind == "float":
             return self.builder.scalar(name, dtype)
-        least, most = type_range(dtype)
+        least, most = dtype.limits
         if isinstance(given, AtRunTime):
             return self.builder.scalar(name, dtype)
         if not least <= int(argument) <= most:

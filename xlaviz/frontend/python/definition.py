@@ -7,7 +7,7 @@ import functools
 import linecache
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import PurePath
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 from xlaviz.cells import cell_name
 from xlaviz.errors import ArgumentError
 from xlaviz.frontend.builder import SourceError
+from xlaviz.frontend.editing import Edits
 from xlaviz.ir.body import SourceLine
 
 FunctionNode = ast.FunctionDef | ast.Lambda
-Edits = Mapping[tuple[str, int], str]
-"""New text for some lines, by file and number."""
 
 
 class Definition(NamedTuple):

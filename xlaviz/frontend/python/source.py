@@ -11,8 +11,9 @@ import numpy as np
 
 from xlaviz.errors import ArgumentError, shown
 from xlaviz.frontend.builder import Builder
+from xlaviz.frontend.editing import Edits
 from xlaviz.frontend.python import outside
-from xlaviz.frontend.python.definition import Definition, Edits, python_function
+from xlaviz.frontend.python.definition import Definition, python_function
 from xlaviz.frontend.python.operators import PARTS, ComplexValue, cast, is_tuple, unify
 from xlaviz.frontend.python.types import ArrayType, ScalarType, Signature
 from xlaviz.frontend.python.walker import Inlinable, Walker, fitting
