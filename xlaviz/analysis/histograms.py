@@ -38,11 +38,9 @@ class Histogram(NamedTuple):
         those of a window are that does not lie wholly inside the array.
         """
         scatter, (array, indices, updates) = self.scatter, self.scatter.operands
-        dims, window, vector_dim = (
-            updates.shape.dims,
-            scatter.get("update_window_dims", ()),
-            scatter["index_vector_dim"],
-        )
+        dims = updates.shape.dims
+        window = scatter.get("update_window_dims", ())
+        vector_dim = scatter["index_vector_dim"]
         scattered, batching = build.others(len(dims), window), scatter.get("input_batching_dims", ())
         windowed = build.others(array.shape.rank, (*scatter.get("inserted_window_dims", ()), *batching))
         along = dict(zip(windowed, window, strict=True))

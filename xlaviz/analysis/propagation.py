@@ -256,10 +256,8 @@ def _as_formula(instruction: Instruction, index: Sequence[Expr]) -> Expr | None:
         m = operand_reads(instruction)[0].map
         if m.runtime:
             return None
-        instruction, index = (
-            instruction.operands[0],
-            ex.substitute_all(m.results, dict(zip(m.dims, index, strict=True))),
-        )
+        index = ex.substitute_all(m.results, dict(zip(m.dims, index, strict=True)))
+        instruction = instruction.operands[0]
     if instruction.opcode == "iota":
         axis = instruction["iota_dimension"]
         return index[axis] if instruction.shape.dims[axis] <= 1 << (instruction.dtype.bits - 1) else None

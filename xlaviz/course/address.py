@@ -114,12 +114,10 @@ def changes(root: Path, url: str) -> dict[Path, str]:
 
 
 def _texts(root: Path, url: str) -> Iterator[tuple[Path, str]]:
-    address, project, readme, folder = (
-        Address.parse(url),
-        root / "pyproject.toml",
-        root / "README.md",
-        root / "notebooks",
-    )
+    address = Address.parse(url)
+    project = root / "pyproject.toml"
+    readme = root / "README.md"
+    folder = root / "notebooks"
     yield project, _SETTING.sub(lambda found: f'{found[1]}"{url}"', project.read_text("utf-8"))
     yield readme, badged(readme.read_text("utf-8"), address, "tour.ipynb")
     for path in sorted(folder.rglob("*.ipynb")):

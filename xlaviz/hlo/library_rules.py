@@ -73,10 +73,8 @@ def fft(i: Instruction) -> Shape:
         raise attribute_error(i, "fft_length", f"must give the sizes of the last 1 to {min(x.rank, 3)} dimensions")
     batch = x.dims[: -len(lengths)]
     half = (*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1) if "R" in form else lengths
-    signal, spectrum = (
-        Shape.array(part_type(complex_type) if "R" in form else complex_type, batch + lengths),
-        Shape.array(complex_type, batch + half),
-    )
+    signal = Shape.array(part_type(complex_type) if "R" in form else complex_type, batch + lengths)
+    spectrum = Shape.array(complex_type, batch + half)
     operand, result = (spectrum, signal) if form.startswith("I") else (signal, spectrum)
     check_shape(x, operand, "the operand of fft", "fft_length")
     return result

@@ -49,10 +49,8 @@ def _best(fusion: Instruction, device: Device, backend: Backend) -> tuple[Code, 
         modelled = (sum(report(code.body).modelled_seconds for code in codes) for codes in options)
         how, times = "Modelled", [Quartiles(seconds, seconds, seconds) for seconds in modelled]
     else:
-        how, times = (
-            "Measured",
-            [time_executable(standalone(fusion, codes, backend), None, REPEATS) for codes in options],
-        )
+        how = "Measured"
+        times = [time_executable(standalone(fusion, codes, backend), None, REPEATS) for codes in options]
     best = _clear_winner(times)
     listed = (f"{c[0].schedule.emitter} {format_seconds(time.median)}" for c, time in zip(options, times, strict=True))
     why = f"Autotuning took candidate {best + 1}. {how} times: {', '.join(listed)}."

@@ -209,11 +209,8 @@ class Executable:
         return actions
 
     def _copy(self, task: CopyTask) -> Action:
-        source, dest, copyto = (
-            self._assignment.slots[task.source],
-            self._assignment.slots[task.dest],
-            self.backend.xp.copyto,
-        )
+        source, dest = self._assignment.slots[task.source], self._assignment.slots[task.dest]
+        copyto = self.backend.xp.copyto
         return lambda memory, pointers: copyto(_bytes(memory, dest), _bytes(memory, source))
 
     def _fusion(self, task: LaunchTask) -> list[Action]:

@@ -122,12 +122,9 @@ class RecordedWarps(Warps):
             chosen = np.zeros(len(keys), bool)
             chosen[np.random.default_rng(0).choice(len(keys), MAX_ROWS, replace=False)] = True
             self.weight, run.is_sampled = self.weight * len(keys) / MAX_ROWS, True
-            keys, rows, lane, row = (
-                keys[chosen],
-                rows[kept := chosen[row]],
-                lane[kept],
-                (chosen.cumsum() - 1)[row[kept]],
-            )
+            kept = chosen[row]
+            keys, rows, lane = keys[chosen], rows[kept], lane[kept]
+            row = (chosen.cumsum() - 1)[row[kept]]
         self._events, self.warp = np.divmod(keys if len(keys) else np.zeros(1, int), body.warps_per_block)
         self._offsets = np.full((len(self.warp), size), IDLE)
         np.minimum.at(self._offsets, (row, lane), records.offset[rows])

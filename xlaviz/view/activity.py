@@ -130,10 +130,8 @@ class Activity:
             array, used = ArrayLayout.per_thread(buffer.name, buffer.shape, self.body.launch.threads), None
         else:
             samples = (self.drawn[n].relation.sample(FIRST_BLOCK, SAMPLE // 4).index for n in accesses[:4])
-            array, used = (
-                ArrayLayout.of(buffer.name, buffer.shape),
-                [np.concatenate(x) for x in zip(*samples, strict=True)],
-            )
+            array = ArrayLayout.of(buffer.name, buffer.shape)
+            used = [np.concatenate(x) for x in zip(*samples, strict=True)]
             if buffer.space == "shared" and buffer.shape.rank == 1:
                 offsets = [drawn.relation.results[0] for drawn in self.drawn if drawn.buffer == buffer]
                 array = replace(array, fold=row_pitch(offsets, buffer.shape.size))

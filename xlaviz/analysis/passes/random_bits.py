@@ -52,10 +52,8 @@ def _threefry(words: Sequence[Instruction], keys: Sequence[Instruction]) -> list
     for group in range(1, 6):
         for bits in _THREEFRY_ROTATIONS[(group - 1) % 2]:
             a = build.elementwise("add", a, b)
-            left, right = (
-                build.with_scalar("shift-left", b, bits),
-                build.with_scalar("shift-right-logical", b, 32 - bits),
-            )
+            left = build.with_scalar("shift-left", b, bits)
+            right = build.with_scalar("shift-right-logical", b, 32 - bits)
             b = build.elementwise("xor", a, build.elementwise("or", left, right))
         a = build.elementwise("add", a, keys[group % 3])
         b = build.elementwise("add", b, build.with_scalar("add", keys[(group + 1) % 3], group))

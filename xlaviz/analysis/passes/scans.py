@@ -34,10 +34,8 @@ def cumulative(i: Instruction) -> list[Instruction] | None:
     if total.dtype.kind == "other" or (neutral := identity(total.opcode, x.dtype)) is None:
         return None
     is_neutral = splat(init) == neutral
-    start, reducer = (
-        build.constant(x.dtype, splat(init) if is_neutral else neutral),
-        build.binary_reducer(total.opcode, x.dtype),
-    )
+    start = build.constant(x.dtype, splat(init) if is_neutral else neutral)
+    reducer = build.binary_reducer(total.opcode, x.dtype)
     window = cumulative_window(x, axis, i["is_reverse"])
     totals = build.named_like(
         build.op("reduce-window", x.shape.row_major(), x, start, window=window, to_apply=with_unique_names(reducer)), i

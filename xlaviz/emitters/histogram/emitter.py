@@ -75,16 +75,12 @@ def histogram(
         default = per_core * device.cores, "the GPU runs so many at once, and each further one adds bins to merge"
     blocks = why.choose("The number of blocks", blocks, *default)
 
-    t, op = (
-        HistogramTiling(updates, cells, copies, items, blocks),
-        Reducer(build.binary_reducer(found.operation, found.dtype)),
-    )
+    t = HistogramTiling(updates, cells, copies, items, blocks)
+    op = Reducer(build.binary_reducer(found.operation, found.dtype))
     counts, atomic = ScratchFields("counts", (blocks, cells), op.dtypes), getattr(cuda.atomic, ATOMICS[found.operation])
     inputs = InputFields([found.cells], [S32], interval=(0, cells)), InputFields([found.updates], op.dtypes)
-    old, out = (
-        InputFields([flat(scatter.operands[0])], op.dtypes),
-        OutputFields(fusion.computation, scatter, [flat(scatter)]),
-    )
+    old = InputFields([flat(scatter.operands[0])], op.dtypes)
+    out = OutputFields(fusion.computation, scatter, [flat(scatter)])
     warps = max(n for n in range(1, device.threads_per_block // WARP + 1) if blocks % n == 0)
     merging = "It merges the blocks' bins in a fixed order, so that this step adds no rounding that depends on timing."
     computation = fusion.computation

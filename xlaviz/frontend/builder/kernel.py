@@ -160,10 +160,8 @@ class Builder(Instructions):
     def constant_array(self, name: str, array: np.ndarray) -> ArrayView:
         if array.dtype.name not in FROM_NUMPY or not array.size:
             raise self.error(f"The constant array {name} must hold at least one number.")
-        shape, literal = (
-            Shape.array(FROM_NUMPY[array.dtype.name], array.shape),
-            np.array(array, array.dtype.name, order="C"),
-        )
+        shape = Shape.array(FROM_NUMPY[array.dtype.name], array.shape)
+        literal = np.array(array, array.dtype.name, order="C")
         table = Instruction(name, "constant", shape, (), {"literal": literal})
         return self._whole(self._tables.setdefault((name, shape, literal.tobytes()), table))
 

@@ -153,10 +153,8 @@ class Reader:
             result.kind, result.size = "number", min(8, given.get_size())
             letter = "s" if kind in _SIGNED else "u"
             result.dtype = "pred" if kind == _BOOL else _FLOATS.get(kind, f"{letter}{8 * result.size}")
-            result.name, result.alignment = (
-                {"f16": "half", "bf16": "nv_bfloat16"}.get(result.dtype, result.name),
-                result.size,
-            )
+            result.name = {"f16": "half", "bf16": "nv_bfloat16"}.get(result.dtype, result.name)
+            result.alignment = result.size
         elif kind in (_NULL_POINTER, *_REFERENCES):
             result.kind, result.size, result.alignment = "reference" if kind in _REFERENCES else "pointer", 8, 8
             result.element = self._void if kind == _NULL_POINTER else self.type(given.get_pointee())

@@ -108,10 +108,8 @@ def _draw_listing(figure: Figure, scene: SourceScene, current: int | None, fault
     first = max(0, min(wanted, len(scene.lines) - MOST_LINES))
     faulty = {actor["row"] for actor in fault["actors"]} if fault else set()
     for row, line in enumerate(scene.lines[first : first + MOST_LINES], first):
-        y, label = (
-            figure.height + 7,
-            ", ".join(f.label for f in costs[row].findings) if row in costs else "",
-        )
+        y = figure.height + 7
+        label = ", ".join(f.label for f in costs[row].findings) if row in costs else ""
         if row == current or row in faulty:
             figure.rectangle(MARGIN, figure.height, room, 15, FAULTY if row in faulty else EMPTY)
         figure.text(MARGIN + 22, y, str(line.number or ""), 10, MUTED, "mono", align=1)

@@ -34,12 +34,8 @@ def _charts(named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> dic
             where = {"cuda": "the GPU", "cpu": "the CPU"}.get(
                 item.backend, "the simulator, which does not predict a GPU's speed"
             )
-            title, seconds, rate, copy = (
-                f"Bandwidth, measured on {where}",
-                item.seconds,
-                item.bandwidth,
-                item.copy_bandwidth,
-            )
+            title = f"Bandwidth, measured on {where}"
+            seconds, rate, copy = item.seconds, item.bandwidth, item.copy_bandwidth
         elif seconds := item.modelled_seconds:
             device = item.body.device if isinstance(item, Report) else item.device
             title = f"Needed bytes over modelled time on {device.name} (not measured)"

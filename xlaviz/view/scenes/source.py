@@ -197,10 +197,8 @@ class SourceScene(Scene):
         """Select the moment at which a thread reaches the element at fault or, failing that, is last at its line."""
         if (actor := fault.actor) is None:
             return {}
-        moments, panel = (
-            self.timeline(actor.block).moments,
-            next((p for p in self.panels if p.buffer == fault.buffer), None),
-        )
+        moments = self.timeline(actor.block).moments
+        panel = next((p for p in self.panels if p.buffer == fault.buffer), None)
         index = list(fault.index) if panel and fault.index is not None else None
         index = [actor.thread, *index] if index is not None and panel and panel.buffer.space == "local" else index
         index = index if panel and index is not None and len(index) == len(panel.array.dims) else None

@@ -54,10 +54,8 @@ def _without(events: list[FlowEvent], scratch: Buffer, dimension: int, search: S
         return None
     if any(event.kernel <= min(kernels) for event in readers):
         return None
-    stand_in, producers = (
-        pieces(scratch, dimension),
-        [t for t in events if t.kernel in kernels and _accumulates(t, reduce)],
-    )
+    stand_in = pieces(scratch, dimension)
+    producers = [t for t in events if t.kernel in kernels and _accumulates(t, reduce)]
     written = {event: Element(stand_in, event.dest.index) for event in writers if event.dest}
     taken = {event: event.value for event in producers if event.value}
     if not (_covers_once(written, search) and _covers_once(taken, search)):

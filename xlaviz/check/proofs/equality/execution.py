@@ -421,10 +421,8 @@ class BlockRun:
 
     def _symbolic_loop(self, statement: ir.For, period: int, threads: np.ndarray) -> None:
         variable, depth = statement.variable, len(self._loops)
-        counter, phase = (
-            Var(f"iteration{depth}", 0, (variable.extent - 1) // period),
-            Var(f"phase{depth}", 0, period - 1),
-        )
+        counter = Var(f"iteration{depth}", 0, (variable.extent - 1) // period)
+        phase = Var(f"phase{depth}", 0, period - 1)
         loop, carried = SymbolicLoop(statement, counter, self._context), {}
         for buffer in dict.fromkeys(cell.buffer for cell, loads in _accesses(statement) if not loads):
             before = self._writable(buffer)

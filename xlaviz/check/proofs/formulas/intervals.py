@@ -58,10 +58,8 @@ def _pieces(m: IndexingMap, deadline: Deadline) -> Iterator[tuple[np.ndarray, np
     large = [v for v in m.variables if v not in small]
     for region in regions(large, [Observed(m.constraints, affine=m.results)], deadline):
         values = dict(zip(large, region.point, strict=True))
-        result, slopes = (
-            ex.substitute(m.results[0], values),
-            ex.terms(ex.add(*Observed.together(region.observed).affine))[0],
-        )
+        result = ex.substitute(m.results[0], values)
+        slopes = ex.terms(ex.add(*Observed.together(region.observed).affine))[0]
         grid = Grid({v: v.lo for v in region.free}).times([*region.listed, *small])
         grid = grid.where(ex.substitute_guards(m.constraints, values))
         numbers = np.sort(grid[result])
