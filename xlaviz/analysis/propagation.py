@@ -131,13 +131,8 @@ class Propagation(Viewable):
     output: int = 0
 
     @property
-    def instructions(self) -> tuple[Instruction, ...]:
-        """The instructions that the output depends on, each after its users."""
-        return tuple(self.backward)
-
-    @property
     def backward(self) -> Mapping[Instruction, tuple[IndexingMap, ...]]:
-        """The maps from the output's index to each instruction's."""
+        """The maps from the output's index to each instruction's. Each instruction comes after its users."""
         return self._backward[0]
 
     @cached_property
@@ -261,10 +256,8 @@ def _as_formula(instruction: Instruction, index: Sequence[Expr]) -> Expr | None:
         m = operand_reads(instruction)[0].map
         if m.runtime:
             return None
-        instruction, index = (
-            instruction.operands[0],
-            ex.substitute_all(m.results, dict(zip(m.dims, index, strict=True))),
-        )
+        index = ex.substitute_all(m.results, dict(zip(m.dims, index, strict=True)))
+        instruction = instruction.operands[0]
     if instruction.opcode == "iota":
         axis = instruction["iota_dimension"]
         return index[axis] if instruction.shape.dims[axis] <= 1 << (instruction.dtype.bits - 1) else None

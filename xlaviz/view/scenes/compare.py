@@ -10,11 +10,11 @@ from xlaviz.check.costs.model import copy_seconds
 from xlaviz.check.report import Report
 from xlaviz.errors import ArgumentError
 from xlaviz.program import Kernel, Program
-from xlaviz.program.comparison import Comparison
+from xlaviz.program.comparison import Comparison, kernels_in
 from xlaviz.program.report import ProgramReport
 from xlaviz.runtime.timing import Timing
 from xlaviz.tables import format_seconds, table
-from xlaviz.view.figure import BAD, MUTED, WIDTH, Figure, figure_data
+from xlaviz.view.figure import BAD, MUTED, Figure, figure_data
 from xlaviz.view.knobs import POLICY_INPUTS
 from xlaviz.view.palette import HUES
 from xlaviz.view.pictures.charts import Bar, draw_bars, draw_figures, draw_table
@@ -34,12 +34,8 @@ def _charts(named: Sequence[tuple[str, Report | ProgramReport | Timing]]) -> dic
             where = {"cuda": "the GPU", "cpu": "the CPU"}.get(
                 item.backend, "the simulator, which does not predict a GPU's speed"
             )
-            title, seconds, rate, copy = (
-                f"Bandwidth, measured on {where}",
-                item.seconds,
-                item.bandwidth,
-                item.copy_bandwidth,
-            )
+            title = f"Bandwidth, measured on {where}"
+            seconds, rate, copy = item.seconds, item.bandwidth, item.copy_bandwidth
         elif seconds := item.modelled_seconds:
             device = item.body.device if isinstance(item, Report) else item.device
             title = f"Needed bytes over modelled time on {device.name} (not measured)"
@@ -83,23 +79,20 @@ class BandwidthScene(Scene):
         bars = figure_data(lambda figure: draw_bandwidths(figure, self.named))
         return {"kind": "sheet", "title": "Bandwidth", "summary": "longer is faster", "figure": bars}
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         draw_bandwidths(figure, self.named)
-        return figure
 
 
 class ProgramReportScene(Scene):
     def __init__(self, report: ProgramReport) -> None:
         self.value = report
 
-    def _times(self, figure: Figure) -> Figure:
+    def _times(self, figure: Figure) -> None:
         bars = [
             Bar(e.name, e.seconds, f"{format_seconds(e.seconds)} {e.basis}", HUES[4]) for e in self.value.ranked[:10]
         ]
         if len(bars) > 1:
             draw_bars(figure, "The longest modelled times (not measured)", bars)
-        return figure
 
     def data(self) -> Data:
         report = self.value
@@ -110,22 +103,17 @@ class ProgramReportScene(Scene):
         }
         return {"kind": "sheet", "title": "Costs", "summary": "", "figure": figure_data(self._times), **sheet}
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         figure.paragraph(f"{self.value.advice} {self.value.omissions}".strip())
         figure.height += 6
         draw_figures(figure, self.value.figures())
         draw_table(figure, self.value.rows())
-        return self._times(figure)
-
-
-def _kernels(side: Kernel | Program) -> Sequence[Kernel]:
-    return side.kernels if isinstance(side, Program) else (side,)
+        self._times(figure)
 
 
 def _fault(side: Kernel | Program) -> str:
     """Return the first counterexample among a side's edited kernels in words, or "" if there is none."""
-    verdicts = (kernel.verify(timeout=PROOF_SECONDS) for kernel in _kernels(side) if kernel.edited)
+    verdicts = (kernel.verify(timeout=PROOF_SECONDS) for kernel in kernels_in(side) if kernel.edited)
     return next((verdict.reason for verdict in verdicts if verdict.status == "refuted"), "")
 
 
@@ -137,7 +125,7 @@ class ComparisonScene(Scene):
     def __init__(self, comparison: Comparison) -> None:
         self.value, self._original = comparison, comparison
         slowest = (
-            max(_kernels(side), key=lambda kernel: kernel.report().modelled_seconds, default=None)
+            max(kernels_in(side), key=lambda kernel: kernel.report().modelled_seconds, default=None)
             for side in comparison.sides
         )
         self.sides = {str(n): kernel_scene(kernel) for n, kernel in enumerate(slowest) if kernel}
@@ -196,9 +184,8 @@ class ComparisonScene(Scene):
             f"{label}: {report.advice}" for label, report in zip(self.value.labels, self.value.reports, strict=True)
         ]
 
-    def _bars(self, figure: Figure) -> Figure:
+    def _bars(self, figure: Figure) -> None:
         draw_bandwidths(figure, list(zip(self.value.labels, self.value.reports, strict=True)))
-        return figure
 
     def data(self) -> Data:
         sides = [
@@ -215,8 +202,7 @@ class ComparisonScene(Scene):
             **sheet,
         }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         figure.heading("Comparison", self.summary)
         for problem in self._problems():
             figure.paragraph(problem, 11, BAD)
@@ -229,5 +215,4 @@ class ComparisonScene(Scene):
             figure.rule()
             figure.paragraph(self.value.labels[int(key)], 11, MUTED)
             figure.height -= 10
-            figure.append(side.figure(selection, width))
-        return figure
+            figure.append(side.figure(selection))

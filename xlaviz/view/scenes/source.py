@@ -24,8 +24,8 @@ from xlaviz.program.fixes import Fix, fault_of_run
 from xlaviz.program.line_report import LineCost, LineReport
 from xlaviz.program.written import WrittenKernel
 from xlaviz.view import code, words
-from xlaviz.view.figure import WIDTH, Figure, figure_data
-from xlaviz.view.findings import cost_badges, limits_data, why_data
+from xlaviz.view.figure import Figure, figure_data
+from xlaviz.view.findings import first_thread, report_data, verdict_data, why_data
 from xlaviz.view.knobs import SourceKnobs
 from xlaviz.view.listing import array_panels, launch_layout, listed_lines
 from xlaviz.view.lockstep import follows_formulas, lockstep_timeline
@@ -197,10 +197,8 @@ class SourceScene(Scene):
         """Select the moment at which a thread reaches the element at fault or, failing that, is last at its line."""
         if (actor := fault.actor) is None:
             return {}
-        moments, panel = (
-            self.timeline(actor.block).moments,
-            next((p for p in self.panels if p.buffer == fault.buffer), None),
-        )
+        moments = self.timeline(actor.block).moments
+        panel = next((p for p in self.panels if p.buffer == fault.buffer), None)
         index = list(fault.index) if panel and fault.index is not None else None
         index = [actor.thread, *index] if index is not None and panel and panel.buffer.space == "local" else index
         index = index if panel and index is not None and len(index) == len(panel.array.dims) else None
@@ -313,18 +311,11 @@ class SourceScene(Scene):
 
     def answer_costs(self) -> Data:
         report = self.report
-        header, *rows = report.rows()
-        return {
-            "figures": list(report.figures().items()),
-            "header": header,
-            "rows": rows,
+        return report_data(report) | {
             "worst": [self._at_worst(cost) for cost in report.lines],
             "findings": report.findings,
             "fixes": list(map(_fix_data, report.fixes)),
-            "advice": report.advice,
             "method": f"The figures are {report.method}.",
-            "limits": limits_data(report),
-            **cost_badges(report),
         }
 
     def _at_worst(self, cost: LineCost) -> Data:
@@ -332,8 +323,7 @@ class SourceScene(Scene):
         place = {"tab": "threads", "element": None, "fault": None, "thread": None, "block": self._first_block}
         seek: Data = {"row": self.rows[cost.step], "iterations": []}
         if worst := max((c.worst for c in cost.accesses), key=lambda w: w.cost / w.least, default=None):
-            lane = next(lane for lane, address in enumerate(worst.addresses) if address is not None)
-            place |= {"block": worst.block, "thread": worst.warp * len(worst.addresses) + lane}
+            place |= first_thread(worst)
             seek["iterations"] = list(worst.loops.values())
         return place | {"moment": seek}
 
@@ -352,31 +342,19 @@ class SourceScene(Scene):
     def answer_verdict(self) -> Data:
         verdict = self.checked()
         fault = verdict.counterexample
-        answers = [
-            {"question": a.question, "status": a.status, "words": str(a.counterexample or a.reason)}
-            | ({"selection": self._at_fault(a.counterexample)} if a.counterexample and a.counterexample.actor else {})
-            for a in verdict.answers
-        ]
+
         proved = "Whatever the data, it has no overrun, race, unwritten read or divergent barrier."
         proved += " It computes its specification." * verdict.has_specification
-        remedy = {
+        return verdict_data(verdict, self._at_fault) | {
+            "kind": fault and fault.kind,
             "proved": proved,
             "cause": fault and likely_cause(self.kernel.body, fault),
             "fix": verdict.fix and _fix_data(verdict.fix),
         }
-        return {
-            "status": verdict.status,
-            "kind": fault and fault.kind,
-            "reason": verdict.reason,
-            "answers": answers,
-            **remedy,
-        }
 
-    def figure(self, selection: Data, width: int = WIDTH) -> Figure:
-        figure = Figure(width)
+    def draw(self, figure: Figure, selection: Data) -> None:
         figure.heading(self.kernel.name, self.summary)
         draw_source_view(figure, self, self.first_selection() | selection)
-        return figure
 
 
 def _fix_data(fix: Fix) -> Data:
