@@ -26,12 +26,12 @@ def test_the_copies_of_an_unrolled_load_share_one_address_and_read_through_the_c
 
 
 def test_a_remainder_in_a_long_loop_is_taken_in_32_bits():
-    def checksum(a, b):
-        return (a[:, None] ^ b).reshape(4, -1).max(1)
-
-    kernel, *_ = xv.compile(
-        checksum, np.ones(40, np.uint8), np.ones(6001, np.uint8), policy="xla", device="h100"
-    ).kernels
+    body = (
+        "p = s8[3000] parameter(0); q = s8[50021] parameter(1); x = s8[3000,50021] broadcast(p), dimensions={0};"
+        "y = s8[3000,50021] broadcast(q), dimensions={1}; s = s8[3000,50021] add(x, y); t = s8[150,1000420] reshape(s);"
+        "z = s8[] constant(0); r = s8[150] reduce(t, z), dimensions={1}, to_apply=add_s8"
+    )
+    (kernel,) = written_by("row", body, "h100").kernels
     assert re.search(r"mul\.(hi|wide)\.[su]32", kernel.ptx) and not re.search(r"mul\.hi\.[su]64", kernel.ptx)
 
 
