@@ -1,12 +1,12 @@
 """Notebooks as JSON, and the student's copy of an assignment. None of this needs Jupyter or nbgrader installed."""
 
-import ast
 import json
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from xlaviz import python_syntax
 from xlaviz.errors import ParseError, brief
 
 Notebook = dict[str, Any]
@@ -73,7 +73,7 @@ def signature_of(cell: Cell) -> str | int | None:
     """Return the name or number that a cell assigns to `student`, without running the cell."""
     for found in reversed(_SIGNATURE.findall(source(cell)) if cell["cell_type"] == "code" else []):
         with suppress(MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
-            if isinstance(name := ast.literal_eval(found.strip()[:500]), str | int):
+            if isinstance(name := python_syntax.literal(found.strip()[:500]), str | int):
                 return name.encode(errors="replace").decode() if isinstance(name, str) else name
     return None
 

@@ -10,7 +10,6 @@ strides. A swizzle xors `bits` bits of that offset, from bit `base + shift` on, 
 
 from __future__ import annotations
 
-import ast
 import math
 import re
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlaviz import python_syntax
 from xlaviz.errors import ArgumentError, ParseError, shown
 from xlaviz.indexing.expr import ZERO, Expr, Var
 from xlaviz.indexing.index import Index, numbered
@@ -99,7 +99,7 @@ def _nest(text: str) -> Any:
     """Read a nested tuple of integers. CuTe prints a tuple of one without a comma."""
     try:
         if re.fullmatch(r"[-\d(),]+", text):
-            return ast.literal_eval(re.sub(r"(?<=[\d)])\)", ",)", text))
+            return python_syntax.literal(re.sub(r"(?<=[\d)])\)", ",)", text))
     except (SyntaxError, ValueError):
         pass
     raise ParseError(

@@ -6,7 +6,6 @@ index into the tensor, and the element that is held there is the xor of the base
 
 from __future__ import annotations
 
-import ast
 import math
 import re
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from xlaviz import python_syntax
 from xlaviz.errors import ArgumentError, ParseError, UnsupportedError, shown
 from xlaviz.indexing.expr import ZERO, Expr, Var
 from xlaviz.indexing.index import Index, numbered, ravel
@@ -35,7 +35,7 @@ class _Fields:
 
     def __init__(self, text: str) -> None:
         try:
-            self._values = {self._key(name): ast.literal_eval(value) for name, value in _FIELD.findall(text)}
+            self._values = {self._key(name): python_syntax.literal(value) for name, value in _FIELD.findall(text)}
         except (SyntaxError, ValueError):
             raise ParseError(f"A list in the layout {shown(text)} is malformed.") from None
         for level, basis in _PRINTED_BASIS.findall(text):

@@ -2,12 +2,12 @@
 
 import ast
 import symtable
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from xlaviz import python_syntax
 from xlaviz.program.magic import declared_kernels
 
 _INTROSPECTION = {
@@ -33,9 +33,8 @@ def as_python(cell: str) -> str:
 def statements(code: str) -> list[ast.stmt]:
     """Return the top-level statements, or none if the code does not compile."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(code).body
-            symtable.symtable(ast.unparse(ast.Module(body, [])), "<cell>", "exec")
+        body = python_syntax.parse(code).body
+        python_syntax.symbol_table(ast.unparse(ast.Module(body, [])))
     except (MemoryError, RecursionError, SyntaxError, ValueError):
         return []
     return body
@@ -43,8 +42,7 @@ def statements(code: str) -> list[ast.stmt]:
 
 def _symbols(code: str) -> Iterator[tuple[symtable.Symbol, bool]]:
     """Yield the global symbols of every scope, each with whether that scope is the top level."""
-    with warnings.catch_warnings(action="ignore"):
-        tables = [top := symtable.symtable(code if statements(code) else "", "<cell>", "exec")]
+    tables = [top := python_syntax.symbol_table(code if statements(code) else "")]
     for table in tables:
         tables += table.get_children()
         yield from ((symbol, table is top) for symbol in table.get_symbols() if table is top or symbol.is_global())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from ctypes import c_double, c_int, c_ulonglong, c_void_p
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 from clang import cindex
 from clang.cindex import Cursor, CursorKind, Type
 
+from xlaviz import python_syntax
 from xlaviz.frontend.c.syntax import TOO_DEEP, Capture, CType, Declaration, Field, Function, Line, SyntaxNode
 
 HEADERS = Path(__file__).with_name("include")
@@ -109,7 +109,7 @@ def _evaluate(cursor: Cursor) -> int | float | None:
 
 def _text(literal: str) -> str:
     """Decode a string literal as clang prints it: in ASCII, with escapes that Python shares."""
-    return ast.literal_eval("b" + literal[literal.index('"') :]).decode(errors="replace")
+    return python_syntax.literal("b" + literal[literal.index('"') :]).decode(errors="replace")
 
 
 class Reader:

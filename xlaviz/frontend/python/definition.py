@@ -6,12 +6,12 @@ import ast
 import functools
 import linecache
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import PurePath
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from xlaviz import python_syntax
 from xlaviz.cells import cell_name
 from xlaviz.errors import ArgumentError
 from xlaviz.frontend.builder import SourceError
@@ -84,11 +84,8 @@ def first_line(node: FunctionNode) -> int:
 
 @functools.lru_cache(maxsize=16)
 def _functions(text: str) -> dict[tuple[str, int], list[FunctionNode]]:
-    with warnings.catch_warnings():  # Python gave them when it ran the text.
-        warnings.simplefilter("ignore")
-        tree = ast.parse(text)
     found: dict[tuple[str, int], list[FunctionNode]] = {}
-    for node in ast.walk(tree):
+    for node in ast.walk(python_syntax.parse(text)):
         if isinstance(node, FunctionNode):
             found.setdefault((getattr(node, "name", "<lambda>"), first_line(node)), []).append(node)
     return found
