@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -30,6 +31,9 @@ from xlaviz.hlo.shape import Shape
 if TYPE_CHECKING:
     from xlaviz.schedule.device import Device
 
+CORE_LAUNCH_RATE = 24 * 2e-6
+"""In a pass of a softmax or a normalisation, a block gets through about 24 bytes a clock. A launch takes 2 µs."""
+
 
 def prepare(module: Module, policy: str, device: Device, fuses_attention: AttentionTest | None = None) -> Module:
     """Return an equivalent module in which all arithmetic is in fusions and library calls.
@@ -43,6 +47,7 @@ def prepare(module: Module, policy: str, device: Device, fuses_attention: Attent
     tuned = policy == "tuned"
     options = FusionOptions(
         launch_bytes=16 * device.resident_threads,
+        core_launch_bytes=CORE_LAUNCH_RATE * device.clock,
         operations_per_byte=device.traits.operations_per_byte,
         cores=device.cores,
         on_chip_bytes=device.shared_opt_in,
@@ -161,6 +166,7 @@ class Pipeline:
     def split(self, original: Instruction, body: Computation, mark: str | None) -> Instruction:
         """Return the fusions and library calls that do the work of one instruction, named after it."""
         body = with_parameters(body, [operand.shape for operand in original.operands])
-        passes = replace(self, options=replace(self.options, multi_pass=True)) if mark == "triton" else self
+        as_triton = replace(self.options, multi_pass=True, core_launch_bytes=math.inf)
+        passes = replace(self, options=as_triton) if mark == "triton" else self
         pieces = passes.fused(body, original.shape, lambda _: False)
         return build.inline(named_after(original, pieces, mark), original.operands)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from xlaviz.analysis.fusion import Fusion, analyse
 from xlaviz.check.costs import model
-from xlaviz.check.report import estimate
+from xlaviz.check.report import Report, estimate
 from xlaviz.hlo.module import Computation
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emit import choose_xla, emit, explained, has_xla_schedule, tuned_schedules
@@ -63,8 +63,14 @@ def _fastest(options: Iterator[Kernels]) -> Kernels:
         times.append(f"{schedules[0].emitter} {format_seconds(seconds)}")
         if seconds < CLEARLY_FASTER * fastest:
             best, fastest = schedules, seconds
-        share = model.copy_seconds(best[0].device, sum(report.least_bytes for report in reports)) / fastest
-        if share >= (CLEARLY_FASTER if len(times) == 1 else FAST_ENOUGH):
+        if _least_seconds(reports) / fastest >= (CLEARLY_FASTER if len(times) == 1 else FAST_ENOUGH):
             break
     why = f"No other schedule is clearly faster by the cost model, which gives: {', '.join(times)}."
     return tuple(reworded(schedule, (*schedule.why, why)) for schedule in best)
+
+
+def _least_seconds(reports: Sequence[Report]) -> float:
+    """Return the time of a copy of as many bytes. In L2, loads are faster than stores, so their shares are kept."""
+    size = sum(report.least_bytes for report in reports)
+    stored = sum(stream.least for report in reports for stream in report.streams if stream.is_write)
+    return model.copy_seconds(reports[0].body.device, size, stored / max(size, 1))

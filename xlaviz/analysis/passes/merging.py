@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +21,8 @@ from xlaviz.hlo.ops import kind
 MAX_OUTPUTS, MAX_REDUCES, MAX_TRANSPOSES, MAX_PASSES = 24, 8, 2, 5
 SECTOR_BYTES = 32
 SHARED_BYTES = 48 * 1024
+UNFUSED_COST = 1.25
+"""Where both fill the device, separate passes take about so many times as long as fused ones."""
 CANDIDATES = 8
 """How many earlier readers of a value a group tries to join."""
 
@@ -148,19 +151,21 @@ def combine_as_multi_pass(
 def is_profitable(reduction: ReductionPasses, options: FusionOptions) -> bool:
     """Whether a multi-pass reduction is worth fusing.
 
-    With several passes, one block handles a whole row or strip of columns. That must either fit on chip, or be one of
-    enough rows or strips to fill the device.
+    With several passes, one block handles a whole row or strip of columns, so a few long ones leave SMs idle. That must
+    cost less than the launches that fusing saves. Unfused, each reducing pass would be split, and take two kernels.
     """
     if reduction.passes == 1:
         return True
     major, middle, minor = reduction.shape.dims
     run = minor * reduction.element_bytes
     block_bytes = major * run if reduction.shape.is_row else middle * min(run, SECTOR_BYTES)
-    blocks = reduction.size * reduction.element_bytes // block_bytes
     is_streamed = run >= 512 if reduction.shape.is_row else run % SECTOR_BYTES == 0
-    return reduction.passes <= MAX_PASSES and (
-        block_bytes <= options.on_chip_bytes or (is_streamed and blocks >= 2 * options.cores)
-    )
+    if reduction.passes > MAX_PASSES or not (is_streamed or block_bytes <= options.on_chip_bytes):
+        return False
+    waves = reduction.size * reduction.element_bytes // block_bytes / options.cores
+    saved_launches = max(reduction.passes_before[r] for r in reduction.reduces) + reduction.passes - 1
+    extra_bytes = reduction.passes * block_bytes * (math.ceil(waves) - UNFUSED_COST * waves)
+    return extra_bytes <= saved_launches * options.core_launch_bytes
 
 
 class MultiOutputFusion:

@@ -54,6 +54,8 @@ class FusionOptions:
     """What a policy and a device change in the fusion pass. Costs are in bytes of memory traffic."""
 
     launch_bytes: int
+    core_launch_bytes: float
+    """The bytes that one core passes over in the time of a launch."""
     operations_per_byte: int
     cores: int
     on_chip_bytes: int

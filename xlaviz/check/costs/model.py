@@ -136,7 +136,7 @@ def seconds(demand: Demand) -> float:
     return sum(_overlapped(demand, blocks) for blocks in (demand.blocks - last, last) if blocks)
 
 
-def copy_seconds(device: Device, size: float) -> float:
+def copy_seconds(device: Device, size: float, stored_share: float = 0.5) -> float:
     """Return the time of a good copy that moves `size` bytes in all: two vectors a thread, in blocks of 256 threads."""
     warps, fits = max(1, 256 // device.warp), device.traits.has_warps and size <= device.l2_bytes
     blocks = max(1, math.ceil(size / (256 * 4 * ALIGNMENT)))
@@ -146,8 +146,8 @@ def copy_seconds(device: Device, size: float) -> float:
         warps,
         blocks_per_sm=max(1, device.threads_per_core // 256),
         dram_bytes=0 if fits else size,
-        loaded_bytes=size / 2,
-        stored_bytes=size / 2,
+        loaded_bytes=size * (1 - stored_share),
+        stored_bytes=size * stored_share,
         partly_stored_bytes=0,
         l1_clocks=size / LINE,
         instructions={"integer": 12 * blocks * warps},

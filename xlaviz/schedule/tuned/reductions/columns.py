@@ -6,7 +6,6 @@ three aligned vectors. They give twelve partial results, which a second kernel c
 A row reduction (B, K, R) with short rows is handled in the same way: the first kernel reduces B, and the second R.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,38 +14,23 @@ from xlaviz.analysis.fusion import Fusion
 from xlaviz.analysis.reductions import ReductionShape
 from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, cdiv, unravel
-from xlaviz.indexing.powers import is_power_of_two, round_down, round_up
+from xlaviz.indexing.powers import is_power_of_two
 from xlaviz.ir.body import Launch
-from xlaviz.ir.hardware import SECTOR, WORD
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import grid, require
 from xlaviz.schedule.reduction import Indices, MultiPassReduction
 from xlaviz.schedule.steps import Schedule, loop
+from xlaviz.schedule.tuned.reductions.column_groups import ColumnGroups, GroupShape
 from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
 from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
 from xlaviz.schedule.tuned.reductions.rows import reduce_rows
 from xlaviz.schedule.tuned.reductions.sizing import (
-    LOADS_IN_FLIGHT,
-    MAX_CACHED_ELEMENTS,
-    MAX_SERIAL_LOADS,
     THREADS,
-    cached_elements,
-    one_wave,
-    widest_vector,
 )
 from xlaviz.tables import counted
 
-L1_LINE = 4 * SECTOR
 SHARED_MARGIN = 1024
 """The bytes of shared memory that caches leave free, for the alignment of buffers."""
-
-
-class GroupShape(NamedTuple):
-    """A group has `height` rows of `width` threads, and the reduced axis is divided among `splits` such groups."""
-
-    width: int
-    height: int
-    splits: int = 1
 
 
 class ColumnSizes(NamedTuple):
@@ -151,82 +135,16 @@ def _merged_rows(
 def _sizes(
     reduction: MultiPassReduction, width: int | None, height: int | None, splits: int | None, vector_size: int | None
 ) -> ColumnSizes:
-    matrices, _, columns = reduction.shape.dims
-    v = vector_size or _vector_size(reduction)
-    merged = v // math.gcd(columns, v)
-    default = _group_shape(reduction, v, merged, splits)
+    matrices = reduction.shape.dims[0]
+    groups = ColumnGroups.of(reduction, vector_size)
+    v, merged, default = groups.vector_size, groups.merged, groups.shape(splits)
     group = GroupShape(width or default.width, height or default.height, default.splits)
     require(is_power_of_two(group.height), f"the height, {group.height}, is not a power of two")
     require(
         reduction.is_one_pass or merged == group.splits == 1,
         "a reduction with several passes cannot leave partial results for a second kernel",
     )
-    threads, strips = group.width * group.height, cdiv(merged * columns // v, group.width)
+    threads, strips = group.width * group.height, cdiv(groups.vectors, group.width)
     per_sm = matrices * group.splits * strips // reduction.device.cores
-    per_block = min(min(THREADS, _max_threads(reduction, v)) // threads, max(per_sm, 32 // threads))
+    per_block = min(min(THREADS, groups.max_threads) // threads, max(per_sm, 32 // threads))
     return ColumnSizes(v, merged, strips, group, max(1, per_block))
-
-
-def _vector_size(reduction: MultiPassReduction) -> int:
-    """Return the widest vector for which the partial results of a merged row stay small compared with the input.
-
-    Merging rows costs a second kernel. So rows are merged only if the input fills one wave of threads, or
-    several waves if the columns are so short that nothing else would call for a second kernel.
-    """
-    (_, length, columns), widest = reduction.shape.dims, widest_vector(reduction)
-    aligned = math.gcd(columns, widest)
-    waves = reduction.pass_plan.size / (widest * reduction.device.resident_threads)
-    needed_waves = LOADS_IN_FLIGHT if length <= 64 * MAX_SERIAL_LOADS else 1
-    if reduction.scratch:  # Its input is small, so more threads help it more than wider loads.
-        return math.gcd(aligned, 4)
-    if not reduction.is_one_pass or waves < needed_waves:
-        return aligned
-    most_merged = round_down(length * reduction.element_bytes // (16 * reduction.partial_bytes))
-    if aligned * most_merged >= widest:
-        return widest
-    return aligned if aligned * reduction.element_bytes >= WORD else aligned * most_merged
-
-
-def _max_threads(reduction: MultiPassReduction, v: int) -> int:
-    """Return the largest block whose partial results fit in shared memory, with room for the tree's upper levels."""
-    device = reduction.device
-    return min(device.threads_per_block, round_down(device.shared_per_block * 3 // 4 // (v * reduction.partial_bytes)))
-
-
-def _group_shape(reduction: MultiPassReduction, v: int, merged: int, splits: int | None) -> GroupShape:
-    """Choose between a tall group, which finishes its columns alone, and wide groups, which may split them.
-
-    A tall group is made narrower while there are too few to keep the SMs busy. Wide groups are taken if the columns
-    are long enough to split, or if such groups fill half the GPU without splitting.
-    """
-    (matrices, length, columns), sms = reduction.shape.dims, reduction.device.cores
-    vectors, rows, most = merged * columns // v, cdiv(length, merged), _max_threads(reduction, v)
-
-    def shape(row_bytes: int, threads: int, loads: int) -> GroupShape:
-        """Return a group that reads about `row_bytes` of each row, and in which a thread reads about `loads` rows."""
-        wanted = max(1, min(row_bytes // (v * reduction.element_bytes), threads // 2))
-        width = vectors if vectors <= min(2 * wanted, threads) else wanted
-        return GroupShape(width, min(round_down(threads // width), round_up(cdiv(rows, loads))))
-
-    def group_count(group: GroupShape) -> int:
-        return matrices * cdiv(vectors, group.width)
-
-    if not reduction.is_one_pass:  # Take the widest group whose elements fit in registers.
-        choices = ((L1_LINE, most // 2), (L1_LINE // 2, most // 2), (L1_LINE // 2, most), (SECTOR, most))
-        loads = max(1, cached_elements(reduction) // v)
-        groups = [shape(row_bytes, min(most, max(threads, THREADS)), loads) for row_bytes, threads in choices]
-        return next((group for group in groups if cdiv(rows, group.height) * v <= MAX_CACHED_ELEMENTS), groups[-1])
-    tall = shape(L1_LINE, most, LOADS_IN_FLIGHT)
-    if 4 * group_count(tall) < 3 * sms and rows > LOADS_IN_FLIGHT * tall.height:
-        tall = shape(SECTOR, most, LOADS_IN_FLIGHT)
-    # A second kernel reads from the L2 cache, where keeping SMs busy matters more than using whole sectors.
-    for row_bytes in (SECTOR // 2, SECTOR // 4, WORD) if reduction.scratch else ():
-        if group_count(tall) < sms and rows > 2 * LOADS_IN_FLIGHT * tall.height:
-            tall = shape(row_bytes, most, LOADS_IN_FLIGHT)
-    wide = shape(4 * L1_LINE, min(most, 2 * THREADS if vectors <= 64 else THREADS), 2 * LOADS_IN_FLIGHT)
-    threads, size = group_count(wide) * wide.width * wide.height, wide.width * wide.height
-    resident = one_wave(reduction.device, size * max(1, min(THREADS, most) // size))
-    if splits is None:
-        is_long = rows > MAX_SERIAL_LOADS * tall.height or matrices * rows * vectors > 4 * LOADS_IN_FLIGHT * resident
-        splits = min(resident // threads, rows // (wide.height * LOADS_IN_FLIGHT)) if is_long or merged > 1 else 1
-    return wide._replace(splits=max(splits, 1)) if splits > 1 or 2 * threads > resident else tall

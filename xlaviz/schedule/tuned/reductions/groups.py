@@ -59,10 +59,11 @@ class ThreadGroup:
         """
         warp = self.reduction.device.warp
         fits_warps = warp % self.width == 0 and self.launch.threads % warp == 0
-        needs_many_shuffles = self.accumulators > FAN_IN // 4 and self.size > warp
-        if fits_warps and (self.width == 1 or not (self.reduction.is_one_pass or needs_many_shuffles)):
-            return self._by_shuffles(partials)
-        return self._by_tree(partials)
+        if self.reduction.shape.is_row or not self.reduction.is_one_pass:
+            prefers_shuffles = self.width == 1 or self.size <= warp or self.accumulators <= FAN_IN // 4
+        else:
+            prefers_shuffles = self.width == 1 and (self.size <= warp or self.accumulators < FAN_IN // 4)
+        return self._by_shuffles(partials) if fits_warps and prefers_shuffles else self._by_tree(partials)
 
     def _by_shuffles(self, partials: ValueBuffers) -> Generator[Step, None, ValueBuffers]:
         """Combine within each warp. If the group has several warps, each of them then combines the results of all."""

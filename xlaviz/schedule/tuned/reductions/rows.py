@@ -25,6 +25,7 @@ from xlaviz.schedule.tuned.reductions.sizing import (
     THREADS,
     cached_elements,
     one_wave,
+    split_count,
     widest_vector,
 )
 from xlaviz.tables import counted
@@ -175,7 +176,8 @@ def _split(
         size = min(max(size, round_up(cdiv(batch * length, MAX_CACHED_ELEMENTS))), limit)
     if splits is None:
         is_long = reduction.is_one_pass and loads * ALIGNMENT > SPLIT_BYTES
-        splits = min(one_wave(device, THREADS) // (results * size), loads // (size * LOADS_IN_FLIGHT)) if is_long else 1
+        most = one_wave(device, THREADS) // (results * size)
+        splits = split_count(device, cdiv(results * size, THREADS), loads // size, most) if is_long else 1
     if splits <= 1:  # With few results, larger groups keep more of the GPU busy.
         size = max(size, min(round_down(resident // results), round_up(loads), limit))
     size = lanes or size

@@ -7,10 +7,13 @@ from xlaviz.ir.hardware import ALIGNMENT, SECTOR
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
 from xlaviz.schedule.reduction import MultiPassReduction, pass_plan_of
-from xlaviz.schedule.tuned.reductions.sizing import widest_vector
+from xlaviz.schedule.tuned.reductions.column_groups import ColumnGroups
+from xlaviz.schedule.tuned.reductions.rows import SPLIT_BYTES
+from xlaviz.schedule.tuned.reductions.sizing import SPLIT_ELEMENTS, widest_vector
 
 WARP_BYTES = 512
 """The bytes that 32 lanes load at once. On a shorter row, some lanes are idle or requests straddle sectors."""
+SPLIT_REASON = "This alternative shares the work for each result among SMs that would be idle."
 
 
 def reduction_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
@@ -37,6 +40,9 @@ def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     if is_short and batch >= 16 and results > 1 and reduction.is_one_pass:
         yield Candidate("columns", f"Its rows of {row_bytes} bytes are too short to share, so B is reduced first.")
     yield Candidate("rows", "Threads stride along its rows.", is_likely=suits_rows)
+    is_close = reduction.is_one_pass and batch * length >= SPLIT_ELEMENTS and batch * row_bytes <= SPLIT_BYTES
+    if is_close and (splits := reduction.device.cores // results) > 1:
+        yield Candidate("rows", SPLIT_REASON, {"splits": splits})
     for lanes in (32, 128, 512):
         if lanes * widest_vector(reduction) <= batch * length:
             yield Candidate("rows", f"This alternative gives each row {lanes} threads.", {"lanes": lanes}, False)
@@ -49,6 +55,8 @@ def _column_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     if matrices >= 16 and (row_bytes % SECTOR or row_bytes < 2 * SECTOR):
         reason = f"Its {matrices} matrices have rows of {row_bytes} bytes, which do not suit vectors."
         likely.append(Candidate("slabs", reason))
+    if (splits := ColumnGroups.of(reduction).close_splits()) > 1:
+        likely.append(Candidate("columns", SPLIT_REASON, {"splits": splits}))
     # With several passes, the columns emitter cannot merge rows to align them.
     yield from likely if reduction.is_one_pass else reversed(likely)
     for width, height in ((8, 32), (16, 32), (64, 4)):

@@ -13,6 +13,8 @@ CACHED_ELEMENTS, MAX_CACHED_ELEMENTS = 16, 32
 """The preferred and the largest number of elements that a thread keeps in registers between passes."""
 MAX_SERIAL_LOADS = 16
 """If each thread has more loads than this while some SMs are idle, splitting the work repays a second launch."""
+SPLIT_ELEMENTS = 16_384
+"""From so many elements, a block's arithmetic can take longer than a second kernel takes to launch."""
 
 
 def one_wave(device: Device, threads: int) -> int:
@@ -20,6 +22,18 @@ def one_wave(device: Device, threads: int) -> int:
     per_sm = min(device.threads_per_core, device.registers_per_core // 64)
     warps = cdiv(threads, device.warp)
     return device.cores * threads * max(1, min(per_sm // (warps * device.warp), device.blocks_per_core))
+
+
+def split_count(device: Device, blocks: int, loads: int, most: int) -> int:
+    """Return into how many parts to split each of some blocks, whose threads have so many loads each.
+
+    A thread keeps several loads in flight, unless that would leave SMs idle. If fewer than `most` parts are needed, the
+    count is the one nearby that gives the busiest SM the least work.
+    """
+    wanted = max(1, loads // LOADS_IN_FLIGHT, min(loads, device.cores // blocks))
+    if wanted >= most:
+        return most
+    return min(range(wanted, wanted // 2, -1), key=lambda parts: cdiv(blocks * parts, device.cores) / parts)
 
 
 def widest_vector(reduction: MultiPassReduction) -> int:
