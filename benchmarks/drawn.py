@@ -7,6 +7,7 @@ import math
 import os
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 Spec = tuple[tuple[int, ...], str]
@@ -69,16 +70,19 @@ def _permuted(d: Draws, order: list[int], *dims: int | None) -> Drawn:
     return lambda xp, x: xp.transpose(x, tuple(order)), [d.array(*dims)]
 
 
+def softmax(xp: Any, x: Any, axis: int) -> Any:
+    powers = xp.exp(x - xp.max(x, axis, keepdims=True))
+    return powers / xp.sum(powers, axis, keepdims=True)
+
+
+def standardize(xp: Any, x: Any, axis: int) -> Any:
+    x = x - xp.mean(x, axis, keepdims=True)
+    return x / xp.sqrt(xp.mean(x * x, axis, keepdims=True) + 1e-6)
+
+
 def _rescaled(d: Draws, axis: int, *dims: int | None) -> Drawn:
-    def softmax(xp: Any, x: Any) -> Any:
-        powers = xp.exp(x - xp.max(x, axis, keepdims=True))
-        return powers / xp.sum(powers, axis, keepdims=True)
-
-    def standardize(xp: Any, x: Any) -> Any:
-        x = x - xp.mean(x, axis, keepdims=True)
-        return x / xp.sqrt(xp.mean(x * x, axis, keepdims=True) + 1e-6)
-
-    return d.choice((softmax, standardize)), [d.array(*dims, types=("float16", "float32", "float32"))]
+    function = partial(d.choice((softmax, standardize)), axis=axis)
+    return function, [d.array(*dims, types=("float16", "float32", "float32"))]
 
 
 def moments(d: Draws) -> Drawn:

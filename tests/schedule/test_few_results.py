@@ -6,25 +6,9 @@ import numpy as np
 import pytest
 
 import xlaviz as xv
+from benchmarks.few_results import argmax, rms_norm, softmax, sum_exp
 from xlaviz.schedule.device import DEVICES
 from xlaviz.schedule.tuned.reductions.sizing import split_count
-
-
-def softmax(xp, x, axis):
-    powers = xp.exp(x - x.max(axis, keepdims=True))
-    return powers / powers.sum(axis, keepdims=True)
-
-
-def rms_norm(xp, x, axis):
-    return x / xp.sqrt((x * x).mean(axis, keepdims=True))
-
-
-def sum_exp(xp, x, axis):
-    return xp.exp(x).sum(axis)
-
-
-def argmax(xp, x, axis):
-    return x.argmax(axis)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +21,7 @@ def argmax(xp, x, axis):
         (rms_norm, (5120, 128), "float32", 0, "a100", "columns columns loop"),
         (sum_exp, (3, 58_240), "float16", 1, "a100", "rows rows"),
         (sum_exp, (7424, 256), "float32", 0, "h100", "columns columns"),
+        (softmax, (64, 149), "float16", 1, "h100", "rows"),
         (argmax, (219_828, 4), "float16", 0, "t4", "columns columns"),
     ],
 )

@@ -258,3 +258,18 @@ def test_a_thread_asks_for_all_its_vectors_before_it_stores_one(kind):
     ptx = written_by(KINDS[kind][0], KINDS[kind][2], "h100").kernels[0].ptx
     order = "".join(verb[0] for verb in re.findall(r"\b(ld(?=\.global\S*\.v4)|st(?=\.(?:global|shared)))", ptx))
     assert re.fullmatch("ll+s+", order)
+
+
+@pytest.mark.parametrize("emitter", ["transpose", "tile", "span"])
+def test_a_rough_estimate_is_not_misled_by_the_block_on_the_diagonal(emitter):
+    """Only the tiles on the diagonal of x + x.T read the same elements twice."""
+    x = jax.ShapeDtypeStruct((2656, 2656), "float16")
+    kernel = xv.compile(lambda x: x + x.T, x, device="a100").kernels[0].replace(emitter=emitter)
+    rough = estimate(kernel.code.body)
+    assert rough.streams[0].distinct > 0.95 * 2 * x.size * 2
+    assert rough.modelled_seconds == pytest.approx(kernel.report().modelled_seconds, rel=0.06)
+
+
+def test_in_l2_every_suggested_emitter_is_timed():
+    x = jax.ShapeDtypeStruct((4, 16, 32, 181), "float32")
+    assert xv.compile(lambda x: x.transpose(0, 2, 3, 1), x, device="t4").kernels[0].emitter == "stream"

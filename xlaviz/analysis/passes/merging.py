@@ -158,7 +158,8 @@ def is_profitable(reduction: ReductionPasses, options: FusionOptions) -> bool:
         return True
     major, middle, minor = reduction.shape.dims
     run = minor * reduction.element_bytes
-    block_bytes = major * run if reduction.shape.is_row else middle * min(run, SECTOR_BYTES)
+    strip = run if run == 2 * SECTOR_BYTES else min(run, SECTOR_BYTES)  # Two sectors stay in one block.
+    block_bytes = major * run if reduction.shape.is_row else middle * strip
     is_streamed = run >= 512 if reduction.shape.is_row else run % SECTOR_BYTES == 0
     if reduction.passes > MAX_PASSES or not (is_streamed or block_bytes <= options.on_chip_bytes):
         return False

@@ -12,7 +12,7 @@ import numpy as np
 
 from xlaviz.check.costs.phases import phase_at
 from xlaviz.check.costs.traffic import AccessCost, ends
-from xlaviz.check.costs.warps import CLOSER_FACTOR, Warps, passes_through, spread
+from xlaviz.check.costs.warps import CLOSER_FACTOR, ROUGH_ROWS, SAMPLED_ROWS, Warps, passes_through, spread
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir import hardware
 from xlaviz.ir.body import Body, Buffer, bytes_in
@@ -72,7 +72,7 @@ def streams(body: Body, costs: Sequence[AccessCost], blocks_per_sm: int, sample:
         if size <= device.l2_bytes / 2 or neighbours == blocks:
             dram = min(dram, size)
         elif dram > (1 + 1 / sample) * stream.needed:
-            dram = min(dram, _footprint_per_block(stream.costs, neighbours, sample) * blocks)
+            dram = min(dram, _footprint_per_block(stream.costs, neighbours) * blocks)
         if read * resident > device.l2_bytes and size > device.l2_bytes / 2:
             dram += stream.moved - stream.distinct
         moved = stream.distinct if read * cdiv(resident, device.cores) <= l1_bytes else stream.moved
@@ -118,7 +118,9 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> AccessStream:
     rows = sum(min(longest, passes_through(body, cost.access.place)) * len(cost.access.runs) for cost in costs)
     axes = body.launch.variables[3:]
     count = body.launch.blocks if all(cost.exact for cost in costs) else max(2, sample // rows)
-    blocks = dict(zip(axes, spread(tuple((v.lo, v.hi) for v in axes), count), strict=True))
+    # A spread starts at the first block, which is aligned and on every diagonal. It would be half of a rough sample.
+    points = spread(tuple((v.lo, v.hi) for v in axes), count + (sample <= ROUGH_ROWS))[:, -count:]
+    blocks = dict(zip(axes, points, strict=True))
     count = len(blocks[axes[0]])
     by_phase: dict[int, list[np.ndarray]] = {}
     warps = {place: Warps.of_blocks(body, place, blocks, iterations) for place in {c.access.place for c in costs}}
@@ -144,7 +146,7 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> AccessStream:
     return AccessStream(costs, _size(costs) if is_whole else needed, distinct, moved, distinct)
 
 
-def _footprint_per_block(costs: Sequence[AccessCost], blocks: int, sample: int) -> float:
+def _footprint_per_block(costs: Sequence[AccessCost], blocks: int) -> float:
     """Return the bytes that the first blocks touch together, divided by their number.
 
     What they touch is taken to be the smallest slice of the array that holds it, which may wrap around the end of a
@@ -155,7 +157,7 @@ def _footprint_per_block(costs: Sequence[AccessCost], blocks: int, sample: int) 
     dims, counts, lows, highs = shape.physical_dims or (1,), np.ceil(np.linspace(0.5, 1, 64) * blocks), [], []
     sizes = np.array(dims)[:, None, None]
     for cost in costs:
-        numbers, warps = Warps.of_first_blocks(body, cost.access.place, blocks, sample)
+        numbers, warps = Warps.of_first_blocks(body, cost.access.place, blocks, SAMPLED_ROWS)
         rows = np.searchsorted(numbers, counts) - 1
         if not (requests := list(warps.stacked_requests(cost.access))):
             continue

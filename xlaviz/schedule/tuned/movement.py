@@ -33,7 +33,11 @@ def movement_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
         return
     has_transposed_layout = not fusion.transposes and isinstance(stage_parameters(fusion), Staging)
     if max(root.shape.size for root in fusion.roots) >= device.resident_threads:
-        yield from _large_candidates(fusion, device, bool(fusion.transposes) or has_transposed_layout)
+        # In L2, a kernel's own work is not hidden behind memory, so any emitter may win.
+        arrays = (*computation.parameters, *fusion.roots)
+        fits_in_l2 = sum(array.shape.bytes for array in arrays) <= device.l2_bytes
+        for candidate in _large_candidates(fusion, device, bool(fusion.transposes) or has_transposed_layout):
+            yield candidate._replace(is_likely=True) if fits_in_l2 and not candidate.knobs else candidate
     if has_transposed_layout:
         yield Candidate(
             "transpose", "An operand's layout differs from the output's, so a loop's reads would be strided."

@@ -34,12 +34,13 @@ def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     is_short = row_bytes < WARP_BYTES and (row_bytes % 64 or length < 16 or reduction.has_multi_field_accumulator)
     suits_slabs, is_aligned = is_short and batch == 1 and results >= 32, row_bytes % ALIGNMENT == 0
     suits_rows = not suits_slabs or (is_aligned and (reduction.shape.tileable or not reduction.is_one_pass))
+    has_few_rows = results < reduction.device.resident_threads // 4  # Slabs would leave SMs idle.
     if suits_slabs:
         reason = f"Its rows of {row_bytes} bytes are too short to share among lanes."
         yield Candidate("slabs", reason, is_likely=not suits_rows)
     if is_short and batch >= 16 and results > 1 and reduction.is_one_pass:
         yield Candidate("columns", f"Its rows of {row_bytes} bytes are too short to share, so B is reduced first.")
-    yield Candidate("rows", "Threads stride along its rows.", is_likely=suits_rows)
+    yield Candidate("rows", "Threads stride along its rows.", is_likely=suits_rows or has_few_rows)
     is_close = reduction.is_one_pass and batch * length >= SPLIT_ELEMENTS and batch * row_bytes <= SPLIT_BYTES
     if is_close and (splits := reduction.device.cores // results) > 1:
         yield Candidate("rows", SPLIT_REASON, {"splits": splits})
