@@ -190,6 +190,7 @@ INTEGERS = {
     "prmt": lambda m, kind, *bits: _permute(*bits),
 }
 _ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_ORDERS |= {"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge}  # for unsigned types
 
 
 def _compare(test, kind, bits):

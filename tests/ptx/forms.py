@@ -33,7 +33,7 @@ _PATTERNS = {
     "shr": _INTEGER,
     "shf": "[lr] (wrap|clamp) b32",
     "prmt": "b32",
-    "setp": f"{_ORDER} {_INTEGER}|(eq|ne) {_BITS}|({_ORDER}u?|nan|num) {_FLOAT}",
+    "setp": f"{_ORDER} {_INTEGER}|(lo|ls|hi|hs) u(16|32|64)|(eq|ne) {_BITS}|({_ORDER}u?|nan|num) {_FLOAT}",
     "selp": f"{_BITS}|{_INTEGER}|f32|f64",
     "mov": f"pred|{_BITS}|{_INTEGER}|f32|f64",
     "cvt": f"({_ROUNDING}i? )?(ftz )?(sat )?{_NUMBER} {_NUMBER}",

@@ -114,13 +114,16 @@ class Indices:
     def _by_depth(self, parts: Terms, constant: int) -> Addends:
         """Add up the terms of each depth of loops, outermost first."""
         sizes = (abs(c) * max(1, *map(abs, bounds(atom))) for atom, c in parts.items())
-        kind, products = integer_type(abs(constant) + sum(sizes)), []
-        for atom, coefficient in parts.items():
+        kind, known = integer_type(abs(constant) + sum(sizes)), self.flow.known
+
+        def depth(atom: Expr) -> int:
+            return max(self.flow.depth(known[symbol]) for symbol in symbols(atom))
+
+        def product(atom: Expr) -> ir.Value:
             value = self.value(atom, kind)
-            products.append(
-                value if coefficient == 1 else self.pure("mul", value, integer(kind, coefficient), flags=_NO_WRAP)
-            )
-        sums = [self._sum(group) for _, group in groupby(sorted(products, key=self.flow.depth), self.flow.depth)]
+            return value if parts[atom] == 1 else self.pure("mul", value, integer(kind, parts[atom]), flags=_NO_WRAP)
+
+        sums = [self._sum(map(product, atoms)) for _, atoms in groupby(sorted(parts, key=depth), depth)]
         return [*sums, integer(kind, constant)] if constant or not sums else sums
 
     def _sum(self, addends: Iterable[ir.Value]) -> ir.Value:
