@@ -23,6 +23,8 @@ SECTOR_BYTES = 32
 SHARED_BYTES = 48 * 1024
 UNFUSED_COST = 1.25
 """Where both fill the device, separate passes take about so many times as long as fused ones."""
+STRIP_COST = 4 / 3
+"""A strip of a wider matrix takes about so many times as long as contiguous bytes, since it makes more requests."""
 CANDIDATES = 8
 """How many earlier readers of a value a group tries to join."""
 
@@ -164,9 +166,11 @@ def is_profitable(reduction: ReductionPasses, options: FusionOptions) -> bool:
     if reduction.passes > MAX_PASSES or not (is_streamed or block_bytes <= options.on_chip_bytes):
         return False
     waves = reduction.size * reduction.element_bytes // block_bytes / options.cores
-    saved_launches = max(reduction.passes_before[r] for r in reduction.reduces) + reduction.passes - 1
-    extra_bytes = reduction.passes * block_bytes * (math.ceil(waves) - UNFUSED_COST * waves)
-    return extra_bytes <= saved_launches * options.core_launch_bytes
+    # A pass that only stores takes one kernel, and about half as long.
+    kernels = reduction.passes + max(reduction.passes_before[r] for r in reduction.reduces)
+    work = kernels / 2 * block_bytes * (1 if reduction.shape.is_row or strip == run else STRIP_COST)
+    extra_bytes = work * (math.ceil(waves) - UNFUSED_COST * waves)
+    return extra_bytes <= (kernels - 1) * options.core_launch_bytes
 
 
 class MultiOutputFusion:

@@ -45,8 +45,6 @@ def residency(body: Body, words_in_flight: int) -> Residency:
 
 def _live_words(body: Body) -> int:
     """Return the most words in the local arrays that are between their first access and their last."""
-    if not body.is_handwritten:
-        return bytes_in(body, "local") // WORD
     spans: dict[Buffer, tuple[int, int]] = {}
     for n, access in enumerate(trace(body).accesses):
         if (buffer := access.cell.buffer).space == "local":

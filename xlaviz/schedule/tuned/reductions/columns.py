@@ -83,7 +83,7 @@ def reduce_columns(
             f"One group per strip of columns would leave SMs idle, so each is split among {group.splits} groups."
         )
     if (parts := group.splits * merged) == 1 and not original.is_row:
-        tree_bytes = cdiv(launch.threads * v * reduction.partial_bytes * 9, 8)  # An eighth more for its upper levels.
+        tree_bytes = cdiv(launch.threads * v * reduction.partial_bytes * 4, 3)  # A third more for its upper levels.
         spare = device.shared_opt_in - tree_bytes - SHARED_MARGIN
         mapping = replace(mapping, loops=with_caches(mapping.loops, mapping.group, spare, why))
         return (reduction.schedule("columns", launch, reduction.steps(mapping), v, why),)

@@ -13,8 +13,11 @@ from xlaviz.ir.hardware import ALIGNMENT
 from xlaviz.schedule.reduction import MultiPassReduction, ValueBuffers, each
 from xlaviz.schedule.steps import Accumulate, Barrier, Bindings, Move, Shuffle, Step, loop, repeat
 
-FAN_IN = 16
-"""The most partial results that one thread combines between two barriers."""
+FAN_IN = 4
+"""The most partial results that one thread combines between two barriers.
+
+The block waits for those few threads. The cost model rates 4 and 16 alike, but a cycle-level simulator favours 4.
+"""
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,9 @@ class ThreadGroup:
         warp = self.reduction.device.warp
         fits_warps = warp % self.width == 0 and self.launch.threads % warp == 0
         if self.reduction.shape.is_row or not self.reduction.is_one_pass:
-            prefers_shuffles = self.width == 1 or self.size <= warp or self.accumulators <= FAN_IN // 4
+            prefers_shuffles = self.width == 1 or self.size <= warp or self.accumulators <= FAN_IN
         else:
-            prefers_shuffles = self.width == 1 and (self.size <= warp or self.accumulators < FAN_IN // 4)
+            prefers_shuffles = self.width == 1 and (self.size <= warp or self.accumulators < FAN_IN)
         return self._by_shuffles(partials) if fits_warps and prefers_shuffles else self._by_tree(partials)
 
     def _by_shuffles(self, partials: ValueBuffers) -> Generator[Step, None, ValueBuffers]:
@@ -89,7 +92,7 @@ class ThreadGroup:
         k, y, rows, is_one_pass = self.accumulator, self.y, self.height, self.reduction.is_one_pass
         levels, is_last = count(), self.height == 1
         while not is_last:
-            level, is_last = next(levels), rows <= (FAN_IN if is_one_pass else FAN_IN // 4)
+            level, is_last = next(levels), rows <= FAN_IN
             s0, readers = loop("s0", min(rows, FAN_IN)), cdiv(rows, FAN_IN)
             totals = self.reduction.partials(f"total{level}", (self.accumulators,), of=partials)
             yield each(Move, self._shared(f"tree{level}", partials, rows, y), partials[k], [k], y < rows)
