@@ -34,8 +34,8 @@ def movement_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
     has_transposed_layout = not fusion.transposes and isinstance(stage_parameters(fusion), Staging)
     if max(root.shape.size for root in fusion.roots) >= device.resident_threads:
         # In L2, a kernel's own work is not hidden behind memory, so any emitter may win.
-        arrays = (*computation.parameters, *fusion.roots)
-        fits_in_l2 = sum(array.shape.bytes for array in arrays) <= device.l2_bytes
+        shapes = [parameter.shape for parameter in computation.parameters] + [root.shape for root in fusion.roots]
+        fits_in_l2 = sum(shape.bytes for shape in shapes) <= device.l2_bytes
         for candidate in _large_candidates(fusion, device, bool(fusion.transposes) or has_transposed_layout):
             yield candidate._replace(is_likely=True) if fits_in_l2 and not candidate.knobs else candidate
     if has_transposed_layout:
