@@ -23,6 +23,7 @@ from xlaviz.analysis.passes.reduces import normalise_reduces
 from xlaviz.analysis.passes.scans import fuse_scans, parallel_scan
 from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_split
 from xlaviz.analysis.policy import require_policy
+from xlaviz.analysis.prices import LAUNCH_SECONDS
 from xlaviz.analysis.support import CONTROL_FLOW, fits_kernel, holds_narrow_type, narrow_type
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction, Module, Origin
@@ -31,8 +32,8 @@ from xlaviz.hlo.shape import Shape
 if TYPE_CHECKING:
     from xlaviz.schedule.device import Device
 
-CORE_LAUNCH_RATE = 24 * 2e-6
-"""In a pass of a softmax or a normalisation, a block gets through about 24 bytes a clock. A launch takes 2 µs."""
+CORE_PASS_RATE = 24
+"""About how many bytes a block gets through in a clock, in each pass of a softmax or a normalisation."""
 
 
 def prepare(module: Module, policy: str, device: Device, fuses_attention: AttentionTest | None = None) -> Module:
@@ -47,7 +48,7 @@ def prepare(module: Module, policy: str, device: Device, fuses_attention: Attent
     tuned = policy == "tuned"
     options = FusionOptions(
         launch_bytes=16 * device.resident_threads,
-        core_launch_bytes=CORE_LAUNCH_RATE * device.clock,
+        core_launch_bytes=CORE_PASS_RATE * LAUNCH_SECONDS * device.clock,
         operations_per_byte=device.traits.operations_per_byte,
         cores=device.cores,
         on_chip_bytes=device.shared_opt_in,

@@ -1,10 +1,12 @@
-"""Estimates of the machine instructions that an operation takes for one element.
+"""Estimates of the machine instructions that an operation takes for one element, and of the time of a launch.
 
 The fusion pass, the limit on a kernel's code size and the cost reports all use this one table.
 """
 
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import BF16, F16, PRED, S8, U8, DType
+
+LAUNCH_SECONDS = 2e-6
 
 FREE = (
     *("parameter", "constant", "tuple", "get-tuple-element", "copy", "broadcast"),

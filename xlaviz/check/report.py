@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from xlaviz.analysis.prices import LAUNCH_SECONDS
 from xlaviz.check.costs import caches, cpu, latency, model, work
 from xlaviz.check.costs.advice import advise, blame
 from xlaviz.check.costs.caches import CACHED_SHARE, AccessStream
@@ -334,8 +335,8 @@ def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Wa
         flops=count_flops(traced, warps),
         demand=usual,
         fits_in_l2=fits,
-        modelled_seconds=model.LAUNCH_SECONDS + model.seconds(usual),
-        cold_seconds=model.LAUNCH_SECONDS + model.seconds(cold),
+        modelled_seconds=LAUNCH_SECONDS + model.seconds(usual),
+        cold_seconds=LAUNCH_SECONDS + model.seconds(cold),
         exact=all(warps(access.place).weight == 1 for access in memory),
     )
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from xlaviz.check.costs.model import LAUNCH_SECONDS, copy_seconds
+from xlaviz.analysis.prices import LAUNCH_SECONDS
+from xlaviz.check.costs.model import copy_seconds
 from xlaviz.hlo.shape import Shape
 from xlaviz.ir.hardware import ALIGNMENT
 from xlaviz.schedule.device import Device

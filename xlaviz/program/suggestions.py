@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from xlaviz.analysis.prices import LAUNCH_SECONDS
 from xlaviz.analysis.work import packed_bytes
-from xlaviz.check.costs.model import LAUNCH_SECONDS, copy_seconds
+from xlaviz.check.costs.model import copy_seconds
 from xlaviz.hlo.module import Instruction
 from xlaviz.hlo.shape import Shape
 from xlaviz.ir.hardware import ALIGNMENT, LINE

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from xlaviz.analysis import work
 from xlaviz.analysis.assignment import ConditionalTask, CopyTask, LaunchTask, Task, WhileTask
 from xlaviz.analysis.library import target
+from xlaviz.analysis.prices import LAUNCH_SECONDS
 from xlaviz.analysis.support import is_emitted
 from xlaviz.analysis.trips import stated_trips, trip_count
-from xlaviz.check.costs.model import LAUNCH_SECONDS, copy_seconds
+from xlaviz.check.costs.model import copy_seconds
 from xlaviz.check.report import Report
 from xlaviz.hlo.module import Computation, Instruction, post_order
 from xlaviz.hlo.shape import U8, Shape

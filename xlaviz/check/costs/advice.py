@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from xlaviz.analysis.prices import LAUNCH_SECONDS
 from xlaviz.check.costs import model
 from xlaviz.check.costs.model import Demand
 from xlaviz.tables import counted, format_bytes
@@ -171,7 +172,7 @@ def advise(report: Report) -> str:
     fastest, fault = min(mended, key=lambda pair: pair[0], default=(seconds, ""))
     if fastest <= (1 - NOTABLE) * seconds:
         return fault
-    if seconds < model.LAUNCH_SECONDS:
+    if seconds < LAUNCH_SECONDS:
         return (
             "It is so small that launching it takes longer than its work: only fusing it with a neighbour would help."
         )

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xlaviz.analysis.prices import LAUNCH_SECONDS
 from xlaviz.check.costs.latency import BARRIER_CLOCKS_PER_WARP
 from xlaviz.check.costs.work import Unit
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir.hardware import ALIGNMENT, LINE
 from xlaviz.schedule.device import Device
 
-LAUNCH_SECONDS = 2e-6
 BLOCK_SECONDS = 0.24e-6
 """From the end of one block to the first instruction of the block that takes its place."""
 L1_FILL_RATE = 64

@@ -12,7 +12,8 @@ import numpy as np
 
 from xlaviz.analysis.attention import Attention
 from xlaviz.analysis.fusion import analyse
-from xlaviz.check.costs.model import LAUNCH_SECONDS, copy_seconds
+from xlaviz.analysis.prices import LAUNCH_SECONDS
+from xlaviz.check.costs.model import copy_seconds
 from xlaviz.emitters.attention.emitter import AttentionPlan
 from xlaviz.emitters.source import require_plain_arrays
 from xlaviz.hlo.module import Computation

@@ -11,6 +11,7 @@ from xlaviz.indexing.index import cdiv
 from xlaviz.indexing.powers import round_down, round_up
 from xlaviz.ir.hardware import LINE, SECTOR, WORD
 from xlaviz.schedule.reduction import MultiPassReduction
+from xlaviz.schedule.tuned.reductions.groups import TREE_SIZE
 from xlaviz.schedule.tuned.reductions.sizing import (
     LOADS_IN_FLIGHT,
     MAX_CACHED_ELEMENTS,
@@ -38,18 +39,25 @@ class ColumnGroups:
 
     reduction: MultiPassReduction
     vector_size: int
-    merged: int
-    """The number of rows in a merged row."""
-    rows: int
-    """The number of merged rows."""
-    vectors: int
-    """The number of vectors in a merged row."""
 
     @staticmethod
     def of(reduction: MultiPassReduction, vector_size: int | None = None) -> ColumnGroups:
-        (_, length, columns), v = reduction.shape.dims, vector_size or _vector_size(reduction)
-        merged = v // math.gcd(columns, v)
-        return ColumnGroups(reduction, v, merged, cdiv(length, merged), merged * columns // v)
+        return ColumnGroups(reduction, vector_size or _vector_size(reduction))
+
+    @property
+    def merged(self) -> int:
+        """The number of rows in a merged row."""
+        return self.vector_size // math.gcd(self.reduction.shape.dims[2], self.vector_size)
+
+    @property
+    def rows(self) -> int:
+        """The number of merged rows."""
+        return cdiv(self.reduction.shape.dims[1], self.merged)
+
+    @property
+    def vectors(self) -> int:
+        """The number of vectors in a merged row."""
+        return self.merged * self.reduction.shape.dims[2] // self.vector_size
 
     def shape(self, splits: int | None = None) -> GroupShape:
         """Take wide groups if the columns are long enough to split, or if such groups fill half the GPU unsplit."""
@@ -73,7 +81,7 @@ class ColumnGroups:
     def max_threads(self) -> int:
         """The largest block whose partial results fit in shared memory, with room for the tree's upper levels."""
         device, partials = self.reduction.device, self.vector_size * self.reduction.partial_bytes
-        return min(device.threads_per_block, round_down(device.shared_per_block * 3 // 4 // partials))
+        return min(device.threads_per_block, round_down(device.shared_per_block // (partials * TREE_SIZE)))
 
     def _reading(self, row_bytes: int, threads: int, loads: int) -> GroupShape:
         """Return a group that reads about `row_bytes` of each row, and in which a thread reads about `loads` rows."""

@@ -6,6 +6,7 @@ three aligned vectors. They give twelve partial results, which a second kernel c
 A row reduction (B, K, R) with short rows is handled in the same way: the first kernel reduces B, and the second R.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,12 +22,10 @@ from xlaviz.schedule.emitting import grid, require
 from xlaviz.schedule.reduction import Indices, MultiPassReduction
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.column_groups import ColumnGroups, GroupShape
-from xlaviz.schedule.tuned.reductions.groups import ThreadGroup
+from xlaviz.schedule.tuned.reductions.groups import TREE_SIZE, ThreadGroup
 from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
 from xlaviz.schedule.tuned.reductions.rows import reduce_rows
-from xlaviz.schedule.tuned.reductions.sizing import (
-    THREADS,
-)
+from xlaviz.schedule.tuned.reductions.sizing import THREADS
 from xlaviz.tables import counted
 
 SHARED_MARGIN = 1024
@@ -83,7 +82,7 @@ def reduce_columns(
             f"One group per strip of columns would leave SMs idle, so each is split among {group.splits} groups."
         )
     if (parts := group.splits * merged) == 1 and not original.is_row:
-        tree_bytes = cdiv(launch.threads * v * reduction.partial_bytes * 4, 3)  # A third more for its upper levels.
+        tree_bytes = math.ceil(launch.threads * v * reduction.partial_bytes * TREE_SIZE)
         spare = device.shared_opt_in - tree_bytes - SHARED_MARGIN
         mapping = replace(mapping, loops=with_caches(mapping.loops, mapping.group, spare, why))
         return (reduction.schedule("columns", launch, reduction.steps(mapping), v, why),)

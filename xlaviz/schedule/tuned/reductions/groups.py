@@ -5,6 +5,7 @@ Both ways combine in a fixed order, so every run gives the same bits.
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import count
 
 from xlaviz.indexing.index import Index, IndexLike, cdiv
@@ -18,6 +19,10 @@ FAN_IN = 4
 
 The block waits for those few threads. The cost model rates 4 and 16 alike, but a cycle-level simulator favours 4.
 """
+TREE_SIZE = Fraction(FAN_IN, FAN_IN - 1)
+"""The shared memory of all the levels of a tree, over that of its first level."""
+FEW_ACCUMULATORS = 4
+"""With about so many accumulators in each thread, shuffles and the tree cost the same."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,9 @@ class ThreadGroup:
         warp = self.reduction.device.warp
         fits_warps = warp % self.width == 0 and self.launch.threads % warp == 0
         if self.reduction.shape.is_row or not self.reduction.is_one_pass:
-            prefers_shuffles = self.width == 1 or self.size <= warp or self.accumulators <= FAN_IN
+            prefers_shuffles = self.width == 1 or self.size <= warp or self.accumulators <= FEW_ACCUMULATORS
         else:
-            prefers_shuffles = self.width == 1 and (self.size <= warp or self.accumulators < FAN_IN)
+            prefers_shuffles = self.width == 1 and (self.size <= warp or self.accumulators < FEW_ACCUMULATORS)
         return self._by_shuffles(partials) if fits_warps and prefers_shuffles else self._by_tree(partials)
 
     def _by_shuffles(self, partials: ValueBuffers) -> Generator[Step, None, ValueBuffers]:
