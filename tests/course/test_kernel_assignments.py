@@ -33,6 +33,8 @@ IN_PYTHON = {
     "a9_scan": [
         Wrong("in place with one barrier", "scan_pieces", {"old, new = 0, 1": "old, new = 0, 0"}, "with no barrier between"),
         Wrong("its own total", "add_offsets", {"cuda.blockIdx.x - 1": "cuda.blockIdx.x"}, "For n = 300: out[128] ends as"),
+        Wrong("a serial loop", "add_offsets", {"i = cuda.grid(1)": "for i in range(128, n if cuda.grid(1) == 0 else 0):", "if cuda.blockIdx.x > 0 and i < n:": "", "cuda.blockIdx.x - 1": "i // 128 - 1"},
+              "Block 0, thread 0 writes 172 elements of out, and a thread's budget is 4"),
         Wrong("numpy does the work", "scan", {"scan(totals, scan_pieces, add_offsets)": "np.cumsum(totals, dtype=np.int32)"}, "Leave all the arithmetic"),
         Wrong("bins not zeroed", "histogram", {"own[key] = 0": "pass"}, "which nothing has written"),
         Wrong("an add that is not atomic", "histogram", {"cuda.atomic.add(own, keys[i], 1)": "own[keys[i]] += 1"}, "Use an atomic"),

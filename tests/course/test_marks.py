@@ -58,6 +58,11 @@ A_BLOCK_FOR_EACH_CHANNEL = {
     'loop("s1", channels)': "channel",
 }
 NO_BETTER = "is no better than XLA's"
+SERIAL = """
+def improve(kernel, batch, pixels, channels):
+    draft, n, p, c = Draft(kernel, threads=%d, blocks=1), loop("n", batch), loop("p", pixels), loop("c", channels)
+    return draft.schedule(Move(draft.outputs[0][n, c, p], draft.result[n, c, p]))
+"""
 IMPROVE = {
     "the solution": (students.solution("a6_dump")["improve"], 6, ""),
     "a warp for each channel": (students.alternative("a6_dump")["improve"], 6, ""),
@@ -69,6 +74,8 @@ IMPROVE = {
     "XLA's map retyped": (FLAT % "n, c, p = unravel(i, (batch, channels, pixels))", 0, NO_BETTER),
     "larger blocks": (REPLACED % "threads=256", 0, NO_BETTER),
     "blocks of one thread": (REPLACED % "threads=1", 0, NO_BETTER),
+    "one thread does everything": (SERIAL % 1, 0, NO_BETTER),
+    "every thread does everything": (SERIAL % 32, 0, "written twice"),
     "no vectors": (REPLACED % "vector_size=1", 0, NO_BETTER),
     "an idle barrier": (REPLACED % "steps=(*kernel.schedule.steps, Barrier())", 0, NO_BETTER),
 }  # fmt: skip

@@ -103,6 +103,22 @@ def test_a_block_cannot_spend_what_another_saves():
     assert caught.value.picture().png().startswith(b"\x89PNG")
 
 
+def test_a_threads_elements_are_counted_once_and_its_reads_every_time():
+    kernel = built("if (i < 20) for (int j = 0; j < 6; j++) atomicAdd(&out[2 * i + j % 2], x[i + j]);")
+    assert check.handles_at_most(kernel, 2, OUT) and check.handles_at_most(kernel, 6, X)
+    assert check.reads_at_most(kernel, 12)
+    with pytest.raises(Mistake, match="thread 0 writes 2 elements of out"):
+        check.handles_at_most(kernel, 1, OUT)
+    with pytest.raises(Mistake, match="thread 0 makes 12 reads") as caught:
+        check.reads_at_most(kernel, 11)
+    assert caught.value.picture().png().startswith(b"\x89PNG")
+
+
+def test_a_wide_store_writes_every_element_that_it_spans():
+    with pytest.raises(Mistake, match="thread 3 writes 2 elements of out"):
+        check.handles_at_most(built("if (i == 3) ((double*)out)[i] = 1.0;"), 1, OUT)
+
+
 def test_waiting_for_every_copy_overlaps_nothing():
     def copying(x, out):
         tile = cuda.shared.array(1, np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xlaviz.course import check
-from xlaviz.course.assignments.tasks import KernelTask, Problem, unwritten
+from xlaviz.course.assignments.tasks import KernelTask, Problem, unwritten, writes_at_most
 from xlaviz.course.feedback import Feedback
 from xlaviz.indexing.index import cdiv
 from xlaviz.program.written import WrittenKernel
@@ -42,6 +42,12 @@ def _merge(n: int, scale: int) -> Problem:
     return Problem(cdiv(n, TILE), TILE, (*states, out, n), [(out, _attention(scores, v))])
 
 
+def _merge_is_parallel(kernel: WrittenKernel) -> None:
+    hint = "There is a thread for each query. Which query is this thread's?"
+    check.handles_at_most(kernel, D, kernel.examples[3], hint)
+    check.reads_at_most(kernel, 256, hint)
+
+
 def _causal(queries: int, keys: int, scale: int) -> Problem:
     (q, k, v), out = _inputs(queries, keys, scale), unwritten(queries, D)
     scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), q @ k.T, -np.inf)
@@ -54,7 +60,9 @@ def _causal_budget(kernel: WrittenKernel) -> Feedback:
     check.spread_over_threads(kernel, D, "loads", q, "Where can a thread keep its query?")
     check.spread_over_threads(kernel, D, "stores", out, "Where can a thread keep its accumulator?")
     hint = "Do a block's threads share each tile? Do they stop after the last key that any of them sees?"
-    return check.within_budget(kernel, 2 * tiles * TILE * D, "loads", k, v, hint=hint)
+    loads = check.within_budget(kernel, 2 * tiles * TILE * D, "loads", k, v, hint=hint)
+    check.reads_at_most(kernel, 160 * keys, "Does each thread work on its own query, and on no other?")
+    return loads
 
 
 merge = KernelTask(
@@ -63,6 +71,7 @@ merge = KernelTask(
         "wrong value": "Each half's two sums were made with its own maximum. Which maximum should both use?",
         "not finite": "Could an exponent be far from 0? Subtract the larger of the two maxima.",
     },
+    requirement=_merge_is_parallel,
 )
 causal = KernelTask(
     _causal,
@@ -73,4 +82,5 @@ causal = KernelTask(
         "If not, does this query see any key?",
     },
     _causal_budget,
+    requirement=writes_at_most(TILE, argument=3),
 )

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xlaviz.course import check
-from xlaviz.course.assignments.tasks import KernelTask, Problem, small_numbers, unwritten
+from xlaviz.course.assignments.tasks import KernelTask, Problem, small_numbers, unwritten, writes_at_most
 from xlaviz.course.feedback import Feedback
 from xlaviz.indexing.index import cdiv
 from xlaviz.program.written import WrittenKernel
@@ -19,6 +19,7 @@ def _add(n: int) -> Problem:
 
 def _add_is_parallel(kernel: WrittenKernel) -> None:
     check.spread_over_threads(kernel, 4, "loads", kernel.examples[0])
+    check.reads_at_most(kernel, 16)
 
 
 def _smooth(n: int) -> Problem:
@@ -28,7 +29,9 @@ def _smooth(n: int) -> Problem:
 
 def _smooth_budget(kernel: WrittenKernel) -> Feedback:
     hint = "A block needs its 32 elements and one more on each side, once each."
-    return check.within_block_budget(kernel, 34, "loads", kernel.examples[0], hint)
+    loads = check.within_block_budget(kernel, 34, "loads", kernel.examples[0], hint)
+    check.reads_at_most(kernel, 24)
+    return loads
 
 
 def _block_sums(n: int) -> Problem:
@@ -39,6 +42,7 @@ def _block_sums(n: int) -> Problem:
 def _block_sums_are_parallel(kernel: WrittenKernel) -> None:
     for array in (kernel.examples[0], *(buffer.name for buffer in kernel.body.buffers_in("shared"))):
         check.spread_over_threads(kernel, 32, "loads", array, "Does one thread add up the whole block?")
+    check.reads_at_most(kernel, 48, "Does one thread add up the whole block?")
 
 
 def _row_sums(rows: int, columns: int) -> Problem:
@@ -50,6 +54,7 @@ def _row_sums_are_parallel(kernel: WrittenKernel) -> None:
     """Allow a lane its share of the row, and all the columns that are left over."""
     x, _, _, columns = kernel.examples
     check.spread_over_threads(kernel, columns // 32 + 32, "loads", x, "Does one thread add up the whole row?")
+    check.reads_at_most(kernel, columns // 2 + 96, "Does one thread add up the whole row?")
 
 
 def _transpose(rows: int, columns: int) -> Problem:
@@ -59,6 +64,7 @@ def _transpose(rows: int, columns: int) -> Problem:
 
 def _transpose_budget(kernel: WrittenKernel) -> Feedback:
     check.spread_over_threads(kernel, 1, "loads", kernel.examples[0])
+    check.reads_at_most(kernel, 16)
     return check.free_of(kernel, "sectors", hint="Does `threadIdx.x` run along a row of both arrays?")
 
 
@@ -74,6 +80,7 @@ def _convolve_budget(kernel: WrittenKernel) -> Feedback:
     image, most = kernel.examples[0], (TILE + 2 * RADIUS) ** 2
     loads = check.within_block_budget(kernel, most, "loads", image, "Does a block load its tile and halo just once?")
     check.spread_over_threads(kernel, 9, "loads", image)
+    check.reads_at_most(kernel, 384)
     return loads
 
 
@@ -82,7 +89,7 @@ _HALO_HINTS = {
     "unwritten": "How many cells has a tile with its halo? Is each filled, even those that lie outside the array?",
 }
 add = KernelTask(_add, requirement=_add_is_parallel)
-smooth = KernelTask(_smooth, _HALO_HINTS, _smooth_budget)
+smooth = KernelTask(_smooth, _HALO_HINTS, _smooth_budget, requirement=writes_at_most(4, argument=1))
 block_sums = KernelTask(
     _block_sums,
     {"race": "Each round reads what the last one wrote. Who must wait, and where?"},
@@ -94,6 +101,9 @@ row_sums = KernelTask(
     requirement=_row_sums_are_parallel,
 )
 transpose = KernelTask(
-    _transpose, {"race": "Threads read cells that others fill. Who must wait, and where?"}, _transpose_budget
+    _transpose,
+    {"race": "Threads read cells that others fill. Who must wait, and where?"},
+    _transpose_budget,
+    requirement=writes_at_most(TILE, argument=1),
 )
-convolve = KernelTask(_convolve, _HALO_HINTS, _convolve_budget)
+convolve = KernelTask(_convolve, _HALO_HINTS, _convolve_budget, requirement=writes_at_most(TILE, argument=2))

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from xlaviz.course import check
-from xlaviz.course.assignments.tasks import KernelTask, Problem, Sizes, small_numbers, unwritten
+from xlaviz.course.answers import running
+from xlaviz.course.assignments.tasks import KernelTask, Problem, Sizes, small_numbers, unwritten, writes_at_most
 from xlaviz.course.feedback import Feedback
+from xlaviz.course.recording import block_recordings
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir import body as ir
 from xlaviz.program.written import WrittenKernel
@@ -21,10 +23,12 @@ def _matmul(m: int, k: int, n: int) -> Problem:
 
 
 def _matmul_budget(kernel: WrittenKernel) -> Feedback:
-    a, b, c, m, _, n = kernel.examples
+    a, b, c, m, k, n = kernel.examples
     check.spread_over_threads(kernel, 4, "stores", c)
     most = a.size * cdiv(n, TILE) + b.size * cdiv(m, TILE)
-    return check.within_budget(kernel, most, "loads", a, b, hint="Does a block load anything twice?")
+    loads = check.within_budget(kernel, most, "loads", a, b, hint="Does a block load anything twice?")
+    check.reads_at_most(kernel, 16 * (k + 64))
+    return loads
 
 
 def _tensor_product(blocks: int) -> Problem:
@@ -34,9 +38,14 @@ def _tensor_product(blocks: int) -> Problem:
 
 
 def _tensor_budget(kernel: WrittenKernel) -> Feedback:
-    nodes = (getattr(statement, "node", None) for statement in ir.walk(kernel.body.statements))
-    meanings = {node.operation.meaning for node in nodes if isinstance(node, ir.Collective)}
-    check.that({"multiply", "distribute"} <= meanings, "the marks for cost are for using both ldmatrix and mma")
+    with running():
+        for block, records in enumerate(block_recordings(kernel)):
+            nodes = (getattr(records.sites[site], "node", None) for site in np.unique(records.site))
+            meanings = {node.operation.meaning for node in nodes if isinstance(node, ir.Collective)}
+            for meaning, name in (("distribute", "ldmatrix"), ("multiply", "mma")):
+                words = f"the marks for cost are for using both ldmatrix and mma, and block {block} runs no {name}"
+                check.that(meaning in meanings, words)
+    check.reads_at_most(kernel, 96, "Do the tensor cores compute the product, or does a loop?")
     hint = "A row has 64 bytes, so two rows go once round the banks. Which rows of a column share a group?"
     return check.free_of(kernel, "bank conflict", hint=hint)
 
@@ -58,9 +67,11 @@ matmul = KernelTask(
         "wrong value": "What is in the part of a tile that lies outside its matrix?",
     },
     _matmul_budget,
+    requirement=writes_at_most(TILE, argument=2),
 )
 tensor_product = KernelTask(
     _tensor_product,
     {"wrong value": "For each fragment, which of the row and the column comes from `lane // 4`?"},
     _tensor_budget,
+    requirement=writes_at_most(16, argument=2),
 )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xlaviz.course import check
-from xlaviz.course.assignments.tasks import KernelTask, Problem, small_numbers
+from xlaviz.course.assignments.tasks import KernelTask, Problem, small_numbers, writes_at_most
 from xlaviz.course.feedback import Feedback
 from xlaviz.indexing.index import cdiv
 from xlaviz.program.written import WrittenKernel
@@ -34,6 +34,7 @@ def _scan_budget(kernel: WrittenKernel) -> Feedback:
     check.spread_over_threads(kernel, 1, "loads", out, hint)
     for buffer in kernel.body.buffers_in("shared"):
         check.spread_over_threads(kernel, 32, "loads", buffer.name, "Does one thread add up the whole piece?")
+    check.reads_at_most(kernel, 96, "Does one thread add up the whole piece, or does each?")
     barriers = kernel.report().barriers
     words = f"a block passes {barriers:.3g} barriers, and the budget is {MOST_BARRIERS}"
     check.that(barriers <= MOST_BARRIERS, words, "How can a round do with one barrier, or with none?")
@@ -46,6 +47,13 @@ def _add_offsets(n: int) -> Problem:
         np.cumsum(small_numbers(cdiv(n, PIECE), dtype=np.int32) * 100, dtype=np.int32),
     )
     return Problem(len(totals), PIECE, (out, totals, n), [(out, out + np.repeat([0, *totals], PIECE)[:n])])
+
+
+def _add_offsets_is_parallel(kernel: WrittenKernel) -> None:
+    """Allow a thread a vector of four elements."""
+    hint = "A block has a thread for each element of its piece. Which element is this thread's?"
+    check.handles_at_most(kernel, 4, kernel.examples[0], hint)
+    check.reads_at_most(kernel, 16, hint)
 
 
 def check_scan(answer: Callable[..., Any], *sizes: int) -> Feedback:
@@ -101,20 +109,38 @@ def _histogram(n: int, blocks: int) -> Problem:
     return Problem(blocks, 128, (keys, bins, n), [(bins, np.bincount(keys, minlength=BINS))])
 
 
+def _histogram_is_parallel(kernel: WrittenKernel) -> None:
+    """Allow a thread its share if only one warp works, and some keys that are left over."""
+    keys, _, n = kernel.examples
+    check.handles_at_most(kernel, n // 32 + 32, keys)
+
+
 def _histogram_budget(kernel: WrittenKernel) -> Feedback:
     keys, bins, n = kernel.examples
-    check.spread_over_threads(kernel, cdiv(n, kernel.launch.blocks * kernel.launch.threads), "loads", keys)
+    share = cdiv(n, kernel.launch.blocks * kernel.launch.threads)
+    check.spread_over_threads(kernel, share, "loads", keys)
     hint = "Where else could a block count, before it adds to `bins`?"
     updates = check.within_block_budget(kernel, BINS, "atomic updates", bins, hint)
     check.free_of(kernel, "sectors")
+    check.reads_at_most(kernel, 4 * share + 2 * BINS, "Does each thread count the keys that it loads, and no others?")
     return updates
 
 
 _LAST_PIECE = "The last piece may be short. What do its spare threads put in their cells, and who stores its total?"
-scan_pieces = KernelTask(_scan_pieces, dict.fromkeys(["unwritten", "never written"], _LAST_PIECE), _scan_budget)
-add_offsets = KernelTask(_add_offsets, {"wrong value": "`totals[b]` includes piece b. What should block 0 add?"})
+scan_pieces = KernelTask(
+    _scan_pieces,
+    dict.fromkeys(["unwritten", "never written"], _LAST_PIECE),
+    _scan_budget,
+    requirement=writes_at_most(32, argument=1),
+)
+add_offsets = KernelTask(
+    _add_offsets,
+    {"wrong value": "`totals[b]` includes piece b. What should block 0 add?"},
+    requirement=_add_offsets_is_parallel,
+)
 histogram = KernelTask(
     _histogram,
     dict.fromkeys(["wrong value", "never written"], "Is each key counted once? A block has fewer threads than bins."),
     _histogram_budget,
+    requirement=_histogram_is_parallel,
 )

@@ -30,7 +30,8 @@ class Problem(NamedTuple):
 class KernelTask:
     """`problem` takes sizes. `budget` takes a correct kernel, and raises a Mistake if that costs too much.
 
-    `requirement` is like `budget`, but a kernel that fails it earns no marks at all.
+    `requirement` is like `budget`, but a kernel that fails it earns no marks at all. It keeps a serial loop from
+    earning the marks for correctness. The task's text states every limit of both.
     """
 
     problem: Callable[..., Problem]
@@ -82,6 +83,11 @@ class KernelTask:
 
 def _as_tuple(sizes: Sizes) -> tuple[int, ...]:
     return sizes if isinstance(sizes, tuple) else (sizes,)
+
+
+def writes_at_most(most: int, argument: int) -> Callable[[WrittenKernel], Feedback]:
+    """Return the requirement that no thread writes over `most` elements of the output at this position."""
+    return lambda kernel: check.handles_at_most(kernel, most, kernel.examples[argument])
 
 
 def small_numbers(*shape: int, seed: int = 0, dtype: Any = np.float32) -> np.ndarray:

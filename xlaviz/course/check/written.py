@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -17,12 +17,21 @@ from xlaviz.course import draw
 from xlaviz.course.answers import running
 from xlaviz.course.check.kernels import HINTS
 from xlaviz.course.feedback import Feedback, Mistake, Unanswered, require_answered
-from xlaviz.course.recording import AccessKind, access_counts, buffer_of, element_accesses
+from xlaviz.course.recording import (
+    AccessKind,
+    access_counts,
+    block_recordings,
+    buffer_of,
+    element_accesses,
+    elements_by_thread,
+    reads_by_thread,
+)
 from xlaviz.frontend.python.definition import Definition, python_function
 from xlaviz.ir import body as ir
 from xlaviz.program.faults import KernelFault, KernelVerdict, likely_cause
 from xlaviz.program.magic import without_comments
 from xlaviz.program.written import HandWrittenKernel, WrittenKernel, kernel
+from xlaviz.runtime.interleaving import Recording
 from xlaviz.view.figure import Figure
 from xlaviz.view.scenes.source import SourceScene
 
@@ -172,6 +181,44 @@ def spread_over_threads(kernel: WrittenKernel, most: int, kind: AccessKind, arra
             lambda: draw.grids({f"{kind} by each thread, a block to a row": counts.reshape(-1, threads)}),
         )
     return Feedback(f"No thread makes over {most} {kind}")
+
+
+def reads_at_most(kernel: WrittenKernel, most: int, hint: str = "") -> Feedback:
+    """Check that no one thread makes more than so many loads and atomic updates of global and shared memory, in all.
+
+    Under a budget for one array, a thread could still do a block's work on a copy that the others make for it.
+    """
+    _limit_threads(kernel, most, partial(reads_by_thread, kernel), "makes", "reads of global and shared memory", hint)
+    return Feedback(f"No thread makes over {most:,} reads")
+
+
+def handles_at_most(kernel: WrittenKernel, most: int, array: Any, hint: str = "") -> Feedback:
+    """Check that no one thread writes more than so many distinct elements of an output, or loads them of an input.
+
+    Atomic updates are writes. A thread may come back to its own elements as often as it likes.
+    """
+    buffer = buffer_of(kernel, array)
+    is_output = buffer in kernel.body.written
+    kinds: tuple[AccessKind, ...] = ("stores", "atomic updates") if is_output else ("loads",)
+    verb, what = "writes" if is_output else "loads", f"elements of {buffer.name}"
+    _limit_threads(kernel, most, lambda records: elements_by_thread(kernel, records, buffer, *kinds), verb, what, hint)
+    return Feedback(f"No thread {verb} over {most:,} {what}")
+
+
+def _limit_threads(
+    kernel: WrittenKernel, most: int, count: Callable[[Recording], np.ndarray], verb: str, what: str, hint: str
+) -> None:
+    """Raise for the busiest thread of the first block in which one is over the budget."""
+    with running():
+        for block, records in enumerate(block_recordings(kernel)):
+            if (counts := count(records)).max() > most:
+                actor = actor_at(kernel.body, records.sites[records.site[0]], block, int(counts.argmax()))
+                amount = f"{counts.max():,}" if records.is_complete else f"at least {counts.max():,}"
+                raise Mistake(
+                    f"{who(kernel.body, actor)} {verb} {amount} {what}, and a thread's budget is {most:,}",
+                    hint or "Does one thread do the work of many, or do they all repeat it? Which part is its own?",
+                    partial(draw.grids, {f"{what}, for each thread of this block": counts.reshape(1, -1)}),
+                )
 
 
 def free_of(kernel: WrittenKernel, *kinds: str, hint: str = "") -> Feedback:
