@@ -12,7 +12,7 @@ import numpy as np
 
 from xlaviz.check.costs.phases import phase_at
 from xlaviz.check.costs.traffic import AccessCost, ends
-from xlaviz.check.costs.warps import CLOSER_FACTOR, ROUGH_ROWS, SAMPLED_ROWS, Warps, passes_through, spread
+from xlaviz.check.costs.warps import CLOSER_FACTOR, SAMPLED_ROWS, Warps, passes_through, spread
 from xlaviz.indexing.index import cdiv
 from xlaviz.ir import hardware
 from xlaviz.ir.body import Body, Buffer, bytes_in
@@ -118,8 +118,8 @@ def _within_blocks(costs: Sequence[AccessCost], sample: int) -> AccessStream:
     rows = sum(min(longest, passes_through(body, cost.access.place)) * len(cost.access.runs) for cost in costs)
     axes = body.launch.variables[3:]
     count = body.launch.blocks if all(cost.exact for cost in costs) else max(2, sample // rows)
-    # A spread starts at the first block, which is aligned and on every diagonal. It would be half of a rough sample.
-    points = spread(tuple((v.lo, v.hi) for v in axes), count + (sample <= ROUGH_ROWS))[:, -count:]
+    # A spread starts at the first block, which is aligned and on every diagonal, and would bias so small a sample.
+    points = spread(tuple((v.lo, v.hi) for v in axes), count + 1)[:, -count:]
     blocks = dict(zip(axes, points, strict=True))
     count = len(blocks[axes[0]])
     by_phase: dict[int, list[np.ndarray]] = {}

@@ -182,6 +182,13 @@ class Warps:
         passed = np.bincount(self.warp, self._issuing)
         return float((passed / np.maximum(np.bincount(self.warp), 1)).max())
 
+    @cached_property
+    def excess_issues(self) -> float:
+        """How many more times a block's busiest warp runs this place than its average warp does."""
+        body = self.body
+        iterations = passes_through(body, self.place) / body.warps_per_block
+        return max(0.0, iterations * self.reached - self.issues / (body.launch.blocks * body.warps_per_block))
+
     def requests(self, access: Access) -> Iterator[tuple[np.ndarray, int]]:
         """Yield, for each instruction of an access, the byte addresses of the warps and the bytes that a lane moves."""
         size, lane, offset = access.cell.dtype.bytes, self.place.lane, access.cell.offset
