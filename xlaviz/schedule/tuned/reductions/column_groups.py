@@ -11,7 +11,6 @@ from xlaviz.indexing.index import cdiv
 from xlaviz.indexing.powers import round_down, round_up
 from xlaviz.ir.hardware import LINE, SECTOR, WORD
 from xlaviz.schedule.reduction import MultiPassReduction
-from xlaviz.schedule.tuned.reductions.groups import TREE_SIZE
 from xlaviz.schedule.tuned.reductions.sizing import (
     LOADS_IN_FLIGHT,
     MAX_CACHED_ELEMENTS,
@@ -64,9 +63,9 @@ class ColumnGroups:
         if not self.reduction.is_one_pass:
             return self._for_registers()
         if splits is None:
-            loads = self.reduction.shape.dims[0] * self.rows * self.vectors
-            is_long = self.rows > MAX_SERIAL_LOADS * self._tall.height or loads > 4 * LOADS_IN_FLIGHT * self._resident
-            splits = self._wide_splits() if is_long or self.merged > 1 else 1
+            is_long = self.rows > MAX_SERIAL_LOADS * self._tall.height
+            is_large = self._loads > 4 * LOADS_IN_FLIGHT * self._resident
+            splits = self._wide_splits() if is_long or is_large or self.merged > 1 else 1
         fills_half = 2 * self._threads(self._wide) > self._resident
         return self._wide._replace(splits=max(splits, 1)) if splits > 1 or fills_half else self._tall
 
@@ -79,9 +78,13 @@ class ColumnGroups:
 
     @cached_property
     def max_threads(self) -> int:
-        """The largest block whose partial results fit in shared memory, with room for the tree's upper levels."""
+        """The largest block whose partial results fit in shared memory, with half as much again for the tree."""
         device, partials = self.reduction.device, self.vector_size * self.reduction.partial_bytes
-        return min(device.threads_per_block, round_down(device.shared_per_block // (partials * TREE_SIZE)))
+        return min(device.threads_per_block, round_down(2 * device.shared_per_block // (3 * partials)))
+
+    @property
+    def _loads(self) -> int:
+        return self.reduction.shape.dims[0] * self.rows * self.vectors
 
     def _reading(self, row_bytes: int, threads: int, loads: int) -> GroupShape:
         """Return a group that reads about `row_bytes` of each row, and in which a thread reads about `loads` rows."""
@@ -107,7 +110,7 @@ class ColumnGroups:
     def _tall(self) -> GroupShape:
         """It is made narrower while there are too few to keep the SMs busy."""
         sms, tall = self.reduction.device.cores, self._reading(LINE, self.max_threads, LOADS_IN_FLIGHT)
-        if 4 * self._count(tall) < 3 * sms and self.rows > LOADS_IN_FLIGHT * tall.height:
+        if 4 * self._count(tall) < 3 * sms and (self.reduction.scratch or self.rows > LOADS_IN_FLIGHT * tall.height):
             tall = self._reading(SECTOR, self.max_threads, LOADS_IN_FLIGHT)
         # A second kernel reads from the L2 cache, where keeping SMs busy matters more than using whole sectors.
         for row_bytes in (SECTOR // 2, SECTOR // 4, WORD) if self.reduction.scratch else ():
@@ -117,7 +120,9 @@ class ColumnGroups:
 
     @cached_property
     def _wide(self) -> GroupShape:
-        threads = min(self.max_threads, 2 * THREADS if self.vectors <= 64 else THREADS)
+        """It is smaller for a small input, so that each thread still has two loads when every SM has a group."""
+        enough = round_down(self._loads // (2 * self.reduction.device.cores))
+        threads = min(self.max_threads, 2 * THREADS if self.vectors <= 64 else THREADS, max(enough, THREADS // 2))
         return self._reading(4 * LINE, threads, 2 * LOADS_IN_FLIGHT)
 
     @cached_property
@@ -141,6 +146,8 @@ def _vector_size(reduction: MultiPassReduction) -> int:
     aligned = math.gcd(columns, widest)
     waves = reduction.pass_plan.size / (widest * reduction.device.resident_threads)
     needed_waves = LOADS_IN_FLIGHT if length <= 64 * MAX_SERIAL_LOADS else 1
+    if reduction.scratch and 2 * math.prod(reduction.shape.dims) < reduction.device.resident_threads:
+        return 1
     if reduction.scratch or (reduction.is_one_pass and 2 * waves < 1):
         return math.gcd(aligned, 4)  # More threads help a small input more than wider loads.
     if not reduction.is_one_pass or waves < needed_waves:

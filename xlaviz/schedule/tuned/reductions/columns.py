@@ -6,7 +6,6 @@ three aligned vectors. They give twelve partial results, which a second kernel c
 A row reduction (B, K, R) with short rows is handled in the same way: the first kernel reduces B, and the second R.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from xlaviz.schedule.emitting import grid, require
 from xlaviz.schedule.reduction import Indices, MultiPassReduction
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.column_groups import ColumnGroups, GroupShape
-from xlaviz.schedule.tuned.reductions.groups import TREE_SIZE, ThreadGroup
+from xlaviz.schedule.tuned.reductions.groups import VectorGroup
 from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
 from xlaviz.schedule.tuned.reductions.rows import reduce_rows
 from xlaviz.schedule.tuned.reductions.sizing import THREADS
@@ -72,7 +71,8 @@ def reduce_columns(
     v, merged, strips, group, per_block = sizes = _sizes(reduction, width, height, splits, vector_size)
     blocks = cdiv(matrices * group.splits * strips, per_block)
     launch = Launch(per_block * group.width * group.height, grid(blocks, device))
-    mapping, position = _mapping(reduction, launch, sizes)
+    threads = VectorGroup(reduction, launch, group.height, group.width, loop("s1", v))
+    mapping, position = _mapping(threads, sizes)
     why = [f"Each group of {group.width} by {group.height} threads reduces {counted(group.width * v, 'column')}."]
     if merged > 1:
         vectors = counted(merged * columns // v, "vector")
@@ -82,8 +82,7 @@ def reduce_columns(
             f"One group per strip of columns would leave SMs idle, so each is split among {group.splits} groups."
         )
     if (parts := group.splits * merged) == 1 and not original.is_row:
-        tree_bytes = math.ceil(launch.threads * v * reduction.partial_bytes * TREE_SIZE)
-        spare = device.shared_opt_in - tree_bytes - SHARED_MARGIN
+        spare = device.shared_opt_in - threads.shared_bytes - SHARED_MARGIN
         mapping = replace(mapping, loops=with_caches(mapping.loops, mapping.group, spare, why))
         return (reduction.schedule("columns", launch, reduction.steps(mapping), v, why),)
     dims = (parts, *original.dims[1:]) if original.is_row else (matrices, parts, columns)
@@ -93,17 +92,19 @@ def reduce_columns(
     return reduction.schedule("columns", launch, reduction.steps(mapping), v, why), replace(last, emitter="columns")
 
 
-def _mapping(reduction: MultiPassReduction, launch: Launch, sizes: ColumnSizes) -> tuple[GroupMapping, Index]:
+def _mapping(group: VectorGroup, sizes: ColumnSizes) -> tuple[GroupMapping, Index]:
     """Return the elements that each thread visits, and the position of its result among all the partial results."""
-    (matrices, _, columns), (v, merged, strips, (width, height, splits), per_block) = reduction.shape.dims, sizes
-    group = ThreadGroup(reduction, launch, height, width, lane := loop("s1", v))
-    number = launch.block * per_block + group.number
+    shape, lane = group.reduction.shape, group.accumulator
+    (matrices, _, columns), (v, merged, strips, (width, height, splits), per_block) = shape.dims, sizes
+    number = group.launch.block * per_block + group.number
     matrix, split, strip = unravel(number, (matrices, splits, strips))
-    vector = strip * width + group.x
-    column, exists = vector * v + lane, (number < matrices * splits * strips, vector < merged * columns // v)
-    rows = _merged_rows(reduction.shape, merged, matrix, column, split * height + group.y, splits * height)
+    vector, has_strip = strip * width + group.x, number < matrices * splits * strips
+    exists = has_strip, vector < merged * columns // v
+    rows = _merged_rows(shape, merged, matrix, vector * v + lane, split * height + group.y, splits * height)
     loops = [InputLoop.of((s0, lane), exists + guards, index, lane) for s0, index, guards in rows]
-    return GroupMapping(group, loops, (matrix, column), exists), (matrix * splits + split) * merged * columns + column
+    column = strip * width * v + group.column
+    mapping = GroupMapping(group, loops, (matrix, column), (has_strip, column < merged * columns))
+    return mapping, (matrix * splits + split) * merged * columns + column
 
 
 def _merged_rows(

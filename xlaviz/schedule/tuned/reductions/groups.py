@@ -1,28 +1,28 @@
-"""A group of threads that work on the same results, and the two ways in which they combine their partial results.
+"""A group of threads that work on the same results, and how they combine their partial results.
 
-Both ways combine in a fixed order, so every run gives the same bits.
+They combine in a fixed order, so every run gives the same bits.
 """
 
+from __future__ import annotations
+
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
+from functools import cached_property
 from itertools import count
 
+from xlaviz.indexing.expr import Guards
 from xlaviz.indexing.index import Index, IndexLike, cdiv
 from xlaviz.ir.body import Launch
-from xlaviz.ir.hardware import ALIGNMENT
+from xlaviz.ir.hardware import ALIGNMENT, LINE
 from xlaviz.schedule.reduction import MultiPassReduction, ValueBuffers, each
 from xlaviz.schedule.steps import Accumulate, Barrier, Bindings, Move, Shuffle, Step, loop, repeat
 
-FAN_IN = 4
-"""The most partial results that one thread combines between two barriers.
+FAN_IN = 8
+"""The most partial results that one thread reads from shared memory between two barriers, while the others wait."""
 
-The block waits for those few threads. The cost model rates 4 and 16 alike, but a cycle-level simulator favours 4.
-"""
-TREE_SIZE = Fraction(FAN_IN, FAN_IN - 1)
-"""The shared memory of all the levels of a tree, over that of its first level."""
-FEW_ACCUMULATORS = 4
-"""With about so many accumulators in each thread, shuffles and the tree cost the same."""
+Combining = Generator[Step, None, ValueBuffers]
+"""Yields steps, and returns the buffers of the totals."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ class ThreadGroup:
     def size(self) -> int:
         return self.height * self.width
 
-    @property
+    @cached_property
     def x(self) -> Index:
         return self.launch.thread % self.width
 
-    @property
+    @cached_property
     def y(self) -> Index:
         return self.launch.thread // self.width % self.height
 
-    @property
+    @cached_property
     def number(self) -> Index:
         """The number of a thread's group within its block."""
         return self.launch.thread // self.size
@@ -59,60 +59,111 @@ class ThreadGroup:
     def accumulators(self) -> int:
         return self.accumulator.expr.extent
 
-    def combine(self, partials: ValueBuffers) -> Generator[Step, None, ValueBuffers]:
-        """Yield the steps that combine along y, and return the buffers of the totals.
-
-        The threads with y = 0 get the totals, and all threads do if another pass follows. Shuffles need fewer barriers
-        than the tree, but every thread takes part for each of its accumulators, while the tree occupies only a few.
-        """
+    @property
+    def rows_per_warp(self) -> int:
+        """How many rows can combine through shuffles."""
         warp = self.reduction.device.warp
-        fits_warps = warp % self.width == 0 and self.launch.threads % warp == 0
-        if self.reduction.shape.is_row or not self.reduction.is_one_pass:
-            prefers_shuffles = self.width == 1 or self.size <= warp or self.accumulators <= FEW_ACCUMULATORS
-        else:
-            prefers_shuffles = self.width == 1 and (self.size <= warp or self.accumulators < FEW_ACCUMULATORS)
-        return self._by_shuffles(partials) if fits_warps and prefers_shuffles else self._by_tree(partials)
+        return 1 if warp % self.width or self.launch.threads % warp else warp // self.width
 
-    def _by_shuffles(self, partials: ValueBuffers) -> Generator[Step, None, ValueBuffers]:
-        """Combine within each warp. If the group has several warps, each of them then combines the results of all."""
-        k, y, rows = self.accumulator, self.y, min(self.height, self.reduction.device.warp // self.width)
-        yield from self._butterfly(partials, rows)
-        if (warps := self.height // rows) == 1:
-            return partials
-        s0, totals = loop("s0", cdiv(warps, rows)), self.reduction.partials("total", (self.accumulators,), of=partials)
-        yield each(Move, self._shared("warps", partials, warps, y // rows), partials[k], [k], (y % rows).equals(0))
-        yield Barrier()
-        read = self._shared("warps", partials, warps, s0 * rows + y % min(rows, warps))
-        yield each(Accumulate if warps > rows else Move, totals[k], read, [s0, k])
-        yield from self._butterfly(totals, min(rows, warps))
-        return totals
+    @property
+    def with_totals(self) -> ThreadGroup:
+        """The same threads, as they are arranged once they have combined."""
+        return self
 
-    def _butterfly(self, partials: ValueBuffers, rows: int) -> Iterator[Step]:
-        lane, cells = self.launch.thread % self.reduction.device.warp, partials[self.accumulator].values()
-        if distances := [self.width << power for power in range(rows.bit_length() - 1)]:
-            yield repeat([self.accumulator], [Shuffle(cell, (lane ^ d).expr) for d in distances for cell in cells])
+    def combine(self, partials: ValueBuffers) -> Combining:
+        """Combine along y. The threads with y = 0 get the totals, and all threads do if another pass follows."""
+        return self.tree(partials, is_for_all=not self.reduction.is_one_pass)
 
-    def _by_tree(self, partials: ValueBuffers) -> Generator[Step, None, ValueBuffers]:
-        """At each level, `rows` rows write to shared memory, and fewer rows combine up to `FAN_IN` values each."""
-        k, y, rows, is_one_pass = self.accumulator, self.y, self.height, self.reduction.is_one_pass
-        levels, is_last = count(), self.height == 1
-        while not is_last:
-            level, is_last = next(levels), rows <= FAN_IN
-            s0, readers = loop("s0", min(rows, FAN_IN)), cdiv(rows, FAN_IN)
-            totals = self.reduction.partials(f"total{level}", (self.accumulators,), of=partials)
-            yield each(Move, self._shared(f"tree{level}", partials, rows, y), partials[k], [k], y < rows)
+    def tree(self, partials: ValueBuffers, is_for_all: bool) -> Combining:
+        """At each level, rows combine within their warps, and then fewer rows read the warps' results."""
+        k, y, in_warp, rows, levels = self.accumulator, self.y, self.rows_per_warp, self.height, count()
+        yield from self._butterfly(partials, rows, ())
+        while (parts := cdiv(rows, in_warp)) > 1:
+            level = next(levels)
+            written = self._cells(f"warps{level}", partials, parts, y // in_warp)
+            yield each(Move, written, partials[k], [k], (y % in_warp).equals(0), y < rows)
             yield Barrier()
-            read = self._shared(f"tree{level}", partials, rows, s0 * readers + y % readers)
-            guards = [] if is_last and not is_one_pass else [y < readers]
-            yield each(Accumulate, totals[k], read, [s0, k], *guards)
-            partials, rows = totals, readers
+            rows = max(cdiv(parts, FAN_IN), min(parts, in_warp))
+            s0, guards = loop("s0", parts // rows), () if is_for_all and rows <= in_warp else (y < max(rows, in_warp),)
+            read = self._cells(f"warps{level}", partials, parts, s0 * rows + y % rows)
+            partials = self.reduction.partials(f"total{level}", (self.accumulators,), of=partials)
+            yield each(Accumulate if parts > rows else Move, partials[k], read, [s0, k], *guards)
+            yield from self._butterfly(partials, rows, guards)
         return partials
 
-    def _shared(self, name: str, partials: ValueBuffers, rows: int, row: IndexLike) -> Bindings:
-        """Return a thread's cells in shared memory. Neighbouring threads' accumulators interleave every 16 bytes."""
-        v = min(self.accumulators, ALIGNMENT // self.reduction.widest_field_bytes)
-        dims = (cdiv(self.accumulators, v), self.launch.threads // self.size, rows, self.width, v)
-        index = (self.accumulator // v, self.number, row, self.x, self.accumulator % v)
+    def _butterfly(self, partials: ValueBuffers, rows: int, guards: Guards) -> Iterator[Step]:
+        lane, cells = self.launch.thread % self.reduction.device.warp, partials[self.accumulator].values()
+        if distances := [self.width << power for power in range(min(rows, self.rows_per_warp).bit_length() - 1)]:
+            shuffles = [Shuffle(cell, (lane ^ d).expr) for d in distances for cell in cells]
+            yield repeat([self.accumulator], shuffles, guards)
+
+    def _cells(self, name: str, partials: ValueBuffers, rows: int, row: IndexLike) -> Bindings:
+        """Return a thread's cells in one of so many rows in shared memory."""
+        dims = (self.launch.threads // self.size, rows, self.width, self.accumulators)
+        index = (self.number, row, self.x, self.accumulator)
         needed = [d for d, n in enumerate(dims) if n > 1]
         buffers = self.reduction.partials(name, [dims[d] for d in needed], "shared", of=partials)
         return buffers[tuple(index[d] for d in needed)]
+
+
+class VectorGroup(ThreadGroup):
+    """A group in which a thread's accumulators are neighbouring columns.
+
+    In a tree, a few threads would each work through a whole vector while the others wait. So the threads first
+    exchange partial results through shared memory, after which each has fewer columns, and the group fewer rows.
+    """
+
+    @property
+    def column(self) -> Index:
+        """The column, within the group, of a total that a thread ends with."""
+        group = self.with_totals
+        return group.x * group.accumulators + group.accumulator
+
+    @property
+    def shared_bytes(self) -> int:
+        """An upper bound on the shared memory that a block needs to combine."""
+        cells = self.accumulators + self.accumulators / self.height + FAN_IN / (FAN_IN - 1)
+        return math.ceil(self.launch.threads * cells * self.reduction.partial_bytes)
+
+    @property
+    def with_totals(self) -> ThreadGroup:
+        return self._regrouped if self._regrouped and self.reduction.is_one_pass else self
+
+    @cached_property
+    def _regrouped(self) -> ThreadGroup | None:
+        factor = math.gcd(self.height, self.accumulators)
+        if factor == 1 or self.height <= self.rows_per_warp:
+            return None
+        accumulator = loop("s1", self.accumulators // factor)
+        return ThreadGroup(self.reduction, self.launch, self.height // factor, self.width * factor, accumulator)
+
+    def combine(self, partials: ValueBuffers) -> Combining:
+        if not (wide := self._regrouped):
+            return (yield from super().combine(partials))
+        reduction, k, j, s0 = self.reduction, self.accumulator, wide.accumulator, loop("s0", self.height // wide.height)
+        yield each(Move, self._exchanged("rows", partials, self, self.height, self.y), partials[k], [k])
+        yield Barrier()
+        sums = reduction.partials("regrouped", (wide.accumulators,), of=partials)
+        read = self._exchanged("rows", partials, wide, self.height, s0 * wide.height + wide.y)
+        yield each(Accumulate, sums[j], read, [s0, j])
+        sums = yield from wide.tree(sums, is_for_all=False)
+        if reduction.is_one_pass:
+            return sums
+        yield each(Move, self._exchanged("columns", partials, wide, 1, 0), sums[j], [j], wide.y.equals(0))
+        yield Barrier()
+        totals = reduction.partials("total", (self.accumulators,), of=partials)
+        yield each(Move, totals[k], self._exchanged("columns", partials, self, 1, 0), [k])
+        return totals
+
+    def _exchanged(self, name: str, partials: ValueBuffers, group: ThreadGroup, rows: int, row: IndexLike) -> Bindings:
+        """Return the cells, in one of so many rows in shared memory, of a thread's columns in either arrangement.
+
+        If a thread's accumulators take several vectors, those are swizzled, so that its neighbours use other banks.
+        """
+        columns, v = self.width * self.accumulators, ALIGNMENT // self.reduction.widest_field_bytes
+        cell = (self.number * rows + row) * columns + group.x * group.accumulators + group.accumulator
+        vectors = math.gcd(self.accumulators, LINE // self.reduction.widest_field_bytes) // v
+        if vectors > 1:
+            cell = (cell // v ^ cell // (v * LINE // ALIGNMENT) % vectors) * v + cell % v
+        size = self.launch.threads // self.size * rows * columns
+        return self.reduction.partials(name, (size,), "shared", of=partials)[cell]

@@ -66,7 +66,9 @@ class GroupMapping:
     def partial_dims(self) -> Sequence[int]:
         return (self.group.accumulators,)
 
-    total_dims = partial_dims
+    @property
+    def total_dims(self) -> Sequence[int]:
+        return (self.group.with_totals.accumulators,)
 
     def over_inputs(self, partials: ValueBuffers, body: Callable[[InputPoint], Iterable[Step]]) -> Iterable[Step]:
         return [repeat(nest.variables, body(nest.point), nest.guards) for nest in self.loops]
@@ -75,7 +77,8 @@ class GroupMapping:
         return self.group.combine(partials)
 
     def over_results(self, body: Callable[[ResultPoint], Iterable[Step]], *, once: bool) -> Iterable[Step]:
-        k, guards = self.group.accumulator, (*self.result_exists, *([self.group.y.equals(0)] if once else []))
+        group = self.group.with_totals
+        k, guards = group.accumulator, (*self.result_exists, *([group.y.equals(0)] if once else []))
         return [repeat([k], body(ResultPoint(self.result_index, (k,), self.unfinished)), guards)]
 
 

@@ -22,6 +22,7 @@ from xlaviz.schedule.tuned.reductions.sizing import (
     LOADS_IN_FLIGHT,
     MAX_CACHED_ELEMENTS,
     MAX_SERIAL_LOADS,
+    SPLIT_ELEMENTS,
     THREADS,
     cached_elements,
     one_wave,
@@ -161,6 +162,31 @@ def _sizes(reduction: MultiPassReduction, lanes: int | None, splits: int | None,
     return RowSizes(v, threads, groups, rows_per_group, max(per_block, device.warp // threads.size))
 
 
+def close_split(reduction: MultiPassReduction) -> dict[str, int]:
+    """Return the knobs of a split that may be faster, for rows that are not split by default."""
+    batch, _, length = reduction.shape.dims
+    loads = batch * (length // widest_vector(reduction))
+    if not reduction.is_one_pass or batch * length < SPLIT_ELEMENTS or _is_long(reduction, loads):
+        return {}
+    lanes, splits = _split_among_sms(reduction, THREADS, loads)
+    return {"lanes": lanes, "splits": splits} if splits > 1 else {}
+
+
+def _is_long(reduction: MultiPassReduction, loads: int) -> bool:
+    return reduction.is_one_pass and loads * ALIGNMENT > SPLIT_BYTES
+
+
+def _split_among_sms(reduction: MultiPassReduction, size: int, loads: int) -> tuple[int, int]:
+    """Return the size and the number of a result's groups, if they would have `size` threads and share `loads`.
+
+    A group of one warp needs no barrier. So each warp is a group, if one warp of the second kernel can finish them.
+    """
+    device, threads = reduction.device, reduction.shape.dims[1] * size
+    splits = split_count(device, cdiv(threads, THREADS), loads // size, one_wave(device, THREADS) // threads)
+    warps = splits * size // device.warp
+    return (device.warp, warps) if 1 < splits <= warps <= MAX_SERIAL_LOADS * device.warp else (size, splits)
+
+
 def _split(
     reduction: MultiPassReduction, vectors: int, lanes: int | None, splits: int | None
 ) -> tuple[RowSplit, RowSplit]:
@@ -175,9 +201,7 @@ def _split(
         size = min(max(round_down(batch * length // cached_elements(reduction)), least), limit // 2)
         size = min(max(size, round_up(cdiv(batch * length, MAX_CACHED_ELEMENTS))), limit)
     if splits is None:
-        is_long = reduction.is_one_pass and loads * ALIGNMENT > SPLIT_BYTES
-        most = one_wave(device, THREADS) // (results * size)
-        splits = split_count(device, cdiv(results * size, THREADS), loads // size, most) if is_long else 1
+        size, splits = _split_among_sms(reduction, size, loads) if _is_long(reduction, loads) else (size, 1)
     if splits <= 1:  # With few results, larger groups keep more of the GPU busy.
         size = max(size, min(round_down(resident // results), round_up(loads), limit))
     size = lanes or size

@@ -8,8 +8,8 @@ from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
 from xlaviz.schedule.reduction import MultiPassReduction, pass_plan_of
 from xlaviz.schedule.tuned.reductions.column_groups import ColumnGroups
-from xlaviz.schedule.tuned.reductions.rows import SPLIT_BYTES
-from xlaviz.schedule.tuned.reductions.sizing import SPLIT_ELEMENTS, widest_vector
+from xlaviz.schedule.tuned.reductions.rows import close_split
+from xlaviz.schedule.tuned.reductions.sizing import widest_vector
 
 WARP_BYTES = 512
 """The bytes that 32 lanes load at once. On a shorter row, some lanes are idle or requests straddle sectors."""
@@ -41,9 +41,8 @@ def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     if is_short and batch >= 16 and results > 1 and reduction.is_one_pass:
         yield Candidate("columns", f"Its rows of {row_bytes} bytes are too short to share, so B is reduced first.")
     yield Candidate("rows", "Threads stride along its rows.", is_likely=suits_rows or has_few_rows)
-    is_close = reduction.is_one_pass and batch * length >= SPLIT_ELEMENTS and batch * row_bytes <= SPLIT_BYTES
-    if is_close and (splits := reduction.device.cores // results) > 1:
-        yield Candidate("rows", SPLIT_REASON, {"splits": splits})
+    if knobs := close_split(reduction):
+        yield Candidate("rows", SPLIT_REASON, knobs)
     for lanes in (32, 128, 512):
         if lanes * widest_vector(reduction) <= batch * length:
             yield Candidate("rows", f"This alternative gives each row {lanes} threads.", {"lanes": lanes}, False)
