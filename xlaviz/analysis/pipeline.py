@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -18,7 +17,7 @@ from xlaviz.analysis.passes.fusing import fuse
 from xlaviz.analysis.passes.inlining import inline_calls, unless_kept, unwrap, with_flat_callees
 from xlaviz.analysis.passes.layouts import assign_layouts, relayout, with_parameters
 from xlaviz.analysis.passes.naming import named_after, with_unique_names
-from xlaviz.analysis.passes.placement import FusionOptions
+from xlaviz.analysis.passes.placement import FusionOptions, PiecesTest
 from xlaviz.analysis.passes.reduces import normalise_reduces
 from xlaviz.analysis.passes.scans import fuse_scans, parallel_scan
 from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_split
@@ -36,13 +35,19 @@ CORE_PASS_RATE = 24
 """About how many bytes a block gets through in a clock, in each pass of a softmax or a normalisation."""
 
 
-def prepare(module: Module, policy: str, device: Device, fuses_attention: AttentionTest | None = None) -> Module:
+def prepare(
+    module: Module,
+    policy: str,
+    device: Device,
+    fuses_attention: AttentionTest | None = None,
+    beats_pieces: PiecesTest | None = None,
+) -> Module:
     """Return an equivalent module in which all arithmetic is in fusions and library calls.
 
     Under "xla", the source's fusions are kept with their names. A piece of a Triton fusion has the attribute `triton`,
     and a replacement for a cuBLAS, cuDNN or CUB call has `library`. Each holds the original instruction. Under "tuned",
     fusions are inlined and formed again, long reduces are not split, and an attention for which `fuses_attention` is
-    true becomes one fusion.
+    true becomes one fusion. So do the passes over a few long rows or columns, if `beats_pieces` is true of them.
     """
     require_policy(policy)
     tuned = policy == "tuned"
@@ -56,6 +61,7 @@ def prepare(module: Module, policy: str, device: Device, fuses_attention: Attent
         batch_launches=tuned,
         drop_unused=tuned,
         tiles_shifted_transposes=tuned and device.traits.has_shared_memory,
+        beats_pieces=beats_pieces if tuned else None,
     )
     instructions = [i for computation in module.computations for i in computation.instructions]
     fusions = {i.name for i in instructions if i.opcode in ("fusion", "fusion-start")}
@@ -167,7 +173,6 @@ class Pipeline:
     def split(self, original: Instruction, body: Computation, mark: str | None) -> Instruction:
         """Return the fusions and library calls that do the work of one instruction, named after it."""
         body = with_parameters(body, [operand.shape for operand in original.operands])
-        as_triton = replace(self.options, multi_pass=True, core_launch_bytes=math.inf)
-        passes = replace(self, options=as_triton) if mark == "triton" else self
+        passes = replace(self, options=replace(self.options, multi_pass=True)) if mark == "triton" else self
         pieces = passes.fused(body, original.shape, lambda _: False)
         return build.inline(named_after(original, pieces, mark), original.operands)

@@ -24,6 +24,7 @@ ReductionIndex = Literal["input", "result", "other"]
 
 AT_INPUT, AT_RESULT = frozenset(["input"]), frozenset(["result"])
 GENERATED = ("broadcast", "iota", "constant")
+SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,13 @@ class ReductionPasses:
         """The widest element of the arrays that have the size of the input."""
         arrays = (*self.sources, *filter(self.has_input_size, self.roots)) or (self.reduces[0].operands[0],)
         return max(array.dtype.bytes for array in arrays)
+
+    @property
+    def block_bytes(self) -> int:
+        """The least that one block must take if there are several passes: a whole row, or a sector's columns."""
+        major, middle, minor = self.shape.dims
+        run = minor * self.element_bytes
+        return major * run if self.shape.is_row else middle * min(run, SECTOR_BYTES)
 
     @cached_property
     def live_ranges(self) -> Mapping[Instruction, range]:

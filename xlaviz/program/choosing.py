@@ -18,7 +18,7 @@ from xlaviz.tables import format_seconds
 Kernels = tuple[Schedule, ...]
 
 CLEARLY_FASTER = 0.95
-"""A candidate replaces the best so far only if its modelled time is under this share of that one's."""
+"""One of our schedules replaces XLA's only if its modelled time is under this share of that one's."""
 FAST_ENOUGH = 0.9
 """The search ends at a schedule that has this share of the speed of a copy."""
 HOPELESS = 1.25
@@ -38,9 +38,18 @@ def choose(computation: Computation, device: Device, policy: str) -> Kernels:
     if (first := next(ours, None)) is None:
         return explained(choose_xla(fusion, device), *refusals)
     if has_xla_schedule(fusion) and not _has_too_few_blocks(fusion, xla := choose_xla(fusion, device), first):
-        return _fastest(chain([xla, first], ours))
+        return _fastest(chain([xla, first], ours), CLEARLY_FASTER)
     second = next(ours, None)
-    return first if second is None else _fastest(chain([first, second], ours))
+    return first if second is None else _fastest(chain([first, second], ours), 1)
+
+
+def copying_seconds(computation: Computation, device: Device) -> float:
+    """Return the time of a copy of a fusion's arrays, with no more of an input than the elements that it visits."""
+    reduced = (i.operands[0].shape for i in computation.instructions if i.opcode == "reduce")
+    outputs = computation.root.shape.leaves
+    visited, stored = max(shape.size for shape in (*outputs, *reduced)), sum(shape.bytes for shape in outputs)
+    size = stored + sum(min(p.shape.size, visited) * p.dtype.bytes for p in computation.parameters)
+    return model.copy_seconds(device, size, stored / max(size, 1))
 
 
 def _has_too_few_blocks(fusion: Fusion, xla: Kernels, ours: Kernels) -> bool:
@@ -54,15 +63,16 @@ def _has_too_few_blocks(fusion: Fusion, xla: Kernels, ours: Kernels) -> bool:
     )
 
 
-def _fastest(options: Iterator[Kernels]) -> Kernels:
+def _fastest(options: Iterator[Kernels], margin: float) -> Kernels:
+    """Return the first option, unless another takes under `margin` of its time."""
     best: Kernels = ()
-    fastest, times = float("inf"), []
+    to_beat, times = float("inf"), []
     for schedules in options:
         reports = [estimate(expand(schedule)) for schedule in schedules]
         seconds = sum(report.modelled_seconds for report in reports)
         times.append(f"{schedules[0].emitter} {format_seconds(seconds)}")
-        if seconds < CLEARLY_FASTER * fastest:
-            best, fastest = schedules, seconds
+        if seconds < to_beat:
+            to_beat, best, fastest = seconds * (1 if best else margin), schedules, seconds
         if _least_seconds(reports) / fastest >= (CLEARLY_FASTER if len(times) == 1 else FAST_ENOUGH):
             break
     why = f"No other schedule is clearly faster by the cost model, which gives: {', '.join(times)}."

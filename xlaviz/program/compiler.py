@@ -41,10 +41,11 @@ def compile(
     """
     require_policy(policy)
     hardware = find_device(device)
+    fusions, fuses_attention = FusionCache(hardware, policy), partial(is_faster, device=hardware)
     with progress("compiling"):
         loaded = load(source, examples)
-        module = expose_keys(prepare(loaded.module, policy, hardware, partial(is_faster, device=hardware)))
-    return Program(loaded, module, FusionCache(hardware, policy), _donated_leaves(loaded, donate))
+        module = expose_keys(prepare(loaded.module, policy, hardware, fuses_attention, fusions.beats_pieces))
+    return Program(loaded, module, fusions, _donated_leaves(loaded, donate))
 
 
 def _donated_leaves(loaded: Loaded, donate: Any) -> frozenset[int]:

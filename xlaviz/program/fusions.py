@@ -1,16 +1,17 @@
 """A cache of the code of a program's fusions, generated on first use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from threading import Lock
 from typing import Any
 
+from xlaviz.check.report import estimate
 from xlaviz.codegen.code import Code
 from xlaviz.collector import collecting_rarely
 from xlaviz.emitters.table import SOURCE_EMITTERS, choose_source, emit_source
-from xlaviz.errors import ArgumentError, shown
+from xlaviz.errors import ArgumentError, UnsupportedError, shown
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.printer import fingerprint
-from xlaviz.program.choosing import choose
+from xlaviz.program.choosing import choose, copying_seconds
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emit import EMITTERS, emit
 
@@ -29,18 +30,37 @@ class FusionCache:
         A fusion that XLA gives to Triton has no XLA emitter, so it always gets the tuned policy. One that a
         pass has formed for an emitter names it in the attribute `emitter`.
         """
-        policy = "tuned" if fusion.get("triton") else self.policy
-        key = fingerprint(fusion["calls"]) + policy * (policy != self.policy) + str(fusion.get("emitter", ""))
+        return self._of(fusion["calls"], "tuned" if fusion.get("triton") else self.policy, fusion.get("emitter", ""))
+
+    def beats_pieces(self, whole: Computation, pieces: Sequence[Computation]) -> bool:
+        """Whether a fusion's modelled time is under that of several that do its work.
+
+        Each piece takes at least as long as a copy, which often settles it before its kernels are written.
+        """
+        times = [copying_seconds(piece, self.device) for piece in pieces]
+        try:
+            fused = self._seconds(whole)
+            for n, piece in enumerate(pieces):
+                if sum(times) <= fused:
+                    times[n] = self._seconds(piece)
+        except UnsupportedError:  # It is raised again if the kernel is asked for.
+            return True
+        return fused < sum(times)
+
+    def _seconds(self, computation: Computation) -> float:
+        return sum(estimate(code.body).modelled_seconds for code in self._of(computation, self.policy))
+
+    def _of(self, computation: Computation, policy: str, emitter: str = "") -> tuple[Code, ...]:
+        key = fingerprint(computation) + policy * (policy != self.policy) + emitter
         with self._lock:
             if key not in self._codes:
-                self._codes[key] = _chosen(fusion, self.device, policy)
+                self._codes[key] = _chosen(computation, self.device, policy, emitter)
             return self._codes[key]
 
 
 @collecting_rarely()
-def _chosen(fusion: Instruction, device: Device, policy: str) -> tuple[Code, ...]:
-    computation = fusion["calls"]
-    if emitter := fusion.get("emitter"):
+def _chosen(computation: Computation, device: Device, policy: str, emitter: str) -> tuple[Code, ...]:
+    if emitter:
         return emit_codes(emitter, computation, device)
     from_source = choose_source(computation, device) if policy == "tuned" else ()
     return from_source or tuple(map(Code, choose(computation, device, policy)))

@@ -11,6 +11,9 @@ from xlaviz.analysis.passes.placement import FusionOptions, Placement
 from xlaviz.hlo import build
 from xlaviz.hlo.module import Computation, Instruction, post_order
 
+MANY_WAVES = 4
+"""With so many blocks for each core, the cores that idle at the end cost less than reading the input again."""
+
 
 def fused_computation(
     roots: Collection[Instruction], members: Iterable[Instruction], order: dict[Instruction, int]
@@ -90,6 +93,33 @@ def fusion_name(cluster: Cluster) -> str:
     return f"{kind}_{'_'.join(sorted(opcodes)[:3])}_fusion"
 
 
+def _clusters(
+    computation: Computation, options: FusionOptions, order: dict[Instruction, int]
+) -> list[Cluster | Instruction]:
+    """Merge all that can be merged. Then merge again, if some reductions are faster with a kernel for each pass."""
+    groups = Placement(computation, options).groups
+    steps = MultiOutputFusion(computation, groups, options).run()
+    slower = [step for step in steps if isinstance(step, Cluster) and _is_slower_than_pieces(step, options, order)]
+    if not slower:
+        return steps
+    split = frozenset(reduce for cluster in slower for reduce in cluster.heroes)
+    return MultiOutputFusion(computation, groups, replace(options, split_reduces=split)).run()
+
+
+def _is_slower_than_pieces(cluster: Cluster, options: FusionOptions, order: dict[Instruction, int]) -> bool:
+    """With several passes, one block takes a whole row or strip of columns, so a few long ones leave cores idle."""
+    reduction = cluster.reduction
+    if not reduction or reduction.passes == 1 or not options.beats_pieces:
+        return False
+    is_short = 2 * reduction.passes * reduction.block_bytes < options.core_launch_bytes
+    if is_short or reduction.size * reduction.element_bytes >= MANY_WAVES * options.cores * reduction.block_bytes:
+        return False
+    body, _ = fused_computation(cluster.roots, cluster.members, order)
+    body = Computation(f"{fusion_name(cluster)}_computation", body.instructions, body.root)
+    pieces = fuse(body, replace(options, split_reduces=frozenset(body.instructions)), build.Names())
+    return not options.beats_pieces(body, [i["calls"] for i in pieces.instructions if i.opcode == "fusion"])
+
+
 def fuse(computation: Computation, options: FusionOptions, names: build.Names) -> Computation:
     """Put every operation that a kernel can compute into a fusion. `names` holds the module's kernel names."""
     order = {instruction: n for n, instruction in enumerate(computation.instructions)}
@@ -102,7 +132,7 @@ def fuse(computation: Computation, options: FusionOptions, names: build.Names) -
             new[value] = value if value is skip_bitcasts(value) else value.replace(operands=(stored(*value.operands),))
         return new[value]
 
-    for step in MultiOutputFusion(computation, Placement(computation, options).groups, options).run():
+    for step in _clusters(computation, options, order):
         if isinstance(step, Instruction):
             if step not in new:
                 new[step] = step.replace(operands=tuple(map(stored, step.operands))) if step.operands else step

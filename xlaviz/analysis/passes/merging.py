@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -12,19 +11,14 @@ from xlaviz.analysis.in_place import skip_bitcasts
 from xlaviz.analysis.passes.contraction import Dag
 from xlaviz.analysis.passes.estimates import is_fusible
 from xlaviz.analysis.passes.placement import AT_INPUT, AT_ROOT, MAX_CODE_SIZE, MAX_OPERANDS, FusionGroup, FusionOptions
-from xlaviz.analysis.reduction_passes import ReductionPasses, find_reduction_passes
+from xlaviz.analysis.reduction_passes import SECTOR_BYTES, ReductionPasses, find_reduction_passes
 from xlaviz.analysis.reductions import ReductionShape, reduction_shape
 from xlaviz.analysis.transposes import Transposition, transpose_shape
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.ops import kind
 
 MAX_OUTPUTS, MAX_REDUCES, MAX_TRANSPOSES, MAX_PASSES = 24, 8, 2, 5
-SECTOR_BYTES = 32
 SHARED_BYTES = 48 * 1024
-UNFUSED_COST = 1.25
-"""Where both fill the device, separate passes take about so many times as long as fused ones."""
-STRIP_COST = 4 / 3
-"""A strip of a wider matrix takes about so many times as long as contiguous bytes, since it makes more requests."""
 CANDIDATES = 8
 """How many earlier readers of a value a group tries to join."""
 
@@ -48,8 +42,8 @@ class Cluster:
     code_size: int
     size: int
     """The number of elements that its threads cover."""
-    is_multi_pass: bool = False
-    """Whether it was merged as a multi-pass reduction, in which case its positions are not used."""
+    reduction: ReductionPasses | None = None
+    """Its passes, if it was merged as a multi-pass reduction. Its positions are then not used."""
 
     @staticmethod
     def of(group: FusionGroup) -> Cluster:
@@ -132,7 +126,7 @@ def combine(first: Cluster, second: Cluster, options: FusionOptions) -> Cluster 
 def combine_as_multi_pass(
     a: Cluster, b: Cluster, order: Callable[[Instruction], int], options: FusionOptions
 ) -> Cluster | None:
-    """Merge two clusters into a multi-pass reduction, if they form one and that is profitable."""
+    """Merge two clusters into a multi-pass reduction, if they form one that a kernel can run well."""
     members, roots = a.members | b.members, a.roots | b.roots
     reads = {value: position for value, position in (a.reads | b.reads).items() if value not in roots}
     folds = [i for i in members if kind(i) == "fold"]
@@ -142,35 +136,21 @@ def combine_as_multi_pass(
     if (
         not reduction
         or not {*folds, *a.heroes, *b.heroes} <= {*reduction.reduces}
-        or not is_profitable(reduction, options)
+        or not may_fuse_passes(reduction, options)
     ):
         return None
-    return Cluster(
-        roots, reads, members, reduction.reduces, a.code_size + b.code_size, reduction.size, is_multi_pass=True
-    )
+    return Cluster(roots, reads, members, reduction.reduces, a.code_size + b.code_size, reduction.size, reduction)
 
 
-def is_profitable(reduction: ReductionPasses, options: FusionOptions) -> bool:
-    """Whether a multi-pass reduction is worth fusing.
-
-    With several passes, one block handles a whole row or strip of columns, so a few long ones leave SMs idle. That must
-    cost less than the launches that fusing saves. Unfused, each reducing pass would be split, and take two kernels.
-    """
+def may_fuse_passes(reduction: ReductionPasses, options: FusionOptions) -> bool:
+    """Whether a block can read its share of the input in whole sectors in each pass, or else keep it on chip."""
     if reduction.passes == 1:
         return True
-    major, middle, minor = reduction.shape.dims
-    run = minor * reduction.element_bytes
-    strip = run if run == 2 * SECTOR_BYTES else min(run, SECTOR_BYTES)  # Two sectors stay in one block.
-    block_bytes = major * run if reduction.shape.is_row else middle * strip
-    is_streamed = run >= 512 if reduction.shape.is_row else run % SECTOR_BYTES == 0
-    if reduction.passes > MAX_PASSES or not (is_streamed or block_bytes <= options.on_chip_bytes):
+    if reduction.passes > MAX_PASSES or not options.split_reduces.isdisjoint(reduction.reduces):
         return False
-    waves = reduction.size * reduction.element_bytes // block_bytes / options.cores
-    # A pass that only stores takes one kernel, and about half as long.
-    kernels = reduction.passes + max(reduction.passes_before[r] for r in reduction.reduces)
-    work = kernels / 2 * block_bytes * (1 if reduction.shape.is_row or strip == run else STRIP_COST)
-    extra_bytes = work * (math.ceil(waves) - UNFUSED_COST * waves)
-    return extra_bytes <= (kernels - 1) * options.core_launch_bytes
+    run = reduction.shape.dims[-1] * reduction.element_bytes
+    is_streamed = run >= 512 if reduction.shape.is_row else run % SECTOR_BYTES == 0
+    return is_streamed or reduction.block_bytes <= options.on_chip_bytes
 
 
 class MultiOutputFusion:
@@ -236,7 +216,7 @@ class MultiOutputFusion:
         reduction = (
             combine_as_multi_pass(a, b, self.node.__getitem__, self.options) if self.options.multi_pass else None
         )
-        return reduction if reduction or a.is_multi_pass or b.is_multi_pass else combine(a, b, self.options)
+        return reduction if reduction or a.reduction or b.reduction else combine(a, b, self.options)
 
     def join(self, kept: int, absorbed: int) -> None:
         if kept == absorbed or not (merged := self.combined(self.clusters[kept], self.clusters[absorbed])):

@@ -8,7 +8,7 @@ indexing map.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,6 +48,9 @@ SHIFTS = ("slice", "reverse", "pad", "concatenate")
 AT_ROOT, AT_INPUT = 0, 1
 """The paths that keep the index of the group's root, and that of its hero's input."""
 
+PiecesTest = Callable[[Computation, Sequence[Computation]], bool]
+"""Whether one fusion is faster than several that do its work."""
+
 
 @dataclass(frozen=True, slots=True)
 class FusionOptions:
@@ -68,6 +71,10 @@ class FusionOptions:
     """Whether a variadic reduce stores only the one result that is used, such as an argmax's position."""
     tiles_shifted_transposes: bool
     """Whether an emitter tiles a transpose that is followed by slices, reverses, pads or concatenates."""
+    beats_pieces: PiecesTest | None = None
+    """Without this, the passes of a reduction are fused wherever they can be."""
+    split_reduces: frozenset[Instruction] = frozenset()
+    """The reduces whose passes are faster as separate kernels."""
 
     @property
     def small_bytes(self) -> int:
