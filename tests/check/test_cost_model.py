@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import replace
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -137,6 +138,19 @@ def test_barriers_and_divergence_slow_a_tree_reduction():
     assert interleaved.modelled_seconds > halving.modelled_seconds > 1.5 * shuffled.modelled_seconds
     assert interleaved.divergence > 2 * halving.divergence > 0
     assert "9 barriers" in halving.advice
+
+
+def test_a_block_lasts_as_long_as_its_one_working_warp():
+    kernel = kernel_of(lambda x: reduce(lambda y, _: jnp.sin(y), range(6), x), ((32,), "float32"))
+    d = Draft(kernel, threads=1024, blocks=1)
+    report = kernel.replace(d.schedule(Move(d.outputs[0][d.thread], d.result[d.thread], d.thread < 32))).report()
+    alone = kernel.replace(emitter="loop", threads=32).report()
+    assert report.modelled_seconds >= 0.98 * alone.modelled_seconds
+
+
+def test_the_diagonal_of_a_symmetrised_matrix_is_not_taken_for_a_typical_tile():
+    report = kernel_of(lambda x: x + x.T, ((2752, 2752), "float32")).report()
+    assert report.bytes_moved == pytest.approx(3 * 4 * 2752**2, rel=0.02)
 
 
 def test_atomics_into_fewer_cells_are_slower():

@@ -48,6 +48,12 @@ def test_each_tuned_reduction(card, first_candidate, emitter, kind, dims, axes, 
     assert all(map(np.array_equal, compiled(*case.arguments), case.results))
 
 
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_any_arrangement_of_a_reductions_threads(card, seed):
+    case, compiled = reductions.with_random_knobs(seed, card, most=3000)
+    assert all(map(np.array_equal, compiled(*case.arguments), case.results))
+
+
 @pytest.mark.parametrize(("dtype", "threads"), [("s8", 8), ("f16", 40), ("f64", 72), ("c128", 40)])
 def test_a_short_last_warp_shuffles_values_of_any_width(card, dtype, threads):
     """Each thread fetches from the next in its group of 8, which no emitter's shuffles do."""

@@ -1,12 +1,15 @@
 """Seeded reductions as HLO text, with numpy's answers. Inputs are small integers, so sums are exact in any order."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+import xlaviz as xv
 from tests.hlo_text import argmax_reducer, braces
+from xlaviz.errors import ScheduleError
 from xlaviz.schedule.device import DEVICES
 
 SMALL = [replace(DEVICES[name], name=f"small {name}", cores=2) for name in ("t4", "h100", "mi300")]
@@ -165,3 +168,17 @@ def random_case(seed, most=150_000):
     while np.prod(dims := [rng.choice(SIZES) for _ in range(rank)], dtype=float) > most:
         pass
     return written(rng.choice(KINDS), dims, axes, rng.choice([*TYPES, "f32"]), seed)
+
+
+def with_random_knobs(seed, device, most=20_000):
+    """Return a case, and a program in which `rows` or `columns` runs it with a random arrangement of threads."""
+    rng = random.Random(seed)
+    while True:
+        case = random_case(rng.randrange(10**9), most)
+        compiled = xv.compile(case.text, device=device)
+        height, vector_size = 2 ** rng.randrange(9), rng.choice([1, 2, 3, 4, 8, 16])
+        columns = {"emitter": "columns", "width": rng.choice([1, 2, 3, 4, 8, 12, 32]), "height": height}
+        knobs = rng.choice([columns, columns, {"emitter": "rows", "lanes": 4 * height}])
+        with suppress(ScheduleError):
+            kernel = compiled.kernels[0].replace(**knobs, vector_size=vector_size, splits=rng.choice([1, 1, 3]))
+            return case, compiled.replace(kernel)

@@ -1,5 +1,7 @@
 """Reductions with few results: when a row or column is split among SMs, and when its passes are fused."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import xlaviz as xv
 from benchmarks.few_results import argmax, rms_norm, softmax, sum_exp
+from xlaviz.program.fusions import FusionCache
 from xlaviz.schedule.device import DEVICES
 from xlaviz.schedule.tuned.reductions.sizing import split_count
 
@@ -23,6 +26,9 @@ from xlaviz.schedule.tuned.reductions.sizing import split_count
         (sum_exp, (7424, 256), "float32", 0, "h100", "columns columns"),
         (softmax, (64, 149), "float16", 1, "h100", "rows"),
         (argmax, (219_828, 4), "float16", 0, "t4", "columns columns"),
+        (argmax, (24_576, 4), "float16", 0, "a100", "columns columns"),
+        (sum_exp, (7, 37_570), "float16", 1, "a100", "rows rows"),
+        (rms_norm, (4112, 192), "float16", 0, "rtx4090", "columns columns stream"),
     ],
 )
 def test_it_is_right_and_no_slower_than_xlas_tree(function, dims, dtype, axis, device, emitters):
@@ -33,6 +39,36 @@ def test_it_is_right_and_no_slower_than_xlas_tree(function, dims, dtype, axis, d
     tolerance = 0 if function is argmax else 3e-3 if dtype == "float16" else 1e-4
     np.testing.assert_allclose(tuned.simulate(x), function(np, x.astype("float64"), axis), rtol=tolerance)
     assert tuned.verify()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_passes_are_fused_exactly_where_that_is_modelled_to_be_faster(seed, monkeypatch):
+    rng, axis = np.random.default_rng(seed), seed % 2
+    dims = (
+        (int(rng.integers(1, 60)), int(rng.integers(20_000, 90_000))) if axis else (int(rng.integers(3000, 9000)), 64)
+    )
+    source = jax.jit(lambda x: softmax(jnp, x, axis)).lower(jax.ShapeDtypeStruct(dims, "float32"))
+    chosen, forced = xv.compile(source, device="h100"), []
+    for answer in (True, False):
+        monkeypatch.setattr(FusionCache, "beats_pieces", lambda *_, answer=answer: answer)
+        forced.append(xv.compile(source, device="h100"))
+    assert len(forced[0].kernels) == 1 < len(forced[1].kernels)
+    assert chosen.report().modelled_seconds <= 1.02 * min(each.report().modelled_seconds for each in forced)
+
+
+def test_kernels_that_were_timed_for_one_fusion_do_not_lend_their_names_to_another():
+    rows = [jax.ShapeDtypeStruct((100, n), "float32") for n in (30_000, 40_000)]
+    compiled = xv.compile(lambda a, b: (jax.nn.softmax(a), jax.nn.softmax(b)), *rows, device="h100")
+    assert [kernel.schedule.computation.name for kernel in compiled.kernels] == [
+        kernel.fusion["calls"].name for kernel in compiled.kernels
+    ]
+    assert not any("only in names" in sentence for kernel in compiled.kernels for sentence in kernel.why)
+
+
+@pytest.mark.parametrize(("cores", "is_fused"), [(2, True), (64, False)])
+def test_a_cpu_splits_a_few_long_rows_if_most_of_its_cores_would_idle(cores, is_fused):
+    device, x = replace(DEVICES["cpu"], cores=cores), jax.ShapeDtypeStruct((3, 2_000_000), "float32")
+    assert (len(xv.compile(jax.nn.softmax, x, device=device).kernels) == 1) == is_fused
 
 
 def test_a_reduction_in_l2_is_not_judged_by_a_copys_slower_stores():

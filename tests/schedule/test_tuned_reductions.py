@@ -66,6 +66,11 @@ def test_random_shapes_and_types_are_right_and_proved(first_candidate, seed):
     check(case, xv.compile(case.text, device=r.SMALL[seed % 3]))
 
 
+@pytest.mark.parametrize("seed", range(18))
+def test_any_arrangement_of_threads_is_right_and_proved(seed):
+    check(*r.with_random_knobs(seed, r.SMALL[seed % 3]))
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_reduces_among_other_operations_agree_with_the_reference(first_candidate, seed):
     operations = ("normalise", "normalise", "reduce", "argmax", "binary", "convert", "reshape", "transpose", "pad")
@@ -160,6 +165,22 @@ def test_every_candidate_is_proved():
         *tuned, _ = candidates(analyse(fusion["calls"]), T4)
         assert len(tuned) >= 3
         assert all(verify(*schedules) for schedules in tuned)
+
+
+@pytest.mark.parametrize(("dtype", "width", "height"), [("f32", 1, 512), ("f16", 2, 256), ("f16", 32, 8)])
+def test_columns_combine_with_two_barriers_at_most_and_no_bank_conflicts(dtype, width, height):
+    (kernel, *_) = xv.compile(r.written(r.total, (4096, 256), [0], dtype).text, device=H100).kernels
+    vector_size = 4 if dtype == "f32" else 8
+    report = kernel.replace(emitter="columns", width=width, height=height, vector_size=vector_size, splits=1).report()
+    assert report.barriers <= 2 and report.bank_passes == 1
+
+
+def test_a_loop_with_a_long_body_is_not_written_out_whole():
+    def loads(function):
+        (kernel,) = xv.compile(function, jax.ShapeDtypeStruct((47_000, 1920), "float16"), device="h100").kernels
+        return kernel.replace(emitter="rows", lanes=16).ptx.count("ld.global")
+
+    assert loads(lambda x: x.argmax(1)) == 4 < loads(lambda x: x.max(1))
 
 
 def test_threads_that_share_an_element_all_read_it_on_the_host():

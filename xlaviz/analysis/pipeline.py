@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -61,7 +62,7 @@ def prepare(
         batch_launches=tuned,
         drop_unused=tuned,
         tiles_shifted_transposes=tuned and device.traits.has_shared_memory,
-        beats_pieces=beats_pieces if tuned else None,
+        beats_pieces=beats_pieces if tuned and device.traits.has_warps else None,  # A CPU's model is too rough.
     )
     instructions = [i for computation in module.computations for i in computation.instructions]
     fusions = {i.name for i in instructions if i.opcode in ("fusion", "fusion-start")}
@@ -173,6 +174,7 @@ class Pipeline:
     def split(self, original: Instruction, body: Computation, mark: str | None) -> Instruction:
         """Return the fusions and library calls that do the work of one instruction, named after it."""
         body = with_parameters(body, [operand.shape for operand in original.operands])
-        passes = replace(self, options=replace(self.options, multi_pass=True)) if mark == "triton" else self
+        as_triton = replace(self.options, multi_pass=True, core_launch_bytes=math.inf)
+        passes = replace(self, options=as_triton) if mark == "triton" else self
         pieces = passes.fused(body, original.shape, lambda _: False)
         return build.inline(named_after(original, pieces, mark), original.operands)

@@ -8,7 +8,7 @@ from xlaviz.check.report import estimate
 from xlaviz.codegen.code import Code
 from xlaviz.collector import collecting_rarely
 from xlaviz.emitters.table import SOURCE_EMITTERS, choose_source, emit_source
-from xlaviz.errors import ArgumentError, UnsupportedError, shown
+from xlaviz.errors import ArgumentError, Error, shown
 from xlaviz.hlo.module import Computation, Instruction
 from xlaviz.hlo.printer import fingerprint
 from xlaviz.program.choosing import choose, copying_seconds
@@ -22,6 +22,8 @@ class FusionCache:
     def __init__(self, device: Device, policy: str, chosen: Mapping[str, tuple[Code, ...]] | None = None) -> None:
         self.device, self.policy = device, policy
         self._codes = dict(chosen or {})
+        self._trials: dict[str, tuple[Code, ...]] = {}
+        """The kernels that were timed to decide what to fuse. They are used for a fusion with the same names."""
         self._lock = Lock()
 
     def codes(self, fusion: Instruction) -> tuple[Code, ...]:
@@ -30,7 +32,17 @@ class FusionCache:
         A fusion that XLA gives to Triton has no XLA emitter, so it always gets the tuned policy. One that a
         pass has formed for an emitter names it in the attribute `emitter`.
         """
-        return self._of(fusion["calls"], "tuned" if fusion.get("triton") else self.policy, fusion.get("emitter", ""))
+        policy = "tuned" if fusion.get("triton") else self.policy
+        computation, emitter = fusion["calls"], fusion.get("emitter", "")
+        key = fingerprint(computation) + policy * (policy != self.policy) + emitter
+        with self._lock:
+            if key not in self._codes:
+                trial = self._trials.get(key)
+                if trial and _names(trial[0].schedule.computation) == _names(computation):
+                    self._codes[key] = trial
+                else:
+                    self._codes[key] = _chosen(computation, self.device, policy, emitter)
+            return self._codes[key]
 
     def beats_pieces(self, whole: Computation, pieces: Sequence[Computation]) -> bool:
         """Whether a fusion's modelled time is under that of several that do its work.
@@ -43,23 +55,22 @@ class FusionCache:
             for n, piece in enumerate(pieces):
                 if sum(times) <= fused:
                     times[n] = self._seconds(piece)
-        except UnsupportedError:  # It is raised again if the kernel is asked for.
+        except Error:  # It is raised again if the kernel is asked for.
             return True
         return fused < sum(times)
 
     def _seconds(self, computation: Computation) -> float:
-        return sum(estimate(code.body).modelled_seconds for code in self._of(computation, self.policy))
+        if (key := fingerprint(computation)) not in self._trials:
+            self._trials[key] = _chosen(computation, self.device, self.policy)
+        return sum(estimate(code.body).modelled_seconds for code in self._trials[key])
 
-    def _of(self, computation: Computation, policy: str, emitter: str = "") -> tuple[Code, ...]:
-        key = fingerprint(computation) + policy * (policy != self.policy) + emitter
-        with self._lock:
-            if key not in self._codes:
-                self._codes[key] = _chosen(computation, self.device, policy, emitter)
-            return self._codes[key]
+
+def _names(computation: Computation) -> list[str]:
+    return [computation.name, *(instruction.name for instruction in computation.instructions)]
 
 
 @collecting_rarely()
-def _chosen(computation: Computation, device: Device, policy: str, emitter: str) -> tuple[Code, ...]:
+def _chosen(computation: Computation, device: Device, policy: str, emitter: str = "") -> tuple[Code, ...]:
     if emitter:
         return emit_codes(emitter, computation, device)
     from_source = choose_source(computation, device) if policy == "tuned" else ()

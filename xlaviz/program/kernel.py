@@ -92,7 +92,7 @@ class Kernel(Generated, Viewable):
         compiled = self.schedule.computation
         shared = (
             []
-            if compiled is self.fusion["calls"]
+            if compiled.name == self.fusion["calls"].name
             else [f"It is compiled as %{compiled.name}, which differs only in names."]
         )
         return Reasons((*stand_in_notes(self.fusion), *shared, *self.schedule.why))

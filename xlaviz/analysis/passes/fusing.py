@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from xlaviz.hlo.module import Computation, Instruction, post_order
 
 MANY_WAVES = 4
 """With so many blocks for each core, the cores that idle at the end cost less than reading the input again."""
+UNFUSED_COST = 2
+"""On a CPU whose cores are all busy, separate passes take up to so many times as long as fused ones."""
 
 
 def fused_computation(
@@ -109,11 +112,14 @@ def _clusters(
 def _is_slower_than_pieces(cluster: Cluster, options: FusionOptions, order: dict[Instruction, int]) -> bool:
     """With several passes, one block takes a whole row or strip of columns, so a few long ones leave cores idle."""
     reduction = cluster.reduction
-    if not reduction or reduction.passes == 1 or not options.beats_pieces:
+    if not reduction or reduction.passes == 1:
         return False
-    is_short = 2 * reduction.passes * reduction.block_bytes < options.core_launch_bytes
-    if is_short or reduction.size * reduction.element_bytes >= MANY_WAVES * options.cores * reduction.block_bytes:
+    waves = reduction.size * reduction.element_bytes / reduction.block_bytes / options.cores
+    block_launches = reduction.passes * reduction.block_bytes / options.core_launch_bytes  # A block's time.
+    if waves >= MANY_WAVES or block_launches < 0.5:
         return False
+    if not options.beats_pieces:
+        return block_launches * (math.ceil(waves) - UNFUSED_COST * waves) > reduction.passes + 1
     body, _ = fused_computation(cluster.roots, cluster.members, order)
     body = Computation(f"{fusion_name(cluster)}_computation", body.instructions, body.root)
     pieces = fuse(body, replace(options, split_reduces=frozenset(body.instructions)), build.Names())

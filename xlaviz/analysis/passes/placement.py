@@ -72,7 +72,7 @@ class FusionOptions:
     tiles_shifted_transposes: bool
     """Whether an emitter tiles a transpose that is followed by slices, reverses, pads or concatenates."""
     beats_pieces: PiecesTest | None = None
-    """Without this, the passes of a reduction are fused wherever they can be."""
+    """It decides whether to fuse the passes over a few long rows. Without it, the share of idle cores does."""
     split_reduces: frozenset[Instruction] = frozenset()
     """The reduces whose passes are faster as separate kernels."""
 
