@@ -23,6 +23,9 @@ from xlaviz.schedule.tuned.reductions.sizing import (
     widest_vector,
 )
 
+ROWS_PER_SPLIT = 16
+"""A group that shares its columns with others takes at least so many rows, unless SMs would then be idle."""
+
 
 class GroupShape(NamedTuple):
     """A group has `height` rows of `width` threads, and the reduced axis is divided among `splits` such groups."""
@@ -133,7 +136,9 @@ class ColumnGroups:
 
     def _wide_splits(self) -> int:
         wide, device = self._wide, self.reduction.device
-        return split_count(device, self._count(wide), self.rows // wide.height, self._resident // self._threads(wide))
+        groups = self._count(wide)
+        most = min(self._resident // self._threads(wide), max(self.rows // ROWS_PER_SPLIT, device.cores // groups, 1))
+        return split_count(device, groups, self.rows // wide.height, most)
 
 
 def _vector_size(reduction: MultiPassReduction) -> int:

@@ -179,12 +179,12 @@ def _is_long(reduction: MultiPassReduction, loads: int) -> bool:
 def _split_among_sms(reduction: MultiPassReduction, size: int, loads: int) -> tuple[int, int]:
     """Return the size and the number of a result's groups, if they would have `size` threads and share `loads`.
 
-    A group of one warp needs no barrier. So each warp is a group, if one warp of the second kernel can finish them.
+    A group of one warp needs no barrier. So each warp is a group, unless that leaves the second kernel many results.
     """
     device, threads = reduction.device, reduction.shape.dims[1] * size
     splits = split_count(device, cdiv(threads, THREADS), loads // size, one_wave(device, THREADS) // threads)
     warps = splits * size // device.warp
-    return (device.warp, warps) if 1 < splits <= warps <= MAX_SERIAL_LOADS * device.warp else (size, splits)
+    return (device.warp, warps) if 1 < splits <= warps <= device.threads_per_block else (size, splits)
 
 
 def _split(
