@@ -275,14 +275,14 @@ def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Wa
     costs = tuple(filter(None, map(cost_of, memory)))
     resident = residency(body, latency.words_in_flight(body))
     streams = caches.streams(body, costs, resident.blocks, sample)
-    issued, busy, uneven = dict.fromkeys(work.UNITS, 0.0), 0.0, 0.0
+    issued, busy, excess = dict.fromkeys(work.UNITS, 0.0), 0.0, 0.0
     clocks = [(cost.access.place, cost.l1_clocks) for cost in costs]
     for place, count, unit in work.instructions(traced, lambda place: warps(place).issues):
         here = warps(place)
         issued[unit] += count * here.issues
         clocks.append((place, count * here.issues * device.warp / model.ISSUE_LANES))
         busy += count * here.issues * here.busy_lanes
-        uneven += count * here.excess_issues
+        excess += count * here.excess_issues
     products = (
         (p, node.operation) for p, node in traced.nodes if isinstance(node, Collective) and node.operation.flops
     )
@@ -299,6 +299,7 @@ def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Wa
     def demand(is_cold: bool) -> Demand:
         miss = (device.dram_latency - device.l2_latency) * is_cold
         latencies = {s.buffer: device.l2_latency + miss * s.dram / s.moved for s in streams if not s.is_write}
+        chain = latency.waiting_clocks(body, latencies, lambda place: warps(place).reached)
         return Demand(
             device,
             blocks,
@@ -312,8 +313,7 @@ def count_costs(body: Body, sample: int, recorded: Callable[[Place | Access], Wa
             partly_stored_bytes=sum(cost.partial_sectors * cost.unit for cost in costs),
             l1_clocks=sum(cost.l1_clocks for cost in costs) + shuffles + spills,
             instructions=issued,
-            waiting_clocks=latency.waiting_clocks(body, latencies, lambda place: warps(place).reached)
-            + uneven * model.WARP_ISSUE_CLOCKS,
+            waiting_clocks=chain + excess * model.WARP_ISSUE_CLOCKS,
             atomic_updates=max(map(_updates_of_a_line, streams), default=0),
             tensor_clocks=sum(count for _, count in multiplying),
             copying_clocks=latency.copying_clocks(body, latencies, lambda place: warps(place).issues),

@@ -54,7 +54,7 @@ class Demand:
     barriers: float
     """The arrivals of warps at barriers."""
     waiting_clocks: float
-    """The latencies that one block waits out, one after another."""
+    """The latencies that one block waits out, one after another, and its wait for its busiest warp."""
     atomic_updates: float
     """The updates of one cache line, in the array where that is most."""
     tensor_clocks: float = 0

@@ -33,11 +33,7 @@ def movement_candidates(fusion: Fusion, device: Device) -> Iterator[Candidate]:
         return
     has_transposed_layout = not fusion.transposes and isinstance(stage_parameters(fusion), Staging)
     if max(root.shape.size for root in fusion.roots) >= device.resident_threads:
-        # In L2, a kernel's own work is not hidden behind memory, so any emitter may win.
-        shapes = [parameter.shape for parameter in computation.parameters] + [root.shape for root in fusion.roots]
-        fits_in_l2 = sum(shape.bytes for shape in shapes) <= device.l2_bytes
-        for candidate in _large_candidates(fusion, device, bool(fusion.transposes) or has_transposed_layout):
-            yield candidate._replace(is_likely=True) if fits_in_l2 and not candidate.knobs else candidate
+        yield from _large_candidates(fusion, device, bool(fusion.transposes) or has_transposed_layout)
     if has_transposed_layout:
         yield Candidate(
             "transpose", "An operand's layout differs from the output's, so a loop's reads would be strided."
@@ -70,23 +66,30 @@ def _large_candidates(fusion: Fusion, device: Device, is_transpose: bool) -> Ite
     can_stream = not folds and len(fusion.computation.instructions) <= LONGEST_STREAM
     stream = _scalar_loads(fusion, patterns, v, observation) if can_stream else None
     span, is_narrow = Candidate("span", observation), any(value.dtype.bytes < WORD for value in irregular)
-    if stream and is_narrow and _divides_too_often(patterns, v, device):
+    in_l2 = _fits_in_l2(fusion, device)  # A kernel's own work is then not hidden behind memory, so any may win.
+    if stream and is_narrow and not in_l2 and _divides_too_often(patterns, v, device):
         stream = stream._replace(is_likely=False)
     if is_transpose:
         yield Candidate("tile", observation)
     if fusion.transposes:
-        yield span._replace(is_likely=is_narrow or not _fills_tiles(fusion))
+        yield span._replace(is_likely=in_l2 or is_narrow or not _fills_tiles(fusion))
         # Lanes that share a row of the output load from different sectors, so a stream needs short rows.
         if stream:
-            yield stream._replace(is_likely=stream.is_likely and is_narrow and patterns[0].dims[-1] <= 16 * v)
+            has_short_rows = is_narrow and patterns[0].dims[-1] <= 16 * v
+            yield stream._replace(is_likely=in_l2 or (stream.is_likely and has_short_rows))
     elif stream is None:
         yield span
     elif is_transpose:
         yield from (span, stream)
     else:
         yield stream
-        yield span._replace(is_likely=is_narrow or any(map(_has_strided_reads, patterns)))
+        yield span._replace(is_likely=in_l2 or is_narrow or any(map(_has_strided_reads, patterns)))
     yield Candidate("span", observation, {"shared_bytes": 8192, "threads": 128}, is_likely=False)
+
+
+def _fits_in_l2(fusion: Fusion, device: Device) -> bool:
+    arrays = (*fusion.computation.parameters, *fusion.roots)
+    return sum(array.shape.bytes for array in arrays) <= device.l2_bytes
 
 
 def _fills_tiles(fusion: Fusion) -> bool:
