@@ -26,8 +26,6 @@ from xlaviz.ir.vectors import stride
 
 FULL_UNROLL = 16
 """A nest of at most this many iterations is written out."""
-UNROLLED_OPERATIONS = 600
-"""Past so many operations in all, such a loop is not: it has enough work to hide its loads, and is slow to compile."""
 PARTIAL_UNROLL = 4
 """A longer innermost loop is written out this many times, to keep several loads in flight."""
 REGISTER_UNROLL = 256
@@ -74,9 +72,6 @@ def _unroll_factor(
             return variable.extent
         if iterations == variable.extent > 2 * PARTIAL_UNROLL and not has_fold and limits(variable, body):
             return 1 if waits else PARTIAL_UNROLL
-    is_bulky = traits.has_warps and iterations * _operations(body) > UNROLLED_OPERATIONS
-    if is_bulky and iterations == variable.extent > 2 * PARTIAL_UNROLL and not (in_registers or has_fold or waits):
-        return PARTIAL_UNROLL
     if iterations <= (REGISTER_UNROLL if in_registers else 0 if has_fold else FULL_UNROLL):
         return variable.extent
     return PARTIAL_UNROLL if iterations == variable.extent and not (has_fold or waits) else 1
@@ -86,17 +81,6 @@ def nest_iterations(statements: Iterable[Statement]) -> int:
     """Return how many times the innermost statement of the longest nest runs."""
     nests = (s for s in statements if isinstance(s, If | For))
     return max(((s.variable.extent if isinstance(s, For) else 1) * nest_iterations(s.body) for s in nests), default=1)
-
-
-def _operations(statements: Iterable[Statement]) -> int:
-    """Return about how many operations some statements without loops have, over all the lanes of their vectors."""
-    total = 0
-    for statement in statements:
-        if isinstance(statement, If | Vector):
-            total += _operations(statement.body) * (statement.lane.extent if isinstance(statement, Vector) else 1)
-        else:
-            total += len(statement.reducer.instructions) if isinstance(statement, Store) and statement.reducer else 1
-    return total
 
 
 def _written(statements: Iterable[Statement]) -> list[Cell]:
