@@ -111,3 +111,4 @@ def execute(backend):
 def first_candidate(monkeypatch):
     """Make the tuned policy take the first schedule that its rules suggest, so that small arrays reach its emitters."""
     monkeypatch.setattr("xlaviz.program.fusions.choose", emit)
+    monkeypatch.setattr("xlaviz.program.trials.choose", emit)

@@ -1,5 +1,6 @@
 """Reductions with few results: when a row or column is split among SMs, and when its passes are fused."""
 
+import re
 from dataclasses import replace
 
 import jax
@@ -9,8 +10,12 @@ import pytest
 
 import xlaviz as xv
 from benchmarks.few_results import argmax, rms_norm, softmax, sum_exp
-from xlaviz.program.fusions import FusionCache
+from xlaviz.analysis.fusion import analyse
+from xlaviz.errors import UnsupportedError
+from xlaviz.program.choosing import choose
+from xlaviz.program.trials import Trials
 from xlaviz.schedule.device import DEVICES
+from xlaviz.schedule.emit import tuned_schedules
 from xlaviz.schedule.tuned.reductions.sizing import split_count
 
 
@@ -50,15 +55,43 @@ def test_passes_are_fused_exactly_where_that_is_modelled_to_be_faster(seed, monk
     source = jax.jit(lambda x: softmax(jnp, x, axis)).lower(jax.ShapeDtypeStruct(dims, "float32"))
     chosen, forced = xv.compile(source, device="h100"), []
     for answer in (True, False):
-        monkeypatch.setattr(FusionCache, "beats_pieces", lambda *_, answer=answer: answer)
+        monkeypatch.setattr(Trials, "is_faster_fused", lambda *_, answer=answer: answer)
         forced.append(xv.compile(source, device="h100"))
     assert len(forced[0].kernels) == 1 < len(forced[1].kernels)
     assert chosen.report().modelled_seconds <= 1.02 * min(each.report().modelled_seconds for each in forced)
+    said = "are fused" if len(chosen.kernels) == 1 else "are separate"
+    assert all(f"The passes {said}" in kernel.why[-1] for kernel in chosen.kernels)
+
+
+def test_passes_are_separate_if_no_emitter_can_write_them_together(monkeypatch):
+    def refusing(computation, device, policy):
+        if sum(instruction.opcode == "reduce" for instruction in computation.instructions) > 1:
+            raise UnsupportedError("no emitter can write this fusion")
+        return choose(computation, device, policy)
+
+    monkeypatch.setattr("xlaviz.program.trials.choose", refusing)
+    x = np.random.default_rng(0).normal(size=(4, 23_000)).astype("float32")
+    compiled = xv.compile(jax.nn.softmax, x, device="t4")
+    assert len(compiled.kernels) > 1
+    np.testing.assert_allclose(compiled(x), softmax(np, x.astype("float64"), 1), rtol=1e-4)
+
+
+def test_the_split_that_was_chosen_can_be_asked_for_and_autotuning_keeps_to_one_wave():
+    first, _ = xv.compile(lambda x: x.sum(1), jax.ShapeDtypeStruct((2, 300_000), "float32"), device="t4").kernels
+    splits = int(re.search(r"among (\d+) groups", str(first.why))[1])
+    assert first.replace(splits=splits).schedule.steps == first.schedule.steps
+    assert first.replace(lanes=64).launch.blocks == 2 * first.launch.blocks
+    launches = [kernels[0].launch for kernels in tuned_schedules(analyse(first.fusion["calls"]), first.device, [])]
+    assert max(launch.blocks * launch.threads for launch in launches) <= first.device.resident_threads
 
 
 def test_kernels_that_were_timed_for_one_fusion_do_not_lend_their_names_to_another():
-    rows = [jax.ShapeDtypeStruct((100, n), "float32") for n in (30_000, 40_000)]
-    compiled = xv.compile(lambda a, b: (jax.nn.softmax(a), jax.nn.softmax(b)), *rows, device="h100")
+    rng = np.random.default_rng(0)
+    rows = [rng.normal(size=(4, n)).astype("float32") for n in (20_000, 23_000)]
+    compiled = xv.compile(lambda a, b: (jax.nn.softmax(a), jax.nn.softmax(b)), *rows, device="t4")
+    for got, x in zip(compiled.simulate(*rows), rows, strict=True):
+        np.testing.assert_allclose(got, softmax(np, x.astype("float64"), 1), rtol=1e-4)
+    assert compiled.verify()
     assert [kernel.schedule.computation.name for kernel in compiled.kernels] == [
         kernel.fusion["calls"].name for kernel in compiled.kernels
     ]

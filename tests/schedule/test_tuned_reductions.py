@@ -175,14 +175,6 @@ def test_columns_combine_with_two_barriers_at_most_and_no_bank_conflicts(dtype, 
     assert report.barriers <= 2 and report.bank_passes == 1
 
 
-def test_a_loop_with_a_long_body_is_not_written_out_whole():
-    def loads(function):
-        (kernel,) = xv.compile(function, jax.ShapeDtypeStruct((47_000, 1920), "float16"), device="h100").kernels
-        return kernel.replace(emitter="rows", lanes=16).ptx.count("ld.global")
-
-    assert loads(lambda x: x.argmax(1)) == 4 < loads(lambda x: x.max(1))
-
-
 def test_threads_that_share_an_element_all_read_it_on_the_host():
     body = "p = s8[130] parameter(0); b = s8[130,40] broadcast(p), dimensions={0}; c = s8[] constant(-128);"
     assert agrees(program(body + "r = s8[130] reduce(b, c), dimensions={1}, to_apply=max_s8", T4, "tuned"))

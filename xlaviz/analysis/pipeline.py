@@ -18,7 +18,7 @@ from xlaviz.analysis.passes.fusing import fuse
 from xlaviz.analysis.passes.inlining import inline_calls, unless_kept, unwrap, with_flat_callees
 from xlaviz.analysis.passes.layouts import assign_layouts, relayout, with_parameters
 from xlaviz.analysis.passes.naming import named_after, with_unique_names
-from xlaviz.analysis.passes.placement import FusionOptions, PiecesTest
+from xlaviz.analysis.passes.placement import FusionOptions, FusionTest
 from xlaviz.analysis.passes.reduces import normalise_reduces
 from xlaviz.analysis.passes.scans import fuse_scans, parallel_scan
 from xlaviz.analysis.passes.source_fusions import flat_fusion, is_triton, must_split
@@ -41,14 +41,14 @@ def prepare(
     policy: str,
     device: Device,
     fuses_attention: AttentionTest | None = None,
-    beats_pieces: PiecesTest | None = None,
+    is_faster_fused: FusionTest | None = None,
 ) -> Module:
     """Return an equivalent module in which all arithmetic is in fusions and library calls.
 
     Under "xla", the source's fusions are kept with their names. A piece of a Triton fusion has the attribute `triton`,
     and a replacement for a cuBLAS, cuDNN or CUB call has `library`. Each holds the original instruction. Under "tuned",
     fusions are inlined and formed again, long reduces are not split, and an attention for which `fuses_attention` is
-    true becomes one fusion. So do the passes over a few long rows or columns, if `beats_pieces` is true of them.
+    true becomes one fusion. So do the passes over a few long rows or columns, if `is_faster_fused` says so.
     """
     require_policy(policy)
     tuned = policy == "tuned"
@@ -62,7 +62,8 @@ def prepare(
         batch_launches=tuned,
         drop_unused=tuned,
         tiles_shifted_transposes=tuned and device.traits.has_shared_memory,
-        beats_pieces=beats_pieces if tuned and device.traits.has_warps else None,  # A CPU's model is too rough.
+        # On a CPU the cost model is too rough to decide.
+        is_faster_fused=is_faster_fused if tuned and device.traits.has_warps else None,
     )
     instructions = [i for computation in module.computations for i in computation.instructions]
     fusions = {i.name for i in instructions if i.opcode in ("fusion", "fusion-start")}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -18,7 +19,10 @@ from xlaviz.tables import format_seconds
 Kernels = tuple[Schedule, ...]
 
 CLEARLY_FASTER = 0.95
-"""One of our schedules replaces XLA's only if its modelled time is under this share of that one's."""
+"""One of our schedules replaces XLA's only if its modelled time is under this share of that one's.
+
+So the search ends at once if the first schedule has this share of the speed of a copy.
+"""
 FAST_ENOUGH = 0.9
 """The search ends at a schedule that has this share of the speed of a copy."""
 HOPELESS = 1.25
@@ -43,15 +47,6 @@ def choose(computation: Computation, device: Device, policy: str) -> Kernels:
     return first if second is None else _fastest(chain([first, second], ours), 1)
 
 
-def copying_seconds(computation: Computation, device: Device) -> float:
-    """Return the time of a copy of a fusion's arrays, with no more of an input than the elements that it visits."""
-    reduced = (i.operands[0].shape for i in computation.instructions if i.opcode == "reduce")
-    outputs = computation.root.shape.leaves
-    visited, stored = max(shape.size for shape in (*outputs, *reduced)), sum(shape.bytes for shape in outputs)
-    size = stored + sum(min(p.shape.size, visited) * p.dtype.bytes for p in computation.parameters)
-    return model.copy_seconds(device, size, stored / max(size, 1))
-
-
 def _has_too_few_blocks(fusion: Fusion, xla: Kernels, ours: Kernels) -> bool:
     device, blocks = xla[0].device, xla[0].launch.blocks
     size = sum(parameter.shape.bytes for parameter in fusion.computation.parameters)
@@ -66,13 +61,14 @@ def _has_too_few_blocks(fusion: Fusion, xla: Kernels, ours: Kernels) -> bool:
 def _fastest(options: Iterator[Kernels], margin: float) -> Kernels:
     """Return the first option, unless another takes under `margin` of its time."""
     best: Kernels = ()
-    to_beat, times = float("inf"), []
+    fastest, to_beat, times = math.inf, math.inf, []
     for schedules in options:
         reports = [estimate(expand(schedule)) for schedule in schedules]
         seconds = sum(report.modelled_seconds for report in reports)
         times.append(f"{schedules[0].emitter} {format_seconds(seconds)}")
         if seconds < to_beat:
-            to_beat, best, fastest = seconds * (1 if best else margin), schedules, seconds
+            best, fastest = schedules, seconds
+            to_beat = seconds * margin if len(times) == 1 else seconds
         if _least_seconds(reports) / fastest >= (CLEARLY_FASTER if len(times) == 1 else FAST_ENOUGH):
             break
     why = f"No other schedule is clearly faster by the cost model, which gives: {', '.join(times)}."

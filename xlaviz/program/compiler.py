@@ -32,7 +32,7 @@ def compile(
     """Compile a JAX function, given example arguments; a lowered or compiled one; or HLO as text, file or module.
 
     `policy="xla"` follows XLA's emitters and keeps the source's fusions; "tuned" uses xlaviz's own, faster ones.
-    `donate` gives the positions of the arguments that a call may overwrite. Kernels are generated on first use.
+    `donate` gives the positions of the arguments that a call may overwrite. A kernel's code is generated on first use.
 
     >>> import numpy as np
     >>> program = compile("ENTRY main { x = f32[3] parameter(0) \\n ROOT y = f32[3] multiply(x, x) }", device="t4")
@@ -44,7 +44,7 @@ def compile(
     fusions, fuses_attention = FusionCache(hardware, policy), partial(is_faster, device=hardware)
     with progress("compiling"):
         loaded = load(source, examples)
-        module = expose_keys(prepare(loaded.module, policy, hardware, fuses_attention, fusions.beats_pieces))
+        module = expose_keys(prepare(loaded.module, policy, hardware, fuses_attention, fusions.trials.is_faster_fused))
     return Program(loaded, module, fusions, _donated_leaves(loaded, donate))
 
 

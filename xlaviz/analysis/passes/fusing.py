@@ -14,6 +14,8 @@ from xlaviz.hlo.module import Computation, Instruction, post_order
 
 MANY_WAVES = 4
 """With so many blocks for each core, the cores that idle at the end cost less than reading the input again."""
+SHORT_BLOCK = 0.5
+"""A block that takes under this share of a launch's time cannot gain from a second launch."""
 UNFUSED_COST = 2
 """On a CPU whose cores are all busy, separate passes take up to so many times as long as fused ones."""
 
@@ -102,28 +104,32 @@ def _clusters(
     """Merge all that can be merged. Then merge again, if some reductions are faster with a kernel for each pass."""
     groups = Placement(computation, options).groups
     steps = MultiOutputFusion(computation, groups, options).run()
-    slower = [step for step in steps if isinstance(step, Cluster) and _is_slower_than_pieces(step, options, order)]
+    slower = [step for step in steps if isinstance(step, Cluster) and _should_split(step, options, order)]
     if not slower:
         return steps
     split = frozenset(reduce for cluster in slower for reduce in cluster.heroes)
     return MultiOutputFusion(computation, groups, replace(options, split_reduces=split)).run()
 
 
-def _is_slower_than_pieces(cluster: Cluster, options: FusionOptions, order: dict[Instruction, int]) -> bool:
-    """With several passes, one block takes a whole row or strip of columns, so a few long ones leave cores idle."""
+def _should_split(cluster: Cluster, options: FusionOptions, order: dict[Instruction, int]) -> bool:
+    """Whether a cluster is a reduction whose passes would be faster as separate fusions.
+
+    With several passes, one block takes a whole row or strip of columns, so a few long ones leave cores idle.
+    """
     reduction = cluster.reduction
     if not reduction or reduction.passes == 1:
         return False
     waves = reduction.size * reduction.element_bytes / reduction.block_bytes / options.cores
-    block_launches = reduction.passes * reduction.block_bytes / options.core_launch_bytes  # A block's time.
-    if waves >= MANY_WAVES or block_launches < 0.5:
+    block_time = reduction.passes * reduction.block_bytes / options.core_launch_bytes  # A launch takes 1.
+    if waves >= MANY_WAVES or block_time < SHORT_BLOCK:
         return False
-    if not options.beats_pieces:
-        return block_launches * (math.ceil(waves) - UNFUSED_COST * waves) > reduction.passes + 1
+    if not options.is_faster_fused:
+        saved_time, added_launches = block_time * (math.ceil(waves) - UNFUSED_COST * waves), reduction.passes + 1
+        return saved_time > added_launches
     body, _ = fused_computation(cluster.roots, cluster.members, order)
     body = Computation(f"{fusion_name(cluster)}_computation", body.instructions, body.root)
-    pieces = fuse(body, replace(options, split_reduces=frozenset(body.instructions)), build.Names())
-    return not options.beats_pieces(body, [i["calls"] for i in pieces.instructions if i.opcode == "fusion"])
+    parts = fuse(body, replace(options, split_reduces=frozenset(body.instructions)), build.Names())
+    return not options.is_faster_fused(body, [i["calls"] for i in parts.instructions if i.opcode == "fusion"])
 
 
 def fuse(computation: Computation, options: FusionOptions, names: build.Names) -> Computation:

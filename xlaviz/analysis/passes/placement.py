@@ -48,7 +48,7 @@ SHIFTS = ("slice", "reverse", "pad", "concatenate")
 AT_ROOT, AT_INPUT = 0, 1
 """The paths that keep the index of the group's root, and that of its hero's input."""
 
-PiecesTest = Callable[[Computation, Sequence[Computation]], bool]
+FusionTest = Callable[[Computation, Sequence[Computation]], bool]
 """Whether one fusion is faster than several that do its work."""
 
 
@@ -71,8 +71,8 @@ class FusionOptions:
     """Whether a variadic reduce stores only the one result that is used, such as an argmax's position."""
     tiles_shifted_transposes: bool
     """Whether an emitter tiles a transpose that is followed by slices, reverses, pads or concatenates."""
-    beats_pieces: PiecesTest | None = None
-    """It decides whether to fuse the passes over a few long rows. Without it, the share of idle cores does."""
+    is_faster_fused: FusionTest | None = None
+    """The test of whether to fuse the passes over a few long rows. Without one, the share of idle cores decides."""
     split_reduces: frozenset[Instruction] = frozenset()
     """The reduces whose passes are faster as separate kernels."""
 

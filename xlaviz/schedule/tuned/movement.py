@@ -88,8 +88,8 @@ def _large_candidates(fusion: Fusion, device: Device, is_transpose: bool) -> Ite
 
 
 def _fits_in_l2(fusion: Fusion, device: Device) -> bool:
-    arrays = (*fusion.computation.parameters, *fusion.roots)
-    return sum(array.shape.bytes for array in arrays) <= device.l2_bytes
+    shapes = [parameter.shape for parameter in fusion.computation.parameters] + [root.shape for root in fusion.roots]
+    return sum(shape.bytes for shape in shapes) <= device.l2_bytes
 
 
 def _fills_tiles(fusion: Fusion) -> bool:

@@ -72,7 +72,7 @@ class ColumnGroups:
         fills_half = 2 * self._threads(self._wide) > self._resident
         return self._wide._replace(splits=max(splits, 1)) if splits > 1 or fills_half else self._tall
 
-    def close_splits(self) -> int:
+    def alternative_splits(self) -> int:
         """Return a number of splits that may be faster, for columns that are not split by default. Otherwise, 1."""
         if not self.reduction.is_one_pass or (group := self.shape()).splits > 1:
             return 1
@@ -123,7 +123,7 @@ class ColumnGroups:
 
     @cached_property
     def _wide(self) -> GroupShape:
-        """It is smaller for a small input, so that each thread still has two loads when every SM has a group."""
+        """A group that reads several lines of each row. For a small input it is smaller, to give a thread two loads."""
         enough = round_down(self._loads // (2 * self.reduction.device.cores))
         threads = min(self.max_threads, 2 * THREADS if self.vectors <= 64 else THREADS, max(enough, THREADS // 2))
         return self._reading(4 * LINE, threads, 2 * LOADS_IN_FLIGHT)

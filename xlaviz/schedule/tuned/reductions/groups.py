@@ -66,15 +66,15 @@ class ThreadGroup:
         return 1 if warp % self.width or self.launch.threads % warp else warp // self.width
 
     @property
-    def with_totals(self) -> ThreadGroup:
+    def holding_totals(self) -> ThreadGroup:
         """The same threads, as they are arranged once they have combined."""
         return self
 
     def combine(self, partials: ValueBuffers) -> Combining:
         """Combine along y. The threads with y = 0 get the totals, and all threads do if another pass follows."""
-        return self.tree(partials, is_for_all=not self.reduction.is_one_pass)
+        return self.tree(partials, is_all_reduce=not self.reduction.is_one_pass)
 
-    def tree(self, partials: ValueBuffers, is_for_all: bool) -> Combining:
+    def tree(self, partials: ValueBuffers, is_all_reduce: bool) -> Combining:
         """At each level, rows combine within their warps, and then fewer rows read the warps' results."""
         k, y, in_warp, rows, levels = self.accumulator, self.y, self.rows_per_warp, self.height, count()
         yield from self._butterfly(partials, rows, ())
@@ -84,7 +84,9 @@ class ThreadGroup:
             yield each(Move, written, partials[k], [k], (y % in_warp).equals(0), y < rows)
             yield Barrier()
             rows = max(cdiv(parts, FAN_IN), min(parts, in_warp))
-            s0, guards = loop("s0", parts // rows), () if is_for_all and rows <= in_warp else (y < max(rows, in_warp),)
+            # A shuffle needs all of a warp's lanes, so the guard lets whole warps through.
+            guards = () if is_all_reduce and rows <= in_warp else (y < max(rows, in_warp),)
+            s0 = loop("s0", parts // rows)
             read = self._cells(f"warps{level}", partials, parts, s0 * rows + y % rows)
             partials = self.reduction.partials(f"total{level}", (self.accumulators,), of=partials)
             yield each(Accumulate if parts > rows else Move, partials[k], read, [s0, k], *guards)
@@ -116,17 +118,17 @@ class VectorGroup(ThreadGroup):
     @property
     def column(self) -> Index:
         """The column, within the group, of a total that a thread ends with."""
-        group = self.with_totals
+        group = self.holding_totals
         return group.x * group.accumulators + group.accumulator
 
     @property
     def shared_bytes(self) -> int:
         """An upper bound on the shared memory that a block needs to combine."""
-        cells = self.accumulators + self.accumulators / self.height + FAN_IN / (FAN_IN - 1)
-        return math.ceil(self.launch.threads * cells * self.reduction.partial_bytes)
+        exchanged, totals, tree = self.accumulators, self.accumulators / self.height, FAN_IN / (FAN_IN - 1)
+        return math.ceil(self.launch.threads * (exchanged + totals + tree) * self.reduction.partial_bytes)
 
     @property
-    def with_totals(self) -> ThreadGroup:
+    def holding_totals(self) -> ThreadGroup:
         return self._regrouped if self._regrouped and self.reduction.is_one_pass else self
 
     @cached_property
@@ -141,18 +143,18 @@ class VectorGroup(ThreadGroup):
         if not (wide := self._regrouped):
             return (yield from super().combine(partials))
         reduction, k, j, s0 = self.reduction, self.accumulator, wide.accumulator, loop("s0", self.height // wide.height)
-        yield each(Move, self._exchanged("rows", partials, self, self.height, self.y), partials[k], [k])
+        yield each(Move, self._exchanged("exchanged", partials, self, self.height, self.y), partials[k], [k])
         yield Barrier()
         sums = reduction.partials("regrouped", (wide.accumulators,), of=partials)
-        read = self._exchanged("rows", partials, wide, self.height, s0 * wide.height + wide.y)
+        read = self._exchanged("exchanged", partials, wide, self.height, s0 * wide.height + wide.y)
         yield each(Accumulate, sums[j], read, [s0, j])
-        sums = yield from wide.tree(sums, is_for_all=False)
+        sums = yield from wide.tree(sums, is_all_reduce=False)
         if reduction.is_one_pass:
             return sums
-        yield each(Move, self._exchanged("columns", partials, wide, 1, 0), sums[j], [j], wide.y.equals(0))
+        yield each(Move, self._exchanged("totals", partials, wide, 1, 0), sums[j], [j], wide.y.equals(0))
         yield Barrier()
         totals = reduction.partials("total", (self.accumulators,), of=partials)
-        yield each(Move, totals[k], self._exchanged("columns", partials, self, 1, 0), [k])
+        yield each(Move, totals[k], self._exchanged("totals", partials, self, 1, 0), [k])
         return totals
 
     def _exchanged(self, name: str, partials: ValueBuffers, group: ThreadGroup, rows: int, row: IndexLike) -> Bindings:

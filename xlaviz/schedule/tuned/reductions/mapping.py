@@ -68,7 +68,7 @@ class GroupMapping:
 
     @property
     def total_dims(self) -> Sequence[int]:
-        return (self.group.with_totals.accumulators,)
+        return (self.group.holding_totals.accumulators,)
 
     def over_inputs(self, partials: ValueBuffers, body: Callable[[InputPoint], Iterable[Step]]) -> Iterable[Step]:
         return [repeat(nest.variables, body(nest.point), nest.guards) for nest in self.loops]
@@ -77,7 +77,7 @@ class GroupMapping:
         return self.group.combine(partials)
 
     def over_results(self, body: Callable[[ResultPoint], Iterable[Step]], *, once: bool) -> Iterable[Step]:
-        group = self.group.with_totals
+        group = self.group.holding_totals
         k, guards = group.accumulator, (*self.result_exists, *([group.y.equals(0)] if once else []))
         return [repeat([k], body(ResultPoint(self.result_index, (k,), self.unfinished)), guards)]
 

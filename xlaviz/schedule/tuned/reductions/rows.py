@@ -77,7 +77,8 @@ def reduce_rows(
     v, threads, groups, rows_per_group, per_block = sizes = _sizes(reduction, lanes, splits, vector_size)
     launch = Launch(per_block * threads.size, grid(cdiv(results * groups.size, per_block * rows_per_group), device))
     mapping, part = _mapping(reduction, launch, sizes)
-    why = [f"Each row is read by {counted(threads.size, 'thread')}, in vectors of {v}."]
+    part_name = "row" if groups.size == 1 else "part of a row"
+    why = [f"Each {part_name} is read by {counted(threads.size, 'thread')}, in vectors of {v}."]
     if rows_per_group > 1:
         why.append(f"Each group of threads takes {rows_per_group} rows, to keep several loads in flight.")
     if length % v:
@@ -162,7 +163,7 @@ def _sizes(reduction: MultiPassReduction, lanes: int | None, splits: int | None,
     return RowSizes(v, threads, groups, rows_per_group, max(per_block, device.warp // threads.size))
 
 
-def close_split(reduction: MultiPassReduction) -> dict[str, int]:
+def alternative_split(reduction: MultiPassReduction) -> dict[str, int]:
     """Return the knobs of a split that may be faster, for rows that are not split by default."""
     batch, _, length = reduction.shape.dims
     loads = batch * (length // widest_vector(reduction))
@@ -172,17 +173,29 @@ def close_split(reduction: MultiPassReduction) -> dict[str, int]:
     return {"lanes": lanes, "splits": splits} if splits > 1 else {}
 
 
+def alternative_groups(reduction: MultiPassReduction, lanes: int) -> dict[str, int]:
+    """Return the knobs for groups of so many threads, with as many splits as suit that size."""
+    batch, _, length = reduction.shape.dims
+    loads = batch * (length // widest_vector(reduction))
+    return {"lanes": lanes, "splits": _splits(reduction, lanes, loads) if _is_long(reduction, loads) else 1}
+
+
 def _is_long(reduction: MultiPassReduction, loads: int) -> bool:
     return reduction.is_one_pass and loads * ALIGNMENT > SPLIT_BYTES
 
 
+def _splits(reduction: MultiPassReduction, size: int, loads: int) -> int:
+    """Return how many groups of `size` threads should share the loads for one result."""
+    device, threads = reduction.device, reduction.shape.dims[1] * size
+    return max(1, split_count(device, cdiv(threads, THREADS), loads // size, one_wave(device, THREADS) // threads))
+
+
 def _split_among_sms(reduction: MultiPassReduction, size: int, loads: int) -> tuple[int, int]:
-    """Return the size and the number of a result's groups, if they would have `size` threads and share `loads`.
+    """Return the size and the number of a result's groups, which have as many threads as groups of `size` would.
 
     A group of one warp needs no barrier. So each warp is a group, unless that leaves the second kernel many results.
     """
-    device, threads = reduction.device, reduction.shape.dims[1] * size
-    splits = split_count(device, cdiv(threads, THREADS), loads // size, one_wave(device, THREADS) // threads)
+    device, splits = reduction.device, _splits(reduction, size, loads)
     warps = splits * size // device.warp
     return (device.warp, warps) if 1 < splits <= warps <= device.threads_per_block else (size, splits)
 
@@ -200,8 +213,9 @@ def _split(
     else:  # Each thread gets few enough elements to keep them in registers.
         size = min(max(round_down(batch * length // cached_elements(reduction)), least), limit // 2)
         size = min(max(size, round_up(cdiv(batch * length, MAX_CACHED_ELEMENTS))), limit)
-    if splits is None:
-        size, splits = _split_among_sms(reduction, size, loads) if _is_long(reduction, loads) else (size, 1)
+    usual_size, usual_splits = _split_among_sms(reduction, size, loads) if _is_long(reduction, loads) else (size, 1)
+    splits = splits or usual_splits
+    size = min(size, max(usual_size, round_down(usual_size * usual_splits // splits)))  # Fewer groups are larger.
     if splits <= 1:  # With few results, larger groups keep more of the GPU busy.
         size = max(size, min(round_down(resident // results), round_up(loads), limit))
     size = lanes or size

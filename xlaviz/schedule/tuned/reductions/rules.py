@@ -8,7 +8,7 @@ from xlaviz.schedule.device import Device
 from xlaviz.schedule.emitting import Candidate, names
 from xlaviz.schedule.reduction import MultiPassReduction, pass_plan_of
 from xlaviz.schedule.tuned.reductions.column_groups import ColumnGroups
-from xlaviz.schedule.tuned.reductions.rows import close_split
+from xlaviz.schedule.tuned.reductions.rows import alternative_groups, alternative_split
 from xlaviz.schedule.tuned.reductions.sizing import widest_vector
 
 WARP_BYTES = 512
@@ -41,11 +41,12 @@ def _row_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     if is_short and batch >= 16 and results > 1 and reduction.is_one_pass:
         yield Candidate("columns", f"Its rows of {row_bytes} bytes are too short to share, so B is reduced first.")
     yield Candidate("rows", "Threads stride along its rows.", is_likely=suits_rows or has_few_rows)
-    if knobs := close_split(reduction):
+    if knobs := alternative_split(reduction):
         yield Candidate("rows", SPLIT_REASON, knobs)
     for lanes in (32, 128, 512):
         if lanes * widest_vector(reduction) <= batch * length:
-            yield Candidate("rows", f"This alternative gives each row {lanes} threads.", {"lanes": lanes}, False)
+            knobs = alternative_groups(reduction, lanes)
+            yield Candidate("rows", f"This alternative has groups of {lanes} threads.", knobs, False)
 
 
 def _column_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
@@ -55,7 +56,7 @@ def _column_candidates(reduction: MultiPassReduction) -> Iterator[Candidate]:
     if matrices >= 16 and (row_bytes % SECTOR or row_bytes < 2 * SECTOR):
         reason = f"Its {matrices} matrices have rows of {row_bytes} bytes, which do not suit vectors."
         likely.append(Candidate("slabs", reason))
-    if (splits := ColumnGroups.of(reduction).close_splits()) > 1:
+    if (splits := ColumnGroups.of(reduction).alternative_splits()) > 1:
         likely.append(Candidate("columns", SPLIT_REASON, {"splits": splits}))
     # With several passes, the columns emitter cannot merge rows to align them.
     yield from likely if reduction.is_one_pass else reversed(likely)
