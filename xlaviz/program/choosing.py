@@ -13,6 +13,7 @@ from xlaviz.hlo.module import Computation
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emit import choose_xla, emit, explained, has_xla_schedule, tuned_schedules
 from xlaviz.schedule.expand import expand, reworded
+from xlaviz.schedule.reduction import pass_plan_of
 from xlaviz.schedule.steps import Schedule
 from xlaviz.tables import format_seconds
 
@@ -42,7 +43,9 @@ def choose(computation: Computation, device: Device, policy: str) -> Kernels:
     if (first := next(ours, None)) is None:
         return explained(choose_xla(fusion, device), *refusals)
     if has_xla_schedule(fusion) and not _has_too_few_blocks(fusion, xla := choose_xla(fusion, device), first):
-        return _fastest(chain([xla, first], ours), CLEARLY_FASTER)
+        # XLA would first split a long reduction in two, so this is then no kernel that it runs, and gets no margin.
+        is_long = (plan := pass_plan_of(fusion)) is not None and not plan.shape.race_free
+        return _fastest(chain([xla, first], ours), 1 if is_long else CLEARLY_FASTER)
     second = next(ours, None)
     return first if second is None else _fastest(chain([first, second], ours), 1)
 

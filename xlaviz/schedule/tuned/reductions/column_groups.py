@@ -11,6 +11,7 @@ from xlaviz.indexing.index import cdiv
 from xlaviz.indexing.powers import round_down, round_up
 from xlaviz.ir.hardware import LINE, SECTOR, WORD
 from xlaviz.schedule.reduction import MultiPassReduction
+from xlaviz.schedule.tuned.reductions.groups import shared_bytes_per_thread
 from xlaviz.schedule.tuned.reductions.sizing import (
     LOADS_IN_FLIGHT,
     MAX_CACHED_ELEMENTS,
@@ -81,9 +82,9 @@ class ColumnGroups:
 
     @cached_property
     def max_threads(self) -> int:
-        """The largest block whose partial results fit in shared memory, with half as much again for the tree."""
-        device, partials = self.reduction.device, self.vector_size * self.reduction.partial_bytes
-        return min(device.threads_per_block, round_down(2 * device.shared_per_block // (3 * partials)))
+        """The largest block that has the shared memory to combine. So large a block has a height of 16 or more."""
+        device, each = self.reduction.device, shared_bytes_per_thread(self.reduction, self.vector_size, height=16)
+        return min(device.threads_per_block, round_down(device.shared_per_block // each))
 
     @property
     def _loads(self) -> int:

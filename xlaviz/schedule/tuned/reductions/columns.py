@@ -21,7 +21,7 @@ from xlaviz.schedule.emitting import grid, require
 from xlaviz.schedule.reduction import Indices, MultiPassReduction
 from xlaviz.schedule.steps import Schedule, loop
 from xlaviz.schedule.tuned.reductions.column_groups import ColumnGroups, GroupShape
-from xlaviz.schedule.tuned.reductions.groups import VectorGroup
+from xlaviz.schedule.tuned.reductions.groups import VectorGroup, shared_bytes_per_thread
 from xlaviz.schedule.tuned.reductions.mapping import GroupMapping, InputLoop, strided_loops, with_caches
 from xlaviz.schedule.tuned.reductions.rows import reduce_rows
 from xlaviz.schedule.tuned.reductions.sizing import THREADS
@@ -82,7 +82,8 @@ def reduce_columns(
             f"One group per strip of columns would leave SMs idle, so each is split among {group.splits} groups."
         )
     if (parts := group.splits * merged) == 1 and not original.is_row:
-        spare = device.shared_opt_in - threads.shared_bytes - SHARED_MARGIN
+        combining = launch.threads * shared_bytes_per_thread(reduction, v, group.height)
+        spare = device.shared_opt_in - combining - SHARED_MARGIN
         mapping = replace(mapping, loops=with_caches(mapping.loops, mapping.group, spare, why))
         return (reduction.schedule("columns", launch, reduction.steps(mapping), v, why),)
     dims = (parts, *original.dims[1:]) if original.is_row else (matrices, parts, columns)

@@ -108,6 +108,12 @@ class ThreadGroup:
         return buffers[tuple(index[d] for d in needed)]
 
 
+def shared_bytes_per_thread(reduction: MultiPassReduction, accumulators: int, height: int) -> int:
+    """Return an upper bound on the shared memory with which a `VectorGroup` combines."""
+    exchanged, totals, tree = accumulators, accumulators / height, FAN_IN / (FAN_IN - 1)
+    return math.ceil((exchanged + totals + tree) * reduction.partial_bytes)
+
+
 class VectorGroup(ThreadGroup):
     """A group in which a thread's accumulators are neighbouring columns.
 
@@ -120,12 +126,6 @@ class VectorGroup(ThreadGroup):
         """The column, within the group, of a total that a thread ends with."""
         group = self.holding_totals
         return group.x * group.accumulators + group.accumulator
-
-    @property
-    def shared_bytes(self) -> int:
-        """An upper bound on the shared memory that a block needs to combine."""
-        exchanged, totals, tree = self.accumulators, self.accumulators / self.height, FAN_IN / (FAN_IN - 1)
-        return math.ceil(self.launch.threads * (exchanged + totals + tree) * self.reduction.partial_bytes)
 
     @property
     def holding_totals(self) -> ThreadGroup:
