@@ -77,7 +77,8 @@ class ColumnGroups:
         """Return a number of splits that may be faster, for columns that are not split by default. Otherwise, 1."""
         if not self.reduction.is_one_pass or (group := self.shape()).splits > 1:
             return 1
-        elements, sms = self.rows * group.width * self.vector_size, self.reduction.device.cores
+        # However little of a row a group takes, L1 has to look up its line, which costs as much as a few elements.
+        elements, sms = self.rows * max(group.width * self.vector_size, 4), self.reduction.device.cores
         return self._wide_splits() if elements >= SPLIT_ELEMENTS and self._count(group) < sms else 1
 
     @cached_property
@@ -116,8 +117,9 @@ class ColumnGroups:
         sms, tall = self.reduction.device.cores, self._reading(LINE, self.max_threads, LOADS_IN_FLIGHT)
         if 4 * self._count(tall) < 3 * sms and (self.reduction.scratch or self.rows > LOADS_IN_FLIGHT * tall.height):
             tall = self._reading(SECTOR, self.max_threads, LOADS_IN_FLIGHT)
-        # A second kernel reads from the L2 cache, where keeping SMs busy matters more than using whole sectors.
-        for row_bytes in (SECTOR // 2, SECTOR // 4, WORD) if self.reduction.scratch else ():
+        # For a second kernel or a small input, keeping SMs busy matters more than using whole sectors.
+        is_small = self.reduction.scratch or self._loads <= self.reduction.device.resident_threads
+        for row_bytes in (SECTOR // 2, SECTOR // 4, WORD) if is_small else ():
             if self._count(tall) < sms and self.rows > 2 * LOADS_IN_FLIGHT * tall.height:
                 tall = self._reading(row_bytes, self.max_threads, LOADS_IN_FLIGHT)
         return tall
