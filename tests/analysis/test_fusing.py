@@ -168,3 +168,25 @@ def test_joins_are_refused_exactly_when_they_would_make_a_cycle():
                 alive.remove(b)
                 edges = {tuple(a if n == b else n for n in edge) for edge in edges} - {(a, a)}
                 assert all(dag.rank[s] < dag.rank[d] for s, d in edges)
+
+
+@pytest.mark.parametrize(
+    ("dims", "axes", "xla", "tuned"),
+    [
+        ((20, 50, 4), (0, 0), 2, 2),
+        ((200, 50, 30), (1, 0), 2, 2),
+        ((50, 2, 12), (2, 0), 2, 2),
+        ((20, 1000), (0, 0), 2, 1),
+        ((12, 7, 50), (0, 0), 1, 1),
+    ],
+)
+def test_a_long_reduce_does_not_run_inside_another_in_a_few_threads(dims, axes, xla, tuned):
+    """The counts under `xla` are those of XLA:GPU itself, in jaxlib 0.10.2."""
+    x = np.random.default_rng(0).normal(size=dims).astype(np.float32)
+    text = jax.jit(lambda x: jax.numpy.tanh(x.max(axes[0])).sum(axes[1])).lower(x).as_text("hlo")
+    assert [len(fusions(prepared(text, policy))) for policy in POLICIES] == [xla, tuned]
+
+
+def test_the_stages_of_a_split_reduce_stay_apart_though_neither_is_tiled():
+    text = jax.jit(lambda x: x.max(0)).lower(np.zeros((9000, 2), np.float32)).as_text("hlo")
+    assert len(fusions(prepared(text, "xla"))) == 2

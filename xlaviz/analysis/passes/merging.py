@@ -27,7 +27,7 @@ Position = Literal["input", "result", "other"]
 
 It is "input" at the index of the hero's input or, with no hero, of the thread's own element; "result" at the index of
 the hero's result; and "other" elsewhere. A value can be passed inside a kernel only if it is computed and read at one
-position.
+position, and that is not "result".
 """
 
 
@@ -52,8 +52,9 @@ class Cluster:
             value: positions.get(min(paths), "other") if len(paths) == 1 else "other"
             for value, paths in group.reads.items()
         }
-        roots, heroes = {group.root: positions[AT_ROOT]}, (group.hero,) if group.hero else ()
-        return Cluster(roots, reads, frozenset(group.members), heroes, group.code_size, group.size)
+        root: Position = "result" if group.feeds_reduce else positions[AT_ROOT]
+        heroes = (group.hero,) if group.hero else ()
+        return Cluster({group.root: root}, reads, frozenset(group.members), heroes, group.code_size, group.size)
 
     @property
     def tiling(self) -> ReductionShape | Transposition | None:

@@ -47,6 +47,12 @@ SHIFTS = ("slice", "reverse", "pad", "concatenate")
 
 AT_ROOT, AT_INPUT = 0, 1
 """The paths that keep the index of the group's root, and that of its hero's input."""
+LONG_REDUCE = 16
+"""XLA does not fuse one reduce into another if each has at least so many elements for a result."""
+WAITS_PER_LAUNCH = 16
+"""So many loads, one after another, take about as long as a launch."""
+ROW_THREADS, COLUMN_THREADS = 1024, 128
+"""About how many threads of a block can share a row, and a column."""
 
 FusionTest = Callable[[Computation, Sequence[Computation]], bool]
 """Whether one fusion is faster than several that do its work."""
@@ -109,6 +115,8 @@ class FusionGroup:
     """The number of its uses of instructions that are not placed yet. Each may become an operand."""
     reads: dict[Instruction, set[int]] = field(default_factory=dict)
     """The stored values that it reads, and by which paths."""
+    feeds_reduce: bool = False
+    """Whether its root is stored so that it does not run inside another reduce, which merging must not undo."""
 
     @property
     def size(self) -> int:
@@ -165,6 +173,10 @@ class Placement:
             self.compute(i, uses)
             if i in self.needed and i.opcode not in ("bitcast", "constant"):
                 self.store(i)
+        elif any(self.nests_long_reduces(i, group, use) for (group, _), use in uses.items()):
+            self.read(i, uses)
+            self.store(i)
+            self.groups[i].feeds_reduce = True
         elif i in self.needed or self.must_store(i, uses) or self.cheaper_stored(i, uses):
             self.read(i, uses)
             self.store(i)
@@ -251,6 +263,21 @@ class Placement:
         serial = estimate.operations * sum(use.evaluations / group.size for (group, _), use in uses.items())
         repeats_fold = estimate.has_loop and evaluations > 1.25 * i.shape.size and serial > MAX_REPEATED_FOLD
         return (repeats_fold or (len(uses) > 1 and estimate.instructions > MAX_DUPLICATED)) and not self.is_huge(i)
+
+    def nests_long_reduces(self, i: Instruction, group: FusionGroup, use: ValueUse) -> bool:
+        """Whether a reduce would run inside another, so that a few threads would do the work of many."""
+        if i.opcode != "reduce" or is_tiled_reduce(i):
+            return False
+        inner, hero = trip_count(i), reduction_shape(group.hero) if group.hero else None
+        outer = hero.length if hero else use.evaluations / group.size
+        are_long = min(inner, outer) >= LONG_REDUCE
+        if are_long and not self.options.multi_pass:
+            return True
+        if outer <= 1 or (hero and not are_long) or group.size >= self.options.small_bytes:
+            return False
+        sharing = 1 if not hero else ROW_THREADS if hero.is_row else COLUMN_THREADS
+        waits = 1 if inner <= LONG_REDUCE else inner / 4  # A short loop's loads overlap, and a longer one's in fours.
+        return waits * outer / sharing > WAITS_PER_LAUNCH
 
     def prevents_in_place_update(self, i: Instruction, group: FusionGroup) -> bool:
         """Whether computing `i` in the group would keep it from updating a large array in place."""
