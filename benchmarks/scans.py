@@ -1,6 +1,6 @@
 """Modelled times of scans and histograms under both policies, beside a copy. Nothing here runs on a GPU.
 
-python -m benchmarks.scans [--device h100] [--prove]
+python -m benchmarks.scans [--device h100] [--prove] [--xla]
 """
 
 import argparse
@@ -57,10 +57,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="h100")
     parser.add_argument("--prove", action="store_true", help="also verify each tuned program, and give its CPU time")
+    parser.add_argument("--xla", action="store_true", help="model the real XLA:GPU's fusions, which needs jax[cuda13]")
     options = parser.parse_args()
+    if options.xla:
+        from benchmarks.xla_gpu import lower
     print("| Program | Launches | xla | tuned | Speed-up | Of a copy |\n| --- | --- | --- | --- | --- | --- |")
     for name, function, *examples in CASES:
         xla, tuned = (xv.compile(function, *examples, policy=p, device=options.device) for p in ("xla", "tuned"))
+        if options.xla:
+            xla = xv.compile(lower(function, *examples).compile().as_text(), policy="xla", device=options.device)
         theirs, ours = xla.report().modelled_seconds, tuned.report().modelled_seconds
         moved = sum(x.size * x.dtype.itemsize for x in (*examples, jax.eval_shape(function, *examples)))
         share = copy_seconds(tuned.device, moved) / ours
