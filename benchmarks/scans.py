@@ -63,9 +63,9 @@ def main():
         from benchmarks.xla_gpu import lower
     print("| Program | Launches | xla | tuned | Speed-up | Of a copy |\n| --- | --- | --- | --- | --- | --- |")
     for name, function, *examples in CASES:
-        xla, tuned = (xv.compile(function, *examples, policy=p, device=options.device) for p in ("xla", "tuned"))
-        if options.xla:
-            xla = xv.compile(lower(function, *examples).compile().as_text(), policy="xla", device=options.device)
+        source = [lower(function, *examples).compile().as_text()] if options.xla else [function, *examples]
+        xla = xv.compile(*source, policy="xla", device=options.device)
+        tuned = xv.compile(function, *examples, device=options.device)
         theirs, ours = xla.report().modelled_seconds, tuned.report().modelled_seconds
         moved = sum(x.size * x.dtype.itemsize for x in (*examples, jax.eval_shape(function, *examples)))
         share = copy_seconds(tuned.device, moved) / ours

@@ -233,7 +233,6 @@ def report(body: Body) -> Report:
     return count_costs(body, SAMPLED_ROWS)
 
 
-@memoized
 def estimate(body: Body) -> Report:
     """Return a report from a smaller sample, which is quick enough to choose among schedules while compiling."""
     return count_costs(body, ROUGH_ROWS)

@@ -10,6 +10,7 @@ from xlaviz.analysis.fusion import Fusion, analyse
 from xlaviz.check.costs import model
 from xlaviz.check.report import Report, estimate
 from xlaviz.hlo.module import Computation
+from xlaviz.ir.memo import memoized
 from xlaviz.schedule.device import Device
 from xlaviz.schedule.emit import choose_xla, emit, explained, has_xla_schedule, tuned_schedules
 from xlaviz.schedule.expand import expand, reworded
@@ -50,6 +51,12 @@ def choose(computation: Computation, device: Device, policy: str) -> Kernels:
     return first if second is None else _fastest(chain([first, second], ours), 1)
 
 
+@memoized
+def estimated_seconds(schedule: Schedule) -> float:
+    """Return a schedule's modelled time, by the sample that schedules are chosen on."""
+    return estimate(expand(schedule)).modelled_seconds
+
+
 def _has_too_few_blocks(fusion: Fusion, xla: Kernels, ours: Kernels) -> bool:
     device, blocks = xla[0].device, xla[0].launch.blocks
     size = sum(parameter.shape.bytes for parameter in fusion.computation.parameters)
@@ -63,19 +70,26 @@ def _has_too_few_blocks(fusion: Fusion, xla: Kernels, ours: Kernels) -> bool:
 
 def _fastest(options: Iterator[Kernels], margin: float) -> Kernels:
     """Return the first option, unless another takes under `margin` of its time."""
-    best: Kernels = ()
+    best: Sequence[Report] = ()
     fastest, to_beat, times = math.inf, math.inf, []
     for schedules in options:
         reports = [estimate(expand(schedule)) for schedule in schedules]
         seconds = sum(report.modelled_seconds for report in reports)
         times.append(f"{schedules[0].emitter} {format_seconds(seconds)}")
         if seconds < to_beat:
-            best, fastest = schedules, seconds
+            best, fastest = reports, seconds
             to_beat = seconds * margin if len(times) == 1 else seconds
         if _least_seconds(reports) / fastest >= (CLEARLY_FASTER if len(times) == 1 else FAST_ENOUGH):
             break
     why = f"No other schedule is clearly faster by the cost model, which gives: {', '.join(times)}."
-    return tuple(reworded(schedule, (*schedule.why, why)) for schedule in best)
+    return tuple(_timed(report, why) for report in best)
+
+
+def _timed(report: Report, why: str) -> Schedule:
+    """Return a report's schedule with one more reason. It keeps its time, so that it is not estimated again."""
+    schedule = reworded(report.schedule, (*report.schedule.why, why))
+    schedule.memo[estimated_seconds] = report.modelled_seconds
+    return schedule
 
 
 def _least_seconds(reports: Sequence[Report]) -> float:

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xlaviz.check.costs import model
-from xlaviz.check.report import estimate
 from xlaviz.collector import collecting_rarely
 from xlaviz.errors import Error
 from xlaviz.hlo.module import Computation
 from xlaviz.hlo.printer import fingerprint
-from xlaviz.program.choosing import Kernels, choose
+from xlaviz.program.choosing import Kernels, choose, estimated_seconds
 from xlaviz.schedule.device import Device
-from xlaviz.schedule.expand import expand, reworded
+from xlaviz.schedule.expand import reworded
 from xlaviz.tables import format_seconds
 
 
@@ -61,7 +60,7 @@ class Trials:
         try:
             if (key := fingerprint(computation)) not in self._schedules:
                 self._schedules[key] = choose(computation, self._device, "tuned")
-            return sum(estimate(expand(schedule)).modelled_seconds for schedule in self._schedules[key])
+            return sum(map(estimated_seconds, self._schedules[key]))
         except Error:
             return math.inf
 

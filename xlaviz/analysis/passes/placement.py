@@ -167,19 +167,16 @@ class Placement:
     def place(self, i: Instruction, uses: Uses) -> None:
         for group, _ in uses:
             group.unplaced -= 1
+        feeds_reduce = any(self.nests_long_reduces(i, group, use) for (group, _), use in uses.items())
         if i not in self.estimates:
             self.read(i, uses)
         elif i.opcode == "bitcast" or is_generated(i):
             self.compute(i, uses)
             if i in self.needed and i.opcode not in ("bitcast", "constant"):
                 self.store(i)
-        elif any(self.nests_long_reduces(i, group, use) for (group, _), use in uses.items()):
+        elif feeds_reduce or i in self.needed or self.must_store(i, uses) or self.cheaper_stored(i, uses):
             self.read(i, uses)
-            self.store(i)
-            self.groups[i].feeds_reduce = True
-        elif i in self.needed or self.must_store(i, uses) or self.cheaper_stored(i, uses):
-            self.read(i, uses)
-            self.store(i)
+            self.store(i, feeds_reduce)
         else:
             self.compute(i, uses)
 
@@ -187,8 +184,8 @@ class Placement:
         for group, path in uses:
             group.reads.setdefault(i, set()).add(path)
 
-    def store(self, i: Instruction) -> None:
-        group = self.groups[i] = FusionGroup(i, len(self.groups))
+    def store(self, i: Instruction, feeds_reduce: bool = False) -> None:
+        group = self.groups[i] = FusionGroup(i, len(self.groups), feeds_reduce=feeds_reduce)
         self.compute(i, {(group, AT_ROOT): ValueUse(group.size, unary=True, shifted=True)})
 
     def compute(self, i: Instruction, uses: Uses) -> None:

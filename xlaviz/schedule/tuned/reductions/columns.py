@@ -103,7 +103,7 @@ def _mapping(group: VectorGroup, sizes: ColumnSizes) -> tuple[GroupMapping, Inde
     exists = has_strip, vector < merged * columns // v
     rows = _merged_rows(shape, merged, matrix, vector * v + lane, split * height + group.y, splits * height)
     loops = [InputLoop.of((s0, lane), exists + guards, index, lane) for s0, index, guards in rows]
-    column = strip * width * v + group.column
+    column = strip * width * v + group.holding_totals.column
     mapping = GroupMapping(group, loops, (matrix, column), (has_strip, column < merged * columns))
     return mapping, (matrix * splits + split) * merged * columns + column
 

@@ -19,7 +19,7 @@ from xlaviz.schedule.reduction import MultiPassReduction, ValueBuffers, each
 from xlaviz.schedule.steps import Accumulate, Barrier, Bindings, Move, Shuffle, Step, loop, repeat
 
 FAN_IN = 8
-"""The most partial results that one thread reads from shared memory between two barriers, while the others wait."""
+"""The most partial results that one thread reads from shared memory at a level of the tree, while the others wait."""
 
 Combining = Generator[Step, None, ValueBuffers]
 """Yields steps, and returns the buffers of the totals."""
@@ -58,6 +58,11 @@ class ThreadGroup:
     @property
     def accumulators(self) -> int:
         return self.accumulator.expr.extent
+
+    @property
+    def column(self) -> Index:
+        """The number of an accumulator among all those in a row of the group."""
+        return self.x * self.accumulators + self.accumulator
 
     @property
     def rows_per_warp(self) -> int:
@@ -122,12 +127,6 @@ class VectorGroup(ThreadGroup):
     """
 
     @property
-    def column(self) -> Index:
-        """The column, within the group, of a total that a thread ends with."""
-        group = self.holding_totals
-        return group.x * group.accumulators + group.accumulator
-
-    @property
     def holding_totals(self) -> ThreadGroup:
         return self._regrouped if self._regrouped and self.reduction.is_one_pass else self
 
@@ -163,7 +162,7 @@ class VectorGroup(ThreadGroup):
         If a thread's accumulators take several vectors, those are swizzled, so that its neighbours use other banks.
         """
         columns, v = self.width * self.accumulators, ALIGNMENT // self.reduction.widest_field_bytes
-        cell = (self.number * rows + row) * columns + group.x * group.accumulators + group.accumulator
+        cell = (self.number * rows + row) * columns + group.column
         vectors = math.gcd(self.accumulators, LINE // self.reduction.widest_field_bytes) // v
         if vectors > 1:
             cell = (cell // v ^ cell // (v * LINE // ALIGNMENT) % vectors) * v + cell % v

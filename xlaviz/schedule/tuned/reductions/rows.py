@@ -165,8 +165,7 @@ def _sizes(reduction: MultiPassReduction, lanes: int | None, splits: int | None,
 
 def alternative_split(reduction: MultiPassReduction) -> dict[str, int]:
     """Return the knobs of a split that may be faster, for rows that are not split by default."""
-    batch, _, length = reduction.shape.dims
-    loads = batch * (length // widest_vector(reduction))
+    (batch, _, length), loads = reduction.shape.dims, _widest_loads(reduction)
     if not reduction.is_one_pass or batch * length < SPLIT_ELEMENTS or _is_long(reduction, loads):
         return {}
     lanes, splits = _split_among_sms(reduction, THREADS, loads)
@@ -175,9 +174,14 @@ def alternative_split(reduction: MultiPassReduction) -> dict[str, int]:
 
 def alternative_groups(reduction: MultiPassReduction, lanes: int) -> dict[str, int]:
     """Return the knobs for groups of so many threads, with as many splits as suit that size."""
-    batch, _, length = reduction.shape.dims
-    loads = batch * (length // widest_vector(reduction))
+    loads = _widest_loads(reduction)
     return {"lanes": lanes, "splits": _splits(reduction, lanes, loads) if _is_long(reduction, loads) else 1}
+
+
+def _widest_loads(reduction: MultiPassReduction) -> int:
+    """Return how many of the widest vectors make up the input of one result."""
+    batch, _, length = reduction.shape.dims
+    return batch * (length // widest_vector(reduction))
 
 
 def _is_long(reduction: MultiPassReduction, loads: int) -> bool:
